@@ -1,0 +1,33 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALLED := .venv/.installed
+
+.PHONY: demo test lint format benchmark scores
+
+demo: $(INSTALLED)
+	@$(BIN)/tfrl train sac Pendulum-v1 --steps 8000 --hidden-sizes 64 64 --learning-rate 1e-3 \
+		--seed 0 --episodes 100 --out runs/demo --overwrite
+
+test: $(INSTALLED)
+	$(BIN)/pytest -q -n 2 --dist loadscope
+
+lint: $(INSTALLED)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
+
+format: $(INSTALLED)
+	$(BIN)/ruff format .
+	$(BIN)/ruff check --fix .
+
+benchmark: $(INSTALLED)
+	$(BIN)/python benchmarks/speed.py
+
+scores: $(INSTALLED)
+	$(BIN)/python benchmarks/scores.py
+
+$(INSTALLED): setup.cfg pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet -e ".[dev]"
+	@touch $@

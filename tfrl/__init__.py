@@ -1,0 +1,49 @@
+"""Reinforcement learning for TensorFlow 2 and Keras 3.
+
+Subpackages load on first use, so that `import tfrl` doesn't wait for TensorFlow.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from tfrl import agents, buffers, data, envs, learners, losses, networks, policies, specs, training
+    from tfrl.data import StepType, Trajectory, Transition
+    from tfrl.training import History, evaluate, train
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "History",
+    "StepType",
+    "Trajectory",
+    "Transition",
+    "agents",
+    "buffers",
+    "data",
+    "envs",
+    "evaluate",
+    "learners",
+    "losses",
+    "networks",
+    "policies",
+    "specs",
+    "train",
+    "training",
+]
+
+_HOMES = {
+    **dict.fromkeys(["StepType", "Trajectory", "Transition"], "data"),
+    **dict.fromkeys(["History", "evaluate", "train"], "training"),
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in __all__:
+        raise AttributeError(f"module 'tfrl' has no attribute {name!r}")
+    module = importlib.import_module(f"tfrl.{_HOMES.get(name, name)}")
+    return getattr(module, name) if name in _HOMES else module
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

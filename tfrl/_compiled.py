@@ -1,0 +1,64 @@
+"""How tfrl compiles and calls a function: traced once for each shape, and cheap to call."""
+
+import functools
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from tfrl._programs import Program
+
+
+class Compiled:
+    """A function from tensors to a flat list of tensors, run as one graph where its variables are.
+
+    Positional arguments are NumPy arrays or tensors; keyword arguments are Python constants, and each
+    new value traces again. It can be called eagerly or inside another graph, and under
+    `tf.config.run_functions_eagerly(True)` it is plain Python. The caller holds a lock.
+    """
+
+    def __init__(self, function: Callable[..., Sequence[tf.Tensor]], *, jit_compile: bool) -> None:
+        self._function = function
+        self._jit_compile = jit_compile
+        self._traces: dict[Hashable, _Trace] = {}
+
+    def __call__(self, *arguments: Any, **constants: Hashable) -> Sequence[tf.Tensor]:
+        if tf.config.functions_run_eagerly():
+            return self._function(*map(tf.convert_to_tensor, arguments), **constants)
+        key = (*((tuple(value.shape), value.dtype.name) for value in arguments), *constants.items())
+        if key not in self._traces:
+            signature = [tf.TensorSpec(value.shape, value.dtype) for value in arguments]
+            function = functools.partial(self._function, **constants)
+            self._traces[key] = _Trace(function, signature, self._jit_compile)
+        return self._traces[key](arguments)
+
+
+class _Trace:
+    def __init__(self, function: Callable[..., Any], signature: list[tf.TensorSpec], jit: bool) -> None:
+        def tfrl_call(*arguments: tf.Tensor) -> list[tf.Tensor]:
+            return list(function(*arguments))
+
+        traced = tf.function(tfrl_call, jit_compile=jit, autograph=False)
+        self._concrete = traced.get_concrete_function(*signature)
+        self._program = Program(self._concrete, share=jit)
+        # XLA can't reach a variable on another device.
+        self._device = next((variable.device for variable in self._concrete.variables), "")
+
+    def __call__(self, arguments: Sequence[Any]) -> Sequence[tf.Tensor]:
+        with tf.device(self._device):
+            return self._program(arguments) if tf.executing_eagerly() else self._concrete(*arguments)
+
+
+def bucket(size: int) -> int:
+    """The next power of two. XLA compiles for each new shape, so sizes that vary are padded to this."""
+    return 1 << max(size - 1, 0).bit_length()
+
+
+def pad(array: np.ndarray, size: int, axis: int = 0) -> np.ndarray:
+    """`array`, with its last row repeated until it has `size` rows; zeros if it has none."""
+    if array.shape[axis] == size:
+        return array
+    if array.shape[axis] == 0:
+        return np.zeros((*array.shape[:axis], size, *array.shape[axis + 1 :]), array.dtype)
+    return array.take(np.arange(size), axis=axis, mode="clip")

@@ -1,0 +1,87 @@
+"""Runs traced functions directly on TensorFlow's runtime. No other module uses its private API.
+
+That buys two things. A call skips Python's argument binding, which costs more than a small network.
+And equal graphs share one XLA executable: TensorFlow never frees one, so a sweep that compiled anew
+for each agent would grow by tens of megabytes an agent, and in the end run out of memory maps.
+"""
+
+import functools
+import hashlib
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+from tensorflow.python.eager import context
+from tensorflow.python.framework.constant_op import convert_to_eager_tensor
+
+# These attributes only hold names, and don't affect what a function computes.
+_LABELS = {"_class", "_gradient_op_type", "_user_specified_name"}
+
+_shared: dict[bytes, str] = {}  # From a graph's fingerprint to the function that runs it.
+
+
+class Program:
+    """A concrete function of flat tensors that returns a flat list, ready for eager calls."""
+
+    def __init__(self, function: Any, *, share: bool) -> None:
+        self._function = function  # The runtime forgets a function that nobody holds.
+        self._name = (_share(function) if share else function.function_def.signature.name).encode()
+        self._captures = list(function.captured_inputs)
+        self._outputs = len(function.outputs)
+
+    def __call__(self, arguments: Sequence[Any]) -> list[tf.Tensor]:
+        runtime = context.context()
+        inputs = [
+            convert_to_eager_tensor(value, runtime) if isinstance(value, np.ndarray | np.generic) else value
+            for value in arguments
+        ]
+        return runtime.call_function(self._name, inputs + self._captures, self._outputs) or []
+
+
+def _share(function: Any) -> str:
+    """The name of the first function seen that computes the same from its arguments and variables."""
+    name = function.function_def.signature.name
+    definitions = [*function.graph.as_graph_def().library.function, function.function_def]
+    key = _fingerprint(name, {definition.signature.name: definition for definition in definitions})
+    if key not in _shared:
+        # Registering the definitions again keeps them alive, without the variables that they captured.
+        for definition in definitions:
+            context.context().add_function_def(context.context().get_function_def(definition.signature.name))
+        _shared[key] = name
+    return _shared[key]
+
+
+def _fingerprint(root: str, definitions: dict[str, Any]) -> bytes:
+    """A hash of a function and all that it calls, in which every name is replaced by its position."""
+
+    def attributes(values: Any) -> list[Any]:
+        return [(key, attribute(values[key])) for key in sorted(values) if key not in _LABELS]
+
+    def attribute(value: Any) -> Any:
+        if called := [value.func] if value.HasField("func") else value.list.func:
+            return [(digest(function.name), attributes(function.attr)) for function in called]
+        return value.SerializeToString(deterministic=True)
+
+    @functools.cache
+    def digest(name: str) -> bytes:
+        definition = definitions[name]
+        inputs, outputs = definition.signature.input_arg, definition.signature.output_arg
+        position = {item.name: i for i, item in enumerate([*inputs, *definition.node_def])}
+
+        def source(edge: str) -> tuple[int, str]:
+            node, _, output = edge.partition(":")
+            return position[node], output
+
+        parts: list[Any] = [attributes(definition.attr)]
+        parts += [(argument.type, [str(handle) for handle in argument.handle_data]) for argument in inputs]
+        parts += [(i, attributes(definition.arg_attr[i].attr)) for i in sorted(definition.arg_attr)]
+        for node in definition.node_def:
+            data = [source(edge) for edge in node.input if not edge.startswith("^")]
+            after = sorted(position[edge[1:]] for edge in node.input if edge.startswith("^"))
+            parts.append((node.op, node.device, data, after, attributes(node.attr)))
+        parts += [source(definition.ret[output.name]) for output in outputs]
+        parts += sorted(position[node] for node in definition.control_ret.values())
+        return hashlib.sha256(repr(parts).encode()).digest()
+
+    return digest(root)

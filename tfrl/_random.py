@@ -1,0 +1,52 @@
+"""Random streams whose whole state is one variable."""
+
+import contextlib
+import random
+import threading
+import zlib
+from collections.abc import Iterator
+
+import numpy as np
+import tensorflow as tf
+
+from tfrl import _arguments
+
+_PYTHON_RANDOM = threading.RLock()
+
+
+def derive(seed: int | None, purpose: str) -> int:
+    """A seed for one purpose, unrelated to that of any other seed or purpose. None draws a fresh one."""
+    seed = _arguments.optional(_arguments.integer)("seed", seed)
+    sequence = np.random.SeedSequence(seed, spawn_key=[zlib.crc32(purpose.encode())])
+    return int(sequence.generate_state(1)[0])
+
+
+class Stream(tf.Module):
+    """Seeds for stateless random ops, keyed by a seed and a count of the draws."""
+
+    def __init__(self, seed: int | None, purpose: str) -> None:
+        super().__init__()
+        # int64, because an int32 variable stays on the host and breaks XLA on a GPU.
+        self._state = tf.Variable([derive(seed, purpose), 0], dtype=tf.int64, trainable=False)
+
+    def next(self, count: int = 1) -> list[tf.Tensor]:
+        """`count` fresh seeds, each int32 `[2]`: TensorFlow Probability and XLA take no other."""
+        key, draws = tf.unstack(self._state.assign_add([0, 1]))
+        key += draws // 2**32 * count  # The cast below wraps, so the high bits go into the key.
+        return [tf.cast(tf.stack([key + i, draws]), tf.int32) for i in range(count)]
+
+
+@contextlib.contextmanager
+def seeded_layers(seed: int | None) -> Iterator[None]:
+    """Makes the Keras layers built inside repeatable, and leaves Python's random state as it was.
+
+    An initialiser or a dropout layer without a seed of its own draws one from Python's `random`,
+    so this is the only way to reach those in a user's encoder.
+    """
+    with _PYTHON_RANDOM:
+        state = random.getstate()
+        random.seed(derive(seed, "layers"))
+        try:
+            yield
+        finally:
+            random.setstate(state)

@@ -1,0 +1,75 @@
+"""A policy stepping an environment."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from tfrl.envs import Environment
+from tfrl.envs._environment import Episode
+from tfrl.envs._groups import row
+from tfrl.policies import Policy
+from tfrl.specs import BoundedTensorSpec, DiscreteSpec
+from tfrl.specs._nests import label, leaves_by_path
+from tfrl.specs._types import bounds, is_image
+
+
+def require_match(policy: Policy, env: Environment, who: str) -> None:
+    """Refuses a policy that was built for other observations or actions than the environment's."""
+    for name in ("observation", "action"):
+        ours, theirs = (dict(leaves_by_path(getattr(side, f"{name}_spec"), (name,))) for side in (policy, env))
+        for path in ours | theirs:
+            if not (path in ours and path in theirs and _fits(ours[path], theirs[path], name == "action")):
+                raise ValueError(
+                    f"The {who} doesn't fit the environment: its {label(path)} is {ours.get(path, 'missing')}, "
+                    f"but the environment's is {theirs.get(path, 'missing')}."
+                )
+
+
+def run_episodes(
+    policy: Policy | Callable[[Any], Any], env: Environment, episodes: int, max_episode_steps: int
+) -> list[Episode]:
+    """Whole episodes from a fresh start, ordered by environment.
+
+    Each environment's share is fixed beforehand. Taking the first to finish would favour short episodes.
+    """
+    act = policy.act if isinstance(policy, Policy) else _row_by_row(policy, env)
+    owed = (episodes + np.arange(env.num_envs)[::-1]) // env.num_envs
+    finished = []
+    observations = env.reset()
+    while owed.any():
+        _, observations = env.step(act(observations))
+        for episode in env._finished:
+            if owed[episode.env]:
+                owed[episode.env] -= 1
+                finished.append(episode)
+        if np.any((env._lengths >= max_episode_steps) & (owed > 0)):
+            raise ValueError(
+                f"An episode didn't end within max_episode_steps={max_episode_steps:,}. Wrap the environment "
+                "in gymnasium.wrappers.TimeLimit, or raise max_episode_steps."
+            )
+    return sorted(finished, key=lambda episode: episode.env)
+
+
+def _row_by_row(function: Callable[[Any], Any], env: Environment) -> Callable[[Any], Any]:
+    observations, actions = env._group.observations, env._group.actions
+
+    def act(batch: Any) -> Any:
+        leaves = observations.flatten(batch, "policy")
+        chosen = [actions.flatten(function(row(observations, leaves, i)), "policy") for i in range(env.num_envs)]
+        return actions.pack(list(zip(*chosen, strict=True)))
+
+    return act
+
+
+def _fits(ours: tf.TensorSpec, theirs: BoundedTensorSpec, action: bool) -> bool:
+    if ours.shape != theirs.shape or ours.dtype == tf.string:
+        return False
+    if not action and not isinstance(ours, DiscreteSpec):
+        return is_image(theirs) or not is_image(ours)
+    inner, outer = (bounds(ours), bounds(theirs)) if action else (bounds(theirs), bounds(ours))
+    inside = np.all(np.float32(inner[0]) >= np.float32(outer[0])) and np.all(
+        np.float32(inner[1]) <= np.float32(outer[1])
+    )
+    return bool(inside) and ours.dtype.is_floating == theirs.dtype.is_floating

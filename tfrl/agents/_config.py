@@ -1,0 +1,123 @@
+"""Options. Each is declared once, with its default, its check, and the help that the command line shows."""
+
+import dataclasses
+import difflib
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, TypeVar
+
+import keras
+from keras.optimizers.schedules import LearningRateSchedule
+
+from tfrl._arguments import Check, count, flag, fraction, integer, non_negative, optional, positive
+
+Config = TypeVar("Config", bound="AgentConfig")
+
+
+def option(default: Any, check: Check, help: str) -> Any:
+    return dataclasses.field(default=default, metadata={"check": check, "help": help})
+
+
+def _rate(name: str, value: Any) -> Any:
+    return value if isinstance(value, LearningRateSchedule) else non_negative(name, value)
+
+
+def _optimizer(name: str, value: Any) -> Any:
+    if isinstance(value, keras.Optimizer):
+        return value
+    return _keras_name(name, value, keras.optimizers.get, "a Keras 3 optimiser, or a name such as 'adam'")
+
+
+def _activation(name: str, value: Any) -> Any:
+    if callable(value):
+        return value
+    return _keras_name(name, value, keras.activations.get, "a function, or a Keras name such as 'relu'")
+
+
+def _keras_name(name: str, value: Any, look_up: Callable[[str], Any], expected: str) -> str:
+    problem = f"{name} must be {expected}, but is {value!r}."
+    if not isinstance(value, str):
+        raise TypeError(problem)
+    try:
+        look_up(value)
+    except ValueError:
+        raise ValueError(problem) from None
+    return value
+
+
+def _sizes(name: str, value: Any) -> tuple[int, ...]:
+    if isinstance(value, str) or not isinstance(value, Iterable):
+        raise TypeError(f"{name} must be a sequence of widths such as (256, 256), but is {value!r}.")
+    return tuple(count(f"Each of {name}", size) for size in value)
+
+
+def _encoder(name: str, value: Any) -> Any:
+    if isinstance(value, keras.Layer) or not callable(value):
+        raise TypeError(
+            f"{name} must be a function from the observation spec to a new Keras layer, because each "
+            f"network needs weights of its own, but is {value!r}."
+        )
+    return value
+
+
+def _step_size(name: str, value: Any) -> float:
+    return positive(name, fraction(name, value))
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class AgentConfig:
+    """The options of every agent. `dataclasses.fields` gives each one's help in its metadata."""
+
+    seed: int | None = option(None, optional(integer), "Makes a run repeatable on a CPU.")
+    gamma: float = option(0.99, fraction, "The discount for each step.")
+    learning_rate: float | LearningRateSchedule = option(
+        3e-4, _rate, "A number, or a Keras schedule over gradient steps. An optimiser object brings its own."
+    )
+    optimizer: str | keras.Optimizer = option("adam", _optimizer, "A Keras optimiser's name, or one to clone.")
+    batch_size: int = option(256, count, "Transitions in each gradient step.")
+    hidden_sizes: tuple[int, ...] = option((256, 256), _sizes, "The widths of each network's dense layers.")
+    activation: str | Callable[..., Any] = option("relu", _activation, "The activation of those layers.")
+    encoder: Callable[[Any], keras.Layer] | None = option(
+        None,
+        optional(_encoder),
+        "A function from the observation spec to a new Keras layer, put before them.",
+    )
+    max_grad_norm: float | None = option(
+        None, optional(positive), "Each loss's gradient is scaled down to this global norm."
+    )
+    normalize_observations: bool = option(
+        False, flag, "Standardise numbers, but not categories or images, by running statistics."
+    )
+    jit_compile: bool = option(True, flag, "Compile with XLA. Otherwise the same algorithm runs as a plain graph.")
+
+    def __post_init__(self) -> None:
+        for field in dataclasses.fields(self):
+            if check := field.metadata.get("check"):
+                object.__setattr__(self, field.name, check(field.name, getattr(self, field.name)))
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class OffPolicyConfig(AgentConfig):
+    """The options of every agent that learns from a replay buffer."""
+
+    buffer_size: int = option(1_000_000, count, "How many transitions the buffer holds.")
+    learning_starts: int = option(
+        100, integer, "Transitions that tfrl.train collects, with uniform actions, before it learns."
+    )
+    train_every: int = option(1, count, "Transitions, over all environments, between rounds of learning.")
+    gradient_steps: int = option(1, count, "Gradient steps in each round.")
+    target_update_interval: int = option(1, count, "Gradient steps between moves of the target networks.")
+    tau: float = option(0.005, _step_size, "How far each move takes a target network; 1 copies.")
+
+
+def make_config(kind: type[Config], options: Mapping[str, Any], agent: str) -> Config:
+    """The config with these options. A misspelt one is an error that suggests the right one."""
+    names = [field.name for field in dataclasses.fields(kind)]
+    for name in options.keys() - set(names):
+        close = difflib.get_close_matches(name, names, n=1)
+        hint = f"Did you mean {close[0]!r}?" if close else f"Its options are: {', '.join(names)}."
+        raise TypeError(f"{agent} has no option {name!r}. {hint}")
+    if isinstance(optimizer := options.get("optimizer"), keras.Optimizer) and "learning_rate" not in options:
+        rate = optimizer.get_config()["learning_rate"]
+        rate = keras.optimizers.schedules.deserialize(rate) if isinstance(rate, dict) else rate
+        options = {**options, "learning_rate": rate}
+    return kind(**options)

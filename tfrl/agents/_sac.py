@@ -1,0 +1,133 @@
+"""Soft actor-critic (Haarnoja et al., 2018: arXiv:1801.01290 and arXiv:1812.05905)."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any, Literal
+
+import keras
+import tensorflow as tf
+import tensorflow_probability as tfp
+from tensorflow import Tensor
+
+from tfrl import _arguments
+from tfrl.agents._agent import Agent, Wiring
+from tfrl.agents._config import OffPolicyConfig, option
+from tfrl.learners import Batch, Objective
+from tfrl.losses import sac
+from tfrl.networks import Network
+from tfrl.policies import deterministic, squashed_normal
+
+_LOG_STDDEV_RANGE = (-10.0, 2.0)  # Below it, float32 can't tell a sample from the mean.
+
+
+def _temperature(name: str, value: Any) -> Any:
+    if not isinstance(value, str):
+        return _arguments.non_negative(name, value)
+    if value != "auto":
+        raise ValueError(f"{name} must be a number or 'auto', but is {value!r}.")
+    return value
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class SACConfig(OffPolicyConfig):
+    """The options of `SAC`."""
+
+    alpha: float | Literal["auto"] = option(
+        "auto", _temperature, "The weight of entropy against reward. 'auto' learns it, starting from 1."
+    )
+    target_entropy: float | None = option(
+        None,
+        _arguments.optional(_arguments.finite),
+        "What 'auto' aims at, for actions scaled to [-1, 1]. By default, minus the action's size.",
+    )
+    value_network: bool = option(
+        False, _arguments.flag, "Train the original form, which bootstraps from a state-value network."
+    )
+
+
+class SAC(Agent):
+    """Soft actor-critic, for continuous actions with bounds. The options are the fields of `SACConfig`.
+
+    Attributes:
+        actor: From observations to the mean and log standard deviation of a normal, before tanh.
+        critics: Two networks from observations and actions, scaled to [-1, 1], to soft values `[B, 1]`.
+        value: With `value_network=True`, the network from observations to soft values.
+    """
+
+    config_class = SACConfig
+    config: SACConfig
+
+    def build(self) -> Wiring:
+        self.actions.require("SAC", "continuous")
+        size = self.actions.size
+        self.actor = self.make_network(2 * size, name="actor")
+        self.critics = [self.make_network(1, action_size=size, name=f"critic_{i}") for i in (1, 2)]
+        objectives = [
+            Objective("critic", self._critic_loss, self.critics),
+            Objective("actor", self._actor_loss, [self.actor]),
+        ]
+        if self.config.value_network:
+            self.value = self.make_network(1, name="value")
+            self._target_value = self.make_network(1, name="target_value")
+            targets = [(self.value, self._target_value)]
+            objectives.append(Objective("value", self._value_loss, [self.value]))
+        else:
+            self._target_critics = [self.make_network(1, action_size=size, name=f"target_{i}") for i in (1, 2)]
+            targets = list(zip(self.critics, self._target_critics, strict=True))
+        if self.config.alpha == "auto":
+            self._log_alpha = keras.Variable(0.0, dtype="float32", name="log_alpha")
+            objectives.append(Objective("alpha", self._alpha_loss, [self._log_alpha]))
+        return Wiring(
+            network=self.actor,
+            policy=lambda outputs: deterministic(tf.tanh(outputs[:, :size]), self.action_spec),
+            collect_policy=lambda outputs: _distribution(outputs, self.action_spec),
+            objectives=objectives,
+            targets=targets,
+        )
+
+    @property
+    def alpha(self) -> Tensor:
+        """The temperature now."""
+        return tf.exp(self._log_alpha) if self.config.alpha == "auto" else tf.constant(self.config.alpha)
+
+    def _critic_loss(self, batch: Batch, seed: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
+        if self.config.value_network:
+            v_tp1 = self._target_value(batch.next_observation)
+        else:
+            action_tp1, log_prob_tp1 = self._sample(batch.next_observation, seed)
+            q1_tp1, q2_tp1 = _values(self._target_critics, batch.next_observation, action_tp1)
+            v_tp1 = sac.build_soft_value(q1_tp1, q2_tp1, log_prob_tp1, self.alpha)
+        q_t = _values(self.critics, batch.observation, batch.action, training=True)
+        losses = [sac.build_q_loss(q, batch.reward, v_tp1, batch.terminated, batch.discount, batch.weight) for q in q_t]
+        return tf.add_n(losses), {"q": tf.reduce_mean(batch.weight * tf.minimum(*q_t)[:, 0])}
+
+    def _actor_loss(self, batch: Batch, seed: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
+        action_t, log_prob_t = self._sample(batch.observation, seed, training=True)
+        q1_t, q2_t = _values(self.critics, batch.observation, action_t)
+        loss = sac.build_pi_loss(log_prob_t, q1_t, q2_t, self.alpha, batch.weight)
+        return loss, {"entropy": -tf.reduce_mean(batch.weight * log_prob_t), "alpha": self.alpha}
+
+    def _value_loss(self, batch: Batch, seed: Tensor) -> Tensor:
+        action_t, log_prob_t = self._sample(batch.observation, seed)
+        q1_t, q2_t = _values(self.critics, batch.observation, action_t)
+        v_t = self.value(batch.observation, training=True)
+        return sac.build_v_loss(v_t, q1_t, q2_t, log_prob_t, self.alpha, batch.weight)
+
+    def _alpha_loss(self, batch: Batch, seed: Tensor) -> Tensor:
+        _, log_prob_t = self._sample(batch.observation, seed)  # XLA shares the actor's forward pass.
+        target = -self.actions.size if self.config.target_entropy is None else self.config.target_entropy
+        return sac.build_alpha_loss(log_prob_t, self._log_alpha.value.read_value(), target, batch.weight)
+
+    def _sample(self, observations: Any, seed: Tensor, training: bool = False) -> tuple[Tensor, Tensor]:
+        """Actions in [-1, 1] and their log-probabilities, so that entropy doesn't depend on the units."""
+        distribution = _distribution(self.actor(observations, training=training))
+        return distribution.experimental_sample_and_log_prob(seed=seed)
+
+
+def _distribution(outputs: Tensor, action_spec: Any = None) -> tfp.distributions.Distribution:
+    mean, log_stddev = tf.split(outputs, 2, axis=1)
+    return squashed_normal(mean, tf.exp(tf.clip_by_value(log_stddev, *_LOG_STDDEV_RANGE)), action_spec)
+
+
+def _values(critics: Sequence[Network], observations: Any, actions: Tensor, training: bool = False) -> list[Tensor]:
+    return [critic(observations, actions, training=training) for critic in critics]

@@ -1,0 +1,5 @@
+"""Replay buffers that take any nest of specs."""
+
+from tfrl.buffers._uniform import BufferInfo, TFUniformReplayBuffer
+
+__all__ = ["BufferInfo", "TFUniformReplayBuffer"]

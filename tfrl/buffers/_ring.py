@@ -1,0 +1,83 @@
+"""The storage under every buffer: a ring of steps in variables, read and written with graph ops."""
+
+import math
+import os
+from collections.abc import Sequence
+
+import tensorflow as tf
+
+
+class Ring(tf.Module):
+    """The newest `length` steps of `rows` parallel streams.
+
+    Steps are numbered from 0 and a number is never used again, so `step * rows + row` is an id that
+    names one item for good.
+    """
+
+    def __init__(self, specs: Sequence[tf.TensorSpec], rows: int, length: int) -> None:
+        super().__init__()
+        self.rows = rows
+        self.length = length
+        self._dtypes = [spec.dtype for spec in specs]
+        # An int32 variable stays on the host, which breaks XLA on a GPU.
+        stored = [tf.int64 if spec.dtype == tf.int32 else spec.dtype for spec in specs]
+        # One spare step takes the writes that `write` must drop.
+        shapes = [((length + 1) * rows, *spec.shape) for spec in specs]
+        _check_fits(sum(math.prod(s) * dtype.size for s, dtype in zip(shapes, stored, strict=True)), rows * length)
+        self._columns = [
+            tf.Variable(tf.zeros(shape, dtype), trainable=False) for shape, dtype in zip(shapes, stored, strict=True)
+        ]
+        self._span = tf.Variable([0, 0], dtype=tf.int64, trainable=False)
+
+    def span(self) -> tuple[tf.Tensor, tf.Tensor]:
+        """The number of the oldest step held, and that of the next to be written."""
+        start, end = tf.unstack(self._span)
+        return start, end
+
+    def held(self) -> int:
+        """How many steps are held. Eager only."""
+        start, end = self._span.numpy()
+        return int(end - start)
+
+    def write(self, leaves: Sequence[tf.Tensor], count: tf.Tensor) -> None:
+        """Appends the first `count` steps of `leaves`, each `[rows, T, ...]`. The rest is padding."""
+        start, end = self.span()
+        offsets = tf.range(tf.shape(leaves[0], out_type=tf.int64)[1])
+        kept = (offsets < count) & (offsets >= count - self.length)
+        slots = self.ids(tf.where(kept, (end + offsets) % self.length, self.length))
+        for column, leaf in zip(self._columns, leaves, strict=True):
+            column.scatter_nd_update(slots[..., None], tf.cast(leaf, column.dtype))
+        self._span.assign([tf.maximum(start, end + count - self.length), end + count])
+
+    def read(self, ids: tf.Tensor) -> list[tf.Tensor]:
+        """The items with these ids, each leaf shaped `[*ids.shape, ...]`."""
+        slots = ids % (self.length * self.rows)
+        return [
+            tf.cast(tf.gather(column, slots), dtype) for column, dtype in zip(self._columns, self._dtypes, strict=True)
+        ]
+
+    def ids(self, steps: tf.Tensor) -> tf.Tensor:
+        """The ids `[rows, T]` of every item in `steps` `[T]`."""
+        return steps * self.rows + tf.range(self.rows, dtype=tf.int64)[:, None]
+
+    def draw(self, shape: Sequence[int], window: int, seed: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        """The first ids of uniformly drawn runs of `window` steps, and how many such runs there are."""
+        start, end = self.span()
+        choices = tf.maximum(end - start - window + 1, 0) * self.rows
+        drawn = tf.random.stateless_uniform(shape, seed, 0, tf.maximum(choices, 1), dtype=tf.int64)
+        return start * self.rows + drawn, choices
+
+    def clear(self) -> None:
+        _, end = self.span()
+        self._span.assign([end, end])
+
+
+def _check_fits(size: int, items: int) -> None:
+    # Linux and macOS grant memory that they don't have and kill the process later. Windows, which has
+    # no sysconf, refuses the allocation itself.
+    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") if hasattr(os, "sysconf") else math.inf
+    if size > memory:
+        raise ValueError(
+            f"A buffer of {items:,} items needs {size / 1e9:,.1f} GB, but this machine has "
+            f"{memory / 1e9:,.1f} GB of memory. Lower max_length, or an agent's buffer_size."
+        )

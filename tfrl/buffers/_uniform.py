@@ -1,0 +1,223 @@
+"""A replay buffer that samples uniformly."""
+
+import contextlib
+import functools
+import threading
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import tensorflow as tf
+
+from tfrl import _arguments
+from tfrl._compiled import Compiled, bucket, pad
+from tfrl._random import Stream
+from tfrl.buffers._ring import Ring
+from tfrl.specs._schema import Layout, Schema
+
+_optional_count = _arguments.optional(_arguments.count)
+
+
+class BufferInfo(NamedTuple):
+    """About sampled items. An id names one item for good; a probability is that of drawing the sample."""
+
+    ids: Any
+    probabilities: Any
+
+
+class TFUniformReplayBuffer(tf.Module):
+    """Holds the newest `batch_size * max_length` items, and samples them uniformly.
+
+    `max_length` is not the length of an episode. It is how many steps each of the `batch_size` rows
+    keeps: with `batch_size=1` and `max_length=1` the buffer holds one item, and each write replaces it.
+
+    Every method works eagerly, in `tf.function` and under XLA, from any thread, and the contents
+    are saved by `tf.train.Checkpoint`.
+
+    Args:
+        data_spec: One item, as any nest of specs or spaces. Empty branches are allowed.
+        batch_size: How many items are added together, usually the number of environments. It is not
+            the size of a sample.
+        max_length: How many steps each row keeps before the oldest is overwritten.
+        seed: Makes sampling repeatable.
+        device: Where the items are kept.
+        jit_compile: Whether to use XLA. A buffer with strings never does.
+    """
+
+    def __init__(
+        self,
+        data_spec: Any,
+        batch_size: int = 1,
+        max_length: int = 1000,
+        *,
+        seed: int | None = None,
+        device: str | None = None,
+        jit_compile: bool = True,
+    ) -> None:
+        super().__init__()
+        self._schema = Schema(data_spec, finite=False, bounded=True)
+        rows, length = _arguments.count("batch_size", batch_size), _arguments.count("max_length", max_length)
+        jit_compile = _arguments.flag("jit_compile", jit_compile) and not self._schema.has_strings
+        with tf.init_scope(), tf.device(device) if device else contextlib.nullcontext():
+            self._stream = Stream(seed, "buffer")
+            self._ring = Ring(self._schema.specs, rows, length)
+            # Datasets and callers' graphs run outside Python's lock. An XLA call locks all the variables
+            # that it uses, so it never meets a half-written item; a plain graph needs this mutex.
+            self._mutex = None if jit_compile else tf.CriticalSection()
+        self._lock = threading.RLock()
+        self._add, self._sample, self._gather, self._clear = (
+            Compiled(functools.partial(self._in_turn, operation), jit_compile=jit_compile)
+            for operation in (self._add_ops, self._sample_ops, self._gather_ops, self._clear_ops)
+        )
+
+    @property
+    def data_spec(self) -> Any:
+        return self._schema.spec
+
+    @property
+    def batch_size(self) -> int:
+        return self._ring.rows
+
+    @property
+    def max_length(self) -> int:
+        return self._ring.length
+
+    @property
+    def capacity(self) -> int:
+        """How many items the buffer holds when full: `batch_size * max_length`."""
+        return self.batch_size * self.max_length
+
+    def num_frames(self) -> tf.Tensor:
+        """How many items the buffer holds now."""
+        start, end = self._ring.span()
+        return (end - start) * self.batch_size
+
+    @tf.autograph.experimental.do_not_convert
+    def add_batch(self, items: Any) -> None:
+        """Adds one step `[batch_size, ...]`, or T steps `[batch_size, T, ...]`, to each row.
+
+        With `batch_size=1`, an item without a batch axis will do too. Of more than `max_length` steps
+        the newest stay. If a field doesn't fit its spec, nothing is stored.
+        """
+        forms = {"B": "one step", "BT": "T steps"} | ({"": "one item"} if self.batch_size == 1 else {})
+        leaves = self._schema.conform(items, "add_batch", Layout(forms, {"B": self.batch_size}))
+        if not tf.executing_eagerly():
+            count = tf.shape(leaves[0], out_type=tf.int64)[1]
+        elif count := np.int64(leaves[0].shape[1]):
+            leaves = [pad(leaf, bucket(int(count)), axis=1) for leaf in leaves]
+        else:
+            return
+        with self._lock:
+            self._add(count, *leaves)
+
+    @tf.autograph.experimental.do_not_convert
+    def get_next(
+        self, sample_batch_size: int | None = None, num_steps: int | None = None, time_stacked: bool = True
+    ) -> tuple[Any, BufferInfo]:
+        """Draws items, with replacement, shaped `[sample_batch_size, num_steps, ...]`.
+
+        An argument that is None leaves its axis out. The `num_steps` items of a sample were added one
+        after another to one row; with `time_stacked=False` they come as a tuple instead of an axis.
+        Too few steps are an error, except under XLA, which can't raise: there the ids are -1.
+        """
+        shape, window = self._sample_shape(sample_batch_size, num_steps)
+        with self._lock:
+            if tf.executing_eagerly() and (held := self._ring.held()) < (window or 1):
+                state = f"holds {held} of the num_steps={window} steps needed" if held else "is empty"
+                raise ValueError(f"get_next: the buffer {state}. Call add_batch first.")
+            probabilities, ids, *leaves = self._sample(shape=shape, window=window)
+        if not tf.executing_eagerly():
+            message = f"The buffer is empty, or holds fewer than {window or 1} steps. Call add_batch first."
+            tf.debugging.assert_non_negative(ids, message)
+        if window is None or time_stacked:
+            return self._schema.pack(leaves), BufferInfo(ids, probabilities)
+        steps = zip(*(tf.unstack(leaf, axis=len(shape)) for leaf in leaves), strict=True)
+        ids = tuple(tf.unstack(ids, axis=-1))
+        return tuple(map(self._schema.pack, steps)), BufferInfo(ids, probabilities)
+
+    def as_dataset(
+        self,
+        sample_batch_size: int | None = None,
+        num_steps: int | None = None,
+        num_parallel_calls: int | None = None,
+        single_deterministic_pass: bool = False,
+    ) -> tf.data.Dataset:
+        """An endless dataset of `get_next(sample_batch_size, num_steps)`, which sees later writes.
+
+        With `single_deterministic_pass` it instead yields once what the buffer holds when iteration
+        starts: row by row, oldest first, in windows of `num_steps` that don't overlap. Steps that don't
+        fill a row's last window are left out, the last batch may be short, and probabilities are 1.
+        """
+        shape, window = self._sample_shape(sample_batch_size, num_steps)
+        once = tf.data.Dataset.range(1)
+        if single_deterministic_pass:
+            dataset = once.flat_map(tf.autograph.experimental.do_not_convert(lambda _: self._windows(window)))
+            return dataset.batch(*shape) if shape else dataset
+        sample = tf.autograph.experimental.do_not_convert(lambda _: self.get_next(sample_batch_size, num_steps))
+        return once.repeat().map(sample, num_parallel_calls)
+
+    @tf.autograph.experimental.do_not_convert
+    def gather_all(self) -> Any:
+        """Everything held, as `[batch_size, T, ...]`, oldest first."""
+        return self._schema.pack(self._contents()[1:])
+
+    @tf.autograph.experimental.do_not_convert
+    def clear(self) -> None:
+        """Forgets every item."""
+        with self._lock:
+            self._clear()
+
+    def __repr__(self) -> str:
+        with tf.init_scope():
+            held = self._ring.held() * self.batch_size
+        return (
+            f"TFUniformReplayBuffer(holding {held:,} of at most {self.capacity:,} "
+            f"item{'s' * (self.capacity != 1)}: batch_size={self.batch_size} x max_length={self.max_length})"
+        )
+
+    def _sample_shape(self, size: int | None, num_steps: int | None) -> tuple[tuple[int, ...], int | None]:
+        size, num_steps = _optional_count("sample_batch_size", size), _optional_count("num_steps", num_steps)
+        if num_steps is not None and num_steps > self.max_length:
+            raise ValueError(
+                f"num_steps is {num_steps}, but the buffer keeps only max_length={self.max_length} steps "
+                "in each row. Raise max_length."
+            )
+        return () if size is None else (size,), num_steps
+
+    def _contents(self) -> list[tf.Tensor]:
+        """The ids and the leaves of all items, each `[batch_size, T, ...]`."""
+        with self._lock:
+            most = bucket(self._ring.held()) if tf.executing_eagerly() else self.max_length
+            held, *padded = self._gather(steps=min(most, self.max_length))
+        return [tensor[:, :held] for tensor in padded]
+
+    def _windows(self, window: int | None) -> tf.data.Dataset:
+        contents = self._contents()
+        count = tf.shape(contents[0])[1] // (window or 1)
+        outer = [self.batch_size * count, *([window] if window else [])]
+        ids, *leaves = (tf.reshape(x[:, : count * (window or 1)], [*outer, *x.shape[2:]]) for x in contents)
+        return tf.data.Dataset.from_tensor_slices((self._schema.pack(leaves), BufferInfo(ids, tf.ones(outer[:1]))))
+
+    def _in_turn(self, operation: Callable[..., Any], *arguments: Any, **constants: Any) -> Sequence[tf.Tensor]:
+        call = functools.partial(operation, *arguments, **constants)
+        return call() if self._mutex is None else self._mutex.execute(call, exclusive_resource_access=False)
+
+    def _add_ops(self, count: tf.Tensor, *leaves: tf.Tensor) -> list[tf.Tensor]:
+        self._ring.write(leaves, count)
+        return [self.num_frames()]
+
+    def _sample_ops(self, *, shape: tuple[int, ...], window: int | None) -> list[tf.Tensor]:
+        ids, choices = self._ring.draw(shape, window or 1, *self._stream.next())
+        if window is not None:
+            ids = ids[..., None] + tf.range(window, dtype=tf.int64) * self.batch_size
+        probabilities = tf.fill(shape, tf.math.reciprocal_no_nan(tf.cast(choices, tf.float32)))
+        return [probabilities, tf.where(choices > 0, ids, -1), *self._ring.read(ids)]
+
+    def _gather_ops(self, *, steps: int) -> list[tf.Tensor]:
+        start, end = self._ring.span()
+        ids = self._ring.ids(start + tf.range(steps, dtype=tf.int64))
+        return [end - start, ids, *self._ring.read(ids)]
+
+    def _clear_ops(self) -> list[tf.Tensor]:
+        self._ring.clear()
+        return [self.num_frames()]

@@ -1,0 +1,52 @@
+"""A flag for every option of a config that is plain data."""
+
+import argparse
+import dataclasses
+import types
+import typing
+from typing import Any
+
+
+def add_flags(parser: argparse.ArgumentParser, config_class: Any) -> None:
+    group = parser.add_argument_group("options of the agent")
+    hints = typing.get_type_hints(config_class)
+    for field in dataclasses.fields(config_class):
+        hint = hints[field.name]
+        union = typing.get_origin(hint) in (types.UnionType, typing.Union)
+        kinds = {typing.get_origin(kind) or kind for kind in (typing.get_args(hint) if union else [hint])}
+        how: dict[str, Any]
+        if bool in kinds:
+            how = {"action": argparse.BooleanOptionalAction}
+        elif tuple in kinds:
+            how = {"type": _numbers, "nargs": "*", "metavar": "N"}
+        elif kinds & {int, float, str}:
+            how = {"type": value, "metavar": "NAME" if str in kinds else "N"}
+        else:
+            continue
+        default = " ".join(map(str, field.default)) if isinstance(field.default, tuple) else field.default
+        text = f"{field.metadata.get('help', '')} Default: {default}."
+        group.add_argument(f"--{field.name.replace('_', '-')}", default=argparse.SUPPRESS, help=text, **how)
+
+
+def given_options(arguments: argparse.Namespace, config_class: Any) -> dict[str, Any]:
+    """The options whose flags were given."""
+    names = {field.name for field in dataclasses.fields(config_class)}
+    return {
+        name: [number for part in given for number in part] if isinstance(given, list) else given
+        for name, given in vars(arguments).items()
+        if name in names
+    }
+
+
+def value(text: str) -> Any:
+    """A number if `text` spells one, None for "none", or else the text. Whoever takes it checks it."""
+    for kind in (int, float):
+        try:
+            return kind(text)
+        except ValueError:
+            pass
+    return None if text.lower() == "none" else text
+
+
+def _numbers(text: str) -> list[Any]:
+    return [value(part) for part in text.split(",") if part]

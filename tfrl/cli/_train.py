@@ -1,0 +1,92 @@
+"""`tfrl train`."""
+
+import argparse
+import contextlib
+import json
+import sys
+import time
+from pathlib import Path
+from typing import Any
+
+import tfrl
+from tfrl import _arguments
+from tfrl.cli._flags import add_flags, given_options, value
+from tfrl.cli._startup import import_tensorflow
+
+_AGENTS = {"sac": "SAC"}
+
+
+def add_command(commands: Any, arguments: list[str]) -> None:
+    parser = commands.add_parser(
+        "train",
+        help="train an agent on a gymnasium environment, and evaluate it",
+        description="Train an agent on a gymnasium environment, and evaluate it.",
+        epilog="To list an agent's own options, name it: tfrl train sac --help",
+        allow_abbrev=False,
+    )
+    parser.add_argument("agent", type=str.lower, choices=_AGENTS, help="The algorithm.")
+    parser.add_argument("env", help="A gymnasium id, such as Pendulum-v1, or module:Id to import a module first.")
+    for flag, default, text in [
+        ("--steps", 20_000, "Transitions to train for."),
+        ("--num-envs", 1, "Environments to step together."),
+        ("--episodes", 10, "Episodes to evaluate on afterwards; 0 for none."),
+    ]:
+        parser.add_argument(flag, type=value, default=default, metavar="N", help=f"{text} Default: {default}.")
+    parser.add_argument("--out", type=Path, metavar="FOLDER", help="Where to write the episodes and the curve.")
+    parser.add_argument("--overwrite", action="store_true", help="Replace an earlier run's files in that folder.")
+    parser.add_argument("--json", action="store_true", help="Print the result as JSON.")
+    parser.set_defaults(run=_run)
+    # The options belong to the agent, and the agent needs TensorFlow, so only a named one is loaded.
+    named = [word.lower() for word in arguments[1:] if word.lower() in _AGENTS]
+    if arguments[:1] == ["train"] and named:
+        add_flags(parser, _agent_class(named[0]).config_class)
+
+
+def _agent_class(name: str) -> Any:
+    import_tensorflow()
+    return getattr(tfrl.agents, _AGENTS[name])
+
+
+def _run(arguments: argparse.Namespace) -> None:
+    with contextlib.redirect_stdout(sys.stderr):  # What an environment prints mustn't spoil the result.
+        result = _train_and_evaluate(arguments)
+    if arguments.json:
+        print(json.dumps(result))
+        return
+    print(f"Trained {result['agent']} on {result['env']} for {result['steps']:,} steps in {result['seconds']:.0f} s.")
+    if result["episodes"]:
+        print(f"Evaluation return: {result['mean']:.1f} (std {result['std']:.1f}) over {result['episodes']} episodes.")
+    if arguments.out:
+        print(f"Learning curve: {arguments.out / 'curve.png'}")
+
+
+def _train_and_evaluate(arguments: argparse.Namespace) -> dict[str, Any]:
+    from tfrl._random import derive
+    from tfrl.training._run_folder import remove_run
+
+    agent_class = _agent_class(arguments.agent)
+    options = given_options(arguments, agent_class.config_class)
+    steps = _arguments.integer("--steps", arguments.steps)
+    episodes = _arguments.integer("--episodes", arguments.episodes)
+    seed = options.get("seed")
+    with contextlib.closing(tfrl.envs.make(arguments.env, arguments.num_envs, seed)) as env:
+        agent = agent_class(env.observation_spec, env.action_spec, **options)
+        if arguments.out and arguments.overwrite:
+            remove_run(arguments.out)
+        start = time.perf_counter()
+        tfrl.train(agent, env, steps, out=arguments.out)
+    result = {
+        "agent": agent_class.__name__,
+        "env": arguments.env,
+        "steps": int(agent.env_steps),
+        "gradient_steps": int(agent.learner.step),
+        "seconds": time.perf_counter() - start,
+        "episodes": episodes,
+        "mean": None,
+        "std": None,
+    }
+    if episodes:
+        with contextlib.closing(tfrl.envs.make(arguments.env, min(episodes, 10))) as env:
+            evaluation = tfrl.evaluate(agent.policy, env, episodes, derive(seed, "evaluation"))
+        result.update(mean=evaluation.mean, std=evaluation.std)
+    return result

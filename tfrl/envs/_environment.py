@@ -1,0 +1,130 @@
+"""A batch of environments that resets itself."""
+
+import weakref
+from typing import Any, NamedTuple
+
+import numpy as np
+import tensorflow as tf
+
+from tfrl._random import derive
+from tfrl.data import Transition
+from tfrl.envs._groups import Group
+from tfrl.specs._schema import Layout, Schema
+
+_SIGNALS = Schema(
+    {
+        "reward": tf.TensorSpec((), tf.float32),
+        "terminated": tf.TensorSpec((), tf.bool),
+        "truncated": tf.TensorSpec((), tf.bool),
+    }
+)
+
+# Who last reset each gymnasium environment. When `evaluate` borrows one from training, this is how
+# training finds out that its episodes are gone.
+_drivers: "weakref.WeakValueDictionary[int, Environment]" = weakref.WeakValueDictionary()
+
+
+class Episode(NamedTuple):
+    env: int
+    total: float
+    length: int
+
+
+class Environment:
+    """What `tfrl.envs.make` returns. Everything that goes in or out has a leading axis of `num_envs`."""
+
+    def __init__(self, group: Group, seed: int | None) -> None:
+        self._group = group
+        self._layout = Layout({"B": "a row for each environment"}, {"B": group.size})
+        self._seeds = None if seed is None else _generator(seed)
+        self._current: list[np.ndarray] | None = None  # None until reset, and after a step that failed.
+        self._steps = 0
+        self._totals, self._lengths = np.zeros(group.size), np.zeros(group.size, np.int64)
+        self._finished: list[Episode] = []  # The episodes that the last step ended.
+
+    @property
+    def observation_spec(self) -> Any:
+        return self._group.observations.spec
+
+    @property
+    def action_spec(self) -> Any:
+        return self._group.actions.spec
+
+    @property
+    def num_envs(self) -> int:
+        return self._group.size
+
+    def reset(self, seed: int | None = None) -> Any:
+        """Starts a new episode in every environment, and returns the observations."""
+        if seed is not None:
+            self._seeds = _generator(seed)
+        self._current = None
+        _drivers.update(dict.fromkeys(map(id, self._group.cores), self))
+        seeds = None if self._seeds is None else self._seeds.integers(2**31, size=self.num_envs).tolist()
+        self._current = self._group.observations.check(
+            self._group.reset(seeds), "The environment's reset", self._layout
+        )
+        self._totals[:], self._lengths[:] = 0, 0
+        return self._observation()
+
+    def step(self, actions: Any) -> tuple[Transition, Any]:
+        """Takes one step in every environment. Returns the transitions, and the observations to act on next.
+
+        Where an episode ends, the transition has its true last observation, and the observation to act on
+        is the first of the next episode.
+        """
+        group, layout = self._group, self._layout
+        actions = [np.array(leaf) for leaf in group.actions.conform(actions, "step", layout)]
+        before = self._observation()
+        self._current = None
+        self._steps += 1
+        outcome = group.step(actions)
+
+        caller = f"Step {self._steps} of the environment"
+        after = group.observations.check(outcome.observations, caller, layout)
+        reward, terminated, truncated = _SIGNALS.check(outcome[1:4], caller, layout)
+        self._totals += outcome.rewards
+        self._lengths += 1
+        if outcome.restarted is None:
+            self._finished = []
+            self._current = [leaf.copy() for leaf in after]
+        else:
+            ended = np.flatnonzero(terminated | truncated)
+            self._finished = [Episode(int(i), float(self._totals[i]), int(self._lengths[i])) for i in ended]
+            self._totals[ended], self._lengths[ended] = 0, 0
+            self._current = group.observations.check(outcome.restarted, f"{caller}, on reset", layout)
+        transition = Transition(
+            before, group.actions.pack(actions), reward, group.observations.pack(after), terminated, truncated
+        )
+        return transition, self._observation()
+
+    def close(self) -> None:
+        self._group.close()
+
+    def __repr__(self) -> str:
+        return (
+            f"Environment(num_envs={self.num_envs}, observation_spec={self.observation_spec!r}, "
+            f"action_spec={self.action_spec!r})"
+        )
+
+    def _observation(self) -> Any:
+        """The observations to act on, after a reset if the episodes in progress were lost."""
+        if self._current is None or any(_drivers.get(id(core)) is not self for core in self._group.cores):
+            return self.reset()
+        return self._group.observations.pack([leaf.copy() for leaf in self._current])
+
+    def _seed_by_default(self, seed: int | None) -> None:
+        if self._seeds is None and seed is not None:
+            self._seeds = _generator(seed)
+
+    def _borrow(self, seed: int | None) -> "Environment":
+        """Another driver of the same environments, whose seed leaves no trace on this one's later episodes."""
+        if seed is None and self._seeds is not None:
+            seed = int(self._seeds.integers(2**31))
+        elif seed is not None and self._seeds is None:
+            self._seeds = np.random.default_rng()
+        return Environment(self._group, seed)
+
+
+def _generator(seed: int) -> np.random.Generator:
+    return np.random.default_rng(derive(seed, "environment"))

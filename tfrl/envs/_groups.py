@@ -1,0 +1,182 @@
+"""Two ways to step several gymnasium environments, behind one interface.
+
+Observations and actions cross it as flat leaves with one row for each environment. Observations are
+copied at once, because an environment may reuse its array.
+"""
+
+import abc
+import copy
+import inspect
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+import gymnasium
+import numpy as np
+from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
+
+from tfrl.specs import DiscreteSpec
+from tfrl.specs._schema import Schema
+
+OLD_GYM = (
+    "An environment written for the old gym API needs a wrapper such as shimmy.GymV21CompatibilityV0(env=env), "
+    "or a port to gymnasium: reset(seed=...) returns (observation, info), and step returns "
+    "(observation, reward, terminated, truncated, info)."
+)
+
+
+class Outcome(NamedTuple):
+    observations: list[Any]  # Where the step led: an episode's true last observation, if it ended.
+    rewards: Any
+    terminated: Any
+    truncated: Any
+    restarted: list[Any] | None  # If any episode ended, the same with the next ones' first observations.
+
+
+class Group(abc.ABC):
+    """Several environments with the same spaces."""
+
+    def __init__(self, cores: Sequence[Any], size: int, observation_space: Any, action_space: Any) -> None:
+        self.cores = cores  # The unwrapped environments, which tell whether two groups are the same.
+        self.size = size
+        self.observations = Schema(observation_space, "observation")
+        self.actions = Schema(action_space, "action", bounded=True)
+
+    @abc.abstractmethod
+    def reset(self, seeds: list[int] | None) -> list[Any]: ...
+
+    @abc.abstractmethod
+    def step(self, actions: list[np.ndarray]) -> Outcome: ...
+
+    @abc.abstractmethod
+    def close(self) -> None: ...
+
+    def _leaves(self, observation: Any) -> list[np.ndarray]:
+        return [np.array(leaf) for leaf in self.observations.flatten(observation, "The environment")]
+
+
+class EnvList(Group):
+    """Single environments, stepped one after another."""
+
+    def __init__(self, envs: Sequence[gymnasium.Env[Any, Any]]) -> None:
+        first = envs[0]
+        super().__init__([env.unwrapped for env in envs], len(envs), first.observation_space, first.action_space)
+        _require_distinct(self.cores)
+        for env in envs:
+            if (env.observation_space, env.action_space) != (first.observation_space, first.action_space):
+                raise ValueError(f"Every environment must have the same spaces, but {env} and {first} differ.")
+            if len(inspect.signature(env.reset).parameters) == 0:
+                raise TypeError(f"{env}'s reset takes no seed. {OLD_GYM}")
+        self._envs = envs
+
+    def reset(self, seeds: list[int] | None) -> list[Any]:
+        return _columns(self._reset(env, seeds[i] if seeds else None) for i, env in enumerate(self._envs))
+
+    def step(self, actions: list[np.ndarray]) -> Outcome:
+        rows, firsts = [], {}
+        for i, env in enumerate(self._envs):
+            result = env.step(row(self.actions, actions, i))
+            if len(result) != 5:
+                raise TypeError(f"{env}'s step returned {len(result)} values. {OLD_GYM}")
+            observation, reward, terminated, truncated, _ = result
+            rows.append([*self._leaves(observation), _scalar(reward), _scalar(terminated), _scalar(truncated)])
+            if terminated or truncated:
+                firsts[i] = self._reset(env, None)
+        *observations, rewards, terminated, truncated = _columns(rows)
+        restarted = _columns(firsts.get(i, values[:-3]) for i, values in enumerate(rows)) if firsts else None
+        return Outcome(observations, rewards, terminated, truncated, restarted)
+
+    def close(self) -> None:
+        for env in self._envs:
+            env.close()
+
+    def _reset(self, env: gymnasium.Env[Any, Any], seed: int | None) -> list[np.ndarray]:
+        result = env.reset(seed=seed)
+        if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)):
+            raise TypeError(f"{env}'s reset didn't return (observation, info). {OLD_GYM}")
+        return self._leaves(result[0])
+
+
+class Vector(Group):
+    """A gymnasium vector environment, in any autoreset mode."""
+
+    def __init__(self, env: VectorEnv[Any, Any, Any]) -> None:
+        core = env.unwrapped
+        parts = [part.unwrapped for part in core.envs] if isinstance(core, SyncVectorEnv) else []
+        super().__init__([core, *parts], env.num_envs, env.single_observation_space, env.single_action_space)
+        _require_distinct(parts)
+        self._env = env
+        self._separable = isinstance(core, SyncVectorEnv | AsyncVectorEnv)
+        # Before gymnasium 1.4 the metadata is shared between instances, so the attribute comes first.
+        mode = getattr(core, "autoreset_mode", None) or env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP)
+        self._mode = AutoresetMode(mode)
+        if self._mode == AutoresetMode.NEXT_STEP and not self._separable and self.size > 1:
+            raise self._inseparable()
+
+    def reset(self, seeds: list[int] | None) -> list[Any]:
+        seed: Any = seeds if self._separable or seeds is None else seeds[0]
+        return self._leaves(self._env.reset(seed=seed)[0])
+
+    def step(self, actions: list[np.ndarray]) -> Outcome:
+        observation, rewards, terminated, truncated, info = self._env.step(self.actions.pack(copy.deepcopy(actions)))
+        leaves, signals = (
+            self._leaves(observation),
+            (np.array(rewards), np.array(terminated), np.array(truncated)),
+        )
+        ended = np.logical_or(terminated, truncated)
+        if not ended.any():
+            return Outcome(leaves, *signals, None)
+        if self._mode != AutoresetMode.SAME_STEP:
+            return Outcome(leaves, *signals, self._reset_part(ended, leaves))
+        last = copy.deepcopy(leaves)
+        for i in np.flatnonzero(ended):
+            for leaf, value in zip(last, self._leaves(info["final_obs"][i]), strict=True):
+                leaf[i] = value
+        return Outcome(last, *signals, leaves)
+
+    def close(self) -> None:
+        self._env.close()
+
+    def _reset_part(self, ended: np.ndarray, before: list[np.ndarray]) -> list[np.ndarray]:
+        """Resets the ended environments now. Left to itself, NextStep mode would spend a step on that."""
+        if ended.all():
+            return self.reset(None)
+        try:
+            after = self._leaves(self._env.reset(options={"reset_mask": ended.copy()})[0])
+        except (AssertionError, ValueError) as error:
+            raise self._inseparable() from error
+        if not all(np.array_equal(a[~ended], b[~ended], equal_nan=True) for a, b in zip(after, before, strict=True)):
+            raise self._inseparable()
+        return after
+
+    def _inseparable(self) -> ValueError:
+        return ValueError(
+            f"{self._env} can't reset some of its environments alone. Make it with autoreset_mode='SameStep', "
+            "or give tfrl.envs.make an id or a function, and num_envs."
+        )
+
+
+def row(schema: Schema, leaves: Sequence[np.ndarray], i: int) -> Any:
+    """A copy of row `i`, as gymnasium has it: a scalar for `Discrete`, and otherwise an array."""
+    return schema.pack(
+        [
+            leaf[i] if leaf.ndim == 1 and isinstance(spec, DiscreteSpec) else np.array(leaf[i])
+            for leaf, spec in zip(leaves, schema.specs, strict=True)
+        ]
+    )
+
+
+def _columns(rows: Iterable[Sequence[Any]]) -> list[Any]:
+    return list(zip(*rows, strict=True))
+
+
+def _scalar(value: Any) -> Any:
+    """Environments often give a reward or a flag as an array of one."""
+    return value.item() if isinstance(value, np.ndarray) and value.size == 1 else value
+
+
+def _require_distinct(cores: Sequence[Any]) -> None:
+    if len(set(map(id, cores))) < len(cores):
+        raise ValueError(
+            "One Env object can't serve as several environments. Give a function that makes a new one "
+            "each time, such as lambda: gymnasium.make(...)."
+        )

@@ -1,0 +1,67 @@
+"""From whatever a user has to an `Environment`."""
+
+import functools
+from typing import Any
+
+import gymnasium
+from gymnasium.vector import VectorEnv
+
+from tfrl import _arguments
+from tfrl.envs._environment import Environment
+from tfrl.envs._groups import OLD_GYM, EnvList, Group, Vector
+
+
+def make(
+    env: Any, num_envs: int = 1, seed: int | None = None, backend: str = "gymnasium", **kwargs: Any
+) -> Environment:
+    """A batched environment that resets itself.
+
+    Args:
+        env: A gymnasium id, `Env` or `VectorEnv`, or a function that makes a new one of these.
+        num_envs: How many copies to step together. A `VectorEnv` brings its own number.
+        seed: Makes the episodes repeatable. Each copy gets an unrelated stream.
+        backend: What runs the task. "gymnasium" is the only one.
+        **kwargs: Passed to `gymnasium.make`, or to the function.
+    """
+    num_envs = _arguments.count("num_envs", num_envs)
+    seed = _arguments.optional(_arguments.integer)("seed", seed)
+    if backend != "gymnasium":
+        raise ValueError(f"backend must be 'gymnasium', but is {backend!r}.")
+    return Environment(_group(env, num_envs, kwargs), seed)
+
+
+def as_environment(env: Any) -> Environment:
+    return env if isinstance(env, Environment) else make(env)
+
+
+def _group(env: Any, num_envs: int, kwargs: dict[str, Any]) -> Group:
+    if isinstance(env, str):
+        new = functools.partial(_from_id, env, **kwargs)
+    elif callable(env):
+        new = functools.partial(env, **kwargs)
+    elif kwargs:
+        raise TypeError(f"{list(kwargs)} can't be passed to an environment that exists. Give its id, or a function.")
+    else:
+        new = functools.partial(lambda: env)
+
+    first = new()
+    if isinstance(first, VectorEnv):
+        if num_envs not in (1, first.num_envs):
+            raise ValueError(f"num_envs is {num_envs}, but the vector environment has {first.num_envs}.")
+        return Vector(first)
+    envs = [first, *(new() for _ in range(num_envs - 1))]
+    for one in envs:
+        if not isinstance(one, gymnasium.Env):
+            old = hasattr(one, "step") and hasattr(one, "observation_space")
+            raise TypeError(
+                f"Expected a gymnasium id, Env or VectorEnv, or a function that makes one, but got {one!r}."
+                + f" {OLD_GYM}" * old
+            )
+    return EnvList(envs)
+
+
+def _from_id(name: str, /, **kwargs: Any) -> gymnasium.Env[Any, Any]:
+    try:
+        return gymnasium.make(name, **kwargs)
+    except gymnasium.error.Error as error:
+        raise ValueError(f"Can't make the environment {name!r}: {error}") from error

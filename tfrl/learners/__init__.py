@@ -1,0 +1,7 @@
+"""Optimising: objectives, target networks, and the one counter that times them."""
+
+from tfrl.learners._learner import Learner
+from tfrl.learners._metrics import Metrics
+from tfrl.learners._objective import Batch, Objective
+
+__all__ = ["Batch", "Learner", "Metrics", "Objective"]

@@ -1,0 +1,171 @@
+"""The gradient step, written once for every agent."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import keras
+import tensorflow as tf
+from keras.optimizers.schedules import LearningRateSchedule
+
+from tfrl import _arguments
+from tfrl._random import Stream
+from tfrl.learners._metrics import Metrics
+from tfrl.learners._minimizer import REPORT_SIZE, Minimizer, on_multiples, raw
+from tfrl.learners._objective import Objective
+
+
+class Learner(tf.Module):
+    """Minimises objectives and moves target networks, timed by one counter.
+
+    In a gradient step every objective that is due is differentiated at the same weights, on the same
+    batch. If all losses and gradients are finite they are applied, `step` goes up by one, and the
+    targets move if it is now a multiple of `target_update_interval`. If not, nothing changes.
+
+    Args:
+        objectives: What to minimise. Each gets an optimiser of its own.
+        targets: Pairs of a network and its target network, which starts as a copy.
+        optimizer: A Keras optimiser's name, or an optimiser to clone.
+        learning_rate: A number, or a Keras schedule, which is given `step`.
+        max_grad_norm: Each objective's gradient is scaled down to this global norm.
+        tau: How far a target's trainable weights move towards the network's. Its other weights, such
+            as moving statistics, are copied.
+        target_update_interval: In gradient steps.
+        seed: Makes the seeds given to batches and objectives repeatable.
+
+    Attributes:
+        step: How many gradient steps have been taken.
+    """
+
+    def __init__(
+        self,
+        objectives: Sequence[Objective],
+        *,
+        targets: Sequence[tuple[keras.Layer, keras.Layer]] = (),
+        optimizer: str | keras.Optimizer = "adam",
+        learning_rate: float | LearningRateSchedule = 3e-4,
+        max_grad_norm: float | None = None,
+        tau: float = 1.0,
+        target_update_interval: int = 1,
+        seed: int | None = None,
+    ) -> None:
+        super().__init__()
+        self.step = tf.Variable(0, dtype=tf.int64, trainable=False)
+        self._stream = Stream(seed, "learner")
+        self._interval = _arguments.count("target_update_interval", target_update_interval)
+        self._tau = Setting(_arguments.fraction("tau", tau))
+        rate = self._rate(learning_rate)
+        max_grad_norm = _arguments.optional(_arguments.positive)("max_grad_norm", max_grad_norm)
+        self._minimizers = [Minimizer(objective, _clone(optimizer, rate), max_grad_norm) for objective in objectives]
+        self._pairs = [_Pair(network, target) for network, target in targets]
+
+        layers = [layer for minimizer in self._minimizers for layer in minimizer.layers]
+        # What a forward pass changes: moving statistics, and the state of dropout.
+        self._statistics = [raw(variable) for layer in layers for variable in layer.non_trainable_variables]
+        # Held as TensorFlow's own variables, which tf.Module sees and checkpoints.
+        slots = [variable for minimizer in self._minimizers for variable in minimizer.optimizer.variables]
+        self._saved = [raw(variable) for variable in [*self.trainable_variables, *self.target_variables, *slots]]
+
+    @property
+    def trainable_variables(self) -> list[Any]:
+        """What the objectives train, in their order."""
+        return list({id(v): v for minimizer in self._minimizers for v in minimizer.variables}.values())
+
+    @property
+    def target_variables(self) -> list[Any]:
+        """The weights of the target networks, in their order."""
+        return [variable for pair in self._pairs for variable in pair.target.weights]
+
+    def _run(self, count: tf.Tensor, next_batch: Callable[[tf.Tensor], Any]) -> tuple[tf.Tensor, tf.Tensor]:
+        """Graph ops for `count` steps, each on `next_batch(seed)`. They stop at one that isn't finite.
+
+        Returns whether all were finite, and a report for `_metrics`.
+        """
+
+        def advance(taken: tf.Tensor, finite: tf.Tensor, totals: tf.Tensor) -> tuple[tf.Tensor, ...]:
+            finite, report = self._update(next_batch)
+            return taken + 1, finite, totals + report
+
+        # `count` is a tensor and this a while loop, so one compiled program serves every count.
+        start = (tf.zeros_like(count), tf.constant(True), tf.zeros([len(self._minimizers), REPORT_SIZE]))
+        _, finite, totals = tf.while_loop(
+            lambda taken, finite, _: finite & (taken < count), advance, start, parallel_iterations=1
+        )
+        return finite, totals / tf.maximum(totals[:, :1], 1)
+
+    def _metrics(self, report: tf.Tensor) -> Metrics:
+        """Means over the steps of a run. Eagerly they are floats, without the objectives that weren't due."""
+        eager = tf.executing_eagerly()
+        metrics = Metrics(loss=0.0)
+        for minimizer, row in zip(
+            self._minimizers, report.numpy().tolist() if eager else tf.unstack(report), strict=True
+        ):
+            if not eager or row[0]:
+                metrics["loss"] += row[1]
+                metrics.update({name: row[1 + i] for i, name in enumerate(minimizer.metric_names)})
+        return metrics
+
+    def _update(self, next_batch: Callable[[tf.Tensor], Any]) -> tuple[tf.Tensor, tf.Tensor]:
+        batch_seed, *seeds = self._stream.next(1 + len(self._minimizers))
+        batch, step = next_batch(batch_seed), self.step + 1
+        statistics = [variable.read_value() for variable in self._statistics]
+        proposals = [m.propose(batch, seed, step) for m, seed in zip(self._minimizers, seeds, strict=True)]
+
+        def commit() -> None:
+            for minimizer, proposal in zip(self._minimizers, proposals, strict=True):
+                minimizer.apply(proposal, step)
+            self.step.assign(step)
+            on_multiples(step, self._interval, self._move_targets)
+
+        def undo() -> None:
+            for variable, value in zip(self._statistics, statistics, strict=True):
+                variable.assign(value)
+
+        finite = tf.reduce_all([proposal.finite for proposal in proposals])
+        tf.cond(finite, commit, undo)
+        return finite, tf.stack([proposal.report for proposal in proposals])
+
+    def _move_targets(self) -> None:
+        for pair in self._pairs:
+            pair.move(self._tau())
+
+    def _rate(self, learning_rate: float | LearningRateSchedule) -> Callable[[], tf.Tensor]:
+        if isinstance(learning_rate, LearningRateSchedule):
+            return lambda: learning_rate(self.step)
+        return Setting(_arguments.non_negative("learning_rate", learning_rate))
+
+
+class Setting:
+    """A number from the config, for use in a graph. Call it for its value.
+
+    It is a variable, so that agents that differ only in it share a compiled program. It is hidden
+    from checkpoints, so that restoring one doesn't override the config.
+    """
+
+    def __init__(self, value: float) -> None:
+        self._variable = tf.Variable(value, dtype=tf.float32, trainable=False)
+
+    def __call__(self) -> tf.Tensor:
+        return self._variable.read_value()
+
+
+class _Pair:
+    """A network and the target network that follows it."""
+
+    def __init__(self, network: keras.Layer, target: keras.Layer) -> None:
+        if {id(weight) for weight in network.weights} & {id(weight) for weight in target.weights}:
+            raise ValueError(f"{network.name} shares weights with its target network. Build each from new layers.")
+        self.network, self.target = network, target
+        target.set_weights(network.get_weights())
+
+    def move(self, tau: tf.Tensor) -> None:
+        for source, weight in zip(self.network.weights, self.target.weights, strict=True):
+            if source.trainable:
+                share = tf.cast(tau, weight.dtype)
+                weight.assign((1 - share) * weight.value + share * source.value)
+            else:
+                weight.assign(source.value)
+
+
+def _clone(optimizer: str | keras.Optimizer, rate: Callable[[], tf.Tensor]) -> keras.Optimizer:
+    template = keras.optimizers.get(optimizer)
+    return type(template).from_config({**template.get_config(), "learning_rate": rate})

@@ -1,0 +1,89 @@
+"""One objective with its own optimiser."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import keras
+import tensorflow as tf
+
+from tfrl.learners._objective import Objective
+
+# A loop must know the size of what it carries before its body is traced, and only tracing a loss
+# tells what it reports. So every report has this many slots.
+REPORT_SIZE = 16
+
+
+class Proposal(NamedTuple):
+    gradients: list[tf.Tensor]
+    finite: tf.Tensor
+    report: tf.Tensor  # [REPORT_SIZE]: 1 if the objective ran, its loss, then its metrics.
+
+
+class Minimizer:
+    """Splits a gradient step in two, so that the learner can look at every gradient before it applies any."""
+
+    def __init__(self, objective: Objective, optimizer: keras.Optimizer, max_grad_norm: float | None) -> None:
+        self.objective = objective
+        self.optimizer = optimizer
+        self.layers = [part for part in objective.trains if isinstance(part, keras.Layer)]
+        owned = [part.trainable_variables if isinstance(part, keras.Layer) else [part] for part in objective.trains]
+        self.variables = list({id(variable): variable for group in owned for variable in group}.values())
+        if not self.variables:
+            raise ValueError(f"The objective {objective.name!r} has no trainable variables. Build its layers first.")
+        self.metric_names: list[str] = []  # Known once the loss has been traced.
+        self._max_grad_norm = max_grad_norm
+        optimizer.build(self.variables)
+
+    def propose(self, batch: Any, seed: tf.Tensor, step: tf.Tensor) -> Proposal:
+        def idle() -> Proposal:
+            zeros = [tf.zeros(variable.shape, variable.dtype) for variable in self.variables]
+            return Proposal(zeros, tf.constant(True), tf.zeros(REPORT_SIZE))
+
+        return on_multiples(step, self.objective.every, lambda: self._differentiate(batch, seed), idle)
+
+    def apply(self, proposal: Proposal, step: tf.Tensor) -> None:
+        def update(_: tf.distribute.Strategy) -> None:
+            self.optimizer.apply(proposal.gradients, self.variables)
+
+        # In a replica's context Keras would all-reduce the gradients. Even on one device that enters
+        # a gradient in a global registry, which then keeps the graph and all its variables for good.
+        on_multiples(step, self.objective.every, lambda: tf.distribute.get_replica_context().merge_call(update))
+
+    def _differentiate(self, batch: Any, seed: tf.Tensor) -> Proposal:
+        name, sources = self.objective.name, [raw(variable) for variable in self.variables]
+        with tf.GradientTape(watch_accessed_variables=False) as tape:
+            tape.watch(sources)
+            result = self.objective.loss(batch, seed)
+            loss, metrics = result if isinstance(result, tuple) else (result, {})
+            if loss.shape.rank != 0:
+                raise ValueError(f"The objective {name!r} must return a scalar loss, but gave shape {loss.shape}.")
+            loss += sum(tf.cast(tf.reduce_sum(term), loss.dtype) for layer in self.layers for term in layer.losses)
+        found = tape.gradient(loss, sources)
+        if all(gradient is None for gradient in found):
+            raise ValueError(f"The loss of the objective {name!r} doesn't depend on anything that it trains.")
+        gradients = [
+            tf.zeros_like(source) if gradient is None else tf.convert_to_tensor(gradient)
+            for gradient, source in zip(found, sources, strict=True)
+        ]
+        norm = tf.linalg.global_norm(gradients)
+        if self._max_grad_norm is not None:
+            gradients, _ = tf.clip_by_global_norm(gradients, self._max_grad_norm, use_norm=norm)
+
+        if len(metrics) > REPORT_SIZE - 2:
+            raise ValueError(f"The objective {name!r} reports {len(metrics)} metrics; the most is {REPORT_SIZE - 2}.")
+        self.metric_names = [f"{name}_loss", *metrics]
+        values = [1.0, *(tf.cast(value, tf.float32) for value in (loss, *metrics.values()))]
+        report = tf.pad(tf.stack(values), [[0, REPORT_SIZE - len(values)]])
+        return Proposal(gradients, tf.math.is_finite(loss) & tf.math.is_finite(norm), report)
+
+
+def on_multiples(
+    step: tf.Tensor, interval: int, then: Callable[[], Any], otherwise: Callable[[], Any] = lambda: None
+) -> Any:
+    """`then()` if `step` is a multiple of `interval`, else `otherwise()`."""
+    return then() if interval == 1 else tf.cond(step % interval == 0, then, otherwise)
+
+
+def raw(variable: Any) -> tf.Variable:
+    """The TensorFlow variable inside a Keras one."""
+    return variable.value if isinstance(variable, keras.Variable) else variable

@@ -1,0 +1,14 @@
+"""Loss builders: pure `tf.function`s without variables, one module for each algorithm.
+
+Names carry a time index: `_t` is the step acted on and `_tp1` the one after. Per-sample arguments are
+`[B]` or `[B, 1]`, in any mix; any other mismatch is an error, never a broadcast. `dones_tp1` means
+terminated, as bool, int or float. `gamma`, `alpha` and `weights` are numbers or per-sample, and with
+`weights` a loss is `mean(weights * term)`. Floats follow the first argument's dtype. Gradients are
+stopped inside, so callers needn't.
+"""
+
+from tfrl.losses import bootstrapped_dqn, ddpg, dqn, ppo, returns, sac, td3
+from tfrl.losses._shapes import per_sample
+from tfrl.losses._targets import one_step_target
+
+__all__ = ["bootstrapped_dqn", "ddpg", "dqn", "one_step_target", "per_sample", "ppo", "returns", "sac", "td3"]

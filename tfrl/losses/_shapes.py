@@ -1,0 +1,66 @@
+"""Shape checks that make a silent broadcast impossible."""
+
+from typing import Any
+
+import tensorflow as tf
+
+_MAY_BE_NUMBERS = frozenset({"alpha", "gamma", "weights"})
+
+
+def per_sample(**arguments: Any) -> list[tf.Tensor]:
+    """Each argument as a `[B]` tensor of the first one's float dtype, in the order given.
+
+    Arguments are `[B]` or `[B, 1]`; those named `gamma`, `alpha` or `weights` may also be one number.
+    Anything else raises a `ValueError` that names the argument.
+    """
+    return Axes().each(**arguments)
+
+
+class Axes:
+    """Reads a loss's arguments one by one, and holds each to the dtype and axis sizes of those before."""
+
+    def __init__(self) -> None:
+        self._dtype: tf.DType | None = None
+        self._sizes: dict[str, tuple[Any, str]] = {}  # An axis's size, and the argument that set it.
+
+    def floats(self, name: str, value: Any, axes: str) -> tf.Tensor:
+        """`value` with one axis for each letter of `axes`."""
+        tensor = tf.convert_to_tensor(value, dtype_hint=self._dtype)
+        if self._dtype is None:
+            self._dtype = tensor.dtype if tensor.dtype.is_floating else tf.float32
+        tensor = tf.cast(tensor, self._dtype)
+        if tensor.shape.rank == 0 and name in _MAY_BE_NUMBERS and self._sizes:
+            return tf.broadcast_to(tensor, [self._sizes[axis][0] for axis in axes])
+        return self._shaped(name, tensor, axes)
+
+    def each(self, axes: str = "B", /, **arguments: Any) -> list[tf.Tensor]:
+        return [self.floats(name, value, axes) for name, value in arguments.items()]
+
+    def indices(self, name: str, value: Any) -> tf.Tensor:
+        """Per-sample integers, as int64 `[B]`."""
+        tensor = tf.convert_to_tensor(value)
+        if not tensor.dtype.is_integer:
+            raise TypeError(f"'{name}' must hold integer indices, but is {tensor.dtype.name}.")
+        return self._shaped(name, tf.cast(tensor, tf.int64), "B")
+
+    def _shaped(self, name: str, tensor: tf.Tensor, axes: str) -> tf.Tensor:
+        column = axes == "B"
+        forms = [[None] * len(axes), [None, 1]] if column else [[None] * len(axes)]
+        if not any(tensor.shape.is_compatible_with(form) for form in forms):
+            expected = "[B] or [B, 1]" if column else f"[{', '.join(axes)}]"
+            raise ValueError(f"'{name}' has shape {tensor.shape}, but must be {expected}.")
+        for i, axis in enumerate(axes):
+            size = tensor.shape[i]
+            known, source = self._sizes.setdefault(axis, (tf.shape(tensor)[i] if size is None else size, name))
+            if isinstance(known, int) and size not in (None, known):
+                raise ValueError(f"'{name}' has shape {tensor.shape}, but {axis} is {known} in '{source}'.")
+        # Sizes that are unknown while tracing are checked by the reshape, which XLA doesn't drop.
+        return tf.reshape(tensor, [self._sizes[axis][0] for axis in axes])
+
+
+def number(name: str, value: Any, like: tf.Tensor) -> tf.Tensor:
+    """One number, in the dtype of `like`."""
+    tensor = tf.cast(tf.convert_to_tensor(value, dtype_hint=like.dtype), like.dtype)
+    if not tensor.shape.is_compatible_with([]):
+        raise ValueError(f"'{name}' must be one number, but has shape {tensor.shape}.")
+    return tensor

@@ -1,0 +1,48 @@
+"""Bootstrapped DQN with randomised priors (Osband, Aslanides and Cassirer, 2018, arXiv:1806.03335)."""
+
+import tensorflow as tf
+from tensorflow import Tensor
+
+from tfrl.losses._shapes import Axes, number
+from tfrl.losses._targets import huber, one_step_target, only_legal, pick
+
+__all__ = ["build_loss"]
+
+
+@tf.function(autograph=False)
+def build_loss(
+    q_t: Tensor,
+    prior_t: Tensor,
+    actions_t: Tensor,
+    rewards_tp1: Tensor,
+    q_tp1: Tensor,
+    prior_tp1: Tensor,
+    dones_tp1: Tensor,
+    gamma: Tensor,
+    beta: Tensor,
+    masks: Tensor | None = None,
+    legal_tp1: Tensor | None = None,
+    weights: Tensor = 1.0,
+) -> Tensor:
+    """The sum over K heads of each one's mean Huber TD loss. Gradients flow into `q_t` alone.
+
+    A head's value is `q + beta * prior`, both `[B, K, A]`, and it bootstraps from its own maximum.
+    `masks` `[B, K]` says which heads learn from each sample, and `legal_tp1` `[B, A]` which next
+    actions count. An action outside 0 to A - 1 makes the loss NaN.
+    """
+    axes = Axes()
+    q_t, q_tp1 = axes.floats("q_t", q_t, "BKA"), axes.floats("q_tp1", q_tp1, "BKA")
+    beta = number("beta", beta, q_t)
+    q_t += tf.stop_gradient(beta * axes.floats("prior_t", prior_t, "BKA"))
+    q_tp1 += beta * axes.floats("prior_tp1", prior_tp1, "BKA")
+    if legal_tp1 is not None:
+        q_tp1 = only_legal(q_tp1, axes.floats("legal_tp1", legal_tp1, "BA")[:, None])
+    actions_t = axes.indices("actions_t", actions_t)[:, None]
+    rewards_tp1, dones_tp1, gamma, weights = (  # each [B, 1], against the heads' [B, K]
+        value[:, None]
+        for value in axes.each(rewards_tp1=rewards_tp1, dones_tp1=dones_tp1, gamma=gamma, weights=weights)
+    )
+    if masks is not None:
+        weights *= axes.floats("masks", masks, "BK")
+    target = one_step_target(rewards_tp1, tf.reduce_max(q_tp1, axis=-1), dones_tp1, gamma)
+    return tf.reduce_sum(tf.reduce_mean(weights * huber(target - pick(q_t, actions_t)), axis=0))

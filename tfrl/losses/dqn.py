@@ -1,0 +1,40 @@
+"""Deep Q-learning (Mnih et al., 2015), and its double form (van Hasselt et al., 2015, arXiv:1509.06461)."""
+
+import tensorflow as tf
+from tensorflow import Tensor
+
+from tfrl.losses._shapes import Axes
+from tfrl.losses._targets import huber, one_step_target, only_legal, pick
+
+__all__ = ["build_loss"]
+
+
+@tf.function(autograph=False)
+def build_loss(
+    q_t: Tensor,
+    actions_t: Tensor,
+    rewards_tp1: Tensor,
+    q_tp1: Tensor,
+    dones_tp1: Tensor,
+    gamma: Tensor,
+    selector_tp1: Tensor | None = None,
+    legal_tp1: Tensor | None = None,
+    weights: Tensor = 1.0,
+) -> Tensor:
+    """Mean Huber loss of `q_t[action]` against its one-step target. Gradients flow into `q_t` alone.
+
+    `q_t`, `q_tp1`, `selector_tp1` and `legal_tp1` are `[B, A]`. The next action is the legal one that
+    `selector_tp1` values most: `q_tp1` by default, or the online network's values for double DQN.
+    An action outside 0 to A - 1 makes the loss NaN.
+    """
+    axes = Axes()
+    q_t, q_tp1 = axes.floats("q_t", q_t, "BA"), axes.floats("q_tp1", q_tp1, "BA")
+    selector_tp1 = q_tp1 if selector_tp1 is None else axes.floats("selector_tp1", selector_tp1, "BA")
+    if legal_tp1 is not None:
+        selector_tp1 = only_legal(selector_tp1, axes.floats("legal_tp1", legal_tp1, "BA"))
+    actions_t = axes.indices("actions_t", actions_t)
+    rewards_tp1, dones_tp1, gamma, weights = axes.each(
+        rewards_tp1=rewards_tp1, dones_tp1=dones_tp1, gamma=gamma, weights=weights
+    )
+    target = one_step_target(rewards_tp1, pick(q_tp1, tf.argmax(selector_tp1, axis=-1)), dones_tp1, gamma)
+    return tf.reduce_mean(weights * huber(target - pick(q_t, actions_t)))

@@ -1,0 +1,65 @@
+"""The one network that actors, critics and value functions are made of."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from tfrl.networks._preprocessor import Preprocessor
+
+
+class Network(keras.Model):
+    """Observations, and perhaps actions, to float32 `[B, outputs]`.
+
+    The observation goes through the preprocessor and the encoder, is flattened, is joined by the
+    action, and goes through dense layers. The network is built at once. Call it as
+    `network(observations)` or `network(observations, actions)`, with `training=True` only in the loss
+    that trains it.
+
+    Args:
+        observation_spec: A nest of specs, or a `Preprocessor` to share with other networks.
+        outputs: The width of the last, linear layer.
+        action_size: The width of the action input `[B, action_size]`; 0 for none.
+        hidden_sizes: The widths of the dense layers before the last.
+        activation: Their activation, as a Keras name or a function.
+        encoder: A function from the spec of the preprocessed observation to a new Keras layer or model.
+    """
+
+    def __init__(
+        self,
+        observation_spec: Any,
+        outputs: int,
+        *,
+        action_size: int = 0,
+        hidden_sizes: Sequence[int] = (256, 256),
+        activation: str | Callable[..., Any] = "relu",
+        encoder: Callable[[Any], keras.Layer] | None = None,
+        name: str | None = None,
+    ) -> None:
+        super().__init__(name=name, dtype="float32", autocast=False)
+        shared = isinstance(observation_spec, Preprocessor)
+        self.preprocessor = observation_spec if shared else Preprocessor(observation_spec)
+        self.encoder = None if encoder is None else encoder(self.preprocessor.output_spec)
+        if encoder is not None and not isinstance(self.encoder, keras.Layer):
+            raise TypeError(f"encoder must return a Keras 3 layer or model, but returned {self.encoder!r}.")
+        self.hidden = [keras.layers.Dense(size, activation) for size in hidden_sizes]
+        self.head = keras.layers.Dense(outputs, dtype="float32")
+        self.built = True
+        blank = tf.nest.map_structure(lambda spec: tf.zeros([1, *spec.shape], spec.dtype), self.observation_spec)
+        self(blank, tf.zeros([1, action_size]) if action_size else None)
+
+    @property
+    def observation_spec(self) -> Any:
+        return self.preprocessor.observation_spec
+
+    def call(self, observations: Any, actions: tf.Tensor | None = None, training: bool = False) -> tf.Tensor:
+        features = self.preprocessor(observations)
+        if self.encoder is not None:
+            features = self.encoder(features, training=training)
+        parts = tf.nest.flatten(features) + ([] if actions is None else [actions])
+        x = tf.concat([tf.reshape(tf.cast(part, tf.float32), [-1, math.prod(part.shape[1:])]) for part in parts], 1)
+        for layer in self.hidden:
+            x = layer(x)
+        return self.head(x)

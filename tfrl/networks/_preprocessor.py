@@ -1,0 +1,101 @@
+"""Observations as the floats that a network wants."""
+
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from tfrl.specs import CategoricalSpec, DiscreteSpec
+from tfrl.specs._schema import Schema
+from tfrl.specs._types import category_counts, category_index, is_image
+
+_CLIP = 10.0  # In standard deviations.
+
+
+class Preprocessor(tf.Module):
+    """Turns a batch of observations into a like nest of float32 tensors.
+
+    Categories become one-hot, images are divided by 255, and other numbers stay as they are. With
+    `normalize`, those numbers are standardised by the mean and variance of all that `update` was
+    given, and clipped to 10 standard deviations. An agent's networks share one preprocessor.
+    """
+
+    def __init__(self, observation_spec: Any, *, normalize: bool = False) -> None:
+        super().__init__()
+        self._schema = Schema(observation_spec, "observation")
+        for spec in self._schema.specs:
+            if spec.dtype == tf.string and not isinstance(spec, CategoricalSpec):
+                raise TypeError(f"A network can't read free text. List the values of {spec!r} in a CategoricalSpec.")
+        self._moments = [
+            _Moments(spec.shape) if normalize and not (_is_category(spec) or is_image(spec)) else None
+            for spec in self._schema.specs
+        ]
+
+    @property
+    def observation_spec(self) -> Any:
+        return self._schema.spec
+
+    @property
+    def output_spec(self) -> Any:
+        """The spec of what comes out, which is what an encoder is given."""
+        specs = []
+        for spec, moments in zip(self._schema.specs, self._moments, strict=True):
+            shape = [category_counts(spec).sum()] if _is_category(spec) else spec.shape
+            unchanged = spec.dtype == tf.float32 and moments is None
+            specs.append(spec if unchanged else tf.TensorSpec(shape, tf.float32, spec.name))
+        return self._schema.pack(specs)
+
+    def __call__(self, observations: Any) -> Any:
+        leaves = map(tf.convert_to_tensor, self._schema.flatten(observations, "Preprocessor"))
+        return self._schema.pack(list(map(_scale, leaves, self._schema.specs, self._moments)))
+
+    def update(self, observations: Any, counted: tf.Tensor) -> None:
+        """Adds the rows of a batch where `counted` `[B]` is true to the running statistics."""
+        for leaf, moments in zip(self._schema.flatten(observations, "update"), self._moments, strict=True):
+            if moments is not None:
+                moments.update(tf.cast(leaf, tf.float64), counted)
+
+
+class _Moments(tf.Module):
+    """A running mean and variance, in float64 so that they still move after millions of rows."""
+
+    def __init__(self, shape: tf.TensorShape) -> None:
+        super().__init__()
+        self.count = tf.Variable(0, dtype=tf.float64, trainable=False)
+        self.mean = tf.Variable(tf.zeros(shape, tf.float64), trainable=False)
+        self.variance = tf.Variable(tf.ones(shape, tf.float64), trainable=False)
+
+    def update(self, values: tf.Tensor, counted: tf.Tensor) -> None:
+        added = tf.reduce_sum(tf.cast(counted, tf.float64))
+        counted = tf.reshape(counted, [-1] + [1] * self.mean.shape.rank)
+
+        def average(rows: tf.Tensor) -> tf.Tensor:
+            return tf.math.divide_no_nan(tf.reduce_sum(tf.where(counted, rows, 0), axis=0), added)
+
+        mean = average(values)
+        variance, shift = average(tf.square(values - mean)), mean - self.mean
+        share = tf.math.divide_no_nan(added, self.count.assign_add(added))
+        self.variance.assign((1 - share) * (self.variance + share * tf.square(shift)) + share * variance)
+        self.mean.assign_add(share * shift)
+
+    def standardize(self, values: tf.Tensor) -> tf.Tensor:
+        scores = (tf.cast(values, tf.float64) - self.mean) * tf.math.rsqrt(self.variance + 1e-8)
+        return tf.clip_by_value(scores, -_CLIP, _CLIP)
+
+
+def _is_category(spec: tf.TensorSpec) -> bool:
+    return isinstance(spec, DiscreteSpec | CategoricalSpec)
+
+
+def _scale(values: tf.Tensor, spec: tf.TensorSpec, moments: _Moments | None) -> tf.Tensor:
+    if _is_category(spec):
+        counts = category_counts(spec).ravel()
+        index = tf.reshape(category_index(spec, values), [-1, len(counts)])
+        entry, category = (
+            np.repeat(np.arange(len(counts)), counts),
+            np.concatenate(list(map(np.arange, counts))),
+        )
+        return tf.cast(tf.gather(index, entry, axis=1) == category, tf.float32)  # One-hots, side by side.
+    if is_image(spec):
+        return tf.cast(values, tf.float32) / 255
+    return tf.cast(values if moments is None else moments.standardize(values), tf.float32)

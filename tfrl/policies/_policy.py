@@ -1,0 +1,147 @@
+"""The base of every policy."""
+
+import abc
+import threading
+from typing import Any, NamedTuple
+
+import numpy as np
+import tensorflow as tf
+import tensorflow_probability as tfp
+
+from tfrl import _arguments
+from tfrl._compiled import Compiled, bucket, pad
+from tfrl._random import Stream
+from tfrl.specs import Actions
+from tfrl.specs._schema import ONE_OR_BATCH, Schema
+
+_CHUNK = 1024  # The most rows in one compiled call, which bounds both memory and the shapes compiled.
+
+
+class Decision(NamedTuple):
+    """An action, and the probability with which it was drawn: a density, for continuous actions."""
+
+    action: Any
+    probability: Any
+
+
+class Policy(tf.Module, metaclass=abc.ABCMeta):
+    """A distribution over actions for each observation. A subclass writes `distribution`.
+
+    Observations and actions go in and out in the user's own units. `act` and `choose` are the fast
+    way to step an environment; the other methods take batches, give tensors, and work in a graph.
+
+    Args:
+        observation_spec: Any nest of specs or spaces.
+        action_spec: One spec or space.
+        seed: Makes the draws repeatable.
+        jit_compile: Whether `act` and `choose` use XLA. With strings in a spec they never do.
+    """
+
+    def __init__(
+        self, observation_spec: Any, action_spec: Any, *, seed: int | None = None, jit_compile: bool = True
+    ) -> None:
+        super().__init__()
+        self._observations = Schema(observation_spec, "observation")
+        self._actions = Actions(action_spec)
+        self._action_schema = Schema(self._actions.spec, "action")
+        self._stream = Stream(seed, "policy")
+        self._lock = threading.RLock()
+        strings = self._observations.has_strings or self._action_schema.has_strings
+        self._decide = Compiled(
+            self._decide_ops, jit_compile=_arguments.flag("jit_compile", jit_compile) and not strings
+        )
+
+    @property
+    def observation_spec(self) -> Any:
+        return self._observations.spec
+
+    @property
+    def action_spec(self) -> Any:
+        return self._actions.spec
+
+    @abc.abstractmethod
+    def distribution(self, observations: Any) -> tfp.distributions.Distribution:
+        """The distribution over actions for a batch; for discrete actions, over their indices from 0."""
+
+    def act(self, observation: Any) -> Any:
+        """The NumPy action for one observation or a batch, ready for `env.step`."""
+        return self._run("act", observation, scored=False)[0]
+
+    def choose(self, observation: Any) -> Decision:
+        """Like `act`, with the probability of each action drawn."""
+        action, log_prob = self._run("choose", observation, scored=True)
+        return Decision(action, np.exp(log_prob, dtype=np.float64))
+
+    @tf.autograph.experimental.do_not_convert
+    def __call__(self, observations: Any) -> tf.Tensor:
+        """Actions for a batch, as a tensor."""
+        observations = self._observations.tensors(observations, "policy")
+        with self._lock:
+            return self._sample(self.distribution(observations), observations)
+
+    @tf.autograph.experimental.do_not_convert
+    def log_prob(self, observations: Any, actions: Any) -> tf.Tensor:
+        """The log-probability `[B]` of each action; minus infinity for one that is never taken."""
+        observations = self._observations.tensors(observations, "log_prob")
+        actions = self._action_schema.tensors(actions, "log_prob")
+        rows = tf.nest.flatten(observations)[0].shape[:1]
+        if not rows.is_compatible_with(actions.shape[:1]):
+            raise ValueError(f"log_prob: there are {rows[0]} observations, but {actions.shape[0]} actions.")
+        if self._actions.discrete and tf.executing_eagerly():
+            self._actions.check(actions.numpy(), "log_prob")
+        with self._lock:
+            return self._score(self.distribution(observations), actions)
+
+    def _run(self, caller: str, observation: Any, *, scored: bool) -> list[Any]:
+        if not tf.executing_eagerly():
+            raise TypeError(f"{caller} returns NumPy values. Inside a tf.function, call policy(observations).")
+        given = self._observations.flatten(observation, caller)
+        leaves = self._observations.check(given, caller, ONE_OR_BATCH)
+        rows = len(leaves[0])
+        if not rows:
+            return [
+                np.empty((0, *self.action_spec.shape), self.action_spec.dtype.as_numpy_dtype),
+                np.empty(0),
+            ]
+        size = min(bucket(rows), _CHUNK)
+        with self._lock:
+            chunks = [
+                self._decide(*(pad(leaf[start : start + size], size) for leaf in leaves), scored=scored)
+                for start in range(0, rows, size)
+            ]
+        results = [np.concatenate([part.numpy() for part in parts])[:rows] for parts in zip(*chunks, strict=True)]
+        if self._action_schema.has_strings:
+            results[0] = np.array([name.decode() for name in results[0]], dtype=object)
+        if np.ndim(given[0]) == leaves[0].ndim:
+            return results
+        # A Box wants an array even of shape (); a Discrete environment may use its action as a key.
+        return [results[0][0] if self._actions.discrete else results[0][0, ...], *(r[0] for r in results[1:])]
+
+    def _decide_ops(self, *leaves: tf.Tensor, scored: bool) -> list[tf.Tensor]:
+        observations = self._observations.pack(leaves)
+        distribution = self.distribution(observations)
+        actions = self._sample(distribution, observations)
+        # Scoring a copy bypasses the bijectors' cache, so this is what `log_prob` will say later.
+        return [actions, self._score(distribution, tf.identity(actions))] if scored else [actions]
+
+    def _sample(self, distribution: tfp.distributions.Distribution, observations: Any) -> tf.Tensor:
+        sample = distribution.sample(seed=self._stream.next()[0])
+        expected = tf.nest.flatten(observations)[0].shape[:1] + self.action_spec.shape
+        if not sample.shape.is_compatible_with(expected):
+            raise ValueError(
+                f"{type(self).__name__}.distribution gives samples of shape {sample.shape}, but this batch "
+                f"and the action spec need {expected}."
+            )
+        return self._actions.decode(sample) if self._actions.discrete else tf.cast(sample, self.action_spec.dtype)
+
+    def _score(self, distribution: tfp.distributions.Distribution, actions: tf.Tensor) -> tf.Tensor:
+        if not self._actions.discrete:
+            return _sum_rows(distribution.log_prob(tf.cast(actions, distribution.dtype)))
+        known = self._actions.contains(actions)
+        indices = tf.cast(tf.where(known, self._actions.encode(actions), 0), distribution.dtype)
+        log_prob = _sum_rows(distribution.log_prob(indices))
+        return log_prob + _sum_rows(tf.math.log(tf.cast(known, log_prob.dtype)))
+
+
+def _sum_rows(values: tf.Tensor) -> tf.Tensor:
+    return tf.reduce_sum(values, axis=list(range(1, values.shape.rank)))

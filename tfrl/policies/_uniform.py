@@ -1,0 +1,37 @@
+"""The usual baseline."""
+
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+import tensorflow_probability as tfp
+
+from tfrl.policies._policy import Policy
+from tfrl.specs._types import bounds, category_counts
+
+tfd = tfp.distributions
+
+
+class UniformPolicy(Policy):
+    """Takes every action with the same probability, whatever it observes."""
+
+    def __init__(
+        self, observation_spec: Any, action_spec: Any, *, seed: int | None = None, jit_compile: bool = True
+    ) -> None:
+        super().__init__(observation_spec, action_spec, seed=seed, jit_compile=jit_compile)
+        self._actions.require("UniformPolicy", "continuous", "discrete", "multi-discrete")
+
+    def distribution(self, observations: Any) -> tfp.distributions.Distribution:
+        rows = tf.shape(tf.nest.flatten(self._observations.tensors(observations, "distribution"))[0])[0]
+
+        def each_row(values: np.ndarray) -> tf.Tensor:
+            return tf.broadcast_to(values, [rows, *values.shape])
+
+        if self._actions.discrete:
+            counts = category_counts(self.action_spec)
+            logits = np.where(np.arange(counts.max()) < counts[..., None], 0, -np.inf)
+            parts = tfd.Categorical(each_row(logits.astype(np.float32)))
+        else:
+            parts = tfd.Uniform(*map(each_row, bounds(self.action_spec)))
+        rank = self.action_spec.shape.rank
+        return tfd.Independent(parts, rank) if rank else parts

@@ -1,0 +1,133 @@
+"""Actions in the user's units, and in the units that networks and losses work in."""
+
+import math
+from typing import Any, Literal
+
+import numpy as np
+import tensorflow as tf
+
+from tfrl.specs._convert import as_spec
+from tfrl.specs._types import (
+    BoundedTensorSpec,
+    CategoricalSpec,
+    DiscreteSpec,
+    MultiBinarySpec,
+    bounds,
+    category_counts,
+    category_index,
+)
+
+Kind = Literal["continuous", "unbounded", "discrete", "multi-discrete"]
+
+_REMEDIES: dict[Kind, str] = {
+    "continuous": "Continuous actions need SAC, TD3, DDPG or PPO.",
+    "unbounded": (
+        "It squashes each action into a range, so every bound must be finite. "
+        "Give the action space bounds, or use PPO, which takes unbounded actions."
+    ),
+    "discrete": "Discrete actions need DQN or PPO.",
+    "multi-discrete": "MultiDiscrete and MultiBinary actions need PPO.",
+}
+_UNBOUNDED = 1e38  # Many environments write "no bound" as the largest float32.
+
+
+class Actions:
+    """What an action spec means to an agent.
+
+    Attributes:
+        spec: The spec.
+        kind: "continuous" (floats with finite bounds), "unbounded" (other floats), "discrete" (one
+            choice) or "multi-discrete" (several).
+        size: How many numbers one action has.
+    """
+
+    def __init__(self, action_spec: Any) -> None:
+        self.spec = as_spec(action_spec)
+        self.kind = _kind(self.spec)
+        self.size = math.prod(self.spec.shape)
+
+    @property
+    def discrete(self) -> bool:
+        """Whether actions are choices, one or several."""
+        return self.kind in ("discrete", "multi-discrete")
+
+    def require(self, who: str, *kinds: Kind) -> None:
+        """Refuses any other kind of action, and says what would take it."""
+        if self.kind not in kinds:
+            raise ValueError(
+                f"{who} takes {' or '.join(kinds)} actions, but the action spec is {self.kind}: "
+                f"{self.spec!r}. {_REMEDIES[self.kind]}"
+            )
+
+    def encode(self, actions: tf.Tensor) -> tf.Tensor:
+        """A batch in a network's units: indices from 0, or float32 `[B, size]` with the bounds at -1 and 1."""
+        if self.discrete:
+            return category_index(self.spec, actions)
+        if self.kind == "continuous":
+            middle, radius = middle_and_radius(self.spec)
+            actions = tf.math.divide_no_nan(actions - middle, radius)
+        return tf.reshape(tf.cast(actions, tf.float32), [-1, self.size])
+
+    def decode(self, encoded: tf.Tensor) -> tf.Tensor:
+        """The inverse of `encode`. Floats never leave their bounds."""
+        if isinstance(self.spec, CategoricalSpec):
+            return tf.gather(tf.constant(self.spec.values, self.spec.dtype), encoded)
+        if self.discrete:
+            return tf.cast(tf.cast(encoded, tf.int64) + self.spec.minimum.astype(np.int64), self.spec.dtype)
+        actions = tf.reshape(tf.cast(encoded, self.spec.dtype), [-1, *self.spec.shape])
+        return stretch(actions, self.spec) if self.kind == "continuous" else actions
+
+    def contains(self, actions: tf.Tensor) -> tf.Tensor:
+        """For each number in `actions`, whether the spec allows it. Floats may be off by a rounding."""
+        if self.discrete:
+            index = self.encode(actions)
+            return (index >= 0) & (index < category_counts(self.spec))
+        low, high = _with_slack(self.spec)
+        return (actions >= low) & (actions <= high)
+
+    def check(self, actions: np.ndarray, caller: str) -> None:
+        """Refuses a batch with an action that the spec doesn't allow."""
+        if isinstance(self.spec, CategoricalSpec):
+            allowed = self.contains(tf.constant(actions, self.spec.dtype)).numpy()
+        else:
+            low, high = _with_slack(self.spec)
+            allowed = (actions >= low) & (actions <= high)
+        if not allowed.all():
+            raise ValueError(f"{caller}: 'action' holds {actions[~allowed][0]}, which is not in {self.spec!r}.")
+
+
+def middle_and_radius(spec: tf.TensorSpec) -> tuple[np.ndarray, np.ndarray]:
+    low, high = bounds(spec)
+    return np.asarray(high / 2 + low / 2), np.asarray(high / 2 - low / 2)
+
+
+def stretch(unit: tf.Tensor, spec: tf.TensorSpec) -> tf.Tensor:
+    """From [-1, 1] to the spec's bounds. The clip undoes rounding, which can overshoot."""
+    middle, radius = middle_and_radius(spec)
+    return tf.clip_by_value(middle + radius * unit, *bounds(spec))
+
+
+def _with_slack(spec: tf.TensorSpec) -> tuple[np.ndarray, np.ndarray]:
+    low, high = bounds(spec)
+    if not spec.dtype.is_floating:
+        return low, high
+    with np.errstate(over="ignore"):
+        return low - 1e-6 * np.abs(low), high + 1e-6 * np.abs(high)
+
+
+def _kind(spec: Any) -> Kind:
+    if not isinstance(spec, tf.TensorSpec):
+        raise TypeError(
+            f"An action must be one array, but its spec is a nest: {spec!r}. "
+            "Wrap the environment so that it takes one Box, Discrete or MultiDiscrete action."
+        )
+    if spec.dtype.is_floating:
+        return "continuous" if np.all(np.abs(bounds(spec), dtype=np.float64) < _UNBOUNDED) else "unbounded"
+    if isinstance(spec, BoundedTensorSpec | CategoricalSpec) and spec.shape.rank == 0:
+        return "discrete"
+    if isinstance(spec, DiscreteSpec | MultiBinarySpec):
+        return "multi-discrete"
+    raise ValueError(
+        f"The action spec {spec!r} is neither floats nor choices. For choices, use a Discrete or "
+        "MultiDiscrete space (a DiscreteSpec) instead of an integer Box; for amounts, a Box of floats."
+    )

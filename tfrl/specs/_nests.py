@@ -1,0 +1,69 @@
+"""Nests matched by the paths of their leaves, so that key order and empty branches don't matter."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any, TypeAlias
+
+import tensorflow as tf
+
+Path: TypeAlias = tuple[Any, ...]
+
+
+def label(path: Path) -> str:
+    return "'" + (".".join(map(str, path)) or "value") + "'"
+
+
+def leaves_by_path(nest: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
+    """Each leaf with its path, mappings in the order of their sorted keys."""
+    branches = _branches(nest)
+    if branches is not None:
+        for key, branch in branches.items():
+            yield from leaves_by_path(branch, (*path, key))
+    elif nest is not None:
+        yield path, nest
+
+
+def match(spec: Any, values: Any, path: Path, caller: str) -> Iterator[Any]:
+    """The leaves of `values` that stand where those of `spec` do, in the order of `leaves_by_path`."""
+    if isinstance(spec, tf.TensorSpec):
+        if values is None or isinstance(values, Mapping):
+            raise TypeError(f"{caller}: {label(path)} must be an array for {spec!r}, but is {values!r}.")
+        yield values
+        return
+    expected, found = _branches(spec) or {}, _branches(values)
+    if found is None:  # Any object with the right fields will do.
+        if not _has_leaves(spec) and _has_leaves(values):
+            raise ValueError(f"{caller}: {label(path)} holds a value, but its spec is empty.")
+        found = {key: getattr(values, key) for key in expected if hasattr(values, str(key))}
+    for key, branch in expected.items():
+        if key not in found and _has_leaves(branch):
+            raise ValueError(
+                f"{caller}: {label((*path, key))} is missing. Expected the fields {list(expected)}, "
+                f"but got {type(values).__name__} with {list(found) or 'none of them'}."
+            )
+        yield from match(branch, found.get(key), (*path, key), caller)
+    for key, branch in found.items():
+        if key not in expected and _has_leaves(branch):
+            raise ValueError(f"{caller}: {label((*path, key))} is not in the spec, which has {list(expected)}.")
+
+
+def pack(spec: Any, leaves: Iterator[Any]) -> Any:
+    """A nest like `spec` that holds `leaves`."""
+    branches = _branches(spec)
+    if branches is None:
+        return next(leaves)
+    packed = {key: pack(branch, leaves) for key, branch in branches.items()}
+    if isinstance(spec, Mapping):
+        return {key: packed[key] for key in spec}
+    return getattr(spec, "_make", type(spec))(packed.values())
+
+
+def _branches(nest: Any) -> dict[Any, Any] | None:
+    if isinstance(nest, list | tuple):
+        return dict(zip(getattr(nest, "_fields", range(len(nest))), nest, strict=True))
+    if isinstance(nest, Mapping):
+        return {key: nest[key] for key in sorted(nest, key=str)}
+    return None
+
+
+def _has_leaves(nest: Any) -> bool:
+    return next(leaves_by_path(nest), None) is not None

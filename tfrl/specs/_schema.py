@@ -1,0 +1,172 @@
+"""The door: values are checked against their specs here, because XLA drops assertions."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import tensorflow as tf
+
+from tfrl.specs import _nests
+from tfrl.specs._convert import as_spec
+from tfrl.specs._types import BoundedTensorSpec, DiscreteSpec, bounds
+
+
+class Layout(NamedTuple):
+    """The leading axes that a caller may give.
+
+    `forms` maps each accepted run of axes, one letter an axis, to what it means. The longest is the
+    one returned; an axis that a form leaves out has size 1. `sizes` pins axes down.
+    """
+
+    forms: Mapping[str, str]
+    sizes: Mapping[str, int] = {}
+
+
+BATCH = Layout({"B": "a batch"})
+ONE_OR_BATCH = Layout({"": "one", "B": "a batch"})
+
+
+class Schema:
+    """A nest of specs, with the means to take values for it apart, check them, and put them together.
+
+    Args:
+        spec: Any nest of specs or spaces.
+        name: What messages call the whole nest.
+        finite: Whether NaN and infinity are refused.
+        bounded: Whether all integers must keep their bounds. Those of a `DiscreteSpec` always must.
+            Bounds on floats are never enforced, because environments often overstep their own.
+    """
+
+    def __init__(self, spec: Any, name: str = "", *, finite: bool = True, bounded: bool = False) -> None:
+        self.spec = as_spec(spec)
+        self._root = (name,) if name else ()
+        found = dict(_nests.leaves_by_path(self.spec, self._root))
+        if not found:
+            raise ValueError(f"The {name or 'data'} spec has no leaves: {spec!r}.")
+        self.paths = list(found)
+        self.specs: list[tf.TensorSpec] = list(found.values())
+        self.has_strings = any(leaf.dtype == tf.string for leaf in self.specs)
+        self._leaves = [_Leaf(_nests.label(path), leaf, finite, bounded) for path, leaf in found.items()]
+
+    def flatten(self, values: Any, caller: str) -> list[Any]:
+        return list(_nests.match(self.spec, values, self._root, caller))
+
+    def pack(self, leaves: Sequence[Any]) -> Any:
+        return _nests.pack(self.spec, iter(leaves))
+
+    def check(self, leaves: Sequence[Any], caller: str, layout: Layout) -> list[Any]:
+        """`leaves` in their specs' dtypes and the layout's longest form, or an error that names the field.
+
+        Eagerly this gives NumPy arrays. In a graph it gives tensors, and can't look at their values.
+        """
+        eager = tf.executing_eagerly()
+        axes = max(layout.forms, key=len)
+        checked: list[Any] = []
+        first: tuple[int | None, ...] = ()
+        for leaf, given in zip(self._leaves, leaves, strict=True):
+            value = leaf.array(given, caller) if eager else leaf.tensor(given, caller)
+            outer = leaf.outer_shape(value, axes, caller, layout)
+            first = first if checked else outer
+            if not _compatible(outer, first):
+                raise ValueError(
+                    f"{caller}: {leaf.label} has shape {tuple(value.shape)}, so [{', '.join(axes)}] is "
+                    f"{list(outer)}, but for {self._leaves[0].label} it is {list(first)}."
+                )
+            while len(value.shape) < len(axes) + len(leaf.shape):
+                axis = len(value.shape) - len(leaf.shape)
+                value = value[(slice(None),) * axis + (None,)]
+            checked.append(value if eager else tf.ensure_shape(value, outer + leaf.shape))
+        return checked
+
+    def conform(self, values: Any, caller: str, layout: Layout) -> list[Any]:
+        """The checked leaves of a nest."""
+        return self.check(self.flatten(values, caller), caller, layout)
+
+    def tensors(self, values: Any, caller: str) -> Any:
+        """A checked batch as a nest of tensors, through which gradients still flow."""
+        leaves = self.flatten(values, caller)
+        checked = self.check(leaves, caller, BATCH)
+        return self.pack(
+            [
+                tf.cast(given, spec.dtype) if tf.is_tensor(given) else tf.convert_to_tensor(value, spec.dtype)
+                for given, value, spec in zip(leaves, checked, self.specs, strict=True)
+            ]
+        )
+
+
+class _Leaf:
+    """The checks for one spec, worked out beforehand because they run at every step."""
+
+    def __init__(self, label: str, spec: tf.TensorSpec, finite: bool, bounded: bool) -> None:
+        self.label = label
+        self.spec = spec
+        self.shape = tuple(spec.shape)
+        self.dtype = np.dtype(spec.dtype.as_numpy_dtype)
+        self.finite = finite and spec.dtype.is_floating
+        enforced = isinstance(spec, BoundedTensorSpec if bounded else DiscreteSpec) and spec.dtype.is_integer
+        self.bounds = bounds(spec) if enforced else None
+
+    def array(self, given: Any, caller: str) -> np.ndarray:
+        try:
+            array = np.asarray(given, dtype=object if self.dtype == object else None)
+        except ValueError:
+            raise ValueError(
+                f"{caller}: {self.label} has rows of different shapes, but its spec is {self.shape}."
+            ) from None
+        if self.dtype == object:
+            if wrong := [value for value in array.flat if not isinstance(value, str | bytes)]:
+                raise TypeError(f"{caller}: {self.label} must hold strings, but holds {wrong[0]!r}.")
+        elif array.dtype != self.dtype:
+            array = self._cast(array, caller)
+        if self.finite and not np.isfinite(array).all():
+            raise self._refusal(array, ~np.isfinite(array), caller, f"a finite {self.dtype}")
+        if self.bounds and array.shape[array.ndim - len(self.shape) :] == self.shape:
+            outside = (array < self.bounds[0]) | (array > self.bounds[1])
+            if outside.any():
+                raise self._refusal(array, outside, caller, f"within {self.spec!r}")
+        return array
+
+    def tensor(self, given: Any, caller: str) -> tf.Tensor:
+        if not any(map(tf.is_tensor, tf.nest.flatten(given))):
+            return tf.constant(self.array(given, caller), self.spec.dtype)
+        tensor, wanted = tf.convert_to_tensor(given), self.spec.dtype
+        if (tensor.dtype == tf.string) != (wanted == tf.string) or (tensor.dtype.is_floating and wanted.is_integer):
+            raise TypeError(f"{caller}: {self.label} is {tensor.dtype.name}, but its spec is {wanted.name}.")
+        if tensor.shape.rank is None:
+            raise ValueError(f"{caller}: {self.label} has an unknown rank. Give it one with tf.ensure_shape.")
+        return tf.cast(tensor, wanted)
+
+    def outer_shape(self, value: Any, axes: str, caller: str, layout: Layout) -> tuple[int | None, ...]:
+        """The sizes of `axes`, after checking that `value` has one of the layout's forms."""
+        shape = tuple(value.shape)
+        rank = len(shape) - len(self.shape)
+        if rank >= 0 and rank <= len(axes) and axes[:rank] in layout.forms:
+            outer = shape[:rank] + (1,) * (len(axes) - rank)
+            if _compatible(outer + shape[rank:], (*map(layout.sizes.get, axes), *self.shape)):
+                return outer
+        expected = ", or ".join(
+            str((*(layout.sizes.get(axis, axis) for axis in form), *self.shape)).replace("'", "") + f" for {meaning}"
+            for form, meaning in layout.forms.items()
+        )
+        raise ValueError(
+            f"{caller}: {self.label} has shape {shape}, but its spec is {self.shape}. Expected {expected}."
+        )
+
+    def _cast(self, array: np.ndarray, caller: str) -> np.ndarray:
+        if array.dtype.kind not in "biuf":
+            found = repr(array.flat[0]) if array.size else array.dtype
+            raise TypeError(f"{caller}: {self.label} must hold {self.dtype} numbers, but holds {found}.")
+        with np.errstate(invalid="ignore", over="ignore"):
+            cast = array.astype(self.dtype)
+        if self.dtype.kind in "biu" and (changed := cast != array).any():
+            raise self._refusal(array, changed, caller, f"a value that {self.dtype} can hold")
+        return cast
+
+    def _refusal(self, array: np.ndarray, wrong: np.ndarray, caller: str, expected: str) -> ValueError:
+        index = tuple(np.argwhere(wrong)[0].tolist())
+        where = f" at index {list(index)}" if array.size > 1 else ""
+        return ValueError(f"{caller}: {self.label} is {array[index]}{where}, but must be {expected}.")
+
+
+def _compatible(first: tuple[int | None, ...], second: tuple[int | None, ...]) -> bool:
+    return first == second or all(a == b or a is None or b is None for a, b in zip(first, second, strict=True))

@@ -1,0 +1,157 @@
+"""The kinds of spec. Each is a `tf.TensorSpec`, so it also serves as an input signature."""
+
+from collections import Counter
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+from numpy.typing import ArrayLike
+
+
+class BoundedTensorSpec(tf.TensorSpec):
+    """Numbers from `minimum` to `maximum`, both included. The bounds broadcast to `shape`."""
+
+    def __init__(self, shape: Any, dtype: Any, minimum: ArrayLike, maximum: ArrayLike, name: str | None = None) -> None:
+        super().__init__(shape, dtype, name)
+        if not (self.dtype.is_floating or self.dtype.is_integer or self.dtype.is_bool):
+            raise TypeError(f"A bounded spec holds numbers, but dtype is {self.dtype.name}.")
+        self._minimum, self._maximum = self._bound("minimum", minimum), self._bound("maximum", maximum)
+        if not np.all(self._minimum <= self._maximum):
+            raise ValueError(f"minimum must be at most maximum, but they are {self._minimum} and {self._maximum}.")
+
+    @property
+    def minimum(self) -> np.ndarray:
+        return self._minimum
+
+    @property
+    def maximum(self) -> np.ndarray:
+        return self._maximum
+
+    def _bound(self, name: str, value: ArrayLike) -> np.ndarray:
+        given = np.asarray(value)
+        with np.errstate(invalid="ignore", over="ignore"):
+            bound = given.astype(self.dtype.as_numpy_dtype)
+        if not self.dtype.is_floating and np.any(bound != given):
+            raise ValueError(f"{name} is {given}, which {self.dtype.name} can't hold.")
+        try:
+            np.broadcast_to(bound, [1 if size is None else size for size in self.shape])
+        except ValueError:
+            raise ValueError(f"{name} has shape {bound.shape}, but the spec's is {self.shape}.") from None
+        bound.flags.writeable = False
+        return bound
+
+    def __eq__(self, other: object) -> bool:
+        return (
+            isinstance(other, BoundedTensorSpec)
+            and super().__eq__(other)
+            and bool(np.all(self.minimum == other.minimum) and np.all(self.maximum == other.maximum))
+        )
+
+    __hash__ = tf.TensorSpec.__hash__
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.shape, self.dtype, self.minimum, self.maximum, self.name)
+
+    def __repr__(self) -> str:
+        bounds = f"minimum={_brief(self.minimum)}, maximum={_brief(self.maximum)}"
+        return f"{type(self).__name__}(shape={self.shape}, dtype={self.dtype.name}, {bounds})"
+
+
+class DiscreteSpec(BoundedTensorSpec):
+    """Integers that name categories, as in gymnasium's `Discrete` and `MultiDiscrete`.
+
+    Networks see them one-hot. In any other spec, integers are numbers.
+    """
+
+    def __init__(self, shape: Any, dtype: Any, minimum: ArrayLike, maximum: ArrayLike, name: str | None = None) -> None:
+        super().__init__(shape, dtype, minimum, maximum, name)
+        if not self.dtype.is_integer:
+            raise TypeError(f"A DiscreteSpec holds integers, but dtype is {self.dtype.name}.")
+
+
+class MultiBinarySpec(BoundedTensorSpec):
+    """Bits, as in gymnasium's `MultiBinary`: numbers in an observation, and yes-or-no choices in an action."""
+
+    def __init__(self, shape: Any, dtype: Any = tf.int8, name: str | None = None) -> None:
+        super().__init__(shape, dtype, 0, 1, name)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.shape, self.dtype, self.name)
+
+
+class CategoricalSpec(tf.TensorSpec):
+    """One of `values`, which are all strings or all integer ids.
+
+    A value that isn't listed is allowed as a feature, where it is no category at all, and is an error
+    as an action.
+    """
+
+    def __init__(self, values: Iterable[str] | Iterable[int], name: str | None = None) -> None:
+        if isinstance(values, str):
+            raise TypeError(f"values must be a list of categories, but is the string {values!r}.")
+        self._values = tuple(value.item() if isinstance(value, np.generic) else value for value in values)
+        kinds = {type(value) for value in self._values}
+        if kinds not in ({str}, {int}):
+            found = " and ".join(sorted(kind.__name__ for kind in kinds)) or "nothing"
+            raise TypeError(f"values must be all strings or all integers, but holds {found}.")
+        value, times = Counter(self._values).most_common(1)[0]
+        if times > 1:
+            raise ValueError(f"values must be distinct, but holds {value!r} {times} times.")
+        super().__init__((), tf.string if kinds == {str} else tf.int64, name)
+
+    @property
+    def values(self) -> tuple[Any, ...]:
+        return self._values
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, CategoricalSpec) and (self.values, self.name) == (other.values, other.name)
+
+    __hash__ = tf.TensorSpec.__hash__
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.values, self.name)
+
+    def __repr__(self) -> str:
+        return f"CategoricalSpec({_brief(np.array(self.values))})"
+
+
+def bounds(spec: tf.TensorSpec) -> tuple[np.ndarray, np.ndarray]:
+    """The minimum and maximum in the spec's full shape; infinite where it has none."""
+    low, high = (spec.minimum, spec.maximum) if isinstance(spec, BoundedTensorSpec) else (-np.inf, np.inf)
+    return np.broadcast_to(low, tuple(spec.shape)), np.broadcast_to(high, tuple(spec.shape))
+
+
+def is_image(spec: tf.TensorSpec) -> bool:
+    """Whether `spec` is uint8, of rank 3, from 0 to 255."""
+    if spec.dtype != tf.uint8 or spec.shape.rank != 3 or isinstance(spec, DiscreteSpec):
+        return False
+    return not isinstance(spec, BoundedTensorSpec) or bool(np.all((spec.minimum == 0) & (spec.maximum == 255)))
+
+
+def category_counts(spec: tf.TensorSpec) -> np.ndarray:
+    """How many values each entry of a categorical or bounded integer spec can take."""
+    if isinstance(spec, CategoricalSpec):
+        return np.array(len(spec.values))
+    low, high = bounds(spec)
+    return np.asarray(high.astype(np.int64) - low.astype(np.int64) + 1)
+
+
+def category_index(spec: tf.TensorSpec, values: tf.Tensor) -> tf.Tensor:
+    """The int64 position of each value among the spec's; -1 for a category that it doesn't list.
+
+    XLA has no strings, so they are looked up before it. Integers given for a spec of strings are
+    such positions already.
+    """
+    if not isinstance(spec, CategoricalSpec):
+        return tf.cast(values, tf.int64) - spec.minimum.astype(np.int64)
+    if spec.dtype == tf.string and values.dtype != tf.string:
+        return values
+    matches = tf.equal(values[..., None], tf.constant(spec.values, spec.dtype))
+    return tf.where(tf.reduce_any(matches, -1), tf.argmax(tf.cast(matches, tf.int32), -1), -1)
+
+
+def _brief(values: np.ndarray) -> str:
+    if values.size and values.dtype.kind != "U" and np.all(values == values.flat[0]):
+        return str(values.flat[0])
+    return np.array2string(values, separator=", ", threshold=10, max_line_width=10**6).replace("\n", "")
