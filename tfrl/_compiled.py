@@ -1,5 +1,6 @@
 """How tfrl compiles and calls a function: traced once for each shape, and cheap to call."""
 
+import contextlib
 import functools
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
@@ -26,7 +27,7 @@ class Compiled:
     def __call__(self, *arguments: Any, **constants: Hashable) -> Sequence[tf.Tensor]:
         if tf.config.functions_run_eagerly():
             return self._function(*map(tf.convert_to_tensor, arguments), **constants)
-        key = (*((tuple(value.shape), value.dtype.name) for value in arguments), *constants.items())
+        key = (*((tuple(value.shape), value.dtype) for value in arguments), *constants.items())
         if key not in self._traces:
             signature = [tf.TensorSpec(value.shape, value.dtype) for value in arguments]
             function = functools.partial(self._function, **constants)
@@ -42,11 +43,12 @@ class _Trace:
         traced = tf.function(tfrl_call, jit_compile=jit, autograph=False)
         self._concrete = traced.get_concrete_function(*signature)
         self._program = Program(self._concrete, share=jit)
-        # XLA can't reach a variable on another device.
-        self._device = next((variable.device for variable in self._concrete.variables), "")
+        # XLA can't reach a variable on another device. With only one, the scope would be wasted time.
+        variables = self._concrete.variables if len(tf.config.list_logical_devices()) > 1 else ()
+        self._device = variables[0].device if variables else None
 
     def __call__(self, arguments: Sequence[Any]) -> Sequence[tf.Tensor]:
-        with tf.device(self._device):
+        with tf.device(self._device) if self._device else contextlib.nullcontext():
             return self._program(arguments) if tf.executing_eagerly() else self._concrete(*arguments)
 
 
@@ -56,9 +58,7 @@ def bucket(size: int) -> int:
 
 
 def pad(array: np.ndarray, size: int, axis: int = 0) -> np.ndarray:
-    """`array`, with its last row repeated until it has `size` rows; zeros if it has none."""
+    """`array`, with its last row repeated until it has `size` rows."""
     if array.shape[axis] == size:
         return array
-    if array.shape[axis] == 0:
-        return np.zeros((*array.shape[:axis], size, *array.shape[axis + 1 :]), array.dtype)
     return array.take(np.arange(size), axis=axis, mode="clip")

@@ -35,6 +35,10 @@ class Stream(tf.Module):
         key += draws // 2**32 * count  # The cast below wraps, so the high bits go into the key.
         return [tf.cast(tf.stack([key + i, draws]), tf.int32) for i in range(count)]
 
+    def take_back(self) -> None:
+        """Undoes the last `next`, whose seeds went unused."""
+        self._state.assign_sub([0, 1])
+
 
 @contextlib.contextmanager
 def seeded_layers(seed: int | None) -> Iterator[None]:

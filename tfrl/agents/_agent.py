@@ -112,6 +112,7 @@ class Agent(tf.Module, metaclass=abc.ABCMeta):
         row_bytes = sum(math.prod(spec.shape) * spec.dtype.size for spec in specs)
         self._parcel_rows = min(max(_PARCEL_BYTES // row_bytes, 1), _PARCEL_ROWS)
         self._store = Compiled(self._store_ops, jit_compile=jit)
+        self._learn = Compiled(self._learn_ops, jit_compile=jit)
         self._round = Compiled(self._round_ops, jit_compile=jit)
         self._train = Compiled(self._train_ops, jit_compile=jit)
 
@@ -165,7 +166,9 @@ class Agent(tf.Module, metaclass=abc.ABCMeta):
         with self._lock:
             self._enter("observe")
             caller = f"observe, at step {int(self.env_steps.numpy()) + 1}"
-            self._absorb(self._experience.transition_leaves(transition, caller, ONE_OR_BATCH), 0)
+            leaves = self._experience.transition_leaves(transition, caller, ONE_OR_BATCH)
+            if len(leaves[0]):
+                self._store(*self._last_parcel(leaves))
 
     def learn(self, gradient_steps: int | None = None) -> Metrics:
         """Takes that many gradient steps on the buffer (default: one round), and returns their mean metrics.
@@ -178,8 +181,7 @@ class Agent(tf.Module, metaclass=abc.ABCMeta):
             self._enter("learn")
             if not self.buffer._ring.held():
                 raise ValueError("learn: the buffer is empty. Call observe first, or train(experience).")
-            specs = self.buffer._schema.specs
-            return self._absorb([np.zeros((0, *spec.shape), spec.dtype.as_numpy_dtype) for spec in specs], steps)
+            return self._metrics(*self._learn(np.int64(steps)))
 
     @tf.autograph.experimental.do_not_convert
     def train(self, experience: Transition | Trajectory) -> Metrics:
@@ -215,32 +217,44 @@ class Agent(tf.Module, metaclass=abc.ABCMeta):
         every, start = self.config.train_every, max(before, self.config.learning_starts)
         return max(after // every - start // every, 0) * self.config.gradient_steps
 
-    def _advance(self, transitions: Sequence[Transition], gradient_steps: int) -> Metrics:
-        """`observe` for each batch of transitions, then `learn`, in as few calls as can be."""
-        schema = self._experience.transitions
-        joined = transitions[0]
-        if len(transitions) > 1:
-            columns = zip(*(schema.flatten(transition, "train") for transition in transitions), strict=True)
-            joined = schema.pack([np.concatenate(column) for column in columns])
+    def _advance(
+        self, transitions: Sequence[Transition], gradient_steps: int, observations: Any, *, act: bool
+    ) -> tuple[Metrics, np.ndarray | None]:
+        """`observe` for each of an environment's steps, `learn`, then `collect_policy.act` if `act` is set.
+
+        A call costs more than a small network does, so when there is learning to do, this makes one.
+        The environment has checked the values already.
+        """
+        steps, policy = self._experience.transitions, self.collect_policy
+        columns = zip(*(steps.flatten(transition, "train") for transition in transitions), strict=True)
+        leaves = steps.cast([column[0] if len(column) == 1 else np.concatenate(column) for column in columns])
         with self._lock:
             self._enter("train")
-            return self._absorb(self._experience.transition_leaves(joined, "train"), gradient_steps)
+            if not gradient_steps:
+                self._store(*self._last_parcel(leaves))
+                return Metrics(), None
+            seen = policy._observations.cast(policy._observations.flatten(observations, "train"))
+            report, actions = self._round(np.int64(gradient_steps), *self._last_parcel(leaves), *seen)
+            if not act:  # Not drawing would be another program to compile.
+                policy._stream.take_back()
+            return self._metrics(report), actions.numpy() if act else None
 
-    def _absorb(self, leaves: Sequence[np.ndarray], gradient_steps: int) -> Metrics:
-        """Stores checked leaves, then learns. The last parcel rides along with the learning."""
+    def _last_parcel(self, leaves: Sequence[np.ndarray]) -> list[Any]:
+        """Stores all of `leaves` but the last parcel, and returns that: its count, then its padded leaves."""
         rows, size = len(leaves[0]), self._parcel_rows
-        parcels = [
-            (np.int64(min(rows - start, size)), *(pad(leaf[start : start + size], size) for leaf in leaves))
-            for start in range(0, max(rows, 1), size)
-        ]
-        for parcel in parcels[:-1] if gradient_steps else parcels:
+        *full, last = (
+            [np.int64(min(rows - start, size)), *(pad(leaf[start : start + size], size) for leaf in leaves)]
+            for start in range(0, rows, size)
+        )
+        for parcel in full:
             self._store(*parcel)
-        if not gradient_steps:
-            return Metrics()
-        finite, report = self._round(np.int64(gradient_steps), *parcels[-1])
-        if not finite.numpy():
+        return last
+
+    def _metrics(self, report: tf.Tensor) -> Metrics:
+        metrics = self.learner._metrics(report)
+        if math.isnan(metrics["loss"]):
             raise self._not_finite()
-        return self.learner._metrics(report)
+        return metrics
 
     def _enter(self, caller: str) -> None:
         if not tf.executing_eagerly():
@@ -272,13 +286,17 @@ class Agent(tf.Module, metaclass=abc.ABCMeta):
         self.env_steps.assign_add(count)
         return []
 
-    def _round_ops(self, gradient_steps: tf.Tensor, *parcel: tf.Tensor) -> Sequence[tf.Tensor]:
+    def _learn_ops(self, gradient_steps: tf.Tensor) -> list[tf.Tensor]:
         def sample(seed: tf.Tensor) -> Batch:
             ids, _ = self.buffer._ring.draw([self.config.batch_size], 1, seed)
             return self._experience.batch(self.buffer._ring.read(ids), self._gamma())
 
-        self._store_ops(*parcel)
-        return self.learner._run(gradient_steps, sample)
+        return [self.learner._run(gradient_steps, sample)]
+
+    def _round_ops(self, gradient_steps: tf.Tensor, count: tf.Tensor, *leaves: tf.Tensor) -> list[tf.Tensor]:
+        split = len(self._experience.transitions.specs)
+        self._store_ops(count, *leaves[:split])
+        return self._learn_ops(gradient_steps) + self.collect_policy._decide_ops(*leaves[split:], scored=False)
 
     def _train_ops(self, *leaves: tf.Tensor, trajectory: bool) -> list[tf.Tensor]:
         experience = self._experience
@@ -288,7 +306,8 @@ class Agent(tf.Module, metaclass=abc.ABCMeta):
         used = (batch.weight > 0) & valid & finite
         # Where nothing is observed, the batches are all that the normaliser can learn from.
         self._preprocessor.update(batch.observation, used & (self.env_steps == 0))
-        applied, report = self.learner._run(tf.cast(tf.reduce_any(used), tf.int64), lambda _: batch)
-        fault = tf.cast(tf.where(finite & applied, tf.where(valid, 0, _INVALID), _NOT_FINITE), tf.int64)
+        report = self.learner._run(tf.cast(tf.reduce_any(used), tf.int64), lambda _: batch)
+        finite &= ~tf.reduce_all(tf.math.is_nan(report))
+        fault = tf.cast(tf.where(finite, tf.where(valid, 0, _INVALID), _NOT_FINITE), tf.int64)
         self._fault.assign(tf.where(fault > 0, fault, self._fault))
         return [tf.where(fault > 0, math.nan, report)]

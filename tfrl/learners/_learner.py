@@ -1,5 +1,6 @@
 """The gradient step, written once for every agent."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -75,10 +76,10 @@ class Learner(tf.Module):
         """The weights of the target networks, in their order."""
         return [variable for pair in self._pairs for variable in pair.target.weights]
 
-    def _run(self, count: tf.Tensor, next_batch: Callable[[tf.Tensor], Any]) -> tuple[tf.Tensor, tf.Tensor]:
+    def _run(self, count: tf.Tensor, next_batch: Callable[[tf.Tensor], Any]) -> tf.Tensor:
         """Graph ops for `count` steps, each on `next_batch(seed)`. They stop at one that isn't finite.
 
-        Returns whether all were finite, and a report for `_metrics`.
+        Returns a report for `_metrics`, which is all NaN if they stopped.
         """
 
         def advance(taken: tf.Tensor, finite: tf.Tensor, totals: tf.Tensor) -> tuple[tf.Tensor, ...]:
@@ -90,7 +91,7 @@ class Learner(tf.Module):
         _, finite, totals = tf.while_loop(
             lambda taken, finite, _: finite & (taken < count), advance, start, parallel_iterations=1
         )
-        return finite, totals / tf.maximum(totals[:, :1], 1)
+        return tf.where(finite, totals / tf.maximum(totals[:, :1], 1), math.nan)
 
     def _metrics(self, report: tf.Tensor) -> Metrics:
         """Means over the steps of a run. Eagerly they are floats, without the objectives that weren't due."""

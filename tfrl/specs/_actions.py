@@ -45,6 +45,7 @@ class Actions:
         self.spec = as_spec(action_spec)
         self.kind = _kind(self.spec)
         self.size = math.prod(self.spec.shape)
+        self._low, self._high = _with_slack(self.spec)
 
     @property
     def discrete(self) -> bool:
@@ -82,16 +83,14 @@ class Actions:
         if self.discrete:
             index = self.encode(actions)
             return (index >= 0) & (index < category_counts(self.spec))
-        low, high = _with_slack(self.spec)
-        return (actions >= low) & (actions <= high)
+        return (actions >= self._low) & (actions <= self._high)
 
     def check(self, actions: np.ndarray, caller: str) -> None:
         """Refuses a batch with an action that the spec doesn't allow."""
         if isinstance(self.spec, CategoricalSpec):
             allowed = self.contains(tf.constant(actions, self.spec.dtype)).numpy()
         else:
-            low, high = _with_slack(self.spec)
-            allowed = (actions >= low) & (actions <= high)
+            allowed = (actions >= self._low) & (actions <= self._high)
         if not allowed.all():
             raise ValueError(f"{caller}: 'action' holds {actions[~allowed][0]}, which is not in {self.spec!r}.")
 

@@ -78,6 +78,10 @@ class Schema:
             checked.append(value if eager else tf.ensure_shape(value, outer + leaf.shape))
         return checked
 
+    def cast(self, arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
+        """Arrays that were checked against like specs, in the dtypes of these."""
+        return [array.astype(leaf.dtype, copy=False) for array, leaf in zip(arrays, self._leaves, strict=True)]
+
     def conform(self, values: Any, caller: str, layout: Layout) -> list[Any]:
         """The checked leaves of a nest."""
         return self.check(self.flatten(values, caller), caller, layout)

@@ -64,14 +64,13 @@ def train(
     loop, rounds = _Loop(agent, env), -(-steps // env.num_envs)
     bar = tqdm(desc=type(agent).__name__, total=rounds * env.num_envs, unit="step", disable=not progress)
     try:
-        for _ in range(rounds):
-            before = loop.env_steps
-            loop.step()
+        for remaining in reversed(range(rounds)):
+            calling = bool(callbacks) and (loop.env_steps % callback_every + env.num_envs >= callback_every)
+            loop.step(pausing=calling or not remaining)
             if env._finished and progress:
                 bar.set_postfix_str(f"return {loop.history._recent_return():.5g}", refresh=False)
             bar.update(env.num_envs)
-            crossed = loop.env_steps // callback_every > before // callback_every
-            if callbacks and crossed and not loop.call(callbacks):
+            if calling and not loop.call(callbacks):
                 break
     finally:
         bar.close()
@@ -90,24 +89,34 @@ class _Loop:
         self._agent, self._env = agent, env
         self._waiting: list[Transition] = []
         self._latest = Metrics()
+        self._actions: np.ndarray | None = None
         if agent.config.seed is not None:
             env._seed_by_default(derive(agent.config.seed, f"environment from step {self.env_steps}"))
 
-    def step(self) -> None:
+    def step(self, *, pausing: bool) -> None:
+        """One step of every environment, and the learning that it earns.
+
+        Unless the loop is `pausing`, when others may change the agent or the environment, the call
+        that learns also chooses the next actions.
+        """
         agent, env = self._agent, self._env
-        transition, _ = env.step(agent._behaviour(self.env_steps).act(env._observation()))
+        actions, self._actions = self._actions, None
+        if actions is None:
+            actions = agent._behaviour(self.env_steps).act(env._observation())
+        transition, observations = env.step(actions)
         self._waiting.append(transition)
         due = agent._steps_due(self.env_steps, self.env_steps + env.num_envs)
         self.env_steps += env.num_envs
         for episode in env._finished:
             self.history._add(self.env_steps, episode.total, episode.length, self._latest)
         if due or len(self._waiting) * env.num_envs >= _MOST_WAITING:
-            self.flush(due)
+            self.flush(due, observations, act=not pausing)
 
-    def flush(self, gradient_steps: int = 0) -> None:
+    def flush(self, gradient_steps: int = 0, observations: Any = None, *, act: bool = False) -> None:
         waiting, self._waiting = self._waiting, []
         if waiting:
-            self._latest.update(self._agent._advance(waiting, gradient_steps))
+            metrics, self._actions = self._agent._advance(waiting, gradient_steps, observations, act=act)
+            self._latest.update(metrics)
 
     def call(self, callbacks: list[Callback]) -> bool:
         """Calls every callback, and returns whether to go on."""
