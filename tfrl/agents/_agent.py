@@ -99,9 +99,10 @@ class Agent(tf.Module, metaclass=abc.ABCMeta):
             NetworkPolicy(wiring.network, head, self.action_spec, seed=derive(config.seed, name), jit_compile=jit)
             for name, head in [("policy", wiring.policy), ("collect_policy", wiring.collect_policy)]
         )
-        self._warm_up_policy = UniformPolicy(
-            self.observation_spec, self.action_spec, seed=derive(config.seed, "warm-up"), jit_compile=jit
-        )
+        self._warm_up_policy: Policy = self.collect_policy
+        if self.actions.kind != "unbounded":
+            seed = derive(config.seed, "warm-up")
+            self._warm_up_policy = UniformPolicy(self.observation_spec, self.action_spec, seed=seed, jit_compile=jit)
         self.env_steps = tf.Variable(0, dtype=tf.int64, trainable=False)
         self._gamma = Setting(config.gamma)
         self._fault = tf.Variable(0, dtype=tf.int64, trainable=False)
@@ -165,8 +166,10 @@ class Agent(tf.Module, metaclass=abc.ABCMeta):
         """Stores one step, of one environment or of a batch of them. It does not learn."""
         with self._lock:
             self._enter("observe")
-            caller = f"observe, at step {int(self.env_steps.numpy()) + 1}"
-            leaves = self._experience.transition_leaves(transition, caller, ONE_OR_BATCH)
+            try:
+                leaves = self._experience.transition_leaves(transition, "observe", ONE_OR_BATCH)
+            except ValueError as error:
+                raise ValueError(f"{error} Step {int(self.env_steps) + 1} was not stored.") from None
             if len(leaves[0]):
                 self._store(*self._last_parcel(leaves))
 

@@ -45,9 +45,12 @@ class Ring(tf.Module):
         offsets = tf.range(tf.shape(leaves[0], out_type=tf.int64)[1])
         kept = (offsets < count) & (offsets >= count - self.length)
         slots = self.ids(tf.where(kept, (end + offsets) % self.length, self.length))
-        for column, leaf in zip(self._columns, leaves, strict=True):
+        writes = [
             column.scatter_nd_update(slots[..., None], tf.cast(leaf, column.dtype))
-        self._span.assign([tf.maximum(start, end + count - self.length), end + count])
+            for column, leaf in zip(self._columns, leaves, strict=True)
+        ]
+        with tf.control_dependencies(writes):  # Whoever sees the new span, such as a mutex, waits for the items.
+            self._span.assign([tf.maximum(start, end + count - self.length), end + count])
 
     def read(self, ids: tf.Tensor) -> list[tf.Tensor]:
         """The items with these ids, each leaf shaped `[*ids.shape, ...]`."""

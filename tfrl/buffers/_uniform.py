@@ -154,7 +154,11 @@ class TFUniformReplayBuffer(tf.Module):
             dataset = once.flat_map(tf.autograph.experimental.do_not_convert(lambda _: self._windows(window)))
             return dataset.batch(*shape) if shape else dataset
         sample = tf.autograph.experimental.do_not_convert(lambda _: self.get_next(sample_batch_size, num_steps))
-        return once.repeat().map(sample, num_parallel_calls)
+        # Unasked, tf.data would sample ahead on other threads: stale items, and no longer one run for one seed.
+        options = tf.data.Options()
+        options.experimental_optimization.inject_prefetch = False
+        options.experimental_optimization.map_parallelization = False
+        return once.repeat().map(sample, num_parallel_calls).with_options(options)
 
     @tf.autograph.experimental.do_not_convert
     def gather_all(self) -> Any:

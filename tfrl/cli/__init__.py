@@ -1,11 +1,11 @@
 """The `tfrl` command. It loads TensorFlow only once it needs to, so that `--help` answers at once."""
 
-import argparse
 import sys
 from collections.abc import Sequence
 
 import tfrl
 from tfrl.cli import _train
+from tfrl.cli._flags import Parser
 
 __all__ = ["main"]
 
@@ -13,7 +13,7 @@ __all__ = ["main"]
 def main(argv: Sequence[str] | None = None) -> int:
     """Runs a command and returns its exit status: 2 for a user's mistake, 130 after Ctrl-C."""
     arguments = list(sys.argv[1:] if argv is None else argv)
-    parser = argparse.ArgumentParser(prog="tfrl", description="Reinforcement learning for TensorFlow and Keras.")
+    parser = Parser(prog="tfrl", description="Reinforcement learning for TensorFlow and Keras.")
     parser.add_argument("--version", action="version", version=f"tfrl {tfrl.__version__}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     try:

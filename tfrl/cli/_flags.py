@@ -1,10 +1,25 @@
-"""A flag for every option of a config that is plain data."""
+"""Reading the command line, with a flag for every option of a config that is plain data."""
 
 import argparse
 import dataclasses
+import difflib
 import types
 import typing
-from typing import Any
+from typing import Any, NoReturn
+
+
+class Parser(argparse.ArgumentParser):
+    """Raises a mistake as one message, and suggests the flag that a misspelt one may have meant."""
+
+    def error(self, message: str) -> NoReturn:
+        raise ValueError(f"{message} (see {self.prog} --help)")
+
+    def parse_known_args(self, args: Any = None, namespace: Any = None) -> Any:
+        options, unknown = super().parse_known_args(args, namespace)
+        if unknown:
+            close = difflib.get_close_matches(unknown[0].partition("=")[0], self._option_string_actions, n=1)
+            self.error(f"{unknown[0]} is not recognised." + "".join(f" Did you mean {flag}?" for flag in close))
+        return options, unknown
 
 
 def add_flags(parser: argparse.ArgumentParser, config_class: Any) -> None:

@@ -5,14 +5,16 @@ copied at once, because an environment may reuse its array.
 """
 
 import abc
+import contextlib
 import copy
 import inspect
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import gymnasium
 import numpy as np
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
+from gymnasium.wrappers import TransformObservation
 
 from tfrl.specs import DiscreteSpec
 from tfrl.specs._schema import Schema
@@ -117,7 +119,10 @@ class Vector(Group):
         return self._leaves(self._env.reset(seed=seed)[0])
 
     def step(self, actions: list[np.ndarray]) -> Outcome:
-        observation, rewards, terminated, truncated, info = self._env.step(self.actions.pack(copy.deepcopy(actions)))
+        with self._last_observations_kept():
+            observation, rewards, terminated, truncated, info = self._env.step(
+                self.actions.pack([leaf.copy() for leaf in actions])
+            )
         leaves, signals = (
             self._leaves(observation),
             (np.array(rewards), np.array(terminated), np.array(truncated)),
@@ -135,6 +140,19 @@ class Vector(Group):
 
     def close(self) -> None:
         self._env.close()
+
+    @contextlib.contextmanager
+    def _last_observations_kept(self) -> Iterator[None]:
+        """In SameStep mode gymnasium resets before it copies, and loses a last observation in a reused array."""
+        core = self._env.unwrapped
+        if not (isinstance(core, SyncVectorEnv) and self._mode == AutoresetMode.SAME_STEP):
+            yield
+            return
+        parts, core.envs = core.envs, [TransformObservation(part, copy.deepcopy, None) for part in core.envs]
+        try:
+            yield
+        finally:
+            core.envs = parts
 
     def _reset_part(self, ended: np.ndarray, before: list[np.ndarray]) -> list[np.ndarray]:
         """Resets the ended environments now. Left to itself, NextStep mode would spend a step on that."""

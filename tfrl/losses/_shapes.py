@@ -50,11 +50,14 @@ class Axes:
             expected = "[B] or [B, 1]" if column else f"[{', '.join(axes)}]"
             raise ValueError(f"'{name}' has shape {tensor.shape}, but must be {expected}.")
         for i, axis in enumerate(axes):
-            size = tensor.shape[i]
-            known, source = self._sizes.setdefault(axis, (tf.shape(tensor)[i] if size is None else size, name))
-            if isinstance(known, int) and size not in (None, known):
-                raise ValueError(f"'{name}' has shape {tensor.shape}, but {axis} is {known} in '{source}'.")
-        # Sizes that are unknown while tracing are checked by the reshape, which XLA doesn't drop.
+            size = tf.shape(tensor)[i] if tensor.shape[i] is None else tensor.shape[i]
+            known, source = self._sizes.setdefault(axis, (size, name))
+            if isinstance(known, int) and isinstance(size, int):
+                if size != known:
+                    raise ValueError(f"'{name}' has shape {tensor.shape}, but {axis} is {known} in '{source}'.")
+            elif source != name:
+                tf.debugging.assert_equal(size, known, f"'{name}' and '{source}' differ in {axis}.")
+        # XLA drops that assertion, but then the reshape fails.
         return tf.reshape(tensor, [self._sizes[axis][0] for axis in axes])
 
 

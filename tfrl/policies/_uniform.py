@@ -32,6 +32,17 @@ class UniformPolicy(Policy):
             logits = np.where(np.arange(counts.max()) < counts[..., None], 0, -np.inf)
             parts = tfd.Categorical(each_row(logits.astype(np.float32)))
         else:
-            parts = tfd.Uniform(*map(each_row, bounds(self.action_spec)))
+            parts = _Uniform(*map(each_row, bounds(self.action_spec)))
         rank = self.action_spec.shape.rank
         return tfd.Independent(parts, rank) if rank else parts
+
+
+class _Uniform(tfp.distributions.Uniform):
+    """Where equal bounds fix an entry, it is certain, not infinitely dense."""
+
+    def _log_prob(self, x: tf.Tensor) -> tf.Tensor:
+        width = tf.where(self.low < self.high, self.high - self.low, 1)
+        return tf.math.log(tf.cast((x >= self.low) & (x <= self.high), self.dtype) / width)
+
+    def _prob(self, x: tf.Tensor) -> tf.Tensor:
+        return tf.exp(self._log_prob(x))

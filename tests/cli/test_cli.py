@@ -1,0 +1,67 @@
+import dataclasses
+import json
+import subprocess
+import sys
+
+import pytest
+
+import tfrl
+from tfrl.cli import main
+
+QUICK = ["train", "sac", "Pendulum-v1", "--steps", "3", "--episodes", "0"]
+
+
+def test_trains_from_a_shell_with_nothing_but_progress_on_standard_error(tmp_path, monkeypatch):
+    monkeypatch.delenv("TF_CPP_MIN_LOG_LEVEL")
+    flags = ["--steps", "2e2", "--num-envs", "2", "--hidden-sizes", "8", "--episodes", "2", "--out", "run", "--json"]
+    command = [sys.executable, "-m", "tfrl", "train", "sac", "Pendulum-v1", *flags]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, check=True, encoding="utf-8")
+    result = json.loads(done.stdout)
+    assert (result["steps"], result["gradient_steps"], result["episodes"]) == (200, 100, 2)
+    assert -200 * 16.3 < result["mean"] < 0
+    assert {line[:4] for line in done.stderr.splitlines() if line} == {"SAC:"}
+    assert (tmp_path / "run" / "curve.png").exists()
+
+
+def test_flags_reach_the_config(tmp_path):
+    flags = (
+        "--learning-rate 1e-3 --alpha 0.2 --max-grad-norm none --no-jit-compile --value-network --hidden-sizes 8,4 2"
+    )
+    assert main([*QUICK, *flags.split(), "--out", str(tmp_path)]) == 0
+    expected = {"learning_rate": 1e-3, "alpha": 0.2, "max_grad_norm": None, "jit_compile": False}
+    expected |= {"value_network": True, "hidden_sizes": [8, 4, 2], "gamma": 0.99}
+    assert expected.items() <= json.loads((tmp_path / "run.json").read_text())["config"].items()
+
+
+def test_every_plain_option_is_a_flag(capsys):
+    with pytest.raises(SystemExit):
+        main(["train", "sac", "--help"])
+    text = capsys.readouterr().out
+    names = [field.name for field in dataclasses.fields(tfrl.agents.SACConfig)]
+    assert [name for name in names if f"--{name.replace('_', '-')}" not in text] == ["encoder"]
+
+
+def test_an_earlier_run_is_replaced_only_when_asked(tmp_path, capsys):
+    (tmp_path / "notes.txt").write_text("mine")
+    command = [*QUICK, "--out", str(tmp_path)]
+    assert [main(command), main(command), main([*command, "--overwrite"])] == [0, 2, 0]
+    assert "holds another run" in capsys.readouterr().err
+    assert (tmp_path / "notes.txt").read_text() == "mine"
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("sac Pendulm-v1", "Did you mean: `Pendulum`"),
+        ("sac CartPole-v1", "SAC takes continuous actions"),
+        ("sac nowhere:Task-v0", "No module named 'nowhere'"),
+        ("sac Pendulum-v1 --gamma 2", "gamma must be from 0 to 1"),
+        ("sac Pendulum-v1 --steps many", "--steps must be an integer"),
+        ("sac Pendulum-v1 --learning-rte 1", "Did you mean --learning-rate?"),
+        ("sax Pendulum-v1", "invalid choice"),
+    ],
+)
+def test_a_mistake_prints_one_message(arguments, message, capsys):
+    assert main(["train", *arguments.split()]) == 2
+    output = capsys.readouterr()
+    assert message in output.err and output.err.count("\n") == 1 and output.out == ""

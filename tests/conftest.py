@@ -1,0 +1,9 @@
+import os
+
+os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+os.environ.setdefault("MPLBACKEND", "Agg")
+
+
+def pytest_collection_modifyitems(items):
+    # tf.test.TestCase has a method named test_session, which is not a test.
+    items[:] = [item for item in items if item.name != "test_session"]

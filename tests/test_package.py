@@ -1,0 +1,42 @@
+import importlib
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import tfrl
+
+ROOT = Path(__file__).parent.parent
+
+
+def test_importing_and_help_do_not_load_tensorflow():
+    code = """
+import contextlib, sys, tfrl.cli
+for arguments in (["--help"], ["train", "--help"]):
+    with contextlib.suppress(SystemExit):
+        tfrl.cli.main(arguments)
+sys.exit("tensorflow" in sys.modules)
+"""
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
+    assert "--steps" in done.stdout
+
+
+def test_every_public_name_exists():
+    for name in tfrl.__all__:
+        assert getattr(tfrl, name).__doc__
+        if name.islower() and name not in ("train", "evaluate"):
+            module = importlib.import_module(f"tfrl.{name}")
+            assert all(getattr(module, member).__doc__ for member in module.__all__)
+    assert not hasattr(tfrl, "nothing")
+
+
+@pytest.mark.parametrize("page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda page: page.name)
+def test_the_examples_in_the_docs_run(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    text, scope = page.read_text(encoding="utf-8"), {}
+    for link in re.findall(r"\]\(([^):#]+)[)#]", text):
+        assert (page.parent / link).exists(), link
+    for block in re.findall(r"```python\n(.*?)```", text, re.DOTALL):
+        exec(re.sub(r"\b\d+_000\b", "110", block), scope)  # Budgets such as 20_000 steps are cut short.
