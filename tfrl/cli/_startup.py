@@ -5,7 +5,7 @@ import sys
 
 
 def import_tensorflow() -> None:
-    """Imports TensorFlow and finds its devices. Set `TF_CPP_MIN_LOG_LEVEL=0` to see what it logs."""
+    """Imports TensorFlow, and starts its devices and XLA. Set `TF_CPP_MIN_LOG_LEVEL=0` to see what it logs."""
     if "tensorflow" in sys.modules or os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3") == "0":
         return
     # Some lines are written by C++ before it reads that setting, so only the descriptor stops them.
@@ -16,7 +16,7 @@ def import_tensorflow() -> None:
             os.dup2(nowhere.fileno(), 2)
         import tensorflow as tf
 
-        tf.config.list_physical_devices()
+        tf.function(tf.negative, jit_compile=True, autograph=False)(tf.ones(()))
     finally:
         sys.stderr.flush()
         os.dup2(stderr, 2)
