@@ -12,6 +12,7 @@ from tfrl.envs._groups import row
 from tfrl.policies import Policy
 from tfrl.specs import BoundedTensorSpec, DiscreteSpec
 from tfrl.specs._nests import label, leaves_by_path
+from tfrl.specs._schema import Layout
 from tfrl.specs._types import bounds, is_image
 
 
@@ -54,10 +55,11 @@ def run_episodes(
 
 def _row_by_row(function: Callable[[Any], Any], env: Environment) -> Callable[[Any], Any]:
     observations, actions = env._group.observations, env._group.actions
+    one = Layout({"": "one action"})
 
     def act(batch: Any) -> Any:
         leaves = observations.flatten(batch, "policy")
-        chosen = [actions.flatten(function(row(observations, leaves, i)), "policy") for i in range(env.num_envs)]
+        chosen = [actions.conform(function(row(observations, leaves, i)), "policy", one) for i in range(env.num_envs)]
         return actions.pack(list(zip(*chosen, strict=True)))
 
     return act

@@ -62,6 +62,14 @@ class RepeatabilityTest(tf.test.TestCase):
         self.assertEqual(restored.collect_policy.choose([0.5]), agent.collect_policy.choose([0.5]))
         self.assertEqual((int(restored.env_steps), int(restored.learner.step)), (100, 6))
 
+    def test_a_policy_can_be_checkpointed_alone(self):
+        options = {"encoder": noisy_encoder, "normalize_observations": True}
+        policy, restored = filled(**options).policy, small_sac(seed=9, **options).policy
+        path = tf.train.Checkpoint(policy=policy).save(os.path.join(self.get_temp_dir(), "policy"))
+        tf.train.Checkpoint(policy=restored).restore(path).assert_consumed()
+        self.assertAllEqual(restored([[0.5]]), policy([[0.5]]))
+        self.assertLen(policy.trainable_variables, 8)
+
     def test_a_checkpoint_does_not_override_the_learning_rate(self):
         agent, frozen = filled(), small_sac(learning_rate=0.0)
         path = tf.train.Checkpoint(agent=agent).save(os.path.join(self.get_temp_dir(), "agent"))
@@ -142,6 +150,12 @@ class BadInputTest(tf.test.TestCase):
             ({"hidden_sizes": 64}, TypeError, "hidden_sizes"),
             ({"hidden_sizes": [64, 0]}, ValueError, "hidden_sizes"),
             ({"optimizer": "adom"}, ValueError, "optimizer"),
+            ({"optimizer": keras.optimizers.LossScaleOptimizer(keras.optimizers.SGD())}, TypeError, "be cloned"),
+            (
+                {"optimizer": keras.optimizers.Adam(keras.optimizers.schedules.LearningRateSchedule())},
+                TypeError,
+                "agent's learning_rate",
+            ),
             ({"activation": "rulu"}, ValueError, "activation"),
             ({"alpha": "learn"}, ValueError, "'auto'"),
             ({"jit_compile": "no"}, TypeError, "True or False"),

@@ -52,7 +52,8 @@ class TrajectoryTest(tf.test.TestCase):
 
     def test_a_batch_with_only_dropped_rows_is_no_update(self):
         agent = Echo()
-        self.assertEqual(agent.train(trajectory([LAST, FIRST, MID], [1, 1])), {"loss": 0})
+        info = agent.train(trajectory([LAST, FIRST, MID], [1, 1]))
+        self.assertEqual((info.loss, info.echo_loss, info.reward), (0, 0, 0))
         self.assertEqual(int(agent.learner.step), 0)
 
     def test_any_object_with_the_fields_will_do(self):
@@ -115,6 +116,12 @@ class InsideAGraphTest(tf.test.TestCase):
         self.assertTrue(same(values(agent.network.variables + agent.learner.trainable_variables), before))
         self.assertAllEqual(agent.network(np.ones((1, 1), np.float32)), outputs)
         self.assertEqual(agent.train(good).reward, 1)
+
+    def test_nothing_is_learnt_from_an_empty_buffer_under_xla(self):
+        agent = Echo()
+        buffer = tfrl.buffers.TFUniformReplayBuffer(agent.transition_spec)
+        tf.function(lambda: agent.train(buffer.get_next(4)[0]), jit_compile=True, autograph=False)()
+        self.assertEqual(int(agent.learner.step), 0)
 
     def test_shapes_are_checked_while_tracing(self):
         with self.assertRaisesRegex(ValueError, r"'reward' has shape \(4, 1\)"):

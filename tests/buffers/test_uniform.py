@@ -103,6 +103,13 @@ class SamplingTest(tf.test.TestCase):
         buffer.add_batch(np.full((1, 5), 7))
         self.assertAllEqual(next(samples)[0], [7] * 4)
 
+    def test_a_dataset_gives_lists_as_tuples(self):
+        buffer = TFUniformReplayBuffer({"pair": [INT, INT]})
+        buffer.add_batch({"pair": [1, 2]})
+        for once in (False, True):
+            items, _ = next(iter(buffer.as_dataset(single_deterministic_pass=once)))
+            self.assertEqual(items, {"pair": (1, 2)})
+
     def test_single_deterministic_pass(self):
         buffer = counting(6, rows=2)
 
@@ -148,6 +155,8 @@ class GraphTest(tf.test.TestCase):
         tf.train.Checkpoint(buffer=restored).restore(path).assert_consumed()
         self.assertAllEqual(restored.gather_all(), [[2, 3, 4, 5, 6]])
         self.assertAllEqual(restored.get_next(16)[0], buffer.get_next(16)[0])
+        with self.assertRaisesRegex(ValueError, "shape"):  # As many slots, in other rows.
+            tf.train.Checkpoint(buffer=counting(0, rows=2, max_length=2)).restore(path)
 
 
 class StorageTest(tf.test.TestCase):

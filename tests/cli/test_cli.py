@@ -33,6 +33,15 @@ def test_flags_reach_the_config(tmp_path):
     assert expected.items() <= json.loads((tmp_path / "run.json").read_text())["config"].items()
 
 
+def test_an_environment_registered_by_a_module_in_this_folder(tmp_path, monkeypatch, capsys):
+    code = "import gymnasium; print('hello'); gymnasium.register('Mine-v0', 'tests.probes:Probe')"
+    (tmp_path / "my_tasks.py").write_text(code)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", [entry for entry in sys.path if entry not in ("", ".")])
+    assert main(["train", "sac", "my_tasks:Mine-v0", "--steps", "3", "--json"]) == 0
+    assert json.loads(capsys.readouterr().out)["mean"] == 1
+
+
 def test_every_plain_option_is_a_flag(capsys):
     with pytest.raises(SystemExit):
         main(["train", "sac", "--help"])

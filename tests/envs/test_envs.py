@@ -3,6 +3,7 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
+from gymnasium.wrappers.vector import DictInfoToList, RecordEpisodeStatistics
 
 import tfrl
 from tests.probes import UNIT, Counter, Probe, Spaces
@@ -39,7 +40,8 @@ def test_every_autoreset_mode_gives_the_same_transitions(vector, mode):
         return gymnasium.wrappers.TransformObservation(Counter(), np.copy, None)
 
     parts = [copying if (vector, mode) == (AsyncVectorEnv, AutoresetMode.SAME_STEP) else Counter] * 3
-    env = make(gymnasium.wrappers.vector.RecordEpisodeStatistics(vector(parts, autoreset_mode=mode)), seed=0)
+    wrapper = DictInfoToList if vector is SyncVectorEnv else RecordEpisodeStatistics
+    env = make(wrapper(vector(parts, autoreset_mode=mode)), seed=0)
     for found, expected in zip(run(env), run(make(Counter, 3, seed=0)), strict=True):
         np.testing.assert_array_equal(found, expected)
     env.close()

@@ -84,6 +84,21 @@ class LearnerTest(tf.test.TestCase):
         self.assertAllClose(agent.heights()[0], 0.5 + 0.75)
         self.assertFalse(optimizer.built)
 
+    def test_a_clone_keeps_its_exclusions_from_weight_decay(self):
+        optimizer = keras.optimizers.SGD(weight_decay=0.5)
+        optimizer.exclude_from_weight_decay(var_names=["bias"])
+        agent = climber(optimizer=optimizer)
+        kernel = agent.online.head.kernel.numpy()
+        agent.learn(2)
+        self.assertAllClose(agent.online.get_weights(), [kernel / 4, [2]])
+
+    def test_a_step_that_would_overflow_is_skipped(self):
+        agent = climber(learning_rate=1e30)
+        agent.online.head.activation = lambda x: 1e15 * x
+        with self.assertRaises(FloatingPointError):
+            agent.learn(1)
+        self.assertEqual(agent.heights(), (0, 0))
+
     def test_gradients_are_clipped(self):
         agent = climber(max_grad_norm=0.25)
         agent.learn(2)

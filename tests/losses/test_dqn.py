@@ -31,6 +31,10 @@ class DQNTest(LossCase):
         expected = terms(self.q, np.where(LEGAL, self.next_q, -np.inf).max(1, keepdims=True))
         self.check_mean(dqn.build_loss, expected, ["q_t"], q_t=self.q, q_tp1=self.next_q, legal_tp1=LEGAL, **STEP)
 
+    def test_a_dead_end_that_is_not_terminal_is_not_passed_over(self):
+        loss = dqn.build_loss(self.q, ACTIONS, REWARDS, self.next_q, DONES * 0, 0.9, legal_tp1=LEGAL, weights=None)
+        self.assertEqual(loss, np.inf)
+
     def test_bad_actions_are_not_passed_over(self):
         self.assertTrue(np.isnan(dqn.build_loss(self.q, ACTIONS + 1, REWARDS, self.next_q, DONES, 0.9)))
         with self.assertRaisesRegex(TypeError, "actions_t"):

@@ -57,6 +57,7 @@ class PolicyTest(tf.test.TestCase):
             (lambda: policy.log_prob(np.zeros((2, 3)), [0]), "2 observations, but 1 actions"),
             (lambda: policy.log_prob(np.zeros((1, 3)), [3]), "'action' is 3"),
             (lambda: Softmax(OBSERVATION, spaces.MultiDiscrete([3, 3])).act(np.zeros(3)), "samples of shape"),
+            (lambda: Softmax(OBSERVATION, spaces.Discrete(2)).act(np.zeros(3)), "3 categories, but .* has 2"),
         ]:
             with self.assertRaisesRegex(ValueError, message):
                 call()
@@ -98,6 +99,18 @@ class DistributionTest(tf.test.TestCase):
         for result in [*scores, *tape.gradient(scores, parameters)]:
             self.assertTrue(np.isfinite(result).all())
         self.assertAllEqual(distribution.prob([[7.1], [0.9]]), [0, 0])
+
+    def test_squashed_normal_gives_the_tails_mass_to_a_bound(self):
+        edge = np.arctanh(1 - 1e-6)
+        mean = np.array([[edge], [edge + 2], [-40.0]])
+        distribution = squashed_normal(tf.constant(mean), tf.constant(2.0, tf.float64, (3, 1)))
+        self.assertAllClose(distribution.prob([[1.0], [1.0], [-1.0]]) * 1e-6, [0.5, 0.841345, 1])
+
+    def test_squashed_normal_never_calls_its_own_samples_impossible(self):
+        mean, stddev = (x.reshape(-1, 1) for x in np.meshgrid(np.linspace(-12, 12, 500), [np.exp(-10), 1e-2, 1, 7]))
+        for spec in (self.spec, BoundedTensorSpec([1], tf.float32, 100, 100.1)):
+            distribution = squashed_normal(mean, stddev, spec)
+            self.assertAllGreater(distribution.prob(distribution.sample(seed=(0, 1))), 1e-5)
 
     def test_deterministic(self):
         distribution = deterministic(tf.constant([[-1.0], [0.5]]), self.spec)

@@ -27,6 +27,16 @@ def test_a_seed_repeats_the_episodes():
     assert first == again != other
 
 
+def test_its_seed_does_not_decide_the_next_episodes_of_an_unseeded_environment():
+    plain, names = Counter(), set()
+    env = make(plain)
+    env.reset()
+    for _ in range(5):
+        tfrl.evaluate(idle, plain, 1, seed=0)
+        names.add(env.step([[0.0]])[0].observation[0, 0])
+    assert len(names) > 1
+
+
 def test_a_tfrl_policy_on_a_plain_environment():
     policy = tfrl.policies.UniformPolicy(UNIT, UNIT, seed=0)
     assert tfrl.evaluate(policy, Match(), 2000, seed=0).mean == pytest.approx(-(1.5**2 + 0.5**2) / 4, abs=0.05)
@@ -43,5 +53,7 @@ def test_bad_input():
         tfrl.evaluate("policy", Probe())
     with pytest.raises(ValueError, match="episodes"):
         tfrl.evaluate(idle, Probe(), 0)
+    with pytest.raises(ValueError, match=r"'action' has shape \(\), but its spec is \(1,\)"):
+        tfrl.evaluate(lambda observation: 0.0, Probe())
     with pytest.raises(ValueError, match="doesn't fit"):
         tfrl.evaluate(tfrl.policies.UniformPolicy(UNIT, UNIT), Counter())

@@ -134,8 +134,8 @@ class Agent(tf.Module, metaclass=abc.ABCMeta):
         )
         if {id(w) for other in self._networks for w in other.weights} & {id(w) for w in network.weights}:
             raise ValueError(
-                "Two networks would share weights. encoder must make new layers each time it is called; "
-                "to start from a trained model, use keras.models.clone_model and set_weights."
+                "Two networks would share weights. activation may have none, and encoder must make new layers each "
+                "time it is called; to start from a trained model, use keras.models.clone_model and set_weights."
             )
         self._networks.append(network)
         return network

@@ -22,9 +22,21 @@ def _rate(name: str, value: Any) -> Any:
 
 
 def _optimizer(name: str, value: Any) -> Any:
-    if isinstance(value, keras.Optimizer):
-        return value
-    return _keras_name(name, value, keras.optimizers.get, "a Keras 3 optimiser, or a name such as 'adam'")
+    if not isinstance(value, keras.Optimizer):
+        return _keras_name(name, value, keras.optimizers.get, "a Keras 3 optimiser, or a name such as 'adam'")
+    _own_rate(value)
+    return value
+
+
+def _own_rate(optimizer: keras.Optimizer) -> Any:
+    try:
+        rate = optimizer.get_config()["learning_rate"]
+        return keras.optimizers.schedules.deserialize(rate) if isinstance(rate, dict) else rate
+    except (KeyError, NotImplementedError, TypeError, ValueError) as error:
+        raise TypeError(
+            f"optimizer can't be cloned from its config: {optimizer!r}. Give one that wraps no other optimiser, "
+            "and give a schedule of your own as the agent's learning_rate."
+        ) from error
 
 
 def _activation(name: str, value: Any) -> Any:
@@ -117,7 +129,5 @@ def make_config(kind: type[Config], options: Mapping[str, Any], agent: str) -> C
         hint = f"Did you mean {close[0]!r}?" if close else f"Its options are: {', '.join(names)}."
         raise TypeError(f"{agent} has no option {name!r}. {hint}")
     if isinstance(optimizer := options.get("optimizer"), keras.Optimizer) and "learning_rate" not in options:
-        rate = optimizer.get_config()["learning_rate"]
-        rate = keras.optimizers.schedules.deserialize(rate) if isinstance(rate, dict) else rate
-        options = {**options, "learning_rate": rate}
+        options = {**options, "learning_rate": _own_rate(optimizer)}
     return kind(**options)

@@ -28,6 +28,8 @@ class Ring(tf.Module):
             tf.Variable(tf.zeros(shape, dtype), trainable=False) for shape, dtype in zip(shapes, stored, strict=True)
         ]
         self._span = tf.Variable([0, 0], dtype=tf.int64, trainable=False)
+        # Empty, and there for its shape: a checkpoint with as many slots in other rows is then refused.
+        self._geometry = tf.Variable(tf.zeros([rows, length, 0]), trainable=False)
 
     def span(self) -> tuple[tf.Tensor, tf.Tensor]:
         """The number of the oldest step held, and that of the next to be written."""

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import math
 import threading
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -41,7 +42,8 @@ class TFUniformReplayBuffer(tf.Module):
         max_length: How many steps each row keeps before the oldest is overwritten.
         seed: Makes sampling repeatable.
         device: Where the items are kept.
-        jit_compile: Whether to use XLA. A buffer with strings never does.
+        jit_compile: Whether to use XLA, and so to work inside a caller's XLA function. A buffer with
+            strings never does.
     """
 
     def __init__(
@@ -97,7 +99,8 @@ class TFUniformReplayBuffer(tf.Module):
         """Adds one step `[batch_size, ...]`, or T steps `[batch_size, T, ...]`, to each row.
 
         With `batch_size=1`, an item without a batch axis will do too. Of more than `max_length` steps
-        the newest stay. If a field doesn't fit its spec, nothing is stored.
+        the newest stay. If a field doesn't fit its spec, nothing is stored. Inside a graph, only shapes
+        and dtypes are checked.
         """
         forms = {"B": "one step", "BT": "T steps"} | ({"": "one item"} if self.batch_size == 1 else {})
         leaves = self._schema.conform(items, "add_batch", Layout(forms, {"B": self.batch_size}))
@@ -118,7 +121,7 @@ class TFUniformReplayBuffer(tf.Module):
 
         An argument that is None leaves its axis out. The `num_steps` items of a sample were added one
         after another to one row; with `time_stacked=False` they come as a tuple instead of an axis.
-        Too few steps are an error, except under XLA, which can't raise: there the ids are -1.
+        Too few steps are an error, except under XLA, which can't raise: there the ids are -1 and floats NaN.
         """
         shape, window = self._sample_shape(sample_batch_size, num_steps)
         with self._lock:
@@ -147,13 +150,18 @@ class TFUniformReplayBuffer(tf.Module):
         With `single_deterministic_pass` it instead yields once what the buffer holds when iteration
         starts: row by row, oldest first, in windows of `num_steps` that don't overlap. Steps that don't
         fill a row's last window are left out, the last batch may be short, and probabilities are 1.
+        Lists in the spec come out as tuples.
         """
         shape, window = self._sample_shape(sample_batch_size, num_steps)
+
+        @tf.autograph.experimental.do_not_convert
+        def sample(_: tf.Tensor) -> Any:
+            return _without_lists(self.get_next(sample_batch_size, num_steps))
+
         once = tf.data.Dataset.range(1)
         if single_deterministic_pass:
             dataset = once.flat_map(tf.autograph.experimental.do_not_convert(lambda _: self._windows(window)))
             return dataset.batch(*shape) if shape else dataset
-        sample = tf.autograph.experimental.do_not_convert(lambda _: self.get_next(sample_batch_size, num_steps))
         # Unasked, tf.data would sample ahead on other threads: stale items, and no longer one run for one seed.
         options = tf.data.Options()
         options.experimental_optimization.inject_prefetch = False
@@ -200,7 +208,8 @@ class TFUniformReplayBuffer(tf.Module):
         count = tf.shape(contents[0])[1] // (window or 1)
         outer = [self.batch_size * count, *([window] if window else [])]
         ids, *leaves = (tf.reshape(x[:, : count * (window or 1)], [*outer, *x.shape[2:]]) for x in contents)
-        return tf.data.Dataset.from_tensor_slices((self._schema.pack(leaves), BufferInfo(ids, tf.ones(outer[:1]))))
+        items = _without_lists(self._schema.pack(leaves))
+        return tf.data.Dataset.from_tensor_slices((items, BufferInfo(ids, tf.ones(outer[:1]))))
 
     def _in_turn(self, operation: Callable[..., Any], *arguments: Any, **constants: Any) -> Sequence[tf.Tensor]:
         call = functools.partial(operation, *arguments, **constants)
@@ -215,7 +224,9 @@ class TFUniformReplayBuffer(tf.Module):
         if window is not None:
             ids = ids[..., None] + tf.range(window, dtype=tf.int64) * self.batch_size
         probabilities = tf.fill(shape, tf.math.reciprocal_no_nan(tf.cast(choices, tf.float32)))
-        return [probabilities, tf.where(choices > 0, ids, -1), *self._ring.read(ids)]
+        # A caller's XLA function can't raise, so what it must not use is marked. An agent refuses NaN.
+        leaves = [tf.where(choices > 0, x, math.nan) if x.dtype.is_floating else x for x in self._ring.read(ids)]
+        return [probabilities, tf.where(choices > 0, ids, -1), *leaves]
 
     def _gather_ops(self, *, steps: int) -> list[tf.Tensor]:
         start, end = self._ring.span()
@@ -225,3 +236,12 @@ class TFUniformReplayBuffer(tf.Module):
     def _clear_ops(self) -> list[tf.Tensor]:
         self._ring.clear()
         return [self.num_frames()]
+
+
+def _without_lists(nest: Any) -> Any:
+    """tf.data would take a list for one tensor."""
+    if isinstance(nest, dict):
+        return {key: _without_lists(branch) for key, branch in nest.items()}
+    if isinstance(nest, list | tuple):
+        return getattr(nest, "_make", tuple)(map(_without_lists, nest))
+    return nest

@@ -69,6 +69,8 @@ def _train_and_evaluate(arguments: argparse.Namespace) -> dict[str, Any]:
     steps = _arguments.integer("--steps", arguments.steps)
     episodes = _arguments.integer("--episodes", arguments.episodes)
     seed = options.get("seed")
+    if ":" in arguments.env:  # The module may be in this folder, where `python -m tfrl` would find it too.
+        sys.path.append(str(Path.cwd()))
     with contextlib.closing(tfrl.envs.make(arguments.env, arguments.num_envs, seed)) as env:
         agent = agent_class(env.observation_spec, env.action_spec, **options)
         if arguments.out and arguments.overwrite:

@@ -109,7 +109,10 @@ class Environment:
 
     def _observation(self) -> Any:
         """The observations to act on, after a reset if the episodes in progress were lost."""
-        if self._current is None or any(_drivers.get(id(core)) is not self for core in self._group.cores):
+        if self._current is None:
+            return self.reset()
+        if any(_drivers.get(id(core)) is not self for core in self._group.cores):
+            self._seeds = self._seeds or np.random.default_rng()  # Or the borrower's seed would decide what follows.
             return self.reset()
         return self._group.observations.pack([leaf.copy() for leaf in self._current])
 

@@ -134,7 +134,8 @@ class Vector(Group):
             return Outcome(leaves, *signals, self._reset_part(ended, leaves))
         last = copy.deepcopy(leaves)
         for i in np.flatnonzero(ended):
-            for leaf, value in zip(last, self._leaves(info["final_obs"][i]), strict=True):
+            final = info[i]["final_obs"] if isinstance(info, list) else info["final_obs"][i]  # DictInfoToList
+            for leaf, value in zip(last, self._leaves(final), strict=True):
                 leaf[i] = value
         return Outcome(last, *signals, leaves)
 

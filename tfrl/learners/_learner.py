@@ -96,11 +96,11 @@ class Learner(tf.Module):
     def _metrics(self, report: tf.Tensor) -> Metrics:
         """Means over the steps of a run. Eagerly they are floats, without the objectives that weren't due."""
         eager = tf.executing_eagerly()
+        rows = report.numpy().tolist() if eager else tf.unstack(report)
+        report_all = not eager or not any(row[0] for row in rows)  # A run of no steps gives zeros.
         metrics = Metrics(loss=0.0)
-        for minimizer, row in zip(
-            self._minimizers, report.numpy().tolist() if eager else tf.unstack(report), strict=True
-        ):
-            if not eager or row[0]:
+        for minimizer, row in zip(self._minimizers, rows, strict=True):
+            if report_all or row[0]:
                 metrics["loss"] += row[1]
                 metrics.update({name: row[1 + i] for i, name in enumerate(minimizer.metric_names)})
         return metrics
@@ -169,4 +169,7 @@ class _Pair:
 
 def _clone(optimizer: str | keras.Optimizer, rate: Callable[[], tf.Tensor]) -> keras.Optimizer:
     template = keras.optimizers.get(optimizer)
-    return type(template).from_config({**template.get_config(), "learning_rate": rate})
+    clone = type(template).from_config({**template.get_config(), "learning_rate": rate})
+    if excluded := getattr(template, "_exclude_from_weight_decay_pattern", None):  # It isn't in the config.
+        clone.exclude_from_weight_decay(var_names=[excluded.pattern])
+    return clone

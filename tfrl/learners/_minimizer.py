@@ -74,7 +74,8 @@ class Minimizer:
         self.metric_names = [f"{name}_loss", *metrics]
         values = [1.0, *(tf.cast(value, tf.float32) for value in (loss, *metrics.values()))]
         report = tf.pad(tf.stack(values), [[0, REPORT_SIZE - len(values)]])
-        return Proposal(gradients, tf.math.is_finite(loss) & tf.math.is_finite(norm), report)
+        stride = norm * tf.cast(self.optimizer.learning_rate, norm.dtype)  # This may overflow where neither does.
+        return Proposal(gradients, tf.math.is_finite(loss) & tf.math.is_finite(stride), report)
 
 
 def on_multiples(

@@ -25,7 +25,9 @@ class Axes:
 
     def floats(self, name: str, value: Any, axes: str) -> tf.Tensor:
         """`value` with one axis for each letter of `axes`."""
-        tensor = tf.convert_to_tensor(value, dtype_hint=self._dtype)
+        if value is None and name != "weights":
+            raise TypeError(f"'{name}' must be a tensor, but is None.")
+        tensor = tf.convert_to_tensor(1.0 if value is None else value, dtype_hint=self._dtype)
         if self._dtype is None:
             self._dtype = tensor.dtype if tensor.dtype.is_floating else tf.float32
         tensor = tf.cast(tensor, self._dtype)

@@ -31,7 +31,8 @@ def build_loss(
     q_t, q_tp1 = axes.floats("q_t", q_t, "BA"), axes.floats("q_tp1", q_tp1, "BA")
     selector_tp1 = q_tp1 if selector_tp1 is None else axes.floats("selector_tp1", selector_tp1, "BA")
     if legal_tp1 is not None:
-        selector_tp1 = only_legal(selector_tp1, axes.floats("legal_tp1", legal_tp1, "BA"))
+        legal_tp1 = axes.floats("legal_tp1", legal_tp1, "BA")
+        q_tp1, selector_tp1 = only_legal(q_tp1, legal_tp1), only_legal(selector_tp1, legal_tp1)
     actions_t = axes.indices("actions_t", actions_t)
     rewards_tp1, dones_tp1, gamma, weights = axes.each(
         rewards_tp1=rewards_tp1, dones_tp1=dones_tp1, gamma=gamma, weights=weights

@@ -49,6 +49,9 @@ class Network(keras.Model):
         self.built = True
         blank = tf.nest.map_structure(lambda spec: tf.zeros([1, *spec.shape], spec.dtype), self.observation_spec)
         self(blank, tf.zeros([1, action_size]) if action_size else None)
+        # Checkpoints and tf.Module don't find Keras 3 layers that are held in lists, as a Sequential's are.
+        self._state = tf.Module()
+        self._state.values = [variable.value for variable in self.variables]
 
     @property
     def observation_spec(self) -> Any:

@@ -12,7 +12,7 @@ from tfrl.specs._actions import middle_and_radius, stretch
 
 tfd = tfp.distributions
 
-_EDGE = 1 - 1e-6  # An action nearer to its bound is scored as if it were here.
+_RIM = 1e-6  # Nearer to -1 or 1 than this, actions are scored together.
 
 
 def squashed_normal(mean: tf.Tensor, stddev: tf.Tensor, action_spec: Any = None) -> tfp.distributions.Distribution:
@@ -45,6 +45,9 @@ class _SquashedNormal(tfp.distributions.Distribution):
         self._normal = tfd.Normal(*(tf.reshape(tf.cast(x, spec.dtype), [-1, *spec.shape]) for x in (mean, stddev)))
         self._middle, radius = middle_and_radius(spec)
         self._radius = np.where(radius > 0, radius, 1)  # Equal bounds fix an entry.
+        # How far rounding may move an action, as a share of the radius.
+        self._grain = np.finfo(radius.dtype).eps * (1 + np.abs(self._middle) / self._radius)
+        self._rim = np.clip(4 * self._grain, _RIM, 0.5)
         super().__init__(spec.dtype, tfd.FULLY_REPARAMETERIZED, False, True, parameters, name="SquashedNormal")
 
     def _batch_shape(self) -> tf.TensorShape:
@@ -64,17 +67,24 @@ class _SquashedNormal(tfp.distributions.Distribution):
 
     def _sample_and_log_prob(self, sample_shape: Any, seed: Any) -> tuple[tf.Tensor, tf.Tensor]:
         x = self._normal.sample(sample_shape, seed=seed)
-        return stretch(tf.tanh(x), self._actions.spec), self._sum(self._log_density(x))
+        return stretch(tf.tanh(x), self._actions.spec), self._sum(self._normal.log_prob(x) - self._log_slope(x))
 
     def _log_prob(self, actions: tf.Tensor) -> tf.Tensor:
-        x = tf.atanh(tf.clip_by_value((actions - self._middle) / self._radius, -_EDGE, _EDGE))
-        never = tf.constant(-math.inf, self.dtype)
-        return self._sum(tf.where(self._actions.contains(actions), self._log_density(x), never))
+        """The density of the rounded action, so that one which was drawn is never called impossible."""
+        unit, inner = (actions - self._middle) / self._radius, 1 - self._rim
+        x = tf.atanh(tf.clip_by_value(unit, -inner, inner))
+        # Where tanh is flat, rounding can move an action by more than the normal's own width.
+        blurred = tf.sqrt(tf.square(self._normal.scale) + tf.square(self._grain * tf.square(tf.cosh(x))))
+        z = (x - self._normal.loc) / blurred
+        density = -(tf.square(z) + math.log(2 * math.pi)) / 2 - tf.math.log(blurred) - self._log_slope(x)
+        # The whole tail rounds into the rim at each bound, so its mass is spread over that.
+        tail = tfd.Normal(tf.zeros_like(z), 1).log_cdf(tf.maximum(-tf.sign(unit) * z, -1e3))
+        entries = tf.where(tf.abs(unit) < inner, density, tail - np.log(self._rim * self._radius))
+        return self._sum(tf.where(self._actions.contains(actions), entries, tf.constant(-math.inf, self.dtype)))
 
-    def _log_density(self, x: tf.Tensor) -> tf.Tensor:
-        """For each entry of the action that `x` is squashed to."""
-        log_slope = 2 * (math.log(2) - x - tf.nn.softplus(-2 * x))  # log(1 - tanh(x)^2), never log(0).
-        return self._normal.log_prob(x) - log_slope - np.log(self._radius)
+    def _log_slope(self, x: tf.Tensor) -> tf.Tensor:
+        """log(radius * (1 - tanh(x)^2)), in a form that never rounds to log(0)."""
+        return 2 * (math.log(2) - x - tf.nn.softplus(-2 * x)) + np.log(self._radius)
 
     def _sum(self, entries: tf.Tensor) -> tf.Tensor:
         return tf.reduce_sum(entries, axis=list(range(-self._actions.spec.shape.rank, 0)))

@@ -25,6 +25,7 @@ class NetworkPolicy(Policy):
         super().__init__(network.observation_spec, action_spec, seed=seed, jit_compile=jit_compile)
         self.network = network
         self._head = head
+        self._state = (network._state, network.preprocessor)  # So that `variables` sees them.
 
     @tf.autograph.experimental.do_not_convert
     def distribution(self, observations: Any) -> tfp.distributions.Distribution:

@@ -13,6 +13,7 @@ from tfrl._compiled import Compiled, bucket, pad
 from tfrl._random import Stream
 from tfrl.specs import Actions
 from tfrl.specs._schema import ONE_OR_BATCH, Schema
+from tfrl.specs._types import category_counts
 
 _CHUNK = 1024  # The most rows in one compiled call, which bounds both memory and the shapes compiled.
 
@@ -29,6 +30,9 @@ class Policy(tf.Module, metaclass=abc.ABCMeta):
 
     Observations and actions go in and out in the user's own units. `act` and `choose` are the fast
     way to step an environment; the other methods take batches, give tensors, and work in a graph.
+
+    `act` and `choose` trace `distribution` once, so a number that changes later, such as a decaying
+    epsilon, must be a `tf.Variable`.
 
     Args:
         observation_spec: Any nest of specs or spaces.
@@ -77,7 +81,7 @@ class Policy(tf.Module, metaclass=abc.ABCMeta):
         """Actions for a batch, as a tensor."""
         observations = self._observations.tensors(observations, "policy")
         with self._lock:
-            return self._sample(self.distribution(observations), observations)
+            return self._sample(self._checked_distribution(observations), observations)
 
     @tf.autograph.experimental.do_not_convert
     def log_prob(self, observations: Any, actions: Any) -> tf.Tensor:
@@ -90,7 +94,7 @@ class Policy(tf.Module, metaclass=abc.ABCMeta):
         if self._actions.discrete and tf.executing_eagerly():
             self._actions.check(actions.numpy(), "log_prob")
         with self._lock:
-            return self._score(self.distribution(observations), actions)
+            return self._score(self._checked_distribution(observations), actions)
 
     def _run(self, caller: str, observation: Any, *, scored: bool) -> list[Any]:
         if not tf.executing_eagerly():
@@ -112,6 +116,8 @@ class Policy(tf.Module, metaclass=abc.ABCMeta):
         results = [np.concatenate([part.numpy() for part in parts])[:rows] for parts in zip(*chunks, strict=True)]
         if self._action_schema.has_strings:
             results[0] = np.array([name.decode() for name in results[0]], dtype=object)
+        elif self._actions.discrete:
+            self._actions.check(results[0], f"{type(self).__name__}.distribution")
         if np.ndim(given[0]) == leaves[0].ndim:
             return results
         # A Box wants an array even of shape (); a Discrete environment may use its action as a key.
@@ -119,10 +125,21 @@ class Policy(tf.Module, metaclass=abc.ABCMeta):
 
     def _decide_ops(self, *leaves: tf.Tensor, scored: bool) -> list[tf.Tensor]:
         observations = self._observations.pack(leaves)
-        distribution = self.distribution(observations)
+        distribution = self._checked_distribution(observations)
         actions = self._sample(distribution, observations)
         # Scoring a copy bypasses the bijectors' cache, so this is what `log_prob` will say later.
         return [actions, self._score(distribution, tf.identity(actions))] if scored else [actions]
+
+    def _checked_distribution(self, observations: Any) -> tfp.distributions.Distribution:
+        distribution = self.distribution(observations)
+        parts = distribution.distribution if isinstance(distribution, tfp.distributions.Independent) else distribution
+        if self._actions.discrete and isinstance(parts, tfp.distributions.Categorical):
+            found, expected = parts.logits_parameter().shape[-1], category_counts(self.action_spec).max()
+            if found not in (None, expected):
+                raise ValueError(
+                    f"{type(self).__name__}.distribution has {found} categories, but the action spec has {expected}."
+                )
+        return distribution
 
     def _sample(self, distribution: tfp.distributions.Distribution, observations: Any) -> tf.Tensor:
         sample = distribution.sample(seed=self._stream.next()[0])

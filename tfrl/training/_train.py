@@ -39,7 +39,8 @@ def train(
     Args:
         agent: The agent.
         env: Anything that `tfrl.envs.make` takes or returns. Without a seed of its own, it gets one
-            from the agent's.
+            from the agent's. One from `make` goes on in the middle of its episodes. Any other is
+            reset first, because it may have been used since.
         steps: How many more transitions to take, rounded up to a multiple of `env.num_envs`.
         progress: Whether to show a progress bar.
         callbacks: Functions `f(agent, metrics)`. One that returns `False` stops the training. The
