@@ -8,7 +8,6 @@ import shutil
 import statistics
 import subprocess
 import sys
-import venv
 from pathlib import Path
 from typing import Any
 
@@ -30,7 +29,7 @@ def peers_python() -> Path:
     installed = folder / wanted.name
     if not installed.exists() or installed.read_bytes() != wanted.read_bytes():
         print(f"Installing the peers into {folder}", file=sys.stderr)
-        venv.create(folder, with_pip=True)
+        subprocess.run([sys.executable, "-m", "venv", folder], check=True)
         subprocess.run([python, "-m", "pip", "install", "--quiet", "-r", wanted], check=True)
         shutil.copy(wanted, installed)
     return python
