@@ -17,9 +17,18 @@ class Compiled:
     Positional arguments are NumPy arrays or tensors; keyword arguments are Python constants, and each
     new value traces again. It can be called eagerly or inside another graph, and under
     `tf.config.run_functions_eagerly(True)` it is plain Python. The caller holds a lock.
+
+    `variant` reports anything else that the function reads while it is traced. Each new report traces again.
     """
 
-    def __init__(self, function: Callable[..., Sequence[tf.Tensor]], *, jit_compile: bool) -> None:
+    def __init__(
+        self,
+        function: Callable[..., Sequence[tf.Tensor]],
+        *,
+        jit_compile: bool,
+        variant: Callable[[], Hashable] = tuple,
+    ) -> None:
+        self._variant = variant
         self._function = function
         self._jit_compile = jit_compile
         self._traces: dict[Hashable, _Trace] = {}
@@ -27,7 +36,7 @@ class Compiled:
     def __call__(self, *arguments: Any, **constants: Hashable) -> Sequence[tf.Tensor]:
         if tf.config.functions_run_eagerly():
             return self._function(*map(tf.convert_to_tensor, arguments), **constants)
-        key = (*((tuple(value.shape), value.dtype) for value in arguments), *constants.items())
+        key = (*((tuple(value.shape), value.dtype) for value in arguments), *constants.items(), self._variant())
         if key not in self._traces:
             signature = [tf.TensorSpec(value.shape, value.dtype) for value in arguments]
             function = functools.partial(self._function, **constants)
@@ -50,6 +59,11 @@ class _Trace:
     def __call__(self, arguments: Sequence[Any]) -> Sequence[tf.Tensor]:
         with tf.device(self._device) if self._device else contextlib.nullcontext():
             return self._program(arguments) if tf.executing_eagerly() else self._concrete(*arguments)
+
+
+def storable(dtype: tf.DType) -> tf.DType:
+    """The dtype of a variable for such values. An int32 variable stays on the host, which breaks XLA on a GPU."""
+    return tf.int64 if dtype == tf.int32 else dtype
 
 
 def bucket(size: int) -> int:

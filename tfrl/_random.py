@@ -26,6 +26,7 @@ class Stream(tf.Module):
 
     def __init__(self, seed: int | None, purpose: str) -> None:
         super().__init__()
+        self._purpose = purpose
         # int64, because an int32 variable stays on the host and breaks XLA on a GPU.
         self._state = tf.Variable([derive(seed, purpose), 0], dtype=tf.int64, trainable=False)
 
@@ -34,6 +35,14 @@ class Stream(tf.Module):
         key, draws = tf.unstack(self._state.assign_add([0, 1]))
         key += draws // 2**32 * count  # The cast below wraps, so the high bits go into the key.
         return [tf.cast(tf.stack([key + i, draws]), tf.int32) for i in range(count)]
+
+    def at(self, position: tf.Tensor) -> tf.Tensor:
+        """The seed for a position that the caller counts."""
+        return tf.cast(tf.stack([self._state[0] + position // 2**32, position]), tf.int32)
+
+    def restart(self, seed: int) -> None:
+        """Starts again, as the stream of this seed."""
+        self._state.assign([derive(seed, self._purpose), 0])
 
     def take_back(self) -> None:
         """Undoes the last `next`, whose seeds went unused."""

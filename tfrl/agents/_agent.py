@@ -1,63 +1,44 @@
 """The base of every deep agent."""
 
 import abc
-import dataclasses
+import functools
 import math
 import threading
-from collections.abc import Callable, Sequence
+import types
+from collections.abc import Sequence
 from typing import Any, ClassVar
 
 import keras
 import numpy as np
 import tensorflow as tf
-import tensorflow_probability as tfp
 
-from tfrl import _arguments
 from tfrl._compiled import Compiled, pad
 from tfrl._random import derive, seeded_layers
-from tfrl.agents._config import OffPolicyConfig, make_config
-from tfrl.agents._experience import Experience, is_trajectory
-from tfrl.buffers import TFUniformReplayBuffer
+from tfrl.agents._config import AgentConfig, OffPolicyConfig, OnPolicyConfig, make_config
+from tfrl.agents._epochs import Epochs
+from tfrl.agents._experience import EXTRAS, Experience, is_trajectory
+from tfrl.agents._replay import Replay
+from tfrl.agents._wiring import Wiring
+from tfrl.buffers._ring import item_bytes
 from tfrl.data import Trajectory, Transition
-from tfrl.learners import Batch, Learner, Metrics, Objective
-from tfrl.learners._learner import Setting
+from tfrl.learners import Metrics
+from tfrl.learners._minimizer import raw
 from tfrl.networks import Network, Preprocessor
 from tfrl.policies import NetworkPolicy, Policy, UniformPolicy
 from tfrl.specs import Actions
 from tfrl.specs._schema import ONE_OR_BATCH
 
-# Transitions reach the buffer in parcels of one size, so that storing compiles once.
-_PARCEL_ROWS, _PARCEL_BYTES = 64, 2**16
+_PARCEL_BYTES = 2**16  # Transitions reach the buffer in parcels of one size, so that storing compiles once.
 
 _NOT_FINITE, _INVALID = 1, 2  # Why `train` skipped an update.
-
-Head = Callable[[tf.Tensor], tfp.distributions.Distribution]
-
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class Wiring:
-    """An algorithm, as `Agent.build` declares it.
-
-    Attributes:
-        network: The network that acts.
-        policy: From its outputs to the distribution to deploy.
-        collect_policy: From its outputs to the distribution that explores.
-        objectives: What to minimise.
-        targets: Pairs of a network and its target network.
-    """
-
-    network: Network
-    policy: Head
-    collect_policy: Head
-    objectives: Sequence[Objective]
-    targets: Sequence[tuple[keras.Layer, keras.Layer]] = ()
 
 
 class Agent(tf.Module, metaclass=abc.ABCMeta):
     """Wires specs, networks, a buffer and a learner together. A subclass writes `build`.
 
     There are three ways to train one: `tfrl.train`; your own loop with `observe` and `learn`; or your
-    own buffer with `train`. The options are the fields of `config_class`.
+    own buffer with `train`. The options are the fields of `config_class`, whose base says whether the
+    agent is off-policy or on-policy.
 
     Attributes:
         config: The options, frozen.
@@ -67,55 +48,41 @@ class Agent(tf.Module, metaclass=abc.ABCMeta):
         buffer: The transitions observed.
         learner: Has the gradient-step counter `step`, `trainable_variables` and `target_variables`.
         env_steps: How many transitions have been observed.
+        exploration_steps: The variable for exploration schedules to follow. It counts the transitions
+            observed or, until there is one, as many as `tfrl.train` would take for the calls of `train`.
     """
 
-    config_class: ClassVar[type[OffPolicyConfig]] = OffPolicyConfig
+    config_class: ClassVar[type[AgentConfig]] = OffPolicyConfig
 
     def __init__(self, observation_spec: Any, action_spec: Any, **options: Any) -> None:
         super().__init__()
-        self.config = config = make_config(self.config_class, options, type(self).__name__)
+        config: Any = make_config(self.config_class, options, type(self).__name__)
+        self.config = config
         self.actions = Actions(action_spec)
+        self.exploration_steps = tf.Variable(0, dtype=tf.int64, trainable=False)
         self._preprocessor = Preprocessor(observation_spec, normalize=config.normalize_observations)
-        self._experience = Experience(self.observation_spec, self.actions)
         self._networks: list[Network] = []
         with seeded_layers(config.seed):
             wiring = self.build()
+        if not isinstance(wiring, Wiring):
+            raise TypeError(f"{type(self).__name__}.build must return a Wiring, but returned {wiring!r}.")
 
-        jit = config.jit_compile
-        self.buffer = TFUniformReplayBuffer(
-            self._experience.stored_spec, max_length=config.buffer_size, seed=config.seed, jit_compile=jit
-        )
-        self.learner = Learner(
-            wiring.objectives,
-            targets=wiring.targets,
-            optimizer=config.optimizer,
-            learning_rate=config.learning_rate,
-            max_grad_norm=config.max_grad_norm,
-            tau=config.tau,
-            target_update_interval=config.target_update_interval,
-            seed=config.seed,
-        )
-        self.policy, self.collect_policy = (
-            NetworkPolicy(wiring.network, head, self.action_spec, seed=derive(config.seed, name), jit_compile=jit)
-            for name, head in [("policy", wiring.policy), ("collect_policy", wiring.collect_policy)]
-        )
-        self._warm_up_policy: Policy = self.collect_policy
-        if self.actions.kind != "unbounded":
-            seed = derive(config.seed, "warm-up")
-            self._warm_up_policy = UniformPolicy(self.observation_spec, self.action_spec, seed=seed, jit_compile=jit)
-        self.env_steps = tf.Variable(0, dtype=tf.int64, trainable=False)
-        self._gamma = Setting(config.gamma)
+        on_policy = isinstance(config, OnPolicyConfig)
+        self._experience = Experience(self.observation_spec, self.actions, on_policy=on_policy)
+        self._regime = (Epochs if on_policy else Replay)(config, wiring, self._experience)
+        self.buffer, self.learner, self.env_steps = self._regime.buffer, self._regime.learner, self._regime.env_steps
         self._fault = tf.Variable(0, dtype=tf.int64, trainable=False)
         self._in_callers_graph = False
+        self._make_policies(wiring)
         self._lock = self.buffer._lock = self.policy._lock = self.collect_policy._lock = threading.RLock()
 
-        specs = self.buffer._schema.specs
-        row_bytes = sum(math.prod(spec.shape) * spec.dtype.size for spec in specs)
-        self._parcel_rows = min(max(_PARCEL_BYTES // row_bytes, 1), _PARCEL_ROWS)
-        self._store = Compiled(self._store_ops, jit_compile=jit)
-        self._learn = Compiled(self._learn_ops, jit_compile=jit)
-        self._round = Compiled(self._round_ops, jit_compile=jit)
-        self._train = Compiled(self._train_ops, jit_compile=jit)
+        self._parcel_rows = min(
+            max(_PARCEL_BYTES // item_bytes(self.buffer._schema.specs), 1), self._regime.parcel_rows
+        )
+        self._compile = functools.partial(Compiled, jit_compile=config.jit_compile, variant=self._regime.variant)
+        self._store, self._learn = self._compile(self._store_ops), self._compile(self._learn_ops)
+        self._train = Compiled(self._train_ops, jit_compile=config.jit_compile)
+        self._kept = types.SimpleNamespace()  # What `tfrl.train` has compiled for this agent.
 
     @abc.abstractmethod
     def build(self) -> Wiring:
@@ -156,14 +123,20 @@ class Agent(tf.Module, metaclass=abc.ABCMeta):
     @property
     def collect_data_spec(self) -> Trajectory:
         """The spec of one row of a `Trajectory`, for a buffer of your own."""
-        return self._experience.trajectories.spec
+        return self._experience.trajectories.spec._replace(
+            policy_info=dict(EXTRAS) if self._experience.on_policy else ()
+        )
 
     @property
     def trainable_variables(self) -> list[Any]:
         return self.learner.trainable_variables
 
     def observe(self, transition: Transition) -> None:
-        """Stores one step, of one environment or of a batch of them. It does not learn."""
+        """Stores one step, of one environment or of a batch in which row i is always environment i. It does not learn.
+
+        An on-policy agent records the action's log-probability under `collect_policy` as it is now,
+        unless `extras` is `{"log_prob": ...}`.
+        """
         with self._lock:
             self._enter("observe")
             try:
@@ -171,29 +144,36 @@ class Agent(tf.Module, metaclass=abc.ABCMeta):
             except ValueError as error:
                 raise ValueError(f"{error} Step {int(self.env_steps) + 1} was not stored.") from None
             if len(leaves[0]):
+                self._regime.reserve(1, len(leaves[0]), "observe")
                 self._store(*self._last_parcel(leaves))
 
     def learn(self, gradient_steps: int | None = None) -> Metrics:
         """Takes that many gradient steps on the buffer (default: one round), and returns their mean metrics.
 
+        An on-policy agent takes no count: it runs all epochs over what it has observed, and then drops that.
         Raises `FloatingPointError` at a step whose loss or gradient isn't finite, without applying it.
         """
-        steps = self.config.gradient_steps if gradient_steps is None else gradient_steps
-        steps = _arguments.count("gradient_steps", steps)
+        count = self._regime.count(gradient_steps)
         with self._lock:
             self._enter("learn")
-            if not self.buffer._ring.held():
+            if not self.buffer._count():
                 raise ValueError("learn: the buffer is empty. Call observe first, or train(experience).")
-            return self._metrics(*self._learn(np.int64(steps)))
+            return self._metrics(*self._learn(np.int64(count)))
 
     @tf.autograph.experimental.do_not_convert
     def train(self, experience: Transition | Trajectory) -> Metrics:
         """Takes one gradient step on your own batch: a `Transition` `[B]` or a `Trajectory` `[B, T]`.
 
+        An on-policy agent takes only a `Trajectory`, and runs all epochs over it.
         It works inside `tf.function`. There bad values can't raise, so they skip the update and make the
         metrics NaN, and the agent's next eager call raises. Each new batch size compiles again.
         """
         trajectory = is_trajectory(experience)
+        if self._experience.on_policy and not trajectory:
+            raise TypeError(
+                f"train: {type(self).__name__} needs steps in order, as a tfrl.Trajectory [B, T], but got "
+                f"{type(experience).__name__}. Give transitions to observe, and then call learn."
+            )
         door = self._experience.trajectory_leaves if trajectory else self._experience.transition_leaves
         leaves = door(experience, "train")
         if leaves[0].shape[0] == 0:
@@ -211,36 +191,20 @@ class Agent(tf.Module, metaclass=abc.ABCMeta):
         with tf.init_scope():
             return f"{type(self).__name__}(env_steps={int(self.env_steps)}, gradient_steps={int(self.learner.step)})"
 
-    def _behaviour(self, env_steps: int) -> Policy:
-        """The policy that `tfrl.train` follows after this many transitions."""
-        return self._warm_up_policy if env_steps < self.config.learning_starts else self.collect_policy
+    def _make_policies(self, wiring: Wiring) -> None:
+        def options(purpose: str) -> dict[str, Any]:
+            return {"seed": derive(self.config.seed, purpose), "jit_compile": self.config.jit_compile}
 
-    def _steps_due(self, before: int, after: int) -> int:
-        """The gradient steps earned between two counts of transitions, however that span is divided."""
-        every, start = self.config.train_every, max(before, self.config.learning_starts)
-        return max(after // every - start // every, 0) * self.config.gradient_steps
-
-    def _advance(
-        self, transitions: Sequence[Transition], gradient_steps: int, observations: Any, *, act: bool
-    ) -> tuple[Metrics, np.ndarray | None]:
-        """`observe` for each of an environment's steps, `learn`, then `collect_policy.act` if `act` is set.
-
-        A call costs more than a small network does, so when there is learning to do, this makes one.
-        The environment has checked the values already.
-        """
-        steps, policy = self._experience.transitions, self.collect_policy
-        columns = zip(*(steps.flatten(transition, "train") for transition in transitions), strict=True)
-        leaves = steps.cast([column[0] if len(column) == 1 else np.concatenate(column) for column in columns])
-        with self._lock:
-            self._enter("train")
-            if not gradient_steps:
-                self._store(*self._last_parcel(leaves))
-                return Metrics(), None
-            seen = policy._observations.cast(policy._observations.flatten(observations, "train"))
-            report, actions = self._round(np.int64(gradient_steps), *self._last_parcel(leaves), *seen)
-            if not act:  # Not drawing would be another program to compile.
-                policy._stream.take_back()
-            return self._metrics(report), actions.numpy() if act else None
+        self.policy = NetworkPolicy(wiring.network, wiring.policy, self.action_spec, **options("policy"))
+        self.collect_policy = NetworkPolicy(
+            wiring.network, wiring.collect_policy, self.action_spec, **options("collect_policy")
+        )
+        # What exploring may depend on besides the network, so that the policy can be checkpointed alone.
+        loose = [part for goal in wiring.objectives for part in goal.trains if not isinstance(part, keras.Layer)]
+        self.collect_policy._head_state = [self.exploration_steps, *map(raw, loose)]
+        self._warm_up_policy: Policy = self.collect_policy
+        if self.actions.kind != "unbounded":
+            self._warm_up_policy = UniformPolicy(self.observation_spec, self.action_spec, **options("warm-up"))
 
     def _last_parcel(self, leaves: Sequence[np.ndarray]) -> list[Any]:
         """Stores all of `leaves` but the last parcel, and returns that: its count, then its padded leaves."""
@@ -253,7 +217,7 @@ class Agent(tf.Module, metaclass=abc.ABCMeta):
             self._store(*parcel)
         return last
 
-    def _metrics(self, report: tf.Tensor) -> Metrics:
+    def _metrics(self, report: Any) -> Metrics:
         metrics = self.learner._metrics(report)
         if math.isnan(metrics["loss"]):
             raise self._not_finite()
@@ -283,33 +247,20 @@ class Agent(tf.Module, metaclass=abc.ABCMeta):
         )
 
     def _store_ops(self, count: tf.Tensor, *leaves: tf.Tensor) -> list[tf.Tensor]:
-        self.buffer._in_turn(self.buffer._add_ops, count, *(leaf[None] for leaf in leaves))
-        observations = self._experience.transitions.pack(leaves).observation
-        self._preprocessor.update(observations, tf.range(self._parcel_rows, dtype=tf.int64) < count)
+        self._regime.store_ops(count, leaves)
         self.env_steps.assign_add(count)
+        self.exploration_steps.assign_add(count)
         return []
 
-    def _learn_ops(self, gradient_steps: tf.Tensor) -> list[tf.Tensor]:
-        def sample(seed: tf.Tensor) -> Batch:
-            ids, _ = self.buffer._ring.draw([self.config.batch_size], 1, seed)
-            return self._experience.batch(self.buffer._ring.read(ids), self._gamma())
-
-        return [self.learner._run(gradient_steps, sample)]
-
-    def _round_ops(self, gradient_steps: tf.Tensor, count: tf.Tensor, *leaves: tf.Tensor) -> list[tf.Tensor]:
-        split = len(self._experience.transitions.specs)
-        self._store_ops(count, *leaves[:split])
-        return self._learn_ops(gradient_steps) + self.collect_policy._decide_ops(*leaves[split:], scored=False)
+    def _learn_ops(self, count: tf.Tensor) -> list[tf.Tensor]:
+        return [self._regime.learn_ops(count)]
 
     def _train_ops(self, *leaves: tf.Tensor, trajectory: bool) -> list[tf.Tensor]:
-        experience = self._experience
-        batch = (experience.trajectory_batch if trajectory else experience.batch)(leaves, self._gamma())
-        valid = experience.is_valid(experience.trajectories if trajectory else experience.transitions, leaves)
+        valid = self._experience.is_valid(leaves, trajectory=trajectory)
         finite = tf.reduce_all([tf.reduce_all(tf.math.is_finite(x)) for x in leaves if x.dtype.is_floating])
-        used = (batch.weight > 0) & valid & finite
-        # Where nothing is observed, the batches are all that the normaliser can learn from.
-        self._preprocessor.update(batch.observation, used & (self.env_steps == 0))
-        report = self.learner._run(tf.cast(tf.reduce_any(used), tf.int64), lambda _: batch)
+        report = self._regime.train_ops(leaves, valid & finite, trajectory=trajectory)
+        implied = self._regime.transitions_implied()
+        self.exploration_steps.assign(tf.where(self.env_steps == 0, implied, self.exploration_steps))
         finite &= ~tf.reduce_all(tf.math.is_nan(report))
         fault = tf.cast(tf.where(finite, tf.where(valid, 0, _INVALID), _NOT_FINITE), tf.int64)
         self._fault.assign(tf.where(fault > 0, fault, self._fault))

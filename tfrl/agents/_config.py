@@ -2,8 +2,9 @@
 
 import dataclasses
 import difflib
+import inspect
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import keras
 from keras.optimizers.schedules import LearningRateSchedule
@@ -101,6 +102,14 @@ class AgentConfig:
     )
     jit_compile: bool = option(True, flag, "Compile with XLA. Otherwise the same algorithm runs as a plain graph.")
 
+    def __init_subclass__(cls) -> None:
+        """Lets a subclass give an option a new default, as in `batch_size: int = 64`, and keep its check and help."""
+        for field in dataclasses.fields(cls):
+            if not isinstance(default := vars(cls).get(field.name, field), dataclasses.Field):
+                if field.name not in inspect.get_annotations(cls):
+                    raise TypeError(f"{cls.__name__}.{field.name} needs a type annotation to be the option's default.")
+                setattr(cls, field.name, dataclasses.field(default=default, metadata=field.metadata))
+
     def __post_init__(self) -> None:
         for field in dataclasses.fields(self):
             if check := field.metadata.get("check"):
@@ -121,8 +130,24 @@ class OffPolicyConfig(AgentConfig):
     tau: float = option(0.005, _step_size, "How far each move takes a target network; 1 copies.")
 
 
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class OnPolicyConfig(AgentConfig):
+    """The options of every agent that learns from its latest rollout, and then drops it."""
+
+    rollout_steps: int = option(512, count, "Steps of each environment between rounds of learning.")
+    epochs: int = option(10, count, "Passes over the rollout, in shuffled minibatches, in each round.")
+    gae_lambda: float = option(0.95, fraction, "Takes advantages from one-step errors (0) to whole returns (1).")
+    normalize_rewards: bool = option(
+        True, flag, "Divide rewards by the running root mean square of the discounted return."
+    )
+
+
 def make_config(kind: type[Config], options: Mapping[str, Any], agent: str) -> Config:
     """The config with these options. A misspelt one is an error that suggests the right one."""
+    if not issubclass(kind, OffPolicyConfig | OnPolicyConfig):
+        raise TypeError(f"{agent}.config_class must be a subclass of OffPolicyConfig or OnPolicyConfig.")
+    if inspect.get_annotations(kind) and "__dataclass_fields__" not in vars(kind):
+        raise TypeError(f"{kind.__name__} needs the decorator @dataclasses.dataclass(frozen=True, kw_only=True).")
     names = [field.name for field in dataclasses.fields(kind)]
     for name in options.keys() - set(names):
         close = difflib.get_close_matches(name, names, n=1)
@@ -130,4 +155,4 @@ def make_config(kind: type[Config], options: Mapping[str, Any], agent: str) -> C
         raise TypeError(f"{agent} has no option {name!r}. {hint}")
     if isinstance(optimizer := options.get("optimizer"), keras.Optimizer) and "learning_rate" not in options:
         options = {**options, "learning_rate": _own_rate(optimizer)}
-    return kind(**options)
+    return cast(Config, kind(**options))

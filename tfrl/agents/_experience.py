@@ -1,4 +1,4 @@
-"""From experience as users give it to batches as objectives take them."""
+"""Experience as users give it, checked and brought into one form."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -7,10 +7,12 @@ import numpy as np
 import tensorflow as tf
 
 from tfrl.data import StepType, Trajectory, Transition
-from tfrl.learners import Batch
 from tfrl.specs import Actions, BoundedTensorSpec, DiscreteSpec
+from tfrl.specs._nests import leaves_by_path
 from tfrl.specs._schema import BATCH, Layout, Schema
 from tfrl.specs._types import category_index
+
+EXTRAS = {"log_prob": tf.TensorSpec((), tf.float32)}  # What an on-policy agent records about an action.
 
 _SEQUENCES = Layout({"BT": "B sequences of T steps"})
 
@@ -19,10 +21,12 @@ class Experience:
     """Checks transitions and trajectories for one agent.
 
     Checked experience travels as flat leaves, with strings replaced by their indices, since XLA has none.
+    If the agent is on-policy and was given `EXTRAS`, they are one more leaf at the end.
     """
 
-    def __init__(self, observation_spec: Any, actions: Actions) -> None:
-        self._actions = actions
+    def __init__(self, observation_spec: Any, actions: Actions, *, on_policy: bool) -> None:
+        self.actions = actions
+        self.on_policy = on_policy
         number, flag = tf.TensorSpec((), tf.float32), tf.TensorSpec((), tf.bool)
         step_type, discount = DiscreteSpec((), tf.int32, 0, 2), BoundedTensorSpec((), tf.float32, 0, 1)
         self.transitions = Schema(Transition(observation_spec, actions.spec, number, observation_spec, flag, flag))
@@ -37,7 +41,8 @@ class Experience:
     def transition_leaves(self, transition: Any, caller: str, layout: Layout = BATCH) -> list[Any]:
         """The checked leaves `[B, ...]` of anything with a `Transition`'s fields."""
         fields = _fields(transition, Transition._fields[:-1], caller)
-        return self._checked(self.transitions, fields, caller, layout)
+        leaves = self._checked(self.transitions, fields, caller, layout)
+        return leaves + self._extras(transition, "extras", leaves[0], caller, layout)
 
     def trajectory_leaves(self, trajectory: Any, caller: str) -> list[Any]:
         """The checked leaves `[B, T, ...]` of anything with a `Trajectory`'s fields."""
@@ -57,52 +62,32 @@ class Experience:
                 )
             for value in steps.discount[(steps.discount < 0) | (steps.discount > 1)]:
                 raise ValueError(f"{caller}: 'discount' must be from 0 to 1, but holds {value}.")
-        return leaves
+        return leaves + self._extras(trajectory, "policy_info", leaves[0], caller, _SEQUENCES)
 
-    def batch(self, leaves: Sequence[tf.Tensor], gamma: tf.Tensor) -> Batch:
-        """The batch for a transition's leaves."""
-        steps = self.transitions.pack(leaves)
-        ones = tf.ones_like(steps.reward)
-        action = self._actions.encode(steps.action)
-        return Batch(
-            steps.observation,
-            action,
-            steps.reward,
-            steps.next_observation,
-            steps.terminated,
-            gamma * ones,
-            ones,
-        )
+    def steps(self, leaves: Sequence[tf.Tensor], *, trajectory: bool) -> tuple[Transition, tf.Tensor, tf.Tensor]:
+        """A row for each transition, the factor on its gamma, and whether it counts.
 
-    def trajectory_batch(self, leaves: Sequence[tf.Tensor], gamma: tf.Tensor) -> Batch:
-        """The batch of B * (T - 1) rows for a trajectory's leaves. Rows that start at LAST weigh nothing."""
-        kept = tf.reshape(self.trajectories.pack(leaves).step_type[:, :-1] != StepType.LAST, [-1])
-        weight = tf.cast(kept, tf.float32)
-        # XLA needs fixed shapes, so a dropped row is replaced by a kept one: it then can't put a
-        # pair from two episodes before a network.
-        rows = tf.where(kept, tf.range(tf.size(kept)), tf.argmax(weight, output_type=tf.int32))
-        now, after = (
-            self.trajectories.pack([tf.gather(tf.reshape(x[:, part], [-1, *x.shape[2:]]), rows) for x in leaves])
-            for part in (slice(None, -1), slice(1, None))
-        )
-        return Batch(
-            observation=now.observation,
-            action=self._actions.encode(now.action),
-            reward=now.reward,
-            next_observation=after.observation,
-            terminated=(now.next_step_type == StepType.LAST) & (now.discount == 0),
-            discount=gamma * now.discount,
-            weight=tf.math.divide_no_nan(weight, tf.reduce_mean(weight)),
-        )
+        A trajectory gives (T - 1) * B rows, one time step after another. Those that start at LAST don't count.
+        """
+        schema = self.trajectories if trajectory else self.transitions
 
-    def is_valid(self, schema: Schema, leaves: Sequence[tf.Tensor]) -> tf.Tensor:
-        """In a graph, whether the values would have passed the checks made eagerly, finiteness aside."""
+        def rows(part: slice) -> tuple[Any, Any]:
+            found = [_time_major(leaf[:, part]) for leaf in leaves] if trajectory else leaves
+            return schema.pack(found), {"log_prob": found[-1]} if len(found) > len(schema.specs) else ()
+
+        now, extras = rows(slice(None, -1))
+        if not trajectory:
+            return now._replace(extras=extras), tf.ones_like(now.reward), tf.ones_like(now.terminated)
+        after, ended = rows(slice(1, None))[0].observation, now.next_step_type == StepType.LAST
+        steps = Transition(now.observation, now.action, now.reward, after, ended & (now.discount == 0), ended, extras)
+        return steps, now.discount, now.step_type != StepType.LAST
+
+    def is_valid(self, leaves: Sequence[tf.Tensor], *, trajectory: bool) -> tf.Tensor:
+        """In a graph, whether the values would have passed the checks made eagerly."""
+        schema = self.trajectories if trajectory else self.transitions
         steps = schema.pack(leaves)
-        checks = [self._actions.contains(steps.action)]
-        for spec, leaf in zip(schema.specs, leaves, strict=True):
-            if isinstance(spec, DiscreteSpec):
-                checks += [leaf >= spec.minimum, leaf <= spec.maximum]
-        if schema is self.trajectories:
+        checks = [self.actions.contains(steps.action), *schema.inspect(leaves[: len(schema.specs)])]
+        if trajectory:
             checks += [
                 steps.next_step_type[:, :-1] == steps.step_type[:, 1:],
                 steps.discount >= 0,
@@ -110,10 +95,17 @@ class Experience:
             ]
         return tf.reduce_all([tf.reduce_all(check) for check in checks])
 
+    def _extras(self, record: Any, field: str, like: Any, caller: str, layout: Layout) -> list[Any]:
+        given = getattr(record, field, ())
+        if not (self.on_policy and any(leaves_by_path(given))):
+            return []
+        sizes = dict(zip(layout.axes, like.shape, strict=False))
+        return Schema(EXTRAS, field).conform(given, caller, layout._replace(sizes=sizes))
+
     def _checked(self, schema: Schema, fields: dict[str, Any], caller: str, layout: Layout) -> list[Any]:
         leaves = schema.conform(fields, caller, layout)
         if tf.executing_eagerly():
-            self._actions.check(leaves[schema.paths.index(("action",))], caller)
+            self.actions.check(leaves[schema.paths.index(("action",))], caller)
         for i, spec in enumerate(schema.specs if schema.has_strings else ()):
             if spec.dtype == tf.string:
                 indices = category_index(spec, tf.convert_to_tensor(leaves[i], tf.string))
@@ -123,6 +115,11 @@ class Experience:
 
 def is_trajectory(experience: Any) -> bool:
     return hasattr(experience, "step_type")
+
+
+def _time_major(leaf: tf.Tensor) -> tf.Tensor:
+    """From `[B, T, ...]` to `[T * B, ...]`."""
+    return tf.reshape(tf.transpose(leaf, [1, 0, *range(2, leaf.shape.rank)]), [-1, *leaf.shape[2:]])
 
 
 def _fields(record: Any, names: Sequence[str], caller: str) -> dict[str, Any]:

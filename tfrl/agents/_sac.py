@@ -10,8 +10,9 @@ import tensorflow_probability as tfp
 from tensorflow import Tensor
 
 from tfrl import _arguments
-from tfrl.agents._agent import Agent, Wiring
+from tfrl.agents._agent import Agent
 from tfrl.agents._config import OffPolicyConfig, option
+from tfrl.agents._wiring import Wiring
 from tfrl.learners import Batch, Objective
 from tfrl.losses import sac
 from tfrl.networks import Network

@@ -6,6 +6,8 @@ from collections.abc import Sequence
 
 import tensorflow as tf
 
+from tfrl._compiled import storable
+
 
 class Ring(tf.Module):
     """The newest `length` steps of `rows` parallel streams.
@@ -19,13 +21,11 @@ class Ring(tf.Module):
         self.rows = rows
         self.length = length
         self._dtypes = [spec.dtype for spec in specs]
-        # An int32 variable stays on the host, which breaks XLA on a GPU.
-        stored = [tf.int64 if spec.dtype == tf.int32 else spec.dtype for spec in specs]
+        check_fits(specs, rows * length, "max_length, or an agent's buffer_size")
         # One spare step takes the writes that `write` must drop.
-        shapes = [((length + 1) * rows, *spec.shape) for spec in specs]
-        _check_fits(sum(math.prod(s) * dtype.size for s, dtype in zip(shapes, stored, strict=True)), rows * length)
         self._columns = [
-            tf.Variable(tf.zeros(shape, dtype), trainable=False) for shape, dtype in zip(shapes, stored, strict=True)
+            tf.Variable(tf.zeros([(length + 1) * rows, *spec.shape], storable(spec.dtype)), trainable=False)
+            for spec in specs
         ]
         self._span = tf.Variable([0, 0], dtype=tf.int64, trainable=False)
         # Empty, and there for its shape: a checkpoint with as many slots in other rows is then refused.
@@ -77,12 +77,18 @@ class Ring(tf.Module):
         self._span.assign([end, end])
 
 
-def _check_fits(size: int, items: int) -> None:
+def item_bytes(specs: Sequence[tf.TensorSpec]) -> int:
+    return sum(math.prod(spec.shape) * storable(spec.dtype).size for spec in specs)
+
+
+def check_fits(specs: Sequence[tf.TensorSpec], items: int, options: str) -> None:
+    """Refuses to allocate more than the machine has, and names the options to lower."""
+    size = items * item_bytes(specs)
     # Linux and macOS grant memory that they don't have and kill the process later. Windows, which has
     # no sysconf, refuses the allocation itself.
     memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") if hasattr(os, "sysconf") else math.inf
     if size > memory:
         raise ValueError(
             f"A buffer of {items:,} items needs {size / 1e9:,.1f} GB, but this machine has "
-            f"{memory / 1e9:,.1f} GB of memory. Lower max_length, or an agent's buffer_size."
+            f"{memory / 1e9:,.1f} GB of memory. Lower {options}."
         )

@@ -181,11 +181,15 @@ class TFUniformReplayBuffer(tf.Module):
 
     def __repr__(self) -> str:
         with tf.init_scope():
-            held = self._ring.held() * self.batch_size
+            held = self._count()
         return (
             f"TFUniformReplayBuffer(holding {held:,} of at most {self.capacity:,} "
             f"item{'s' * (self.capacity != 1)}: batch_size={self.batch_size} x max_length={self.max_length})"
         )
+
+    def _count(self) -> int:
+        """`num_frames`, at less cost. Eager only."""
+        return self._ring.held() * self.batch_size
 
     def _sample_shape(self, size: int | None, num_steps: int | None) -> tuple[tuple[int, ...], int | None]:
         size, num_steps = _optional_count("sample_batch_size", size), _optional_count("num_steps", num_steps)

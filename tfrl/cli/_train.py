@@ -13,7 +13,7 @@ from tfrl import _arguments
 from tfrl.cli._flags import add_flags, given_options, value
 from tfrl.cli._startup import import_tensorflow
 
-_AGENTS = {"sac": "SAC"}
+_AGENTS = {name.lower(): name for name in ["DQN", "DDPG", "TD3", "SAC", "PPO"]}
 
 
 def add_command(commands: Any, arguments: list[str]) -> None:
@@ -32,6 +32,12 @@ def add_command(commands: Any, arguments: list[str]) -> None:
         ("--episodes", 10, "Episodes to evaluate on afterwards; 0 for none."),
     ]:
         parser.add_argument(flag, type=value, default=default, metavar="N", help=f"{text} Default: {default}.")
+    parser.add_argument(
+        "--backend",
+        choices=["gymnasium", "tf"],
+        default="gymnasium",
+        help="What runs the task in training: tf compiles it with the agent. Default: gymnasium.",
+    )
     parser.add_argument("--out", type=Path, metavar="FOLDER", help="Where to write the episodes and the curve.")
     parser.add_argument("--overwrite", action="store_true", help="Replace an earlier run's files in that folder.")
     parser.add_argument("--json", action="store_true", help="Print the result as JSON.")
@@ -71,7 +77,7 @@ def _train_and_evaluate(arguments: argparse.Namespace) -> dict[str, Any]:
     seed = options.get("seed")
     if ":" in arguments.env:  # The module may be in this folder, where `python -m tfrl` would find it too.
         sys.path.append(str(Path.cwd()))
-    with contextlib.closing(tfrl.envs.make(arguments.env, arguments.num_envs, seed)) as env:
+    with contextlib.closing(tfrl.envs.make(arguments.env, arguments.num_envs, seed, arguments.backend)) as env:
         agent = agent_class(env.observation_spec, env.action_spec, **options)
         if arguments.out and arguments.overwrite:
             remove_run(arguments.out)

@@ -1,6 +1,7 @@
-"""Environments: any gymnasium task, batched, checked, and resetting itself."""
+"""Environments: any gymnasium task, or one written as TensorFlow ops, batched, checked, and resetting itself."""
 
 from tfrl.envs._environment import Environment
 from tfrl.envs._make import make
+from tfrl.envs._tf_env import TFEnv
 
-__all__ = ["Environment", "make"]
+__all__ = ["Environment", "TFEnv", "make"]

@@ -73,29 +73,14 @@ class Environment:
         Where an episode ends, the transition has its true last observation, and the observation to act on
         is the first of the next episode.
         """
-        group, layout = self._group, self._layout
-        actions = [np.array(leaf) for leaf in group.actions.conform(actions, "step", layout)]
+        if not tf.executing_eagerly():
+            raise TypeError("step returns NumPy values. Inside a tf.function, call a TFEnv's own reset and step.")
+        group = self._group
+        actions = [np.array(leaf) for leaf in group.actions.conform(actions, "step", self._layout)]
         before = self._observation()
-        self._current = None
-        self._steps += 1
-        outcome = group.step(actions)
-
-        caller = f"Step {self._steps} of the environment"
-        after = group.observations.check(outcome.observations, caller, layout)
-        reward, terminated, truncated = _SIGNALS.check(outcome[1:4], caller, layout)
-        self._totals += outcome.rewards
-        self._lengths += 1
-        if outcome.restarted is None:
-            self._finished = []
-            self._current = [leaf.copy() for leaf in after]
-        else:
-            ended = np.flatnonzero(terminated | truncated)
-            self._finished = [Episode(int(i), float(self._totals[i]), int(self._lengths[i])) for i in ended]
-            self._totals[ended], self._lengths[ended] = 0, 0
-            self._current = group.observations.check(outcome.restarted, f"{caller}, on reset", layout)
-        transition = Transition(
-            before, group.actions.pack(actions), reward, group.observations.pack(after), terminated, truncated
-        )
+        after, reward, terminated, truncated = self._step(actions)
+        reached = group.observations.pack([leaf.copy() for leaf in after])
+        transition = Transition(before, group.actions.pack(actions), reward, reached, terminated, truncated)
         return transition, self._observation()
 
     def close(self) -> None:
@@ -107,14 +92,38 @@ class Environment:
             f"action_spec={self.action_spec!r})"
         )
 
-    def _observation(self) -> Any:
-        """The observations to act on, after a reset if the episodes in progress were lost."""
+    def _step(self, actions: list[np.ndarray]) -> tuple[list[np.ndarray], np.ndarray, np.ndarray, np.ndarray]:
+        """`step` on checked leaves, after `_leaves`. Returns the leaves reached, the rewards and the two flags."""
+        group, layout = self._group, self._layout
+        self._current = None
+        self._steps += 1
+        outcome = group.step(actions)
+
+        caller = f"Step {self._steps} of the environment"
+        after = group.observations.check(outcome.observations, caller, layout)
+        reward, terminated, truncated = _SIGNALS.check(outcome[1:4], caller, layout)
+        self._totals += outcome.rewards
+        self._lengths += 1
+        if outcome.restarted is None:
+            self._finished, self._current = [], after
+        else:
+            ended = np.flatnonzero(terminated | truncated)
+            self._finished = [Episode(int(i), float(self._totals[i]), int(self._lengths[i])) for i in ended]
+            self._totals[ended], self._lengths[ended] = 0, 0
+            self._current = group.observations.check(outcome.restarted, f"{caller}, on reset", layout)
+        return after, reward, terminated, truncated
+
+    def _leaves(self) -> list[np.ndarray]:
+        """The observations to act on, after a reset if the episodes in progress were lost. Don't edit them."""
         if self._current is None:
-            return self.reset()
-        if any(_drivers.get(id(core)) is not self for core in self._group.cores):
+            self.reset()
+        elif any(_drivers.get(id(core)) is not self for core in self._group.cores):
             self._seeds = self._seeds or np.random.default_rng()  # Or the borrower's seed would decide what follows.
-            return self.reset()
-        return self._group.observations.pack([leaf.copy() for leaf in self._current])
+            self.reset()
+        return self._current or []
+
+    def _observation(self) -> Any:
+        return self._group.observations.pack([leaf.copy() for leaf in self._leaves()])
 
     def _seed_by_default(self, seed: int | None) -> None:
         if self._seeds is None and seed is not None:

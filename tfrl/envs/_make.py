@@ -7,8 +7,11 @@ import gymnasium
 from gymnasium.vector import VectorEnv
 
 from tfrl import _arguments
+from tfrl.envs._classic import twin
 from tfrl.envs._environment import Environment
 from tfrl.envs._groups import OLD_GYM, EnvList, Group, Vector
+from tfrl.envs._in_graph import InGraph
+from tfrl.envs._tf_env import TFEnv
 
 
 def make(
@@ -17,24 +20,25 @@ def make(
     """A batched environment that resets itself.
 
     Args:
-        env: A gymnasium id, `Env` or `VectorEnv`, or a function that makes a new one of these.
+        env: A gymnasium id, `Env` or `VectorEnv`, a `TFEnv`, or a function that makes a new one of these.
         num_envs: How many copies to step together. A `VectorEnv` brings its own number.
         seed: Makes the episodes repeatable. Each copy gets an unrelated stream.
-        backend: What runs the task. "gymnasium" is the only one.
+        backend: What runs the task of an id: "gymnasium", or "tf" for the same task as TensorFlow ops,
+            which `tfrl.train` compiles with the agent. CartPole and Pendulum have one.
         **kwargs: Passed to `gymnasium.make`, or to the function.
     """
     num_envs = _arguments.count("num_envs", num_envs)
     seed = _arguments.optional(_arguments.integer)("seed", seed)
-    if backend != "gymnasium":
-        raise ValueError(f"backend must be 'gymnasium', but is {backend!r}.")
-    return Environment(_group(env, num_envs, kwargs), seed)
+    if backend not in ("gymnasium", "tf"):
+        raise ValueError(f"backend must be 'gymnasium' or 'tf', but is {backend!r}.")
+    return Environment(_group(env, num_envs, backend, kwargs), seed)
 
 
 def as_environment(env: Any) -> Environment:
     return env if isinstance(env, Environment) else make(env)
 
 
-def _group(env: Any, num_envs: int, kwargs: dict[str, Any]) -> Group:
+def _group(env: Any, num_envs: int, backend: str, kwargs: dict[str, Any]) -> Group:
     if isinstance(env, str):
         new = functools.partial(_from_id, env, **kwargs)
     elif callable(env):
@@ -44,7 +48,11 @@ def _group(env: Any, num_envs: int, kwargs: dict[str, Any]) -> Group:
     else:
         new = functools.partial(lambda: env)
 
-    first = new()
+    first: Any = new()
+    if backend == "tf" and not isinstance(first, TFEnv):
+        first = _in_graph(env, first)
+    if isinstance(first, TFEnv):
+        return InGraph(first, num_envs)
     if isinstance(first, VectorEnv):
         if num_envs not in (1, first.num_envs):
             raise ValueError(f"num_envs is {num_envs}, but the vector environment has {first.num_envs}.")
@@ -54,10 +62,20 @@ def _group(env: Any, num_envs: int, kwargs: dict[str, Any]) -> Group:
         if not isinstance(one, gymnasium.Env):
             old = hasattr(one, "step") and hasattr(one, "observation_space")
             raise TypeError(
-                f"Expected a gymnasium id, Env or VectorEnv, or a function that makes one, but got {one!r}."
+                f"Expected a gymnasium id, Env or VectorEnv, a TFEnv, or a function that makes one, but got {one!r}."
                 + f" {OLD_GYM}" * old
             )
     return EnvList(envs)
+
+
+def _in_graph(given: Any, env: Any) -> TFEnv:
+    task = twin(env) if isinstance(given, str) and env.render_mode is None else None
+    if task is None:
+        raise ValueError(
+            f"backend='tf' has CartPole-v1 and Pendulum-v1, by id and without rendering, but got {given!r}. "
+            "Use backend='gymnasium', or write the task as a tfrl.envs.TFEnv."
+        )
+    return task
 
 
 def _from_id(name: str, /, **kwargs: Any) -> gymnasium.Env[Any, Any]:

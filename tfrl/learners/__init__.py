@@ -2,6 +2,6 @@
 
 from tfrl.learners._learner import Learner
 from tfrl.learners._metrics import Metrics
-from tfrl.learners._objective import Batch, Objective
+from tfrl.learners._objective import Batch, Objective, RolloutBatch
 
-__all__ = ["Batch", "Learner", "Metrics", "Objective"]
+__all__ = ["Batch", "Learner", "Metrics", "Objective", "RolloutBatch"]

@@ -1,10 +1,12 @@
 """The gradient step, written once for every agent."""
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import keras
+import numpy as np
 import tensorflow as tf
 from keras.optimizers.schedules import LearningRateSchedule
 
@@ -76,27 +78,30 @@ class Learner(tf.Module):
         """The weights of the target networks, in their order."""
         return [variable for pair in self._pairs for variable in pair.target.weights]
 
-    def _run(self, count: tf.Tensor, next_batch: Callable[[tf.Tensor], Any]) -> tf.Tensor:
-        """Graph ops for `count` steps, each on `next_batch(seed)`. They stop at one that isn't finite.
+    def _run(self, count: tf.Tensor, next_batch: Callable[[tf.Tensor, tf.Tensor], Any]) -> tf.Tensor:
+        """Graph ops for `count` steps, the i-th on `next_batch(i, seed)`. They stop at one that isn't finite.
 
         Returns a report for `_metrics`, which is all NaN if they stopped.
         """
 
         def advance(taken: tf.Tensor, finite: tf.Tensor, totals: tf.Tensor) -> tuple[tf.Tensor, ...]:
-            finite, report = self._update(next_batch)
+            finite, report = self._update(functools.partial(next_batch, taken))
             return taken + 1, finite, totals + report
 
         # `count` is a tensor and this a while loop, so one compiled program serves every count.
-        start = (tf.zeros_like(count), tf.constant(True), tf.zeros([len(self._minimizers), REPORT_SIZE]))
+        start = (tf.zeros_like(count), tf.constant(True), self._blank_report())
         _, finite, totals = tf.while_loop(
             lambda taken, finite, _: finite & (taken < count), advance, start, parallel_iterations=1
         )
         return tf.where(finite, totals / tf.maximum(totals[:, :1], 1), math.nan)
 
-    def _metrics(self, report: tf.Tensor) -> Metrics:
+    def _blank_report(self) -> tf.Tensor:
+        return tf.zeros([len(self._minimizers), REPORT_SIZE])
+
+    def _metrics(self, report: Any) -> Metrics:
         """Means over the steps of a run. Eagerly they are floats, without the objectives that weren't due."""
         eager = tf.executing_eagerly()
-        rows = report.numpy().tolist() if eager else tf.unstack(report)
+        rows = np.asarray(report).tolist() if eager else tf.unstack(report)
         report_all = not eager or not any(row[0] for row in rows)  # A run of no steps gives zeros.
         metrics = Metrics(loss=0.0)
         for minimizer, row in zip(self._minimizers, rows, strict=True):

@@ -10,7 +10,7 @@ from tfrl import _arguments
 
 
 class Batch(NamedTuple):
-    """Transitions as an objective gets them. Every leaf is `[B, ...]`.
+    """Transitions as an off-policy objective gets them. Every leaf is `[B, ...]`.
 
     Attributes:
         observation: Ready for a `Network`, as is `next_observation`.
@@ -27,6 +27,28 @@ class Batch(NamedTuple):
     next_observation: Any
     terminated: tf.Tensor
     discount: tf.Tensor
+    weight: tf.Tensor
+
+
+class RolloutBatch(NamedTuple):
+    """A minibatch of a rollout, as an on-policy objective gets it. Every leaf is `[B, ...]`.
+
+    Attributes:
+        observation: Ready for a `Network`.
+        action: As the policy's distribution scores it: indices from 0, or floats in the environment's units.
+        log_prob: That of the action when it was taken.
+        value: That of the observation before the first epoch.
+        advantage: Generalised advantage estimates, standardised over the rollout.
+        returns: The targets for the value: it, plus the advantage before that was standardised.
+        weight: How much each row counts: pass it to a loss as `weights`. A short minibatch is padded with 0.
+    """
+
+    observation: Any
+    action: tf.Tensor
+    log_prob: tf.Tensor
+    value: tf.Tensor
+    advantage: tf.Tensor
+    returns: tf.Tensor
     weight: tf.Tensor
 
 

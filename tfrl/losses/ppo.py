@@ -5,7 +5,7 @@ from tensorflow import Tensor
 
 from tfrl.losses._shapes import number, per_sample
 
-__all__ = ["build_entropy_loss", "build_policy_loss", "build_value_loss"]
+__all__ = ["build_approx_kl", "build_entropy_loss", "build_policy_loss", "build_value_loss"]
 
 
 @tf.function(autograph=False)
@@ -54,3 +54,11 @@ def build_entropy_loss(entropy: Tensor, entropy_factor: Tensor, weights: Tensor 
     """`-entropy_factor * mean(entropy)`: minimising it keeps the policy exploring."""
     entropy, weights = per_sample(entropy=entropy, weights=weights)
     return -number("entropy_factor", entropy_factor, entropy) * tf.reduce_mean(weights * entropy)
+
+
+@tf.function(autograph=False)
+def build_approx_kl(log_probs: Tensor, old_log_probs: Tensor, weights: Tensor = 1.0) -> Tensor:
+    """`mean(ratio - 1 - log(ratio))`: how far the policy has moved, as an estimate of KL(old, new). No gradient."""
+    log_probs, old_log_probs, weights = per_sample(log_probs=log_probs, old_log_probs=old_log_probs, weights=weights)
+    log_ratio = tf.stop_gradient(log_probs - old_log_probs)
+    return tf.reduce_mean(weights * (tf.math.expm1(log_ratio) - log_ratio))

@@ -3,10 +3,10 @@
 import tensorflow as tf
 from tensorflow import Tensor
 
-from tfrl.losses._shapes import Axes, number
+from tfrl.losses._shapes import Axes, number, per_sample
 from tfrl.losses._targets import one_step_target
 
-__all__ = ["build_gae"]
+__all__ = ["build_gae", "build_standardized"]
 
 
 @tf.function(autograph=False)
@@ -42,3 +42,14 @@ def build_gae(
 
     steps = (errors, ended, tf.stop_gradient(gamma * number("lam", lam, rewards)))
     return tf.stop_gradient(tf.scan(advantage, steps, tf.zeros_like(errors[0]), reverse=True))
+
+
+@tf.function(autograph=False)
+def build_standardized(advantages: Tensor, weights: Tensor = 1.0) -> Tensor:
+    """Advantages `[B]` with a weighted mean of 0 and deviation of 1, or zeros if all are equal. No gradient."""
+    advantages, weights = per_sample(advantages=advantages, weights=weights)
+    shares = tf.math.divide_no_nan(weights, tf.reduce_sum(weights))
+    # Measured from one of them, equal advantages leave no rounding error to be magnified.
+    advantages -= tf.gather(advantages, tf.argmax(shares))
+    centered = advantages - tf.reduce_sum(shares * advantages)
+    return tf.stop_gradient(tf.math.divide_no_nan(centered, tf.sqrt(tf.reduce_sum(shares * tf.square(centered)))))

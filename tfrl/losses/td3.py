@@ -3,10 +3,18 @@
 import tensorflow as tf
 from tensorflow import Tensor
 
-from tfrl.losses._shapes import per_sample
+from tfrl.losses._shapes import Axes, number, per_sample
 from tfrl.losses._targets import one_step_target
 
-__all__ = ["build_actor_loss", "build_critic_loss", "build_target"]
+__all__ = ["build_actor_loss", "build_critic_loss", "build_smoothed_action", "build_target"]
+
+
+@tf.function(autograph=False)
+def build_smoothed_action(actions_tp1: Tensor, noise: Tensor, noise_clip: Tensor) -> Tensor:
+    """The target actor's actions plus clipped noise, kept in [-1, 1]. Both are `[B, A]`. It has no gradient."""
+    actions_tp1, noise = Axes().each("BA", actions_tp1=actions_tp1, noise=noise)
+    noise_clip = number("noise_clip", noise_clip, actions_tp1)
+    return tf.stop_gradient(tf.clip_by_value(actions_tp1 + tf.clip_by_value(noise, -noise_clip, noise_clip), -1, 1))
 
 
 @tf.function(autograph=False)

@@ -25,6 +25,9 @@ class Network(keras.Model):
         hidden_sizes: The widths of the dense layers before the last.
         activation: Their activation, as a Keras name or a function.
         encoder: A function from the spec of the preprocessed observation to a new Keras layer or model.
+
+    Attributes:
+        head: The last layer.
     """
 
     def __init__(

@@ -5,11 +5,10 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from tfrl.networks._moments import Moments
 from tfrl.specs import CategoricalSpec, DiscreteSpec
 from tfrl.specs._schema import Schema
 from tfrl.specs._types import category_counts, category_index, is_image
-
-_CLIP = 10.0  # In standard deviations.
 
 
 class Preprocessor(tf.Module):
@@ -27,7 +26,7 @@ class Preprocessor(tf.Module):
             if spec.dtype == tf.string and not isinstance(spec, CategoricalSpec):
                 raise TypeError(f"A network can't read free text. List the values of {spec!r} in a CategoricalSpec.")
         self._moments = [
-            _Moments(spec.shape) if normalize and not (_is_category(spec) or is_image(spec)) else None
+            Moments(spec.shape) if normalize and not (_is_category(spec) or is_image(spec)) else None
             for spec in self._schema.specs
         ]
 
@@ -56,38 +55,11 @@ class Preprocessor(tf.Module):
                 moments.update(tf.cast(leaf, tf.float64), counted)
 
 
-class _Moments(tf.Module):
-    """A running mean and variance, in float64 so that they still move after millions of rows."""
-
-    def __init__(self, shape: tf.TensorShape) -> None:
-        super().__init__()
-        self.count = tf.Variable(0, dtype=tf.float64, trainable=False)
-        self.mean = tf.Variable(tf.zeros(shape, tf.float64), trainable=False)
-        self.variance = tf.Variable(tf.ones(shape, tf.float64), trainable=False)
-
-    def update(self, values: tf.Tensor, counted: tf.Tensor) -> None:
-        added = tf.reduce_sum(tf.cast(counted, tf.float64))
-        counted = tf.reshape(counted, [-1] + [1] * self.mean.shape.rank)
-
-        def average(rows: tf.Tensor) -> tf.Tensor:
-            return tf.math.divide_no_nan(tf.reduce_sum(tf.where(counted, rows, 0), axis=0), added)
-
-        mean = average(values)
-        variance, shift = average(tf.square(values - mean)), mean - self.mean
-        share = tf.math.divide_no_nan(added, self.count.assign_add(added))
-        self.variance.assign((1 - share) * (self.variance + share * tf.square(shift)) + share * variance)
-        self.mean.assign_add(share * shift)
-
-    def standardize(self, values: tf.Tensor) -> tf.Tensor:
-        scores = (tf.cast(values, tf.float64) - self.mean) * tf.math.rsqrt(self.variance + 1e-8)
-        return tf.clip_by_value(scores, -_CLIP, _CLIP)
-
-
 def _is_category(spec: tf.TensorSpec) -> bool:
     return isinstance(spec, DiscreteSpec | CategoricalSpec)
 
 
-def _scale(values: tf.Tensor, spec: tf.TensorSpec, moments: _Moments | None) -> tf.Tensor:
+def _scale(values: tf.Tensor, spec: tf.TensorSpec, moments: Moments | None) -> tf.Tensor:
     if _is_category(spec):
         counts = category_counts(spec).ravel()
         index = tf.reshape(category_index(spec, values), [-1, len(counts)])

@@ -26,6 +26,7 @@ class NetworkPolicy(Policy):
         self.network = network
         self._head = head
         self._state = (network._state, network.preprocessor)  # So that `variables` sees them.
+        self._head_state: list[tf.Variable] = []
 
     @tf.autograph.experimental.do_not_convert
     def distribution(self, observations: Any) -> tfp.distributions.Distribution:

@@ -13,7 +13,6 @@ from tfrl._compiled import Compiled, bucket, pad
 from tfrl._random import Stream
 from tfrl.specs import Actions
 from tfrl.specs._schema import ONE_OR_BATCH, Schema
-from tfrl.specs._types import category_counts
 
 _CHUNK = 1024  # The most rows in one compiled call, which bounds both memory and the shapes compiled.
 
@@ -134,7 +133,7 @@ class Policy(tf.Module, metaclass=abc.ABCMeta):
         distribution = self.distribution(observations)
         parts = distribution.distribution if isinstance(distribution, tfp.distributions.Independent) else distribution
         if self._actions.discrete and isinstance(parts, tfp.distributions.Categorical):
-            found, expected = parts.logits_parameter().shape[-1], category_counts(self.action_spec).max()
+            found, expected = parts.logits_parameter().shape[-1], self._actions.choices
             if found not in (None, expected):
                 raise ValueError(
                     f"{type(self).__name__}.distribution has {found} categories, but the action spec has {expected}."

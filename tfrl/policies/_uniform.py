@@ -2,12 +2,12 @@
 
 from typing import Any
 
-import numpy as np
 import tensorflow as tf
 import tensorflow_probability as tfp
 
+from tfrl.policies._discrete import categorical
 from tfrl.policies._policy import Policy
-from tfrl.specs._types import bounds, category_counts
+from tfrl.specs._types import bounds
 
 tfd = tfp.distributions
 
@@ -24,17 +24,11 @@ class UniformPolicy(Policy):
     def distribution(self, observations: Any) -> tfp.distributions.Distribution:
         rows = tf.shape(tf.nest.flatten(self._observations.tensors(observations, "distribution"))[0])[0]
 
-        def each_row(values: np.ndarray) -> tf.Tensor:
-            return tf.broadcast_to(values, [rows, *values.shape])
-
         if self._actions.discrete:
-            counts = category_counts(self.action_spec)
-            logits = np.where(np.arange(counts.max()) < counts[..., None], 0, -np.inf)
-            parts = tfd.Categorical(each_row(logits.astype(np.float32)))
-        else:
-            parts = _Uniform(*map(each_row, bounds(self.action_spec)))
-        rank = self.action_spec.shape.rank
-        return tfd.Independent(parts, rank) if rank else parts
+            return categorical(tf.zeros([rows, self._actions.size * self._actions.choices]), self.action_spec)
+        shape = self.action_spec.shape
+        parts = _Uniform(*(tf.broadcast_to(bound, [rows, *shape]) for bound in bounds(self.action_spec)))
+        return tfd.Independent(parts, shape.rank) if shape.rank else parts
 
 
 class _Uniform(tfp.distributions.Uniform):

@@ -22,7 +22,7 @@ Kind = Literal["continuous", "unbounded", "discrete", "multi-discrete"]
 _REMEDIES: dict[Kind, str] = {
     "continuous": "Continuous actions need SAC, TD3, DDPG or PPO.",
     "unbounded": (
-        "It squashes each action into a range, so every bound must be finite. "
+        "It works within the range of each action, so every bound must be finite. "
         "Give the action space bounds, or use PPO, which takes unbounded actions."
     ),
     "discrete": "Discrete actions need DQN or PPO.",
@@ -39,12 +39,14 @@ class Actions:
         kind: "continuous" (floats with finite bounds), "unbounded" (other floats), "discrete" (one
             choice) or "multi-discrete" (several).
         size: How many numbers one action has.
+        choices: For discrete actions, how many values an entry can take: the most, if entries differ. Else 0.
     """
 
     def __init__(self, action_spec: Any) -> None:
         self.spec = as_spec(action_spec)
         self.kind = _kind(self.spec)
         self.size = math.prod(self.spec.shape)
+        self.choices = int(category_counts(self.spec).max()) if self.discrete else 0
         self._low, self._high = _with_slack(self.spec)
 
     @property
@@ -64,10 +66,8 @@ class Actions:
         """A batch in a network's units: indices from 0, or float32 `[B, size]` with the bounds at -1 and 1."""
         if self.discrete:
             return category_index(self.spec, actions)
-        if self.kind == "continuous":
-            middle, radius = middle_and_radius(self.spec)
-            actions = tf.math.divide_no_nan(actions - middle, radius)
-        return tf.reshape(tf.cast(actions, tf.float32), [-1, self.size])
+        middle, radius = middle_and_radius(self.spec)
+        return tf.reshape(tf.cast(tf.math.divide_no_nan(actions - middle, radius), tf.float32), [-1, self.size])
 
     def decode(self, encoded: tf.Tensor) -> tf.Tensor:
         """The inverse of `encode`. Floats never leave their bounds."""
@@ -75,8 +75,7 @@ class Actions:
             return tf.gather(tf.constant(self.spec.values, self.spec.dtype), encoded)
         if self.discrete:
             return tf.cast(tf.cast(encoded, tf.int64) + self.spec.minimum.astype(np.int64), self.spec.dtype)
-        actions = tf.reshape(tf.cast(encoded, self.spec.dtype), [-1, *self.spec.shape])
-        return stretch(actions, self.spec) if self.kind == "continuous" else actions
+        return stretch(tf.reshape(tf.cast(encoded, self.spec.dtype), [-1, *self.spec.shape]), self.spec)
 
     def contains(self, actions: tf.Tensor) -> tf.Tensor:
         """For each number in `actions`, whether the spec allows it. Floats may be off by a rounding."""
@@ -96,14 +95,22 @@ class Actions:
 
 
 def middle_and_radius(spec: tf.TensorSpec) -> tuple[np.ndarray, np.ndarray]:
+    """Of each entry's range. One without two bounds has the radius 1, around its allowed value nearest to 0."""
     low, high = bounds(spec)
-    return np.asarray(high / 2 + low / 2), np.asarray(high / 2 - low / 2)
+    closed, dtype = _has_both_bounds(spec), spec.dtype.as_numpy_dtype
+    with np.errstate(invalid="ignore"):
+        middle, radius = high / 2 + low / 2, high / 2 - low / 2
+    return np.where(closed, middle, np.clip(0, low, high)).astype(dtype), np.where(closed, radius, 1).astype(dtype)
 
 
 def stretch(unit: tf.Tensor, spec: tf.TensorSpec) -> tf.Tensor:
     """From [-1, 1] to the spec's bounds. The clip undoes rounding, which can overshoot."""
     middle, radius = middle_and_radius(spec)
     return tf.clip_by_value(middle + radius * unit, *bounds(spec))
+
+
+def _has_both_bounds(spec: tf.TensorSpec) -> np.ndarray:
+    return np.all(np.abs(bounds(spec), dtype=np.float64) < _UNBOUNDED, axis=0)
 
 
 def _with_slack(spec: tf.TensorSpec) -> tuple[np.ndarray, np.ndarray]:
@@ -121,7 +128,7 @@ def _kind(spec: Any) -> Kind:
             "Wrap the environment so that it takes one Box, Discrete or MultiDiscrete action."
         )
     if spec.dtype.is_floating:
-        return "continuous" if np.all(np.abs(bounds(spec), dtype=np.float64) < _UNBOUNDED) else "unbounded"
+        return "continuous" if _has_both_bounds(spec).all() else "unbounded"
     if isinstance(spec, BoundedTensorSpec | CategoricalSpec) and spec.shape.rank == 0:
         return "discrete"
     if isinstance(spec, DiscreteSpec | MultiBinarySpec):

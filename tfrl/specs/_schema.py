@@ -21,6 +21,10 @@ class Layout(NamedTuple):
     forms: Mapping[str, str]
     sizes: Mapping[str, int] = {}
 
+    @property
+    def axes(self) -> str:
+        return max(self.forms, key=len)
+
 
 BATCH = Layout({"B": "a batch"})
 ONE_OR_BATCH = Layout({"": "one", "B": "a batch"})
@@ -60,7 +64,7 @@ class Schema:
         Eagerly this gives NumPy arrays. In a graph it gives tensors, and can't look at their values.
         """
         eager = tf.executing_eagerly()
-        axes = max(layout.forms, key=len)
+        axes = layout.axes
         checked: list[Any] = []
         first: tuple[int | None, ...] = ()
         for leaf, given in zip(self._leaves, leaves, strict=True):
@@ -77,6 +81,10 @@ class Schema:
                 value = value[(slice(None),) * axis + (None,)]
             checked.append(value if eager else tf.ensure_shape(value, outer + leaf.shape))
         return checked
+
+    def inspect(self, leaves: Sequence[tf.Tensor]) -> list[tf.Tensor]:
+        """In a graph, for each leaf, whether its values would pass the checks that `check` makes eagerly."""
+        return [leaf.inspect(tensor) for leaf, tensor in zip(self._leaves, leaves, strict=True)]
 
     def cast(self, arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
         """Arrays that were checked against like specs, in the dtypes of these."""
@@ -140,6 +148,11 @@ class _Leaf:
             raise ValueError(f"{caller}: {self.label} has an unknown rank. Give it one with tf.ensure_shape.")
         return tf.cast(tensor, wanted)
 
+    def inspect(self, tensor: tf.Tensor) -> tf.Tensor:
+        if self.bounds:
+            return tf.reduce_all((tensor >= self.bounds[0]) & (tensor <= self.bounds[1]))
+        return tf.reduce_all(tf.math.is_finite(tensor)) if self.finite else tf.constant(True)
+
     def outer_shape(self, value: Any, axes: str, caller: str, layout: Layout) -> tuple[int | None, ...]:
         """The sizes of `axes`, after checking that `value` has one of the layout's forms."""
         shape = tuple(value.shape)
@@ -149,7 +162,7 @@ class _Leaf:
             if _compatible(outer + shape[rank:], (*map(layout.sizes.get, axes), *self.shape)):
                 return outer
         expected = ", or ".join(
-            str((*(layout.sizes.get(axis, axis) for axis in form), *self.shape)).replace("'", "") + f" for {meaning}"
+            str((*(layout.sizes.get(axis) or axis for axis in form), *self.shape)).replace("'", "") + f" for {meaning}"
             for form, meaning in layout.forms.items()
         )
         raise ValueError(

@@ -1,4 +1,4 @@
-"""Distributions over bounded continuous actions."""
+"""Distributions over continuous actions."""
 
 import math
 from typing import Any
@@ -9,6 +9,7 @@ import tensorflow_probability as tfp
 
 from tfrl.specs import Actions, BoundedTensorSpec
 from tfrl.specs._actions import middle_and_radius, stretch
+from tfrl.specs._types import bounds
 
 tfd = tfp.distributions
 
@@ -25,18 +26,32 @@ def squashed_normal(mean: tf.Tensor, stddev: tf.Tensor, action_spec: Any = None)
     return _SquashedNormal(mean, stddev, actions)
 
 
+def clipped_normal(mean: tf.Tensor, stddev: Any, action_spec: Any) -> tfp.distributions.Distribution:
+    """A normal around `mean` `[B, size]`, stretched from [-1, 1] to the bounds and shape of a spec, and clipped.
+
+    Each bound has the mass of the tail beyond it. An entry without two bounds isn't stretched. `stddev`
+    is above 0, and broadcasts to `mean`.
+    """
+    actions = Actions(action_spec)
+    actions.require("clipped_normal", "continuous", "unbounded")
+    return _ClippedNormal(mean, stddev * tf.ones_like(mean), actions)
+
+
 def deterministic(unit_actions: tf.Tensor, action_spec: Any) -> tfp.distributions.Distribution:
     """All the mass on `unit_actions` `[B, size]`, stretched from [-1, 1] to the bounds and shape of a spec."""
     actions = Actions(action_spec)
-    actions.require("deterministic", "continuous")
+    actions.require("deterministic", "continuous", "unbounded")
     # A network rounds differently for each batch size, and must still recognise its own action.
     tolerance = 1e-5 * middle_and_radius(actions.spec)[1]
     point = tfd.Deterministic(actions.decode(unit_actions), atol=tolerance, rtol=2e-7)
     return tfd.Independent(point, actions.spec.shape.rank)
 
 
-class _SquashedNormal(tfp.distributions.Distribution):
-    """Not a `TransformedDistribution`: its tanh gives NaN at a bound, and its cache never frees a graph."""
+class _BoundedNormal(tfp.distributions.Distribution):
+    """A normal in a network's units, which a subclass keeps within an action's bounds.
+
+    Not a `TransformedDistribution`: its tanh gives NaN at a bound, and its cache never frees a graph.
+    """
 
     def __init__(self, mean: tf.Tensor, stddev: tf.Tensor, actions: Actions) -> None:
         parameters = {"mean": mean, "stddev": stddev, "actions": actions}
@@ -45,10 +60,8 @@ class _SquashedNormal(tfp.distributions.Distribution):
         self._normal = tfd.Normal(*(tf.reshape(tf.cast(x, spec.dtype), [-1, *spec.shape]) for x in (mean, stddev)))
         self._middle, radius = middle_and_radius(spec)
         self._radius = np.where(radius > 0, radius, 1)  # Equal bounds fix an entry.
-        # How far rounding may move an action, as a share of the radius.
-        self._grain = np.finfo(radius.dtype).eps * (1 + np.abs(self._middle) / self._radius)
-        self._rim = np.clip(4 * self._grain, _RIM, 0.5)
-        super().__init__(spec.dtype, tfd.FULLY_REPARAMETERIZED, False, True, parameters, name="SquashedNormal")
+        name = type(self).__name__.lstrip("_")
+        super().__init__(spec.dtype, tfd.FULLY_REPARAMETERIZED, False, True, parameters, name=name)
 
     def _batch_shape(self) -> tf.TensorShape:
         return self._normal.batch_shape[:1]
@@ -62,6 +75,27 @@ class _SquashedNormal(tfp.distributions.Distribution):
     def _event_shape_tensor(self) -> tf.Tensor:
         return tf.constant(self._actions.spec.shape, tf.int32)
 
+    def _sum(self, entries: tf.Tensor) -> tf.Tensor:
+        return tf.reduce_sum(entries, axis=list(range(-self._actions.spec.shape.rank, 0)))
+
+    def _score(self, actions: tf.Tensor, entries: tf.Tensor) -> tf.Tensor:
+        return self._sum(tf.where(self._actions.contains(actions), entries, tf.constant(-math.inf, self.dtype)))
+
+
+class _ClippedNormal(_BoundedNormal):
+    def _sample_n(self, n: tf.Tensor, seed: Any = None) -> tf.Tensor:
+        x, (low, high) = self._normal.sample([n], seed=seed), bounds(self._actions.spec)
+        return tf.clip_by_value(self._middle + self._radius * x, low, high)
+
+    def _log_prob(self, actions: tf.Tensor) -> tf.Tensor:
+        low, high = bounds(self._actions.spec)
+        z = ((actions - self._middle) / self._radius - self._normal.loc) / self._normal.scale
+        density = _log_density(z) - tf.math.log(self._normal.scale * self._radius)
+        tail = tf.where(low < high, _log_tail(tf.where(actions >= high, z, -z)), 0)
+        return self._score(actions, tf.where((actions > low) & (actions < high), density, tail))
+
+
+class _SquashedNormal(_BoundedNormal):
     def _sample_n(self, n: tf.Tensor, seed: Any = None) -> tf.Tensor:
         return stretch(tf.tanh(self._normal.sample([n], seed=seed)), self._actions.spec)
 
@@ -71,20 +105,28 @@ class _SquashedNormal(tfp.distributions.Distribution):
 
     def _log_prob(self, actions: tf.Tensor) -> tf.Tensor:
         """The density of the rounded action, so that one which was drawn is never called impossible."""
-        unit, inner = (actions - self._middle) / self._radius, 1 - self._rim
+        # How far rounding may move an action, as a share of the radius.
+        grain = np.finfo(self._radius.dtype).eps * (1 + np.abs(self._middle) / self._radius)
+        rim = np.clip(4 * grain, _RIM, 0.5)
+        unit, inner = (actions - self._middle) / self._radius, 1 - rim
         x = tf.atanh(tf.clip_by_value(unit, -inner, inner))
         # Where tanh is flat, rounding can move an action by more than the normal's own width.
-        blurred = tf.sqrt(tf.square(self._normal.scale) + tf.square(self._grain * tf.square(tf.cosh(x))))
+        blurred = tf.sqrt(tf.square(self._normal.scale) + tf.square(grain * tf.square(tf.cosh(x))))
         z = (x - self._normal.loc) / blurred
-        density = -(tf.square(z) + math.log(2 * math.pi)) / 2 - tf.math.log(blurred) - self._log_slope(x)
+        density = _log_density(z) - tf.math.log(blurred) - self._log_slope(x)
         # The whole tail rounds into the rim at each bound, so its mass is spread over that.
-        tail = tfd.Normal(tf.zeros_like(z), 1).log_cdf(tf.maximum(-tf.sign(unit) * z, -1e3))
-        entries = tf.where(tf.abs(unit) < inner, density, tail - np.log(self._rim * self._radius))
-        return self._sum(tf.where(self._actions.contains(actions), entries, tf.constant(-math.inf, self.dtype)))
+        tail = _log_tail(tf.sign(unit) * z) - np.log(rim * self._radius)
+        return self._score(actions, tf.where(tf.abs(unit) < inner, density, tail))
 
     def _log_slope(self, x: tf.Tensor) -> tf.Tensor:
         """log(radius * (1 - tanh(x)^2)), in a form that never rounds to log(0)."""
         return 2 * (math.log(2) - x - tf.nn.softplus(-2 * x)) + np.log(self._radius)
 
-    def _sum(self, entries: tf.Tensor) -> tf.Tensor:
-        return tf.reduce_sum(entries, axis=list(range(-self._actions.spec.shape.rank, 0)))
+
+def _log_density(z: tf.Tensor) -> tf.Tensor:
+    return -(tf.square(z) + math.log(2 * math.pi)) / 2
+
+
+def _log_tail(z: tf.Tensor) -> tf.Tensor:
+    """The log of a standard normal's mass above `z`. The cap keeps the gradient finite."""
+    return tfd.Normal(tf.zeros_like(z), 1).log_cdf(-tf.minimum(z, 1e3))

@@ -1,0 +1,74 @@
+"""Deep deterministic policy gradient (Lillicrap et al., 2015, arXiv:1509.02971)."""
+
+import dataclasses
+from typing import Any
+
+import tensorflow as tf
+from tensorflow import Tensor
+
+from tfrl._arguments import non_negative
+from tfrl.agents._agent import Agent
+from tfrl.agents._config import OffPolicyConfig, option
+from tfrl.agents._wiring import Head, Wiring
+from tfrl.learners import Batch, Objective
+from tfrl.losses import ddpg
+from tfrl.policies import clipped_normal, deterministic
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class DDPGConfig(OffPolicyConfig):
+    """The options of `DDPG`."""
+
+    learning_rate: float = 1e-3
+    learning_starts: int = 1000
+
+    action_noise: float = option(
+        0.1, non_negative, "The standard deviation of exploring noise, as a share of half the action's range."
+    )
+
+
+class DDPG(Agent):
+    """Deep deterministic policy gradient, for continuous actions with bounds. The options are in `DDPGConfig`.
+
+    Attributes:
+        actor: From observations to actions, before tanh.
+        critic: From observations and actions, scaled to [-1, 1], to values `[B, 1]`.
+    """
+
+    config_class = DDPGConfig
+    config: DDPGConfig
+
+    def build(self) -> Wiring:
+        self.actions.require("DDPG", "continuous")
+        size = self.actions.size
+        self.actor, self._target_actor = (self.make_network(size, name=name) for name in ("actor", "target_actor"))
+        self.critic, self._target_critic = (
+            self.make_network(1, action_size=size, name=name) for name in ("critic", "target_critic")
+        )
+        return Wiring(
+            network=self.actor,
+            policy=tanh_head(self.action_spec),
+            collect_policy=tanh_head(self.action_spec, self.config.action_noise),
+            objectives=[
+                Objective("critic", self._critic_loss, [self.critic]),
+                Objective("actor", self._actor_loss, [self.actor]),
+            ],
+            targets=[(self.critic, self._target_critic), (self.actor, self._target_actor)],
+        )
+
+    def _critic_loss(self, batch: Batch, seed: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
+        q_tp1 = self._target_critic(batch.next_observation, tf.tanh(self._target_actor(batch.next_observation)))
+        q_t = self.critic(batch.observation, batch.action, training=True)
+        loss = ddpg.build_critic_loss(q_t, batch.reward, q_tp1, batch.terminated, batch.discount, batch.weight)
+        return loss, {"q": tf.reduce_mean(batch.weight * q_t[:, 0])}
+
+    def _actor_loss(self, batch: Batch, seed: Tensor) -> Tensor:
+        action_t = tf.tanh(self.actor(batch.observation, training=True))
+        return ddpg.build_actor_loss(self.critic(batch.observation, action_t), batch.weight)
+
+
+def tanh_head(action_spec: Any, noise: float = 0.0) -> Head:
+    """From an actor's outputs to its action, with normal noise that is clipped at the bounds."""
+    if noise == 0:
+        return lambda outputs: deterministic(tf.tanh(outputs), action_spec)
+    return lambda outputs: clipped_normal(tf.tanh(outputs), noise, action_spec)

@@ -1,0 +1,85 @@
+"""Deep Q-learning (Mnih et al., 2015), double (arXiv:1509.06461) and dueling (arXiv:1511.06581)."""
+
+import dataclasses
+
+import tensorflow as tf
+import tensorflow_probability as tfp
+from tensorflow import Tensor
+
+from tfrl._arguments import count, flag, fraction, optional, positive
+from tfrl.agents._agent import Agent
+from tfrl.agents._config import OffPolicyConfig, option
+from tfrl.agents._wiring import Wiring
+from tfrl.learners import Batch, Objective
+from tfrl.losses import dqn
+from tfrl.policies import categorical, epsilon_greedy
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class DQNConfig(OffPolicyConfig):
+    """The options of `DQN`."""
+
+    learning_rate: float = 5e-4
+    batch_size: int = 128
+    max_grad_norm: float | None = 10.0
+    learning_starts: int = 1000
+    train_every: int = 2
+    target_update_interval: int = 250
+    tau: float = 1.0
+
+    double: bool = option(True, flag, "Let the online network choose the next action, and the target network value it.")
+    dueling: bool = option(False, flag, "Learn the state's value and each action's advantage apart.")
+    epsilon_start: float = option(1.0, fraction, "The chance of a uniform action at first.")
+    epsilon_end: float = option(0.05, fraction, "That chance after epsilon_steps, and from then on.")
+    epsilon_steps: int = option(10_000, count, "Transitions over which that chance moves in a straight line.")
+    temperature: float | None = option(
+        None, optional(positive), "Explore by a softmax of the values over this, in place of epsilon."
+    )
+
+    def epsilon(self, steps: Tensor) -> Tensor:
+        """The chance of a uniform action after that many transitions."""
+        left = 1 - tf.minimum(tf.cast(steps, tf.float32) / self.epsilon_steps, 1)
+        return self.epsilon_end + left * (self.epsilon_start - self.epsilon_end)
+
+
+class DQN(Agent):
+    """Deep Q-learning, for one discrete action. The options are the fields of `DQNConfig`.
+
+    Attributes:
+        network: From observations to each action's value or, with `dueling`, to the state's and then advantages.
+    """
+
+    config_class = DQNConfig
+    config: DQNConfig
+
+    def build(self) -> Wiring:
+        self.actions.require("DQN", "discrete")
+        outputs = self.actions.choices + self.config.dueling
+        self.network, self._target = (self.make_network(outputs, name=name) for name in ("q", "target"))
+        return Wiring(
+            network=self.network,
+            policy=lambda outputs: epsilon_greedy(self._q(outputs)),
+            collect_policy=lambda outputs: self._explore(self._q(outputs)),
+            objectives=[Objective("td", self._loss, [self.network])],
+            targets=[(self.network, self._target)],
+        )
+
+    def _q(self, outputs: Tensor) -> Tensor:
+        if not self.config.dueling:
+            return outputs
+        value, advantages = outputs[:, :1], outputs[:, 1:]
+        return value + advantages - tf.reduce_mean(advantages, axis=1, keepdims=True)
+
+    def _explore(self, q: Tensor) -> tfp.distributions.Distribution:
+        if self.config.temperature is not None:
+            return categorical(q / self.config.temperature, self.action_spec)
+        return epsilon_greedy(q, self.config.epsilon(self.exploration_steps))
+
+    def _loss(self, batch: Batch, seed: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
+        q_tp1 = self._q(self._target(batch.next_observation))
+        selector_tp1 = self._q(self.network(batch.next_observation)) if self.config.double else None
+        q_t = self._q(self.network(batch.observation, training=True))
+        loss = dqn.build_loss(
+            q_t, batch.action, batch.reward, q_tp1, batch.terminated, batch.discount, selector_tp1, weights=batch.weight
+        )
+        return loss, {"q": tf.reduce_mean(batch.weight * tf.reduce_max(q_t, axis=1))}

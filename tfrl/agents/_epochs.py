@@ -1,0 +1,150 @@
+"""On-policy learning."""
+
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from tfrl._random import Stream
+from tfrl.agents._config import OnPolicyConfig
+from tfrl.agents._experience import EXTRAS, Experience
+from tfrl.agents._regime import Regime
+from tfrl.agents._reward_scale import RewardScale
+from tfrl.agents._wiring import Wiring
+from tfrl.buffers._rollout import RolloutBuffer
+from tfrl.data import Transition
+from tfrl.learners import RolloutBatch
+from tfrl.losses import returns
+
+
+class Epochs(Regime):
+    """Keeps one rollout, passes over it several times in shuffled minibatches, and drops it.
+
+    The normalisers move only as a round starts, so one policy takes a whole rollout, and the round
+    can make up for their move.
+    """
+
+    parcel_rows = 256
+
+    def __init__(self, config: OnPolicyConfig, wiring: Wiring, experience: Experience) -> None:
+        if wiring.value is None or wiring.targets:
+            raise ValueError("An on-policy agent's Wiring needs a value network, and takes no targets.")
+        super().__init__(config, wiring, experience)
+        self._config, self._wiring, self._value = config, wiring, wiring.value
+        self._shuffles = Stream(config.seed, "epochs")
+        self._reward_scale = RewardScale() if config.normalize_rewards else None
+        self.buffer = RolloutBuffer(experience.stored_spec._replace(extras=EXTRAS), config.rollout_steps)
+
+    def variant(self) -> Hashable:
+        return self.buffer._shape()
+
+    def reserve(self, steps: int, num_envs: int, caller: str) -> int:
+        self.buffer._reserve(steps, num_envs, caller)
+        if self._reward_scale is not None:
+            self._reward_scale.resize(num_envs)
+        return self.buffer._count()
+
+    def note_restarts(self, restarted: np.ndarray) -> None:
+        if held := self.buffer._count():
+            columns, items = (
+                self.buffer._schema.pack(self.buffer._columns),
+                held - len(restarted) + restarted.nonzero()[0],
+            )
+            cut = tf.gather(columns.truncated, items) | ~tf.gather(columns.terminated, items)
+            columns.truncated.scatter_nd_update(items[:, None], cut)
+
+    def due(self, before: Any, num_envs: int, held: Any) -> Any:
+        return held // (self._config.rollout_steps * num_envs)
+
+    def count(self, gradient_steps: Any) -> int:
+        if gradient_steps is not None:
+            raise ValueError(
+                f"learn: an on-policy agent takes no gradient_steps, but got {gradient_steps!r}. "
+                "Call learn(), which runs all epochs over the rollout."
+            )
+        return 1
+
+    def store_ops(self, count: tf.Tensor, leaves: Sequence[tf.Tensor]) -> None:
+        steps, _, _ = self._experience.steps(leaves, trajectory=False)
+        self.buffer._write(self.buffer._schema.flatten(self._with_log_prob(steps), "observe"), count)
+
+    def learn_ops(self, count: tf.Tensor) -> tf.Tensor:
+        length, width = self.buffer._shape()
+        steps = self.buffer._schema.pack(self.buffer._read())
+        held = tf.where(count > 0, self.buffer.num_frames(), 0)
+        self.buffer._held.assign_sub(held)
+        kept = tf.range(length * width, dtype=tf.int64) < held
+        # A user's loop may reset an environment without saying so. Then the next step starts elsewhere.
+        jumped = [
+            tf.reduce_any(tf.reshape(after != tf.roll(now, -width, 0), [length * width, -1]), 1)
+            for after, now in zip(*map(tf.nest.flatten, (steps.next_observation, steps.observation)), strict=True)
+        ]
+        jumped = tf.reduce_any(jumped, 0) & (tf.range(length * width, dtype=tf.int64) < held - width)
+        steps = steps._replace(truncated=steps.truncated | jumped)
+        return self._run(steps, tf.ones_like(steps.reward), kept, width, continues=True)
+
+    def train_ops(self, leaves: Sequence[tf.Tensor], usable: tf.Tensor, *, trajectory: bool) -> tf.Tensor:
+        steps, discount, kept = self._experience.steps(leaves, trajectory=trajectory)
+        width = tf.shape(leaves[0])[0]
+        return self._run(self._with_log_prob(steps), discount, kept & usable, width, continues=False)
+
+    def transitions_implied(self) -> tf.Tensor:
+        return self.learner.step * self._config.batch_size // self._config.epochs
+
+    def _with_log_prob(self, steps: Transition) -> Transition:
+        if steps.extras:
+            return steps
+        distribution = self._wiring.collect_policy(self._wiring.network(steps.observation))
+        return steps._replace(extras={"log_prob": tf.cast(distribution.log_prob(self._scorable(steps)), tf.float32)})
+
+    def _scorable(self, steps: Transition) -> tf.Tensor:
+        """Floats stay in their own units, because rescaling could round one off the bound that has its mass."""
+        actions = self._experience.actions
+        return actions.encode(steps.action) if actions.discrete else steps.action
+
+    def _run(self, steps: Transition, discount: tf.Tensor, kept: tf.Tensor, width: Any, continues: bool) -> tf.Tensor:
+        """All epochs over the `kept` rows. Every leaf is `[T * width, ...]`, one time step after another."""
+
+        def grid(x: tf.Tensor) -> tf.Tensor:
+            return tf.reshape(x, [-1, width])
+
+        self._preprocessor.update(steps.observation, kept)
+        rewards, gamma, present = grid(steps.reward), grid(self._gamma() * discount), grid(kept)
+        terminated, truncated = grid(steps.terminated), grid(steps.truncated)
+        if self._reward_scale is not None:
+            rewards = self._reward_scale(rewards, terminated | truncated, gamma, present, continues=continues)
+        values, next_values = (self._value(x)[:, 0] for x in (steps.observation, steps.next_observation))
+        last = ~tf.roll(present, -1, 0)  # No kept step follows.
+        advantages = returns.build_gae(
+            rewards, grid(values), grid(next_values), terminated, truncated | last, gamma, self._config.gae_lambda
+        )
+        advantages = tf.where(kept, tf.reshape(advantages, [-1]), 0)
+        rollout = RolloutBatch(
+            observation=steps.observation,
+            action=self._scorable(steps),
+            log_prob=steps.extras["log_prob"],
+            value=values,
+            advantage=returns.build_standardized(advantages, tf.cast(kept, tf.float32)),
+            returns=values + advantages,
+            weight=kept,
+        )
+        return self._minibatches(rollout, kept)
+
+    def _minibatches(self, rollout: RolloutBatch, kept: tf.Tensor) -> tf.Tensor:
+        epochs, size = self._config.epochs, min(self._config.batch_size, kept.shape[0] or self._config.batch_size)
+        rows = tf.reduce_sum(tf.cast(kept, tf.int64))
+        each_epoch = (rows + size - 1) // size
+        seed = self._shuffles.at(self.learner.step)
+        keys = tf.random.stateless_uniform([epochs, tf.size(kept)], seed, 0, 2**30, tf.int32)
+        orders = tf.reshape(tf.argsort(tf.where(kept, keys, 2**30)), [-1])  # In each epoch, the kept rows first.
+
+        def minibatch(i: tf.Tensor, _: tf.Tensor) -> RolloutBatch:
+            # XLA needs one shape, so an epoch's last minibatch is filled with rows that weigh nothing.
+            places = i % each_epoch * size + tf.range(size, dtype=tf.int64)
+            chosen = tf.gather(orders, i // each_epoch * tf.size(kept, tf.int64) + places % rows)
+            weight = tf.cast(places < rows, tf.float32)
+            batch = tf.nest.map_structure(lambda x: tf.gather(x, chosen), rollout)
+            return batch._replace(weight=weight / tf.reduce_mean(weight))
+
+        return self.learner._run(epochs * each_epoch, minibatch)

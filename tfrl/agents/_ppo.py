@@ -1,0 +1,99 @@
+"""Proximal policy optimisation (Schulman et al., 2017, arXiv:1707.06347)."""
+
+import dataclasses
+
+import keras
+import tensorflow as tf
+import tensorflow_probability as tfp
+from tensorflow import Tensor
+
+from tfrl._arguments import finite, non_negative, optional, positive
+from tfrl.agents._agent import Agent
+from tfrl.agents._config import OnPolicyConfig, option
+from tfrl.agents._wiring import Wiring
+from tfrl.learners import Objective, RolloutBatch
+from tfrl.losses import ppo
+from tfrl.policies import categorical, clipped_normal, deterministic
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class PPOConfig(OnPolicyConfig):
+    """The options of `PPO`."""
+
+    batch_size: int = 64
+    hidden_sizes: tuple[int, ...] = (64, 64)
+    activation: str = "tanh"
+    max_grad_norm: float | None = 0.5
+    normalize_observations: bool = True
+
+    clip_range: float = option(0.2, positive, "How far from 1 it pays to move an action's probability ratio.")
+    value_clip_range: float | None = option(
+        None, optional(positive), "How far it pays to move a value in one round, in normalised rewards if they are."
+    )
+    entropy_coef: float = option(0.0, non_negative, "The weight of the policy's entropy in the loss.")
+    value_coef: float = option(0.5, non_negative, "The weight of the value's error in the loss.")
+    initial_log_std: float = option(
+        0.0, finite, "The log of the first standard deviation of float actions, as a share of half their range."
+    )
+
+
+class PPO(Agent):
+    """Proximal policy optimisation, for every kind of action. The options are the fields of `PPOConfig`.
+
+    Attributes:
+        actor: From observations to logits or, for float actions, to their mean with the bounds at -1 and 1.
+        value: From observations to values `[B, 1]`.
+        log_std: For float actions, the log of their standard deviation `[size]`, whatever is observed.
+    """
+
+    config_class = PPOConfig
+    config: PPOConfig
+
+    def build(self) -> Wiring:
+        actions = self.actions
+        self.actor = self.make_network(actions.size * (actions.choices or 1), name="actor")
+        self.actor.head.kernel.assign(0.01 * self.actor.head.kernel)  # The first policy prefers no action.
+        self.value = self.make_network(1, name="value")
+        trains = [self.actor, self.value]
+        if not actions.discrete:
+            self.log_std = keras.Variable([self.config.initial_log_std] * actions.size, dtype="float32", name="log_std")
+            trains.append(self.log_std)
+        return Wiring(
+            network=self.actor,
+            policy=self._likeliest,
+            collect_policy=self._distribution,
+            objectives=[Objective("ppo", self._loss, trains)],
+            value=self.value,
+        )
+
+    def _likeliest(self, outputs: Tensor) -> tfp.distributions.Distribution:
+        if self.actions.discrete:
+            return categorical(outputs, self.action_spec, greedy=True)
+        return deterministic(outputs, self.action_spec)
+
+    def _distribution(self, outputs: Tensor) -> tfp.distributions.Distribution:
+        if self.actions.discrete:
+            return categorical(outputs, self.action_spec)
+        return clipped_normal(outputs, tf.exp(self.log_std), self.action_spec)
+
+    def _loss(self, batch: RolloutBatch, seed: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
+        config, outputs = self.config, self.actor(batch.observation, training=True)
+        distribution = self._distribution(outputs)
+        log_probs = tf.cast(distribution.log_prob(batch.action), tf.float32)
+        if self.actions.discrete:
+            entropy = distribution.entropy()
+        else:  # A clipped normal mixes mass with density, so this is the entropy before the clip.
+            entropy = tf.reduce_sum(tfp.distributions.Normal(outputs, tf.exp(self.log_std)).entropy(), axis=1)
+        values = self.value(batch.observation, training=True)
+
+        policy_loss = ppo.build_policy_loss(log_probs, batch.log_prob, batch.advantage, config.clip_range, batch.weight)
+        value_loss = ppo.build_value_loss(
+            values, batch.returns, batch.value, config.value_clip_range, config.value_coef, True, batch.weight
+        )
+        entropy_loss = ppo.build_entropy_loss(entropy, config.entropy_coef, batch.weight)
+        return policy_loss + value_loss + entropy_loss, {
+            "policy_loss": policy_loss,
+            "value_loss": value_loss,
+            "entropy": tf.reduce_mean(batch.weight * entropy),
+            "approx_kl": ppo.build_approx_kl(log_probs, batch.log_prob, batch.weight),
+        }

@@ -1,0 +1,34 @@
+"""What an algorithm declares."""
+
+import dataclasses
+from collections.abc import Callable, Sequence
+
+import keras
+import tensorflow as tf
+import tensorflow_probability as tfp
+
+from tfrl.learners import Objective
+from tfrl.networks import Network
+
+Head = Callable[[tf.Tensor], tfp.distributions.Distribution]
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Wiring:
+    """An algorithm, as `Agent.build` declares it.
+
+    Attributes:
+        network: The network that acts.
+        policy: From its outputs to the distribution to deploy.
+        collect_policy: From its outputs to the distribution that explores.
+        objectives: What to minimise. Off-policy, each gets a `Batch`; on-policy, a `RolloutBatch`.
+        targets: Off-policy, pairs of a network and its target network.
+        value: On-policy, the network from observations to values `[B, 1]`, for the advantages.
+    """
+
+    network: Network
+    policy: Head
+    collect_policy: Head
+    objectives: Sequence[Objective]
+    targets: Sequence[tuple[keras.Layer, keras.Layer]] = ()
+    value: Network | None = None

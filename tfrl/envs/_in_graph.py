@@ -1,0 +1,121 @@
+"""A batch of a `TFEnv`'s episodes, with their state in variables."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import tensorflow as tf
+
+from tfrl import _arguments
+from tfrl._compiled import Compiled, storable
+from tfrl._random import Stream
+from tfrl.envs._groups import Group, Outcome
+from tfrl.envs._tf_env import TFEnv
+from tfrl.specs._schema import Layout, Schema
+
+
+class Step(NamedTuple):
+    observations: list[tf.Tensor]  # Where the step led: an episode's true last observation, if it ended.
+    rewards: tf.Tensor
+    terminated: tf.Tensor
+    truncated: tf.Tensor
+    lengths: tf.Tensor  # Of the episodes, with this step.
+
+
+class InGraph(Group):
+    """It can be stepped from Python like any group, and with `step_ops` inside a compiled loop.
+
+    From Python it runs as a plain graph, so a task with ops that XLA lacks works with `jit_compile=False`.
+    """
+
+    def __init__(self, task: TFEnv, size: int) -> None:
+        self._task, self._name = task, type(task).__name__
+        for name in ("observation_spec", "action_spec"):
+            if getattr(task, name, None) is None:
+                raise TypeError(f"{self._name} must set the attribute {name}.")
+        super().__init__([self], size, task.observation_spec, task.action_spec)
+        self._limit = _arguments.optional(_arguments.count)("max_episode_steps", task.max_episode_steps)
+        self._layout = Layout({"B": "a row for each environment"}, {"B": size})
+
+        state, _ = self._call("reset", ["state", "observations"], size, tf.zeros([2], tf.int32))
+        state_spec = tf.nest.map_structure(lambda x: tf.TensorSpec(x.shape[1:], x.dtype), self._tensors(state))
+        fields = {"observation": self.observations.spec, "state": state_spec}
+        self._start = Schema(fields, finite=False)
+        self._signals = Schema(
+            {"reward": tf.TensorSpec((), tf.float32), "terminated": tf.TensorSpec((), tf.bool)}, finite=False
+        )
+        if self._start.has_strings or self.actions.has_strings:
+            raise TypeError(f"{self._name} has strings in a spec or its state, and XLA has none. Use integers.")
+        self._now = [
+            tf.Variable(tf.zeros([size, *spec.shape], storable(spec.dtype)), trainable=False)
+            for spec in self._start.specs
+        ]
+        self.lengths = tf.Variable(tf.zeros([size], tf.int64), trainable=False)
+        self._stream = Stream(None, "environment")
+        self._reset, self._step = (Compiled(ops, jit_compile=False) for ops in (self._reset_ops, self._flat_step_ops))
+
+    def reset(self, seeds: list[int] | None) -> list[Any]:
+        if seeds is not None:
+            self._stream.restart(seeds[0])
+        return [leaf.numpy() for leaf in self._reset()]
+
+    def step(self, actions: list[np.ndarray]) -> Outcome:
+        rewards, terminated, truncated, *leaves = (leaf.numpy() for leaf in self._step(*actions))
+        split, ended = len(self.observations.specs), np.any(terminated | truncated)
+        return Outcome(leaves[:split], rewards, terminated, truncated, leaves[split:] if ended else None)
+
+    def close(self) -> None:
+        """There is nothing to release."""
+
+    def observation_ops(self) -> list[tf.Tensor]:
+        """The observations to act on."""
+        return self._read()[: len(self.observations.specs)]
+
+    def step_ops(self, actions: Sequence[tf.Tensor]) -> Step:
+        """One step of every episode. Those that end start again."""
+        step_seed, reset_seed = self._stream.next(2)
+        state, caller = self._start.pack(self._read())["state"], f"{self._name}.step"
+        results = ["state", "observations", "rewards", "terminated"]
+        state, seen, rewards, terminated = self._call("step", results, state, self.actions.pack(actions), step_seed)
+        reached = self._conform(self._start, {"observation": seen, "state": state}, caller)
+        rewards, terminated = self._conform(self._signals, {"reward": rewards, "terminated": terminated}, caller)
+        lengths = self.lengths + 1
+        truncated = tf.zeros_like(terminated) if self._limit is None else lengths >= self._limit
+        ended = terminated | truncated
+        for variable, old, new in zip(self._now, reached, self._fresh(reset_seed), strict=True):
+            chosen = tf.where(tf.reshape(ended, [-1] + [1] * (old.shape.rank - 1)), new, old)
+            variable.assign(tf.cast(chosen, variable.dtype))
+        self.lengths.assign(tf.where(ended, tf.zeros_like(lengths), lengths))
+        return Step(reached[: len(self.observations.specs)], rewards, terminated, truncated, lengths)
+
+    def _flat_step_ops(self, *actions: tf.Tensor) -> list[tf.Tensor]:
+        step = self.step_ops(actions)
+        return [step.rewards, step.terminated, step.truncated, *step.observations, *self.observation_ops()]
+
+    def _reset_ops(self) -> list[tf.Tensor]:
+        for variable, value in zip(self._now, self._fresh(*self._stream.next()), strict=True):
+            variable.assign(tf.cast(value, variable.dtype))
+        self.lengths.assign(tf.zeros_like(self.lengths))
+        return self.observation_ops()
+
+    def _fresh(self, seed: tf.Tensor) -> list[tf.Tensor]:
+        state, seen = self._call("reset", ["state", "observations"], self.size, seed)
+        return self._conform(self._start, {"observation": seen, "state": state}, f"{self._name}.reset")
+
+    def _read(self) -> list[tf.Tensor]:
+        pairs = zip(self._now, self._start.specs, strict=True)
+        return [tf.cast(variable.read_value(), spec.dtype) for variable, spec in pairs]
+
+    def _conform(self, schema: Schema, fields: dict[str, Any], caller: str) -> list[tf.Tensor]:
+        return self._tensors(schema.conform(fields, caller, self._layout))
+
+    def _call(self, method: str, results: list[str], *arguments: Any) -> Any:
+        found = getattr(self._task, method)(*arguments)
+        if not (isinstance(found, tuple | list) and len(found) == len(results)):
+            got = f"{len(found)} values" if isinstance(found, tuple | list) else type(found).__name__
+            raise TypeError(f"{self._name}.{method} must return ({', '.join(results)}), but returned {got}.")
+        return found
+
+    @staticmethod
+    def _tensors(nest: Any) -> Any:
+        return () if nest is None else tf.nest.map_structure(tf.convert_to_tensor, nest)

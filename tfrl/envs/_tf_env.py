@@ -1,0 +1,33 @@
+"""The base of tasks written as TensorFlow ops."""
+
+import abc
+from typing import Any
+
+import tensorflow as tf
+
+
+class TFEnv(abc.ABC):
+    """A task as two pure functions, which `tfrl.train` compiles together with the agent.
+
+    A subclass sets the two specs and writes `reset` and `step`. Both work on a batch: every tensor that
+    goes in or out has a leading axis of `num_envs`. All that changes is in `state`, which is any nest
+    of tensors. Random ops must be stateless, keyed by `seed`, an int32 `[2]` that is fresh at each call.
+    Both are traced without AutoGraph. tfrl counts the steps, and resets each episode that ends.
+
+    Attributes:
+        observation_spec: One observation, as any nest of specs or spaces.
+        action_spec: One action, as a spec or a space.
+        max_episode_steps: Episodes are truncated after this many steps. None sets no limit.
+    """
+
+    observation_spec: Any
+    action_spec: Any
+    max_episode_steps: int | None = None
+
+    @abc.abstractmethod
+    def reset(self, num_envs: int, seed: tf.Tensor) -> tuple[Any, Any]:
+        """The `(state, observations)` of that many new episodes."""
+
+    @abc.abstractmethod
+    def step(self, state: Any, actions: tf.Tensor, seed: tf.Tensor) -> tuple[Any, Any, tf.Tensor, tf.Tensor]:
+        """The `(state, observations, rewards, terminated)` that the actions lead to."""
