@@ -36,7 +36,7 @@ class Compiled:
     def __call__(self, *arguments: Any, **constants: Hashable) -> Sequence[tf.Tensor]:
         if tf.config.functions_run_eagerly():
             return self._function(*map(tf.convert_to_tensor, arguments), **constants)
-        key = (*((tuple(value.shape), value.dtype) for value in arguments), *constants.items(), self._variant())
+        key = (*[(tuple(value.shape), value.dtype) for value in arguments], *constants.items(), self._variant())
         if key not in self._traces:
             signature = [tf.TensorSpec(value.shape, value.dtype) for value in arguments]
             function = functools.partial(self._function, **constants)
@@ -51,7 +51,7 @@ class _Trace:
 
         traced = tf.function(tfrl_call, jit_compile=jit, autograph=False)
         self._concrete = traced.get_concrete_function(*signature)
-        self._program = Program(self._concrete, share=jit)
+        self._program = Program(self._concrete, xla=jit)
         # XLA can't reach a variable on another device. With only one, the scope would be wasted time.
         variables = self._concrete.variables if len(tf.config.list_logical_devices()) > 1 else ()
         self._device = variables[0].device if variables else None

@@ -12,8 +12,8 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
-from tensorflow.python.eager import context
-from tensorflow.python.framework.constant_op import convert_to_eager_tensor
+from tensorflow.python.eager import context, execute
+from tensorflow.python.framework.ops import EagerTensor
 
 # These attributes only hold names, and don't affect what a function computes.
 _LABELS = {"_class", "_gradient_op_type", "_user_specified_name"}
@@ -24,18 +24,20 @@ _shared: dict[bytes, str] = {}  # From a graph's fingerprint to the function tha
 class Program:
     """A concrete function of flat tensors that returns a flat list, ready for eager calls."""
 
-    def __init__(self, function: Any, *, share: bool) -> None:
+    def __init__(self, function: Any, *, xla: bool) -> None:
         self._function = function  # The runtime forgets a function that nobody holds.
-        self._name = (_share(function) if share else function.function_def.signature.name).encode()
+        self._name = (_share(function) if xla else function.function_def.signature.name).encode()
         self._captures = list(function.captured_inputs)
         self._outputs = len(function.outputs)
+        self._xla = xla
+        self._host = f"{context.context().host_address_space()}/device:CPU:0"
 
     def __call__(self, arguments: Sequence[Any]) -> list[tf.Tensor]:
         runtime = context.context()
-        inputs = [
-            convert_to_eager_tensor(value, runtime) if isinstance(value, np.ndarray | np.generic) else value
-            for value in arguments
-        ]
+        # Without a device, making a tensor runs an op to place it. It may share the array's memory, hence the copy.
+        inputs = [x if isinstance(x, EagerTensor) else EagerTensor(np.array(x), self._host, None) for x in arguments]
+        if self._xla:  # The options that a call carries are for the graph optimiser, and are slow to pass.
+            return execute.quick_execute(self._name, self._outputs, inputs + self._captures, (), runtime)
         return runtime.call_function(self._name, inputs + self._captures, self._outputs) or []
 
 

@@ -34,7 +34,7 @@ class Replay(Regime):
         )
 
     def due(self, before: Any, num_envs: int, held: Any) -> Any:
-        every, larger = self._config.train_every, tf.maximum if tf.is_tensor(before) else max
+        every, larger = self._config.train_every, max if isinstance(before, int) else tf.maximum
         after = before + num_envs
         rounds = larger(after, self.learning_starts) // every - larger(before, self.learning_starts) // every
         return rounds * self._config.gradient_steps

@@ -50,13 +50,16 @@ class Schema:
         self.paths = list(found)
         self.specs: list[tf.TensorSpec] = list(found.values())
         self.has_strings = any(leaf.dtype == tf.string for leaf in self.specs)
+        self._single = isinstance(self.spec, tf.TensorSpec)
         self._leaves = [_Leaf(_nests.label(path), leaf, finite, bounded) for path, leaf in found.items()]
 
     def flatten(self, values: Any, caller: str) -> list[Any]:
+        if self._single and isinstance(values, np.ndarray):  # This runs for each environment at each step.
+            return [values]
         return list(_nests.match(self.spec, values, self._root, caller))
 
     def pack(self, leaves: Sequence[Any]) -> Any:
-        return _nests.pack(self.spec, iter(leaves))
+        return leaves[0] if self._single else _nests.pack(self.spec, iter(leaves))
 
     def check(self, leaves: Sequence[Any], caller: str, layout: Layout) -> list[Any]:
         """`leaves` in their specs' dtypes and the layout's longest form, or an error that names the field.
@@ -65,10 +68,13 @@ class Schema:
         """
         eager = tf.executing_eagerly()
         axes = layout.axes
+        convert = _Leaf.array if eager else _Leaf.tensor
+        values = [convert(leaf, given, caller) for leaf, given in zip(self._leaves, leaves, strict=True)]
+        if eager and self._in_longest_form(values, layout):
+            return values
         checked: list[Any] = []
         first: tuple[int | None, ...] = ()
-        for leaf, given in zip(self._leaves, leaves, strict=True):
-            value = leaf.array(given, caller) if eager else leaf.tensor(given, caller)
+        for leaf, value in zip(self._leaves, values, strict=True):
             outer = leaf.outer_shape(value, axes, caller, layout)
             first = first if checked else outer
             if not _compatible(outer, first):
@@ -103,6 +109,15 @@ class Schema:
                 tf.cast(given, spec.dtype) if tf.is_tensor(given) else tf.convert_to_tensor(value, spec.dtype)
                 for given, value, spec in zip(leaves, checked, self.specs, strict=True)
             ]
+        )
+
+    def _in_longest_form(self, arrays: list[np.ndarray], layout: Layout) -> bool:
+        """The usual case, told quickly."""
+        outer = arrays[0].shape[: len(axes := layout.axes)]
+        return (
+            len(outer) == len(axes)
+            and outer == tuple(map(layout.sizes.get, axes, outer))
+            and [array.shape for array in arrays] == [outer + leaf.shape for leaf in self._leaves]
         )
 
 
