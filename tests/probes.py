@@ -1,12 +1,20 @@
 """Tiny environments with known values, and small agents to run on them."""
 
+import functools
+import re
+from pathlib import Path
+
 import gymnasium
+import keras
 import numpy as np
+import tensorflow as tf
 from gymnasium import spaces
 
 import tfrl
 
 UNIT = spaces.Box(-1, 1, (1,), np.float32)
+SIGNS = spaces.Discrete(3, start=-1)
+UNEVEN = np.array([[0.1, -7, 100], [0, 1e-3, -0.3]]), np.array([[0.7, -2, 100.1], [1e4, 2e-3, -0.3]])
 
 
 class Probe(gymnasium.Env):
@@ -14,8 +22,8 @@ class Probe(gymnasium.Env):
 
     observation_space = action_space = UNIT
 
-    def __init__(self, length=1, ending=("terminated",), reward=lambda action: 1.0):
-        self.length, self.ending, self.reward = length, ending, reward
+    def __init__(self, length=1, ending=("terminated",), reward=lambda action: 1.0, action_space=UNIT):
+        self.length, self.ending, self.reward, self.action_space = length, ending, reward, action_space
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
@@ -30,9 +38,12 @@ class Probe(gymnasium.Env):
 
 
 class Match(gymnasium.Env):
-    """Shows -1 or 1, and pays most for half of that."""
+    """Shows -1 or 1, and pays most for that, or with float actions for half of it."""
 
-    observation_space = action_space = UNIT
+    observation_space = UNIT
+
+    def __init__(self, action_space=UNIT):
+        self.action_space, self.share = action_space, 1 if action_space == SIGNS else 0.5
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
@@ -40,7 +51,25 @@ class Match(gymnasium.Env):
         return self.sign, {}
 
     def step(self, action):
-        return self.sign, -float(np.abs(action - self.sign / 2).sum()), True, False, {}
+        return self.sign, -float(np.abs(action - self.share * self.sign).sum()), True, False, {}
+
+
+class GraphMatch(tfrl.envs.TFEnv):
+    """`Match` in the graph, with a new sign at each of up to 3 steps. Its draws are the same with and without XLA."""
+
+    observation_spec, max_episode_steps = UNIT, 3
+
+    def __init__(self, action_space=UNIT):
+        self.action_spec, self.share = action_space, Match(action_space).share
+
+    def reset(self, num_envs, seed):
+        sign = 2 * tf.random.stateless_uniform([num_envs, 1], seed, 0, 2, tf.int32) - 1
+        return {"sign": sign}, sign
+
+    def step(self, state, actions, seed):
+        miss = tf.reshape(tf.cast(actions, tf.float32), [-1, 1]) - self.share * tf.cast(state["sign"], tf.float32)
+        following, sign = self.reset(miss.shape[0], seed)
+        return following, sign, -tf.abs(miss[:, 0]), (sign + state["sign"])[:, 0] == 2
 
 
 class Counter(gymnasium.Env):
@@ -82,16 +111,63 @@ class Spaces(gymnasium.Env):
         return self.observation_space.sample(), 0.0, False, len(self.actions) % 5 == 0, {}
 
 
-def small_sac(observation_spec=UNIT, action_spec=UNIT, **options):
+def noisy_encoder(spec):
+    """Batch normalisation and dropout, after a dense layer with a regulariser."""
+    dense = keras.layers.Dense(4, kernel_regularizer=keras.regularizers.L2(1e-3))
+    return _Joined([dense, keras.layers.BatchNormalization(), keras.layers.Dropout(0.3)])
+
+
+class _Joined(keras.Model):
+    def __init__(self, layers):
+        super().__init__()
+        self.rest = keras.Sequential(layers)
+
+    def call(self, nest, training=False):
+        parts = [tf.reshape(leaf, [-1, leaf.shape[1:].num_elements()]) for leaf in tf.nest.flatten(nest)]
+        return self.rest(tf.concat(parts, 1), training=training)
+
+
+def documented(name):
+    """What the first example in docs/extending.md defines under this name."""
+    scope = {"__name__": __name__}
+    exec(example_source(), scope)
+    return scope[name]
+
+
+def example_source():
+    text = (Path(__file__).parent.parent / "docs" / "extending.md").read_text(encoding="utf-8")
+    return re.search(r"```python\n(.*?)```", text, re.DOTALL)[1]
+
+
+def small(kind, observation_spec=UNIT, action_spec=UNIT, **options):
     """Agents that differ only in seed, rate, gamma, tau or schedule share their compiled programs."""
-    defaults = {"seed": 0, "hidden_sizes": (16,), "batch_size": 32, "buffer_size": 2000, "learning_starts": 0}
-    return tfrl.agents.SAC(observation_spec, action_spec, **defaults | options)
+    defaults = {"seed": 0, "hidden_sizes": (16,), "batch_size": 32}
+    if issubclass(kind.config_class, tfrl.agents.OffPolicyConfig):
+        defaults |= {"buffer_size": 2000, "learning_starts": 0}
+    return kind(observation_spec, action_spec, **defaults | options)
 
 
-def transitions(rows, seed=0):
+small_sac = functools.partial(small, tfrl.agents.SAC)
+small_dqn = functools.partial(small, tfrl.agents.DQN, action_spec=SIGNS)
+
+
+def rewinder(agent):
+    """A function that returns the agent as it is now. That is quicker than a new agent, which must be traced."""
+    start = values(agent.variables)
+
+    def rewind():
+        for variable, value in zip(agent.variables, start, strict=True):
+            variable.assign(value)
+        return agent
+
+    return rewind
+
+
+def transitions(rows, seed=0, action_space=UNIT):
     rng = np.random.default_rng(seed)
     observation, action, next_observation = rng.uniform(-1, 1, (3, rows, 1)).astype(np.float32)
     reward, ended = rng.normal(size=rows).astype(np.float32), rng.random(rows) < 0.3
+    action = np.int64(action[:, 0].round()) if action_space == SIGNS else action
     return tfrl.Transition(observation, action, reward, next_observation, ended, np.zeros(rows, bool))
 
 

@@ -18,7 +18,7 @@ def derive(seed: int | None, purpose: str) -> int:
     """A seed for one purpose, unrelated to that of any other seed or purpose. None draws a fresh one."""
     seed = _arguments.optional(_arguments.integer)("seed", seed)
     sequence = np.random.SeedSequence(seed, spawn_key=[zlib.crc32(purpose.encode())])
-    return int(sequence.generate_state(1)[0])
+    return int(sequence.generate_state(1)[0] >> 1)  # As a negative int32, XLA would draw other integers from it.
 
 
 class Stream(tf.Module):

@@ -1,4 +1,4 @@
-"""What the agent base promises."""
+"""What the agent base promises, beyond the contract that every agent passes."""
 
 import concurrent.futures
 import dataclasses
@@ -12,11 +12,7 @@ import numpy as np
 import tensorflow as tf
 
 import tfrl
-from tests.probes import Match, same, small_sac, stored, transitions, values
-
-
-def noisy_encoder(spec):
-    return keras.Sequential([keras.layers.Dense(4), keras.layers.BatchNormalization(), keras.layers.Dropout(0.3)])
+from tests.probes import Match, noisy_encoder, same, small_sac, stored, transitions, values
 
 
 def filled(**options):
@@ -26,49 +22,10 @@ def filled(**options):
 
 
 class RepeatabilityTest(tf.test.TestCase):
-    def test_learn_six_equals_two_then_four(self):
-        for jit_compile in (True, False):
-            whole, split = (filled(target_update_interval=4, jit_compile=jit_compile) for _ in range(2))
-            before = values(whole.variables)
-            whole.learn(6)
-            split.learn(2)
-            split.learn(4)
-            self.assertTrue(same(values(whole.variables), values(split.variables)))
-            self.assertFalse(same(values(whole.variables), before))
-
-    def test_one_seed_gives_one_run_whatever_else_happens(self):
-        agents = [small_sac(seed=seed, encoder=noisy_encoder) for seed in (3, 4, 3)]
-        returns = [[], [], []]
-        for _ in range(2):
-            for agent, seen in zip(agents, returns, strict=True):
-                seen.extend(tfrl.train(agent, Match(), 10, progress=False).episode_returns)
-                random.random(), tf.random.normal([])
-        self.assertEqual(returns[0], returns[2])
-        self.assertNotEqual(returns[0], returns[1])
-        self.assertTrue(same(values(agents[0].variables), values(agents[2].variables)))
-
     def test_building_leaves_pythons_random_state_alone(self):
         state = random.getstate()
         small_sac(encoder=noisy_encoder)
         self.assertEqual(random.getstate(), state)
-
-    def test_goes_on_identically_from_a_users_checkpoint(self):
-        options = {"encoder": noisy_encoder, "normalize_observations": True}
-        agent, restored = filled(**options), small_sac(seed=9, **options)
-        agent.learn(3)
-        path = tf.train.Checkpoint(agent=agent).save(os.path.join(self.get_temp_dir(), "agent"))
-        tf.train.Checkpoint(agent=restored).restore(path).assert_consumed()
-        self.assertEqual(restored.learn(3), agent.learn(3))
-        self.assertEqual(restored.collect_policy.choose([0.5]), agent.collect_policy.choose([0.5]))
-        self.assertEqual((int(restored.env_steps), int(restored.learner.step)), (100, 6))
-
-    def test_a_policy_can_be_checkpointed_alone(self):
-        options = {"encoder": noisy_encoder, "normalize_observations": True}
-        policy, restored = filled(**options).policy, small_sac(seed=9, **options).policy
-        path = tf.train.Checkpoint(policy=policy).save(os.path.join(self.get_temp_dir(), "policy"))
-        tf.train.Checkpoint(policy=restored).restore(path).assert_consumed()
-        self.assertAllEqual(restored([[0.5]]), policy([[0.5]]))
-        self.assertLen(policy.trainable_variables, 8)
 
     def test_a_checkpoint_does_not_override_the_learning_rate(self):
         agent, frozen = filled(), small_sac(learning_rate=0.0)
@@ -112,24 +69,6 @@ class LifetimeTest(tf.test.TestCase):
 
 
 class EncoderTest(tf.test.TestCase):
-    def test_batch_normalisation_and_dropout(self):
-        agent = filled(encoder=noisy_encoder)
-        agent.learn(5)
-        before = values(agent.variables)
-        observations = np.linspace(-1, 1, 8)[:, None]
-        actions = agent.policy.act(observations)
-        self.assertAllClose(actions, [agent.policy.act(row) for row in observations], atol=1e-5)
-        self.assertAllEqual(actions, agent.policy.act(observations))
-        self.assertTrue(same(*([x for x in side if x.dtype.kind == "f"] for side in (before, values(agent.variables)))))
-
-        online = [w for critic in agent.critics for w in critic.weights]
-        moving = [pair for pair in zip(online, agent.learner.target_variables, strict=True) if not pair[0].trainable]
-        self.assertLen(moving, 4)
-        for weight, target in moving:
-            self.assertAllEqual(weight, target)
-            self.assertFalse(np.isin(weight.numpy(), [0, 1]).any())
-        self.assertNotAllEqual(agent.critics[0].weights[0], agent.critics[1].weights[0])
-
     def test_networks_cannot_share_an_encoder(self):
         layer = keras.layers.Dense(2)
         with self.assertRaisesRegex(ValueError, "new layers each time"):
@@ -168,29 +107,16 @@ class BadInputTest(tf.test.TestCase):
         with self.assertRaises(dataclasses.FrozenInstanceError):
             small_sac().config.gamma = 0.5
 
-    def test_a_refused_call_changes_nothing(self):
-        agent = filled(normalize_observations=True)
-        before, good = values(agent.variables), transitions(4)
-        for changes, message in [
-            ({"reward": [0, 0, np.nan, 0]}, r"'reward' is nan at index \[2\]"),
-            ({"next_observation": good.observation * np.inf}, "'next_observation' is -?inf"),
-            ({"observation": np.full((4, 1), 1e300)}, "'observation' is inf.*finite float32"),
-            ({"action": good.action + 5}, "'action' holds .*maximum=1.0"),
-            ({"reward": np.zeros(3)}, r"'reward' has shape \(3,\)"),
-            ({"reward": np.zeros((4, 4))}, r"'reward' has shape \(4, 4\)"),
-            ({"terminated": [0, 2, 0, 0]}, "'terminated' is 2"),
-        ]:
-            with self.assertRaisesRegex(ValueError, f"observe: {message}.* Step 101 was not stored"):
-                agent.observe(good._replace(**changes))
-            with self.assertRaisesRegex(ValueError, "train: " + message):
-                agent.train(good._replace(**changes))
+    def test_calls(self):
+        agent = filled()
         with self.assertRaisesRegex(TypeError, "expected a tfrl.Transition"):
-            agent.observe(tuple(good))
+            agent.observe(tuple(transitions(4)))
         with self.assertRaisesRegex(ValueError, "gradient_steps"):
             agent.learn(0)
+        with self.assertRaisesRegex(ValueError, r"train: 'reward' is nan at index \[1\]"):
+            agent.train(transitions(2)._replace(reward=[0, np.nan]))
         with self.assertRaisesRegex(TypeError, "outside tf.function"):
             tf.function(agent.learn, autograph=False)()
-        self.assertTrue(same(values(agent.variables), before))
 
     def test_learn_needs_one_transition_and_samples_no_other(self):
         agent = small_sac(learning_starts=1000, learning_rate=0.0, gamma=0.0)

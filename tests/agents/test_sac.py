@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import tfrl
-from tests.probes import Match, Probe, small_sac, transitions
+from tests.probes import Match, Probe, rewinder, small_sac, transitions
 
 ZERO = np.zeros((1, 1), np.float32)
 FAST = {"learning_rate": 1e-2, "tau": 0.2, "train_every": 10, "gradient_steps": 30}
@@ -15,15 +15,11 @@ def q_values(agent):
     return [float(critic(ZERO, agent.policy(ZERO))[0, 0]) for critic in agent.critics]
 
 
-@pytest.mark.parametrize("value_network", [False, True])
-@pytest.mark.parametrize(
-    ("ending", "value"),
-    [(["truncated"], 10), (["terminated"], 1 / (1 - 0.9 * 0.8)), (["terminated", "truncated"], 1 / (1 - 0.9 * 0.8))],
-)
-def test_only_termination_cuts_the_bootstrap(ending, value, value_network):
-    agent = small_sac(gamma=0.9, alpha=0.0, value_network=value_network, batch_size=256, **FAST)
-    tfrl.train(agent, Probe(5, ending), 500, progress=False)
-    assert q_values(agent) == pytest.approx([value] * 2, rel=0.1)
+def test_in_the_original_form_only_termination_cuts_the_bootstrap():
+    rewind = rewinder(small_sac(gamma=0.9, alpha=0.0, value_network=True, batch_size=256, **FAST))
+    for ending, value in [(["truncated"], 10), (["terminated", "truncated"], 1 / (1 - 0.9 * 0.8))]:
+        tfrl.train(agent := rewind(), Probe(5, ending), 500, progress=False)
+        assert q_values(agent) == pytest.approx([value] * 2, rel=0.1)
 
 
 @pytest.mark.parametrize("value_network", [False, True])
@@ -46,30 +42,6 @@ def test_learns_under_tfrl_train_and_meets_its_entropy_target():
     info = agent.learn(200)
     assert info.entropy == pytest.approx(-1, abs=0.15)
     assert info.alpha == pytest.approx(float(agent.alpha), rel=0.3)
-
-
-def test_learns_in_a_users_own_loop():
-    agent, env = small_sac(**FAST), Match()
-    env.reset(seed=0)
-    for _ in range(300):
-        observation, _ = env.reset()
-        action = agent.collect_policy.act(observation)
-        next_observation, reward, terminated, truncated, _ = env.step(action)
-        agent.observe(tfrl.Transition(observation, action, reward, next_observation, terminated, truncated))
-        agent.learn(4)
-    assert solves_match(agent)
-
-
-def test_learns_from_a_users_own_buffer():
-    agent, env = small_sac(**FAST), tfrl.envs.make(Match, 8, seed=0)
-    buffer = tfrl.buffers.TFUniformReplayBuffer(agent.transition_spec, batch_size=8, seed=0)
-    observations = env.reset()
-    for _ in range(40):
-        transition, observations = env.step(agent.collect_policy.act(observations))
-        buffer.add_batch(transition)
-    for experience, _ in buffer.as_dataset(32).take(900):
-        agent.train(experience)
-    assert solves_match(agent)
 
 
 def test_one_step_of_sgd_equals_numpy():

@@ -1,56 +1,75 @@
 """Agents take and give observations and actions as the environment has them."""
 
+import collections
+
 import numpy as np
 import pytest
 from gymnasium import spaces
 
 import tfrl
-from tests.probes import UNIT, Spaces, small_sac, transitions
+from tests.probes import SIGNS, UNEVEN, UNIT, Probe, Spaces, small, small_dqn, small_sac, transitions
+from tfrl.agents import DDPG, DQN, PPO, SAC, TD3
 from tfrl.specs import CategoricalSpec
-
-UNEVEN = np.array([[0.1, -7, 100], [0, 1e-3, -0.3]]), np.array([[0.7, -2, 100.1], [1e4, 2e-3, -0.3]])
 
 
 @pytest.mark.filterwarnings("error:.*Casting input")
+@pytest.mark.parametrize("kind", [SAC, TD3, PPO])  # DDPG acts with TD3's code.
 @pytest.mark.parametrize(
-    "space",
-    [spaces.Box(-0.3, 0.7, ()), spaces.Box(*np.float32(UNEVEN)), spaces.Box(*UNEVEN, dtype=np.float64)],
-    ids=["scalar", "matrix", "float64"],
+    "space", [spaces.Box(-0.3, 0.7, ()), spaces.Box(*np.float32(UNEVEN))], ids=["scalar", "matrix"]
 )
-def test_every_action_is_legal_and_the_whole_range_is_reachable(space):
-    agent, env = small_sac(UNIT, space, learning_starts=5), Spaces(UNIT, space)
-    tfrl.train(agent, env, 10, progress=False)
-    action, probability = agent.collect_policy.choose(np.zeros((64, 1)))
-    np.testing.assert_allclose(agent.collect_policy.log_prob(np.zeros((64, 1)), action), np.log(probability), atol=1e-3)
+def test_every_action_is_legal_and_the_whole_range_is_reachable(kind, space):
+    agent, zeros = small(kind, UNIT, space), np.zeros((64, 1))
+    actions, probabilities = agent.collect_policy.choose(zeros)
+    assert all(space.contains(np.asarray(action)) for action in actions)
+    np.testing.assert_allclose(agent.collect_policy.log_prob(zeros, actions), np.log(probabilities), atol=1e-3)
     bias = agent.actor.head.bias
     for push, bound in [(-50, space.low), (50, space.high)]:
-        bias.assign(np.repeat([push, 0], bias.shape[0] // 2))
-        for policy in (agent.policy, agent.collect_policy):
-            action, probability = policy.choose([0.0])
-            assert space.contains(action) and np.isfinite(policy.log_prob([[0.0]], action[None]))
-            np.testing.assert_allclose(action, bound, rtol=1e-6)
-    assert agent.policy.choose([0.0]).probability == 1
+        bias.assign(np.where(np.arange(bias.shape[0]) < agent.actions.size, push, 0))
+        action, probability = agent.policy.choose([0.0])
+        assert space.contains(action) and probability == 1
+        np.testing.assert_allclose(action, bound, rtol=1e-6)
+        actions, probabilities = agent.collect_policy.choose(zeros)
+        assert np.isclose(actions, bound, rtol=1e-6).any(axis=0).all() and np.isfinite(np.log(probabilities)).all()
 
 
-def test_nested_observations_in_any_key_order():
-    space = spaces.Dict(
-        [
-            ("z", spaces.Tuple([spaces.Discrete(3, start=-1), spaces.Box(-1, 1, (), np.float64)])),
-            ("image", spaces.Box(0, 255, (7, 7, 3), np.uint8)),
-            ("choices", spaces.MultiDiscrete([[2, 3], [4, 2]])),
-            ("bits", spaces.MultiBinary(2)),
-        ]
-    )
-    reordered = dict(reversed(tfrl.specs.from_space(space).items()))
-    agent = small_sac(reordered, normalize_observations=True)
-    tfrl.train(agent, tfrl.envs.make(lambda: Spaces(space), 2, seed=0), 10, progress=False)
-    assert int(agent.learner.step) == 10
-    assert sum(variable.dtype == np.uint8 for variable in agent.buffer.variables) == 2
-    space.seed(0)
-    observation = space.sample()
-    assert agent.policy.act(observation) == agent.policy.act(dict(reversed(observation.items())))
-    with pytest.raises(ValueError, match=r"'observation\.z\.0' is 2"):
-        agent.policy.act({**observation, "z": (2, 0.0)})
+@pytest.mark.parametrize(
+    ("space", "best"),
+    [
+        (spaces.MultiDiscrete([[2, 4]], start=[[5, -1]]), [[6, 1]]),
+        (spaces.MultiBinary(3), [1, 0, 1]),
+        (spaces.Box(np.float32([-np.inf, 5, 0]), np.float32([np.inf, np.inf, 100])), [-2, 6, 100]),
+    ],
+    ids=["MultiDiscrete", "MultiBinary", "unbounded"],
+)
+def test_ppo_learns_the_actions_that_only_it_takes(space, best):
+    def reward(action):
+        assert space.contains(action)
+        return -float(np.sum(np.abs(action - best) / np.maximum(np.abs(best), 1)))
+
+    agent = small(PPO, UNIT, space, learning_rate=1e-2, rollout_steps=16, epochs=4, entropy_coef=1e-3)
+    tfrl.train(agent, tfrl.envs.make(Probe, 8, reward=reward, action_space=space), 5000, progress=False)
+    assert space.contains(agent.policy.act([0.0]))
+    np.testing.assert_allclose(agent.policy.act([0.0]), best, rtol=0.1)
+
+
+@pytest.mark.parametrize("kind", [DQN, PPO])
+def test_actions_with_names(kind):
+    agent = small(kind, UNIT, CategoricalSpec(["007", "NA", "é"]), learning_rate=1e-2)
+    steps, names = transitions(300), np.array(["007", "NA", "é"] * 100)
+    for _ in range(5):
+        agent.observe(steps._replace(action=names, reward=names == "é", terminated=[True] * 300))
+        agent.learn(*[40] * (kind is DQN))
+    assert agent.policy.act([0.0]) == "é"
+    with pytest.raises(ValueError, match="'action' holds other"):
+        agent.observe(steps._replace(action=["other"] * 300))
+
+
+def test_an_agent_may_order_an_observations_leaves_its_own_way():
+    Seen = collections.namedtuple("Seen", ["z", "a"])
+    agent = small_dqn(Seen(spaces.Box(5, 6, (1,)), UNIT), learning_starts=100)
+    tfrl.train(agent, Spaces(spaces.Dict(a=UNIT, z=spaces.Box(5, 6, (1,))), SIGNS), 4, progress=False)
+    steps = agent.buffer.gather_all()
+    assert np.min([steps.observation.z, steps.next_observation.z]) >= 5
 
 
 def test_string_observations():
@@ -74,6 +93,22 @@ def test_string_observations():
         (spaces.Dict(a=UNIT), "one Box"),
     ],
 )
-def test_actions_that_sac_cannot_take(space, message):
+@pytest.mark.parametrize("kind", [DDPG, TD3, SAC])
+def test_actions_that_an_actor_critic_cannot_take(kind, space, message):
     with pytest.raises((ValueError, TypeError), match=message):
-        small_sac(UNIT, space)
+        small(kind, UNIT, space)
+
+
+@pytest.mark.parametrize(
+    ("kind", "space", "message"),
+    [
+        (DQN, UNIT, "SAC, TD3, DDPG or PPO"),
+        (DQN, spaces.Box(-np.inf, np.inf, (2,)), "DQN takes discrete actions.*PPO"),
+        (DQN, spaces.MultiDiscrete([2, 2]), "need PPO"),
+        (DQN, spaces.Box(0, 1, (2,), np.int64), "MultiDiscrete"),
+        (PPO, spaces.Box(0, 1, (2,), np.int64), "MultiDiscrete"),
+    ],
+)
+def test_actions_that_the_others_cannot_take(kind, space, message):
+    with pytest.raises(ValueError, match=message):
+        small(kind, UNIT, space)

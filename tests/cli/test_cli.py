@@ -42,11 +42,27 @@ def test_an_environment_registered_by_a_module_in_this_folder(tmp_path, monkeypa
     assert json.loads(capsys.readouterr().out)["mean"] == 1
 
 
-def test_every_plain_option_is_a_flag(capsys):
+@pytest.mark.parametrize(
+    ("arguments", "gradient_steps"),
+    [
+        ("dqn CartPole-v1 --learning-starts 2 --train-every 2 --dueling --temperature 1", 3),
+        ("ddpg Pendulum-v1 --learning-starts 6", 2),
+        ("td3 Pendulum-v1 --learning-starts 6 --target-update-interval none", 2),
+        ("ppo CartPole-v1 --backend tf --num-envs 2 --rollout-steps 4 --epochs 5", 5),
+    ],
+)
+def test_every_agent_trains(arguments, gradient_steps, capsys):
+    flags = "--steps 8 --episodes 0 --hidden-sizes 2 --no-jit-compile --json"
+    assert main(["train", *arguments.split(), *flags.split()]) == 0
+    assert json.loads(capsys.readouterr().out)["gradient_steps"] == gradient_steps
+
+
+@pytest.mark.parametrize("agent", ["DQN", "DDPG", "TD3", "SAC", "PPO"])
+def test_every_plain_option_is_a_flag(agent, capsys):
     with pytest.raises(SystemExit):
-        main(["train", "sac", "--help"])
+        main(["train", agent, "--help"])
     text = capsys.readouterr().out
-    names = [field.name for field in dataclasses.fields(tfrl.agents.SACConfig)]
+    names = [field.name for field in dataclasses.fields(getattr(tfrl.agents, agent).config_class)]
     assert [name for name in names if f"--{name.replace('_', '-')}" not in text] == ["encoder"]
 
 
@@ -67,6 +83,7 @@ def test_an_earlier_run_is_replaced_only_when_asked(tmp_path, capsys):
         ("sac Pendulum-v1 --gamma 2", "gamma must be from 0 to 1"),
         ("sac Pendulum-v1 --steps many", "--steps must be an integer"),
         ("sac Pendulum-v1 --learning-rte 1", "Did you mean --learning-rate?"),
+        ("ppo Acrobot-v1 --backend tf", "backend='tf' has CartPole-v1"),
         ("sax Pendulum-v1", "invalid choice"),
     ],
 )

@@ -31,6 +31,10 @@ class DDPGTest(LossCase):
 
 
 class TD3Test(LossCase):
+    def test_smoothed_action(self):
+        arguments = {"actions_tp1": np.array([[0.0, 0.9], [-0.8, 0.1]]), "noise": np.array([[2, 0.3], [-3, -0.2]])}
+        self.check(td3.build_smoothed_action, [[0.5, 1], [-1, -0.1]], [], **arguments, noise_clip=0.5)
+
     def test_target(self):
         expected = REWARDS + 0.9 * np.minimum(Q1, Q2) * (1 - DONES)
         self.check(td3.build_target, expected, [], **STEP, q1_tp1=Q1, q2_tp1=Q2)

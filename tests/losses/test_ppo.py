@@ -1,6 +1,6 @@
 import numpy as np
 
-from tests.losses.loss_case import LossCase, columns
+from tests.losses.loss_case import WEIGHTS, LossCase, columns
 from tfrl.losses import ppo, returns
 
 
@@ -40,9 +40,22 @@ class PPOTest(LossCase):
         entropy = columns(1)[0]
         self.check_mean(ppo.build_entropy_loss, -0.1 * entropy, ["entropy"], entropy=entropy, entropy_factor=0.1)
 
+    def test_approx_kl(self):
+        new, old = columns(2) / 4
+        self.check_mean(ppo.build_approx_kl, np.exp(new - old) - 1 - (new - old), [], log_probs=new, old_log_probs=old)
 
-class GAETest(LossCase):
-    def test_equals_the_sum_of_errors_within_each_episode(self):
+
+class ReturnsTest(LossCase):
+    def test_standardized(self):
+        x = columns(1)[0]
+        self.check(returns.build_standardized, (x[:, 0] - x.mean()) / x.std(), [], advantages=x)
+        centered = x[:, 0] - np.average(x, weights=WEIGHTS)
+        expected = centered / np.sqrt(np.average(centered**2, weights=WEIGHTS[:, 0]))
+        self.assertAllClose(returns.build_standardized(x, WEIGHTS), expected)
+        for count in (1, 7):
+            self.assertAllEqual(returns.build_standardized(np.full(count, 0.1, np.float32)), np.zeros(count))
+
+    def test_gae_equals_the_sum_of_errors_within_each_episode(self):
         rewards, values, next_values = np.random.default_rng(0).normal(size=(3, 6, 3))
         terminated, truncated = np.zeros((2, 6, 3), int)
         terminated[[1, 3], [0, 2]] = truncated[[2, 3], [1, 2]] = 1

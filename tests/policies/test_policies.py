@@ -3,7 +3,7 @@ import tensorflow as tf
 import tensorflow_probability as tfp
 from gymnasium import spaces
 
-from tfrl.policies import Policy, UniformPolicy, deterministic, squashed_normal
+from tfrl.policies import Policy, UniformPolicy, categorical, clipped_normal, deterministic, squashed_normal
 from tfrl.specs import BoundedTensorSpec, CategoricalSpec
 
 OBSERVATION = tf.TensorSpec([3])
@@ -116,3 +116,31 @@ class DistributionTest(tf.test.TestCase):
         distribution = deterministic(tf.constant([[-1.0], [0.5]]), self.spec)
         self.assertAllEqual(distribution.sample(), [[1], [5.5]])
         self.assertAllEqual(distribution.prob([[1.0], [5.6]]), [1, 0])
+
+    def test_clipped_normal_has_the_tails_mass_at_each_bound(self):
+        distribution = clipped_normal(tf.constant([[0.5]]), 1.0, self.spec)  # A normal around 5.5, of deviation 3.
+        expected = [0.0668072, np.exp(-(0.5**2) / 2) / (3 * np.sqrt(2 * np.pi)), 0.3085375, 0, 0]
+        self.assertAllClose(distribution.prob(np.float32([1, 4, 7, 7.1, 0.9])[:, None, None])[:, 0], expected)
+        samples = distribution.sample(20_000, seed=(0, 1))
+        self.assertAllClose([np.mean(samples == 1), np.mean(samples == 7)], expected[0:3:2], atol=0.01)
+
+    def test_clipped_normal_with_open_and_fixed_entries(self):
+        spec = BoundedTensorSpec([3], tf.float64, [-np.inf, 5, 2], [np.inf, np.inf, 2])
+        parameters = [tf.Variable([[3.0, 0, 0], [0, 500, 0]]), tf.Variable([[1.0], [1e-3]])]
+        with tf.GradientTape() as tape:
+            scores = clipped_normal(*parameters, spec).log_prob([[3.0, 5, 2], [0, 5, 2]])
+        self.assertAllClose(np.exp(scores[0]), 0.5 / np.sqrt(2 * np.pi))
+        for result in [scores, *tape.gradient(scores, parameters)]:
+            self.assertTrue(np.isfinite(result).all())
+
+    def test_categorical_with_unequal_entries(self):
+        space, logits = spaces.MultiDiscrete([2, 3]), tf.Variable(np.log([[1, 3, 99, 5, 1, 2]]))
+        with tf.GradientTape() as tape:
+            entropy = (distribution := categorical(logits, space)).entropy()
+        chances = np.array([1 / 4, 3 / 4, 5 / 8, 1 / 8, 2 / 8])
+        self.assertAllClose(entropy, [-chances @ np.log(chances)])
+        self.assertAllClose(distribution.prob([[1, 2]]), [3 / 4 * 2 / 8])
+        self.assertTrue(np.isfinite(tape.gradient(entropy, logits)).all())
+        self.assertAllEqual(categorical(logits, space, greedy=True).sample(5, seed=(0, 1)), [[[1, 0]]] * 5)
+        with self.assertRaisesRegex(ValueError, r"logits must be \[B, 6\]"):
+            categorical(logits[:, :5], space)

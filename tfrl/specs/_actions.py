@@ -22,7 +22,7 @@ Kind = Literal["continuous", "unbounded", "discrete", "multi-discrete"]
 _REMEDIES: dict[Kind, str] = {
     "continuous": "Continuous actions need SAC, TD3, DDPG or PPO.",
     "unbounded": (
-        "It works within the range of each action, so every bound must be finite. "
+        "SAC, TD3 and DDPG squash each action into a range, so every bound must be finite. "
         "Give the action space bounds, or use PPO, which takes unbounded actions."
     ),
     "discrete": "Discrete actions need DQN or PPO.",
