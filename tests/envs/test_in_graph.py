@@ -45,22 +45,22 @@ def collector():
     ],
 )
 def test_matches_gymnasium_step_for_step(name, options, limit):
-    """Through whole episodes, with only each first state copied."""
+    """Through whole episodes. Both tasks magnify rounding, so the state is copied again every 200 steps."""
     env, rng = make(name, 3, seed=0, backend="tf", **options), np.random.default_rng(0)
     assert repr(env) == repr(make(name, 3))
     references, observations, endings = [None] * 3, env.reset(), set()
     for _ in range(limit + 30):
+        states = np.column_stack([variable.numpy() for variable in env._group._now[1:]])
         if name == "Pendulum-v1":
             actions = np.float32(rng.uniform(-2.5, 2.5, (3, 1)))
-            states = np.stack([variable.numpy() for variable in env._group._now[1:]], 1)
         else:  # One environment balances, one runs off the track, and one falls.
             actions = np.int64([observations[0] @ [0.1, 0.2, 3, 1] > 0, observations[1] @ [0, 0, 3, 1] > 0.1, 1])
-            states = np.float64(observations)
         transition, observations = env.step(actions)
         for i in range(3):
             if references[i] is None:
                 references[i] = gymnasium.make(name, **options)
                 references[i].reset()
+            if references[i]._elapsed_steps % 200 == 0:
                 references[i].unwrapped.state = states[i]
             *expected, _ = references[i].step(actions[i])
             found = [transition.next_observation, transition.reward, transition.terminated, transition.truncated]

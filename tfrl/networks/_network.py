@@ -47,7 +47,7 @@ class Network(keras.Model):
         self.encoder = None if encoder is None else encoder(self.preprocessor.output_spec)
         if encoder is not None and not isinstance(self.encoder, keras.Layer):
             raise TypeError(f"encoder must return a Keras 3 layer or model, but returned {self.encoder!r}.")
-        self.hidden = [keras.layers.Dense(size, activation) for size in hidden_sizes]
+        self.hidden = [_Hidden(size, activation) for size in hidden_sizes]
         self.head = keras.layers.Dense(outputs, dtype="float32")
         self.built = True
         blank = tf.nest.map_structure(lambda spec: tf.zeros([1, *spec.shape], spec.dtype), self.observation_spec)
@@ -69,3 +69,17 @@ class Network(keras.Model):
         for layer in self.hidden:
             x = layer(x)
         return self.head(x)
+
+
+class _Hidden(keras.layers.Dense):
+    """A dense layer whose kernel and bias start uniform within 1 / sqrt(inputs).
+
+    With Keras's zero biases every ReLU starts by bending at the origin. DQN and PPO learnt less steadily from there.
+    """
+
+    def build(self, input_shape: Any) -> None:
+        limit = max(input_shape[-1], 1) ** -0.5
+        self.kernel_initializer, self.bias_initializer = (
+            keras.initializers.RandomUniform(-limit, limit) for _ in range(2)
+        )
+        super().build(input_shape)

@@ -56,10 +56,10 @@ class _BoundedNormal(tfp.distributions.Distribution):
     def __init__(self, mean: tf.Tensor, stddev: tf.Tensor, actions: Actions) -> None:
         parameters = {"mean": mean, "stddev": stddev, "actions": actions}
         spec = actions.spec
-        self._actions = actions
+        self._actions, self._axes = actions, list(range(-spec.shape.rank, 0))
         self._normal = tfd.Normal(*(tf.reshape(tf.cast(x, spec.dtype), [-1, *spec.shape]) for x in (mean, stddev)))
         self._middle, radius = middle_and_radius(spec)
-        self._radius = np.where(radius > 0, radius, 1)  # Equal bounds fix an entry.
+        self._radius = np.where(radius > 0, radius, 1)
         name = type(self).__name__.lstrip("_")
         super().__init__(spec.dtype, tfd.FULLY_REPARAMETERIZED, False, True, parameters, name=name)
 
@@ -76,10 +76,14 @@ class _BoundedNormal(tfp.distributions.Distribution):
         return tf.constant(self._actions.spec.shape, tf.int32)
 
     def _sum(self, entries: tf.Tensor) -> tf.Tensor:
-        return tf.reduce_sum(entries, axis=list(range(-self._actions.spec.shape.rank, 0)))
+        """The log-probability of whole actions. An entry that equal bounds fix is certain."""
+        if not (free := np.less(*bounds(self._actions.spec))).all():
+            entries = tf.where(free, entries, 0)
+        return tf.reduce_sum(entries, axis=self._axes)
 
     def _score(self, actions: tf.Tensor, entries: tf.Tensor) -> tf.Tensor:
-        return self._sum(tf.where(self._actions.contains(actions), entries, tf.constant(-math.inf, self.dtype)))
+        allowed = tf.reduce_all(self._actions.contains(actions), axis=self._axes)
+        return tf.where(allowed, self._sum(entries), tf.constant(-math.inf, self.dtype))
 
 
 class _ClippedNormal(_BoundedNormal):
@@ -91,7 +95,7 @@ class _ClippedNormal(_BoundedNormal):
         low, high = bounds(self._actions.spec)
         z = ((actions - self._middle) / self._radius - self._normal.loc) / self._normal.scale
         density = _log_density(z) - tf.math.log(self._normal.scale * self._radius)
-        tail = tf.where(low < high, _log_tail(tf.where(actions >= high, z, -z)), 0)
+        tail = _log_tail(tf.where(actions >= high, z, -z))
         return self._score(actions, tf.where((actions > low) & (actions < high), density, tail))
 
 
