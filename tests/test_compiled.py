@@ -59,7 +59,7 @@ def use(counts, **options):
 use([1])
 use([2, 3, 7], seed=1, gamma=0.5, learning_rate=0.1, tau=0.5, gradient_steps=5)
 """
-    environment = os.environ | {"XLA_FLAGS": f"--xla_dump_to={tmp_path}"}
+    environment = os.environ | {"XLA_FLAGS": f"{os.environ['XLA_FLAGS']} --xla_dump_to={tmp_path}"}
     done = subprocess.run(
         [sys.executable, "-c", code, tmp_path], env=environment, cwd=Path(__file__).parent.parent, capture_output=True
     )

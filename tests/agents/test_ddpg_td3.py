@@ -75,5 +75,6 @@ def test_noise_is_a_share_of_half_the_range(kind):
     space = spaces.Box(np.float32([0, -100]), np.float32([2, 100]))
     actions = small(kind, UNIT, space, action_noise=0.2).collect_policy.act(np.zeros((1024, 1)))
     np.testing.assert_allclose(actions.std(0), [0.2, 20], rtol=0.08)
-    action, probability = small(kind, UNIT, space, action_noise=0).collect_policy.choose([0.0])
+    quiet = small(kind, UNIT, space, hidden_sizes=(), action_noise=0)  # Without a hidden layer, 0 gives 0.
+    action, probability = quiet.collect_policy.choose([0.0])
     assert (action.tolist(), probability) == ([1, 0], 1)

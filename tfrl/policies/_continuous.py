@@ -112,15 +112,17 @@ class _SquashedNormal(_BoundedNormal):
         # How far rounding may move an action, as a share of the radius.
         grain = np.finfo(self._radius.dtype).eps * (1 + np.abs(self._middle) / self._radius)
         rim = np.clip(4 * grain, _RIM, 0.5)
-        unit, inner = (actions - self._middle) / self._radius, 1 - rim
-        x = tf.atanh(tf.clip_by_value(unit, -inner, inner))
+        # This is atanh, from the distances to the bounds, because those keep their precision near a bound.
+        low, high = bounds(self._actions.spec)
+        above, below = (actions - low) / self._radius, (high - actions) / self._radius
+        x = (tf.math.log(tf.maximum(above, rim)) - tf.math.log(tf.maximum(below, rim))) / 2
         # Where tanh is flat, rounding can move an action by more than the normal's own width.
         blurred = tf.sqrt(tf.square(self._normal.scale) + tf.square(grain * tf.square(tf.cosh(x))))
         z = (x - self._normal.loc) / blurred
         density = _log_density(z) - tf.math.log(blurred) - self._log_slope(x)
         # The whole tail rounds into the rim at each bound, so its mass is spread over that.
-        tail = _log_tail(tf.sign(unit) * z) - np.log(rim * self._radius)
-        return self._score(actions, tf.where(tf.abs(unit) < inner, density, tail))
+        tail = _log_tail(tf.sign(x) * z) - np.log(rim * self._radius)
+        return self._score(actions, tf.where(tf.minimum(above, below) > rim, density, tail))
 
     def _log_slope(self, x: tf.Tensor) -> tf.Tensor:
         """log(radius * (1 - tanh(x)^2)), in a form that never rounds to log(0)."""

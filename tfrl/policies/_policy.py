@@ -50,9 +50,9 @@ class Policy(tf.Module, metaclass=abc.ABCMeta):
         self._stream = Stream(seed, "policy")
         self._lock = threading.RLock()
         strings = self._observations.has_strings or self._action_schema.has_strings
-        self._decide = Compiled(
-            self._decide_ops, jit_compile=_arguments.flag("jit_compile", jit_compile) and not strings
-        )
+        jit_compile = _arguments.flag("jit_compile", jit_compile) and not strings
+        self._decide = Compiled(self._decide_ops, jit_compile=jit_compile)
+        self._rescore = Compiled(self._rescore_ops, jit_compile=jit_compile)
 
     @property
     def observation_spec(self) -> Any:
@@ -109,7 +109,7 @@ class Policy(tf.Module, metaclass=abc.ABCMeta):
         size = min(bucket(rows), _CHUNK)
         with self._lock:
             chunks = [
-                self._decide(*(pad(leaf[start : start + size], size) for leaf in leaves), scored=scored)
+                self._run_chunk([pad(leaf[start : start + size], size) for leaf in leaves], scored=scored)
                 for start in range(0, rows, size)
             ]
         results = [np.concatenate([part.numpy() for part in parts])[:rows] for parts in zip(*chunks, strict=True)]
@@ -122,12 +122,21 @@ class Policy(tf.Module, metaclass=abc.ABCMeta):
         # A Box wants an array even of shape (); a Discrete environment may use its action as a key.
         return [results[0][0] if self._actions.discrete else results[0][0, ...], *(r[0] for r in results[1:])]
 
+    def _run_chunk(self, leaves: list[np.ndarray], *, scored: bool) -> list[tf.Tensor]:
+        if self._actions.discrete or not scored:
+            return self._decide(*leaves, scored=scored)
+        # Within one call, XLA may compute the actions again for the score, and round them differently.
+        (actions,) = self._decide(*leaves, scored=False)
+        return [actions, *self._rescore(actions.numpy(), *leaves)]
+
     def _decide_ops(self, *leaves: tf.Tensor, scored: bool) -> list[tf.Tensor]:
         observations = self._observations.pack(leaves)
         distribution = self._checked_distribution(observations)
         actions = self._sample(distribution, observations)
-        # Scoring a copy bypasses the bijectors' cache, so this is what `log_prob` will say later.
-        return [actions, self._score(distribution, tf.identity(actions))] if scored else [actions]
+        return [actions, self._score(distribution, actions)] if scored else [actions]
+
+    def _rescore_ops(self, actions: tf.Tensor, *leaves: tf.Tensor) -> list[tf.Tensor]:
+        return [self._score(self._checked_distribution(self._observations.pack(leaves)), actions)]
 
     def _checked_distribution(self, observations: Any) -> tfp.distributions.Distribution:
         distribution = self.distribution(observations)
