@@ -21,7 +21,10 @@ PEER_NAMES = {
     "train_every": "train_freq",
 }
 # tfrl's options for what the peers don't do.
-PLAIN = {"DQN": {"double": False}, "PPO": {"normalize_observations": False, "normalize_rewards": False}}
+PLAIN = {
+    "DQN": {"double": False, "huber_delta": 1},
+    "PPO": {"normalize_observations": False, "normalize_rewards": False},
+}
 
 
 def tfrl_trainer(work: dict[str, Any]) -> Callable[[], Trainer]:

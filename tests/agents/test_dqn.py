@@ -21,7 +21,8 @@ def valuing(q, **options):
 
 @pytest.mark.parametrize(("double", "dueling"), [(False, False), (True, False), (True, True)])
 def test_the_loss_equals_numpy(double, dueling):
-    agent, batch = small_dqn(hidden_sizes=(), double=double, dueling=dueling, gamma=0.5), transitions(32, 0, SIGNS)
+    agent = small_dqn(hidden_sizes=(), double=double, dueling=dueling, gamma=0.5, huber_delta=2)
+    batch = transitions(32, 0, SIGNS)
     online, target = np.random.default_rng(0).normal(size=(2, 2, 3 + dueling))  # A kernel and a bias each.
     for variables, weights in [(agent.trainable_variables, online), (agent.learner.target_variables, target)]:
         variables[0].assign(weights[:1]), variables[1].assign(weights[1])
@@ -35,8 +36,9 @@ def test_the_loss_equals_numpy(double, dueling):
     assert (chosen != following.argmax(1)).any() == double
     np.testing.assert_array_equal(agent.policy.act(batch.observation), q(online, batch.observation).argmax(1) - 1)
     y = batch.reward + 0.5 * ~batch.terminated * following[rows, chosen]
-    expected = huber(y - q(online, batch.observation)[rows, batch.action + 1]).mean()
-    assert agent.train(batch).loss == pytest.approx(expected, rel=1e-5)
+    errors = y - q(online, batch.observation)[rows, batch.action + 1]
+    assert np.abs(errors).max() > 2
+    assert agent.train(batch).loss == pytest.approx(huber(errors, 2).mean(), rel=1e-5)
 
 
 def test_epsilon_follows_the_transitions_observed():

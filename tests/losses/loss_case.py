@@ -12,8 +12,8 @@ def columns(count, seed=0):
     return np.random.default_rng(seed).normal(0, 2, (count, 4, 1))
 
 
-def huber(error):
-    return np.where(np.abs(error) <= 1, error**2 / 2, np.abs(error) - 0.5)
+def huber(error, delta=1):
+    return np.where(np.abs(error) <= delta, error**2 / 2, delta * (np.abs(error) - delta / 2))
 
 
 class LossCase(tf.test.TestCase):

@@ -22,6 +22,12 @@ class DQNTest(LossCase):
         self.assertTrue(expected.min() < 0.5 < expected.max())  # Both parts of the Huber loss.
         self.check_mean(dqn.build_loss, expected, ["q_t"], q_t=self.q, q_tp1=self.next_q, **STEP)
 
+    def test_delta_moves_the_bend(self):
+        errors = REWARDS + 0.9 * np.where(DONES, 0, self.next_q.max(1, keepdims=True)) - self.q[ROWS, ACTIONS]
+        for delta in (0.25, 100.0):
+            loss = dqn.build_loss(self.q, q_tp1=self.next_q, **STEP, delta=delta)
+            self.assertAllClose(loss, huber(errors, delta).mean())
+
     def test_selector_picks_the_next_action(self):
         expected = terms(self.q, self.next_q[ROWS, self.selector.argmax(1)[:, None]])
         arguments = {"q_t": self.q, "q_tp1": self.next_q, "selector_tp1": self.selector}

@@ -23,14 +23,15 @@ class DQNConfig(OffPolicyConfig):
     batch_size: int = 128
     max_grad_norm: float | None = 10.0
     learning_starts: int = 1000
-    train_every: int = 2
-    target_update_interval: int = 250
+    train_every: int = 4
+    target_update_interval: int = 100
     tau: float = 1.0
 
     double: bool = option(True, flag, "Let the online network choose the next action, and the target network value it.")
     dueling: bool = option(False, flag, "Learn the state's value and each action's advantage apart.")
+    huber_delta: float = option(100.0, positive, "The loss is square in errors up to this, and linear beyond.")
     epsilon_start: float = option(1.0, fraction, "The chance of a uniform action at first.")
-    epsilon_end: float = option(0.05, fraction, "That chance after epsilon_steps, and from then on.")
+    epsilon_end: float = option(0.1, fraction, "That chance after epsilon_steps, and from then on.")
     epsilon_steps: int = option(10_000, count, "Transitions over which that chance moves in a straight line.")
     temperature: float | None = option(
         None, optional(positive), "Explore by a softmax of the values over this, in place of epsilon."
@@ -80,6 +81,8 @@ class DQN(Agent):
         selector_tp1 = self._q(self.network(batch.next_observation)) if self.config.double else None
         q_t = self._q(self.network(batch.observation, training=True))
         loss = dqn.build_loss(
-            q_t, batch.action, batch.reward, q_tp1, batch.terminated, batch.discount, selector_tp1, weights=batch.weight
+            *(q_t, batch.action, batch.reward, q_tp1, batch.terminated, batch.discount, selector_tp1),
+            weights=batch.weight,
+            delta=self.config.huber_delta,
         )
         return loss, {"q": tf.reduce_mean(batch.weight * tf.reduce_max(q_t, axis=1))}

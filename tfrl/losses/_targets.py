@@ -16,9 +16,9 @@ def one_step_target(rewards_tp1: Tensor, v_tp1: Tensor, dones_tp1: Tensor, gamma
     return tf.stop_gradient(rewards_tp1 + bootstrap)
 
 
-def huber(error: Tensor) -> Tensor:
-    """Half the square up to 1, and linear beyond."""
-    inner = tf.minimum(tf.abs(error), 1)
+def huber(error: Tensor, delta: Tensor = 1) -> Tensor:
+    """Half the square up to `delta`, and linear beyond."""
+    inner = tf.minimum(tf.abs(error), delta)
     return inner * (tf.abs(error) - inner / 2)
 
 

@@ -3,7 +3,7 @@
 import tensorflow as tf
 from tensorflow import Tensor
 
-from tfrl.losses._shapes import Axes
+from tfrl.losses._shapes import Axes, number
 from tfrl.losses._targets import huber, one_step_target, only_legal, pick
 
 __all__ = ["build_loss"]
@@ -20,12 +20,13 @@ def build_loss(
     selector_tp1: Tensor | None = None,
     legal_tp1: Tensor | None = None,
     weights: Tensor = 1.0,
+    delta: Tensor = 1.0,
 ) -> Tensor:
     """Mean Huber loss of `q_t[action]` against its one-step target. Gradients flow into `q_t` alone.
 
     `q_t`, `q_tp1`, `selector_tp1` and `legal_tp1` are `[B, A]`. The next action is the legal one that
     `selector_tp1` values most: `q_tp1` by default, or the online network's values for double DQN.
-    An action outside 0 to A - 1 makes the loss NaN.
+    An action outside 0 to A - 1 makes the loss NaN. The loss is linear in errors beyond `delta`.
     """
     axes = Axes()
     q_t, q_tp1 = axes.floats("q_t", q_t, "BA"), axes.floats("q_tp1", q_tp1, "BA")
@@ -38,4 +39,4 @@ def build_loss(
         rewards_tp1=rewards_tp1, dones_tp1=dones_tp1, gamma=gamma, weights=weights
     )
     target = one_step_target(rewards_tp1, pick(q_tp1, tf.argmax(selector_tp1, axis=-1)), dones_tp1, gamma)
-    return tf.reduce_mean(weights * huber(target - pick(q_t, actions_t)))
+    return tf.reduce_mean(weights * huber(target - pick(q_t, actions_t), number("delta", delta, q_t)))
