@@ -156,6 +156,13 @@ def test_the_normalisers_move_when_a_round_starts():
     np.testing.assert_allclose(agent.actor.preprocessor([[3.0]]), [[1.5 / np.std(range(4))]], rtol=1e-5)
 
 
+def test_the_reward_scale_carries_no_return_over_a_reset_between_rollouts():
+    agent = Recorder(rollout_steps=2, normalize_rewards=True, gae_lambda=0)
+    for _ in range(2):
+        tfrl.train(agent, Probe(100, action_space=SIGNS), 2, progress=False)  # A plain environment is reset.
+        np.testing.assert_allclose(agent.rows().returns, 1 / np.sqrt((1 + 1.5**2) / 2), rtol=1e-5)
+
+
 @pytest.mark.parametrize("clip", [None, 0.05])
 def test_the_loss_equals_numpy(clip):
     """Two epochs of SGD on one minibatch of one-step episodes: the mean loss is that of two known steps."""

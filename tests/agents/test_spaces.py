@@ -7,7 +7,7 @@ import pytest
 from gymnasium import spaces
 
 import tfrl
-from tests.probes import SIGNS, UNEVEN, UNIT, Probe, Spaces, small, small_dqn, small_sac, transitions
+from tests.probes import SIGNS, UNEVEN, UNIT, Probe, Spaces, rewinder, small, small_dqn, small_sac, transitions
 from tfrl.agents import DDPG, DQN, PPO, SAC, TD3
 from tfrl.specs import CategoricalSpec
 
@@ -30,6 +30,22 @@ def test_every_action_is_legal_and_the_whole_range_is_reachable(kind, space):
         np.testing.assert_allclose(action, bound, rtol=1e-6)
         actions, probabilities = agent.collect_policy.choose(zeros)
         assert np.isclose(actions, bound, rtol=1e-6).any(axis=0).all() and np.isfinite(np.log(probabilities)).all()
+
+
+@pytest.mark.parametrize("kind", [DDPG, TD3, SAC, PPO])
+def test_an_entry_that_equal_bounds_fix_plays_no_part_in_learning(kind):
+    space, steps = spaces.Box(np.float32([-1, 3]), np.float32([1, 3])), transitions(8)
+    options = {"policy_delay": 1} if kind is TD3 else {}
+    agent = small(kind, UNIT, space, hidden_sizes=(), jit_compile=False, **options)
+    rewind, found = rewinder(agent), []
+    for push in (0, 2):
+        rewind()
+        for variable in (agent.actor.head.bias, getattr(agent, "log_std", None)):
+            if variable is not None:
+                variable.assign(np.resize([0, push], variable.shape))
+        agent.observe(steps._replace(action=np.c_[steps.action, np.full(8, 3)]))
+        found.append(dict(agent.learn()))
+    assert found[0] == pytest.approx(found[1])
 
 
 @pytest.mark.parametrize(

@@ -1,12 +1,17 @@
 import ast
 import dataclasses
 
+import keras
 import numpy as np
 import pytest
+import tensorflow_probability as tfp
+from gymnasium import spaces
 
 import tfrl
-from tests.probes import SIGNS, UNIT, documented, example_source, small, transitions
+from tests.probes import SIGNS, UNIT, Probe, documented, example_source, small, transitions
 from tfrl.agents import DQN, PPO, AgentConfig, DQNConfig, OffPolicyConfig, OnPolicyConfig
+from tfrl.learners import Objective
+from tfrl.policies import epsilon_greedy
 
 
 def test_the_example_uses_only_public_names():
@@ -37,21 +42,74 @@ def test_a_new_default_keeps_its_check():
         Mine(gamma=2)
 
 
-def test_mistakes_in_a_subclass_are_named():
-    class Undecorated(DQNConfig):
-        gamma: float = 0.5
+def rewired(base, change):
+    """A subclass whose wiring has the fields that `change(agent, wiring)` returns."""
 
-    def rewired(base, **changes):
-        return {"build": lambda self: dataclasses.replace(base.build(self), **changes)}
+    def build(self):
+        wiring = base.build(self)
+        return dataclasses.replace(wiring, **change(self, wiring))
 
+    return type("Mine", (base,), {"build": build})
+
+
+def reporting(metrics):
+    def change(agent, _):
+        return {"objectives": [Objective("td", lambda *given: (agent._loss(*given)[0], metrics), [agent.network])]}
+
+    return rewired(DQN, change)
+
+
+class Undecorated(DQNConfig):
+    gamma: float = 0.5
+
+
+def test_a_new_default_needs_an_annotation():
     with pytest.raises(TypeError, match="gamma needs a type annotation"):
         type("Bare", (OffPolicyConfig,), {"gamma": 0.5})
-    for base, members, message in [
-        (DQN, {"config_class": Undecorated}, "needs the decorator"),
-        (DQN, {"config_class": AgentConfig}, "OffPolicyConfig or OnPolicyConfig"),
-        (DQN, {"build": lambda self: None}, "must return a Wiring"),
-        (DQN, rewired(DQN, value=tfrl.networks.Network(UNIT, 1)), OnPolicyConfig.__name__),
-        (PPO, rewired(PPO, value=None), "needs a value network"),
-    ]:
-        with pytest.raises((TypeError, ValueError), match=message):
-            type("Mine", (base,), members)(UNIT, SIGNS, hidden_sizes=())
+
+
+@pytest.mark.parametrize(
+    ("kind", "message"),
+    [
+        (type("Mine", (DQN,), {"config_class": Undecorated}), "needs the decorator"),
+        (type("Mine", (DQN,), {"config_class": AgentConfig}), "OffPolicyConfig or OnPolicyConfig"),
+        (type("Mine", (DQN,), {"build": lambda self: None}), "must return a Wiring"),
+        (rewired(DQN, lambda agent, _: {"value": agent.make_network(1)}), OnPolicyConfig.__name__),
+        (rewired(PPO, lambda *_: {"value": None}), "needs a value network"),
+        (rewired(PPO, lambda agent, _: {"value": agent.make_network(2)}), r"make_network\(1\)"),
+        (rewired(DQN, lambda *_: {"network": keras.Sequential()}), "must come from make_network"),
+        (rewired(DQN, lambda _, wiring: {"targets": wiring.targets[0]}), "list of pairs"),
+        (rewired(DQN, lambda _, wiring: {"targets": [wiring.targets[0][::-1]]}), "trains the target"),
+        (rewired(DQN, lambda _, wiring: {"objectives": wiring.objectives[0]}), "list of Objective"),
+        (rewired(DQN, lambda agent, _: {"objectives": [Objective("td", None, agent.network)]}), "trains must be"),
+        (rewired(DQN, lambda agent, _: setattr(agent, "policy", agent.network) or {}), "sets self.policy"),
+        (rewired(DQN, lambda *_: {"collect_policy": lambda outputs: outputs}), "must give a TensorFlow Probability"),
+        (reporting({"loss": 1.0}), "can't report 'loss'"),
+        (reporting({"errors": [1.0, 2.0]}), "can't report 'errors'"),
+    ],
+)
+def test_mistakes_in_a_subclass_are_named(kind, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        agent = kind(UNIT, SIGNS, hidden_sizes=())
+        agent.collect_policy(np.zeros((1, 1)))
+        agent.train(transitions(2, 0, SIGNS))
+
+
+@pytest.mark.parametrize("num_envs", [1, 300])  # Many steps would fit in a parcel, or one needs several.
+def test_an_on_policy_schedule_is_scored_as_it_was_when_acting(num_envs):
+    def change(agent, _):
+        return {"collect_policy": lambda q: epsilon_greedy(q, 1 - agent.exploration_steps / (4 * num_envs))}
+
+    agent = small(rewired(PPO, change), UNIT, SIGNS, hidden_sizes=(), jit_compile=False)
+    agent.actor.head.bias.assign([0, 1, 0])
+    tfrl.train(agent, tfrl.envs.make(Probe, num_envs, action_space=SIGNS), 4 * num_envs, progress=False)
+    steps, epsilon = agent.buffer.gather_all(), np.array([1, 0.75, 0.5, 0.25])
+    expected = epsilon / 3 + (1 - epsilon) * (steps.action.numpy() == 0)
+    np.testing.assert_allclose(np.exp(steps.extras["log_prob"]), expected, rtol=1e-5)
+
+
+def test_an_on_policy_head_may_score_each_entry():
+    kind = rewired(PPO, lambda *_: {"collect_policy": lambda mean: tfp.distributions.Normal(mean, 1.0)})
+    agent = small(kind, UNIT, spaces.Box(-np.inf, np.inf, (2,)), hidden_sizes=())
+    agent.observe(tfrl.Transition([0.0], [1.0, 2.0], 0.0, [0.0], False, False))
+    np.testing.assert_allclose(agent.buffer.gather_all().extras["log_prob"], [[-2.5 - np.log(2 * np.pi)]], rtol=1e-6)

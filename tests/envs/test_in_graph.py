@@ -110,7 +110,7 @@ def test_a_bad_value_names_the_field_and_step_and_is_not_stored(trouble, error, 
 
 
 def test_progress_and_ctrl_c_reach_into_a_long_run(capsys, tmp_path):
-    agent, env, calls = small_dqn(), make(GraphMatch(SIGNS), 2), []
+    agent, env, calls = small_dqn(train_every=2), make(GraphMatch(SIGNS), 2), []
     tfrl.train(agent, env, 100)
     assert "100/100" in (shown := capsys.readouterr().err) and "return" in shown
     run = agent._kept.simulation.run
@@ -173,6 +173,9 @@ def changing(index, change):
         (lambda: broken(step=lambda *_: (0,) * 5), TypeError, r"must return \(state, .*returned 5 values"),
         (lambda: changing(0, lambda t: t[:, None]), ValueError, r"Broken.step: 'state' has shape \(2, 1\)"),
         (lambda: changing(1, lambda seen: seen["x"]), ValueError, "'observation.t' is missing"),
+        (lambda: changing(3, lambda over: tf.cast(over, tf.float32)), TypeError, "'terminated' is float32.*order"),
+        (lambda: changing(0, lambda t: tf.cast(t, tf.int64)), TypeError, "'state' is int64.*int32"),
+        (lambda: broken(reset=lambda *_: (tf.random.uniform([2]), None)), ValueError, "two states for one seed"),
         (lambda: changing(2, tf.reduce_sum), ValueError, r"'reward' has shape \(\)"),
     ],
 )

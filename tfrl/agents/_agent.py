@@ -66,6 +66,8 @@ class Agent(tf.Module, metaclass=abc.ABCMeta):
             wiring = self.build()
         if not isinstance(wiring, Wiring):
             raise TypeError(f"{type(self).__name__}.build must return a Wiring, but returned {wiring!r}.")
+        for name in vars(self).keys() & {"policy", "collect_policy", "buffer", "learner", "env_steps"}:
+            raise ValueError(f"{type(self).__name__} sets self.{name}, which is the base's. Choose another name.")
 
         on_policy = isinstance(config, OnPolicyConfig)
         self._experience = Experience(self.observation_spec, self.actions, on_policy=on_policy)
@@ -79,6 +81,9 @@ class Agent(tf.Module, metaclass=abc.ABCMeta):
         self._parcel_rows = min(
             max(_PARCEL_BYTES // item_bytes(self.buffer._schema.specs), 1), self._regime.parcel_rows
         )
+        if on_policy and self.collect_policy._reads(self.exploration_steps):
+            # An action is scored as it is stored, so each step is stored whole before the schedule moves on.
+            self._regime.storing_changes_policy, self._parcel_rows = True, 0
         self._compile = functools.partial(Compiled, jit_compile=config.jit_compile, variant=self._regime.variant)
         self._store, self._learn = self._compile(self._store_ops), self._compile(self._learn_ops)
         self._train = Compiled(self._train_ops, jit_compile=config.jit_compile)
@@ -104,6 +109,9 @@ class Agent(tf.Module, metaclass=abc.ABCMeta):
                 "Two networks would share weights. activation may have none, and encoder must make new layers each "
                 "time it is called; to start from a trained model, use keras.models.clone_model and set_weights."
             )
+        if action_size == self.actions.size and not self.actions._free.all():
+            # No stored action varies there, so an actor would exploit weights that were never trained.
+            network._action_mask = self.actions._free
         self._networks.append(network)
         return network
 
@@ -188,6 +196,8 @@ class Agent(tf.Module, metaclass=abc.ABCMeta):
             return self.learner._metrics(report)
 
     def __repr__(self) -> str:
+        if not hasattr(self, "_regime"):  # An error in `build` may show the agent.
+            return f"{type(self).__name__}(not built)"
         with tf.init_scope():
             return f"{type(self).__name__}(env_steps={int(self.env_steps)}, gradient_steps={int(self.learner.step)})"
 
@@ -208,7 +218,8 @@ class Agent(tf.Module, metaclass=abc.ABCMeta):
 
     def _last_parcel(self, leaves: Sequence[np.ndarray]) -> list[Any]:
         """Stores all of `leaves` but the last parcel, and returns that: its count, then its padded leaves."""
-        rows, size = len(leaves[0]), self._parcel_rows
+        rows = len(leaves[0])
+        size = self._parcel_rows or rows
         *full, last = (
             [np.int64(min(rows - start, size)), *(pad(leaf[start : start + size], size) for leaf in leaves)]
             for start in range(0, rows, size)

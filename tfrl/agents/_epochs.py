@@ -16,6 +16,7 @@ from tfrl.buffers._rollout import RolloutBuffer
 from tfrl.data import Transition
 from tfrl.learners import RolloutBatch
 from tfrl.losses import returns
+from tfrl.policies._policy import sum_rows
 
 
 class Epochs(Regime):
@@ -53,6 +54,8 @@ class Epochs(Regime):
             )
             cut = tf.gather(columns.truncated, items) | ~tf.gather(columns.terminated, items)
             columns.truncated.scatter_nd_update(items[:, None], cut)
+        elif self._reward_scale is not None:
+            self._reward_scale.restart(restarted)
 
     def due(self, before: Any, num_envs: int, held: Any) -> Any:
         return held // (self._config.rollout_steps * num_envs)
@@ -96,7 +99,8 @@ class Epochs(Regime):
         if steps.extras:
             return steps
         distribution = self._wiring.collect_policy(self._wiring.network(steps.observation))
-        return steps._replace(extras={"log_prob": tf.cast(distribution.log_prob(self._scorable(steps)), tf.float32)})
+        log_prob = sum_rows(distribution.log_prob(self._scorable(steps)))
+        return steps._replace(extras={"log_prob": tf.cast(log_prob, tf.float32)})
 
     def _scorable(self, steps: Transition) -> tf.Tensor:
         """Floats stay in their own units, because rescaling could round one off the bound that has its mass."""

@@ -83,7 +83,8 @@ class PPO(Agent):
         if self.actions.discrete:
             entropy = distribution.entropy()
         else:  # A clipped normal mixes mass with density, so this is the entropy before the clip.
-            entropy = tf.reduce_sum(tfp.distributions.Normal(outputs, tf.exp(self.log_std)).entropy(), axis=1)
+            entries = tfp.distributions.Normal(outputs, tf.exp(self.log_std)).entropy()
+            entropy = tf.reduce_sum(self.actions._free * entries, axis=1)
         values = self.value(batch.observation, training=True)
 
         policy_loss = ppo.build_policy_loss(log_probs, batch.log_prob, batch.advantage, config.clip_range, batch.weight)

@@ -1,5 +1,6 @@
 """Rewards on a scale that suits any task."""
 
+import numpy as np
 import tensorflow as tf
 from tensorflow import Tensor
 
@@ -21,6 +22,10 @@ class RewardScale(tf.Module):
     def resize(self, num_envs: int) -> None:
         if len(self._carried.numpy()) != num_envs:
             self._carried.assign(tf.zeros([num_envs], tf.float64))
+
+    def restart(self, restarted: np.ndarray) -> None:
+        """Forgets the returns of these environments `[num_envs]`, which start new episodes."""
+        self._carried.assign(np.where(restarted, 0, self._carried.numpy()))
 
     def __call__(self, rewards: Tensor, ended: Tensor, gamma: Tensor, kept: Tensor, *, continues: bool) -> Tensor:
         """Counts the `kept` steps of a rollout `[T, B]`, which `continues` the last or not, and scales its rewards."""

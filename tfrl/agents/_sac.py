@@ -17,6 +17,7 @@ from tfrl.learners import Batch, Objective
 from tfrl.losses import sac
 from tfrl.networks import Network
 from tfrl.policies import deterministic, squashed_normal
+from tfrl.specs import BoundedTensorSpec
 
 _LOG_STDDEV_RANGE = (-10.0, 2.0)  # Below it, float32 can't tell a sample from the mean.
 
@@ -39,7 +40,7 @@ class SACConfig(OffPolicyConfig):
     target_entropy: float | None = option(
         None,
         _arguments.optional(_arguments.finite),
-        "What 'auto' aims at, for actions scaled to [-1, 1]. By default, minus the action's size.",
+        "What 'auto' aims at, for actions scaled to [-1, 1]. By default, minus the number of entries that can vary.",
     )
     value_network: bool = option(
         False, _arguments.flag, "Train the original form, which bootstraps from a state-value network."
@@ -116,16 +117,18 @@ class SAC(Agent):
 
     def _alpha_loss(self, batch: Batch, seed: Tensor) -> Tensor:
         _, log_prob_t = self._sample(batch.observation, seed)  # XLA shares the actor's forward pass.
-        target = -self.actions.size if self.config.target_entropy is None else self.config.target_entropy
+        target = -float(self.actions._free.sum()) if self.config.target_entropy is None else self.config.target_entropy
         return sac.build_alpha_loss(log_prob_t, self._log_alpha.value.read_value(), target, batch.weight)
 
     def _sample(self, observations: Any, seed: Tensor, training: bool = False) -> tuple[Tensor, Tensor]:
         """Actions in [-1, 1] and their log-probabilities, so that entropy doesn't depend on the units."""
-        distribution = _distribution(self.actor(observations, training=training))
+        free = self.actions._free
+        unit_spec = BoundedTensorSpec(free.shape, tf.float32, -free, free)
+        distribution = _distribution(self.actor(observations, training=training), unit_spec)
         return distribution.experimental_sample_and_log_prob(seed=seed)
 
 
-def _distribution(outputs: Tensor, action_spec: Any = None) -> tfp.distributions.Distribution:
+def _distribution(outputs: Tensor, action_spec: Any) -> tfp.distributions.Distribution:
     mean, log_stddev = tf.split(outputs, 2, axis=1)
     return squashed_normal(mean, tf.exp(tf.clip_by_value(log_stddev, *_LOG_STDDEV_RANGE)), action_spec)
 

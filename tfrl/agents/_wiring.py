@@ -32,3 +32,12 @@ class Wiring:
     objectives: Sequence[Objective]
     targets: Sequence[tuple[keras.Layer, keras.Layer]] = ()
     value: Network | None = None
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.network, Network):
+            raise TypeError(
+                f"A Wiring's network must come from make_network, but is {self.network!r}. "
+                "Layers of your own go in the agent's encoder option."
+            )
+        if self.value is not None and not (isinstance(self.value, Network) and self.value.head.units == 1):
+            raise TypeError(f"A Wiring's value must come from make_network(1), but is {self.value!r}.")

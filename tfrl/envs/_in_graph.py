@@ -11,7 +11,10 @@ from tfrl._compiled import Compiled, storable
 from tfrl._random import Stream
 from tfrl.envs._groups import Group, Outcome
 from tfrl.envs._tf_env import TFEnv
+from tfrl.specs._nests import label
 from tfrl.specs._schema import Layout, Schema
+
+_RESET, _STEP = ["state", "observations"], ["state", "observations", "rewards", "terminated"]  # What each returns.
 
 
 class Step(NamedTuple):
@@ -37,8 +40,7 @@ class InGraph(Group):
         self._limit = _arguments.optional(_arguments.count)("max_episode_steps", task.max_episode_steps)
         self._layout = Layout({"B": "a row for each environment"}, {"B": size})
 
-        state, _ = self._call("reset", ["state", "observations"], size, tf.zeros([2], tf.int32))
-        state_spec = tf.nest.map_structure(lambda x: tf.TensorSpec(x.shape[1:], x.dtype), self._tensors(state))
+        state_spec = tf.nest.map_structure(lambda x: tf.TensorSpec(x.shape[1:], x.dtype), self._first_state())
         fields = {"observation": self.observations.spec, "state": state_spec}
         self._start = Schema(fields, finite=False)
         self._signals = Schema(
@@ -75,8 +77,7 @@ class InGraph(Group):
         """One step of every episode. Those that end start again."""
         step_seed, reset_seed = self._stream.next(2)
         state, caller = self._start.pack(self._read())["state"], f"{self._name}.step"
-        results = ["state", "observations", "rewards", "terminated"]
-        state, seen, rewards, terminated = self._call("step", results, state, self.actions.pack(actions), step_seed)
+        state, seen, rewards, terminated = self._call("step", _STEP, state, self.actions.pack(actions), step_seed)
         reached = self._conform(self._start, {"observation": seen, "state": state}, caller)
         rewards, terminated = self._conform(self._signals, {"reward": rewards, "terminated": terminated}, caller)
         lengths = self.lengths + 1
@@ -98,8 +99,19 @@ class InGraph(Group):
         self.lengths.assign(tf.zeros_like(self.lengths))
         return self.observation_ops()
 
+    def _first_state(self) -> Any:
+        seed = tf.zeros([2], tf.int32)
+        state, again = (self._tensors(self._call("reset", _RESET, self.size, seed)[0]) for _ in range(2))
+        for one, other in zip(tf.nest.flatten(state), tf.nest.flatten(again), strict=True):
+            if not np.array_equal(one, other, equal_nan=one.dtype.is_floating):
+                raise ValueError(
+                    f"{self._name}.reset gave two states for one seed. It is traced once, so draw only with "
+                    "tf.random.stateless_* from its seed, and not with NumPy or tf.random's stateful ops."
+                )
+        return state
+
     def _fresh(self, seed: tf.Tensor) -> list[tf.Tensor]:
-        state, seen = self._call("reset", ["state", "observations"], self.size, seed)
+        state, seen = self._call("reset", _RESET, self.size, seed)
         return self._conform(self._start, {"observation": seen, "state": state}, f"{self._name}.reset")
 
     def _read(self) -> list[tf.Tensor]:
@@ -107,6 +119,13 @@ class InGraph(Group):
         return [tf.cast(variable.read_value(), spec.dtype) for variable, spec in pairs]
 
     def _conform(self, schema: Schema, fields: dict[str, Any], caller: str) -> list[tf.Tensor]:
+        for path, spec, leaf in zip(schema.paths, schema.specs, schema.flatten(fields, caller), strict=True):
+            exact = tf.is_tensor(leaf) and (spec.dtype.is_integer or spec.dtype.is_bool)
+            if exact and not np.can_cast(leaf.dtype.as_numpy_dtype, spec.dtype.as_numpy_dtype):
+                raise TypeError(
+                    f"{caller}: {label(path)} is {leaf.dtype.name}, whose values may not fit its {spec.dtype.name}. "
+                    "Check the order of the results, or cast it."
+                )
         return self._tensors(schema.conform(fields, caller, self._layout))
 
     def _call(self, method: str, results: list[str], *arguments: Any) -> Any:

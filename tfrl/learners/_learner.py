@@ -58,8 +58,10 @@ class Learner(tf.Module):
         self._tau = Setting(_arguments.fraction("tau", tau))
         rate = self._rate(learning_rate)
         max_grad_norm = _arguments.optional(_arguments.positive)("max_grad_norm", max_grad_norm)
+        if not (isinstance(objectives, Sequence) and all(isinstance(goal, Objective) for goal in objectives)):
+            raise TypeError(f"objectives must be a list of Objective, but is {objectives!r}.")
         self._minimizers = [Minimizer(objective, _clone(optimizer, rate), max_grad_norm) for objective in objectives]
-        self._pairs = [_Pair(network, target) for network, target in targets]
+        self._pairs = [_Pair(pair, self.trainable_variables) for pair in targets]
 
         layers = [layer for minimizer in self._minimizers for layer in minimizer.layers]
         # What a forward pass changes: moving statistics, and the state of dropout.
@@ -157,9 +159,14 @@ class Setting:
 class _Pair:
     """A network and the target network that follows it."""
 
-    def __init__(self, network: keras.Layer, target: keras.Layer) -> None:
+    def __init__(self, pair: tuple[keras.Layer, keras.Layer], trained: Sequence[Any]) -> None:
+        if not (isinstance(pair, Sequence) and len(pair) == 2):
+            raise TypeError(f"targets must be a list of pairs (network, target), but holds {pair!r}.")
+        network, target = pair
         if {id(weight) for weight in network.weights} & {id(weight) for weight in target.weights}:
             raise ValueError(f"{network.name} shares weights with its target network. Build each from new layers.")
+        if set(map(id, trained)) & set(map(id, target.weights)):
+            raise ValueError(f"An objective trains the target {target.name}. A pair's order is (network, target).")
         self.network, self.target = network, target
         target.set_weights(network.get_weights())
 

@@ -57,6 +57,12 @@ class Minimizer:
             loss, metrics = result if isinstance(result, tuple) else (result, {})
             if loss.shape.rank != 0:
                 raise ValueError(f"The objective {name!r} must return a scalar loss, but gave shape {loss.shape}.")
+            for key, value in metrics.items():
+                if key in ("loss", f"{name}_loss") or tf.convert_to_tensor(value).shape.rank != 0:
+                    raise ValueError(
+                        f"The objective {name!r} can't report {key!r}: a metric must be a scalar, "
+                        f"and 'loss' and '{name}_loss' are taken."
+                    )
             loss += sum(tf.cast(tf.reduce_sum(term), loss.dtype) for layer in self.layers for term in layer.losses)
         found = tape.gradient(loss, sources)
         if all(gradient is None for gradient in found):

@@ -71,3 +71,5 @@ class Objective:
 
     def __post_init__(self) -> None:
         _arguments.count("every", self.every)
+        if not isinstance(self.trains, Sequence):
+            raise TypeError(f"trains must be a list of networks and variables, but is {self.trains!r}.")

@@ -49,6 +49,7 @@ class Network(keras.Model):
             raise TypeError(f"encoder must return a Keras 3 layer or model, but returned {self.encoder!r}.")
         self.hidden = [_Hidden(size, activation) for size in hidden_sizes]
         self.head = keras.layers.Dense(outputs, dtype="float32")
+        self._action_mask: Any = None  # 0 for each entry of the action to ignore.
         self.built = True
         blank = tf.nest.map_structure(lambda spec: tf.zeros([1, *spec.shape], spec.dtype), self.observation_spec)
         self(blank, tf.zeros([1, action_size]) if action_size else None)
@@ -64,6 +65,8 @@ class Network(keras.Model):
         features = self.preprocessor(observations)
         if self.encoder is not None:
             features = self.encoder(features, training=training)
+        if actions is not None and self._action_mask is not None:
+            actions *= self._action_mask
         parts = tf.nest.flatten(features) + ([] if actions is None else [actions])
         x = tf.concat([tf.reshape(tf.cast(part, tf.float32), [-1, math.prod(part.shape[1:])]) for part in parts], 1)
         for layer in self.hidden:

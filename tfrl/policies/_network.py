@@ -33,3 +33,14 @@ class NetworkPolicy(Policy):
         observations = self._observations.tensors(observations, "distribution")
         with self._lock:
             return self._head(self.network(observations, training=False))
+
+    def _reads(self, variable: tf.Variable) -> bool:
+        """Whether the head may depend on a variable."""
+        if tf.config.functions_run_eagerly():
+            return True  # A head that is being debugged may not be traceable.
+
+        def draw(outputs: tf.Tensor) -> tf.Tensor:
+            return self._checked(self._head(outputs)).sample(seed=tf.zeros([2], tf.int32))
+
+        traced = tf.function(draw, autograph=False).get_concrete_function(tf.TensorSpec([1, self.network.head.units]))
+        return any(variable is read for read in traced.variables)

@@ -2,6 +2,7 @@
 
 import abc
 import threading
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -80,7 +81,7 @@ class Policy(tf.Module, metaclass=abc.ABCMeta):
         """Actions for a batch, as a tensor."""
         observations = self._observations.tensors(observations, "policy")
         with self._lock:
-            return self._sample(self._checked_distribution(observations), observations)
+            return self._sample(self._checked(self.distribution(observations)), observations)
 
     @tf.autograph.experimental.do_not_convert
     def log_prob(self, observations: Any, actions: Any) -> tf.Tensor:
@@ -93,7 +94,7 @@ class Policy(tf.Module, metaclass=abc.ABCMeta):
         if self._actions.discrete and tf.executing_eagerly():
             self._actions.check(actions.numpy(), "log_prob")
         with self._lock:
-            return self._score(self._checked_distribution(observations), actions)
+            return self._score(self._checked(self.distribution(observations)), actions)
 
     def _run(self, caller: str, observation: Any, *, scored: bool) -> list[Any]:
         if not tf.executing_eagerly():
@@ -122,7 +123,7 @@ class Policy(tf.Module, metaclass=abc.ABCMeta):
         # A Box wants an array even of shape (); a Discrete environment may use its action as a key.
         return [results[0][0] if self._actions.discrete else results[0][0, ...], *(r[0] for r in results[1:])]
 
-    def _run_chunk(self, leaves: list[np.ndarray], *, scored: bool) -> list[tf.Tensor]:
+    def _run_chunk(self, leaves: list[np.ndarray], *, scored: bool) -> Sequence[tf.Tensor]:
         if self._actions.discrete or not scored:
             return self._decide(*leaves, scored=scored)
         # Within one call, XLA may compute the actions again for the score, and round them differently.
@@ -131,15 +132,18 @@ class Policy(tf.Module, metaclass=abc.ABCMeta):
 
     def _decide_ops(self, *leaves: tf.Tensor, scored: bool) -> list[tf.Tensor]:
         observations = self._observations.pack(leaves)
-        distribution = self._checked_distribution(observations)
+        distribution = self._checked(self.distribution(observations))
         actions = self._sample(distribution, observations)
         return [actions, self._score(distribution, actions)] if scored else [actions]
 
     def _rescore_ops(self, actions: tf.Tensor, *leaves: tf.Tensor) -> list[tf.Tensor]:
-        return [self._score(self._checked_distribution(self._observations.pack(leaves)), actions)]
+        return [self._score(self._checked(self.distribution(self._observations.pack(leaves))), actions)]
 
-    def _checked_distribution(self, observations: Any) -> tfp.distributions.Distribution:
-        distribution = self.distribution(observations)
+    def _checked(self, distribution: Any) -> tfp.distributions.Distribution:
+        if not isinstance(distribution, tfp.distributions.Distribution):
+            raise TypeError(
+                f"A policy must give a TensorFlow Probability distribution, but gave {type(distribution).__name__}."
+            )
         parts = distribution.distribution if isinstance(distribution, tfp.distributions.Independent) else distribution
         if self._actions.discrete and isinstance(parts, tfp.distributions.Categorical):
             found, expected = parts.logits_parameter().shape[-1], self._actions.choices
@@ -161,12 +165,12 @@ class Policy(tf.Module, metaclass=abc.ABCMeta):
 
     def _score(self, distribution: tfp.distributions.Distribution, actions: tf.Tensor) -> tf.Tensor:
         if not self._actions.discrete:
-            return _sum_rows(distribution.log_prob(tf.cast(actions, distribution.dtype)))
+            return sum_rows(distribution.log_prob(tf.cast(actions, distribution.dtype)))
         known = self._actions.contains(actions)
         indices = tf.cast(tf.where(known, self._actions.encode(actions), 0), distribution.dtype)
-        log_prob = _sum_rows(distribution.log_prob(indices))
-        return log_prob + _sum_rows(tf.math.log(tf.cast(known, log_prob.dtype)))
+        log_prob = sum_rows(distribution.log_prob(indices))
+        return log_prob + sum_rows(tf.math.log(tf.cast(known, log_prob.dtype)))
 
 
-def _sum_rows(values: tf.Tensor) -> tf.Tensor:
+def sum_rows(values: tf.Tensor) -> tf.Tensor:
     return tf.reduce_sum(values, axis=list(range(1, values.shape.rank)))

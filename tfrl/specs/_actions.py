@@ -48,6 +48,10 @@ class Actions:
         self.size = math.prod(self.spec.shape)
         self.choices = int(category_counts(self.spec).max()) if self.discrete else 0
         self._low, self._high = _with_slack(self.spec)
+        # [size]: 0 for a float that equal bounds fix, and otherwise 1.
+        self._free = np.ones(self.size, np.float32)
+        if not self.discrete:
+            self._free *= np.ravel(middle_and_radius(self.spec)[1] > 0)
 
     @property
     def discrete(self) -> bool:
