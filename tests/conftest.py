@@ -1,9 +1,11 @@
+import gc
 import os
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 # Tests are small, so compiling takes most of their time. This leaves XLA as it is, and turns off LLVM's optimiser.
 os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
 os.environ.setdefault("MPLBACKEND", "Agg")
+gc.set_threshold(100_000)  # Tracing makes many objects, and each full collection walks all of TensorFlow's.
 
 
 def pytest_collection_modifyitems(items):

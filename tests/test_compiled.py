@@ -47,7 +47,7 @@ from tests.probes import Match, small_sac, transitions
 
 def use(counts, **options):
     with tf.device("CPU:1"):  # The calls below must find the variables there.
-        agent = small_sac(**options)
+        agent = small_sac(hidden_sizes=(), **options)
     for count in counts:
         agent.observe(transitions(count))
         agent.learn(count)

@@ -73,9 +73,9 @@ class Contract:
             seen.append((transition.reward, transition.terminated | transition.truncated))
         return map(np.array, zip(*seen, strict=True))
 
-    def trajectory(self, agent, env, episodes):
+    def trajectory(self, agent, env, buffer, episodes):
         """That many one-step episodes of each environment, as TF-Agents would lay them out."""
-        buffer = tfrl.buffers.TFUniformReplayBuffer(agent.collect_data_spec, ENVS, 2 * episodes)
+        buffer.clear()
         observations, ones, rows = env.reset(), np.ones(ENVS, np.int32), []
         for _ in range(episodes):
             action, probability = agent.collect_policy.choose(observations)
@@ -105,8 +105,9 @@ class Contract:
 
     def test_learns_from_a_users_own_buffer(self, agent):
         env, update = self.env(Match), tf.function(agent.train, autograph=False)
+        buffer = tfrl.buffers.TFUniformReplayBuffer(agent.collect_data_spec, ENVS, 32)
         for _ in range(40):
-            experience = self.trajectory(agent, env, 16)
+            experience = self.trajectory(agent, env, buffer, 16)
             infos = [update(experience) for _ in range(self.uses_of_a_batch)]
         self.assert_solves_match(agent)
         assert np.isfinite(infos[-1].loss) and int(agent.env_steps) == 0 < int(agent.exploration_steps)
@@ -182,7 +183,7 @@ class Contract:
         """One seed gives one run, a checkpoint goes on identically, and acting leaves no trace."""
         space = SIGNS if self.action_space == SIGNS else spaces.Box(*UNEVEN, dtype=np.float64)
         reordered = dict(reversed(tfrl.specs.from_space(NESTED).items()))
-        agents, options = [], {"encoder": probes.noisy_encoder, "normalize_observations": True}
+        agents, options = [], {"encoder": probes.noisy_encoder, "hidden_sizes": (), "normalize_observations": True}
         for seed in (3, 3, 4):
             agents.append(self.build(reordered, space, seed=seed, **options))
             random.random(), tf.random.normal([])
@@ -193,10 +194,10 @@ class Contract:
         assert sum(variable.dtype == tf.uint8 for variable in agent.buffer.variables) == 2
 
         def run(agent):
-            train(agent, make(lambda: Spaces(NESTED, space), ENVS, seed=0), 44)
+            train(agent, make(lambda: Spaces(NESTED, space), ENVS, seed=0), 48)
             return values(agent.variables)
 
-        run(agent)  # For PPO this stops inside a rollout.
+        run(agent)  # This stops inside a rollout, or at a target update.
         tf.train.Checkpoint(agent=other).restore(
             tf.train.Checkpoint(agent=agent).save(tmp_path / "a")
         ).assert_consumed()
@@ -250,7 +251,6 @@ class OffPolicyContract(Contract):
 
     def check_targets(self, agent):
         """Moving statistics reach the targets, which share no weights with anything."""
-        agent.learn(4 - int(agent.learner.step) % 4)
         targets = agent.learner.target_variables
         moving = [w.numpy() for w in self.critic(agent).weights if not w.trainable]
         assert same([w.numpy() for w in targets if not w.trainable][:2], moving)

@@ -74,7 +74,7 @@ class TrajectoryTest(tf.test.TestCase):
         self.assertEqual(int(agent.learner.step), 0)
 
     def test_sac_the_tf_agents_way(self):
-        agent = small_sac()
+        agent = small_sac(hidden_sizes=())
         spec = agent.collect_data_spec
         self.assertEqual((spec.step_type.dtype, spec.reward.dtype, spec.policy_info), (tf.int32, tf.float32, ()))
         buffer = tfrl.buffers.TFUniformReplayBuffer(spec, seed=0)
@@ -87,7 +87,7 @@ class TrajectoryTest(tf.test.TestCase):
 
 class InsideAGraphTest(tf.test.TestCase):
     def test_equals_the_eager_call(self):
-        eager, traced = small_sac(), small_sac()
+        eager, traced = small_sac(hidden_sizes=()), small_sac(hidden_sizes=())
         expected, found = eager.train(transitions(32)), tf.function(traced.train, jit_compile=True)(transitions(32))
         self.assertIsInstance(expected.loss, float)
         self.assertAllClose(dict(found), dict(expected), atol=1e-5)

@@ -70,7 +70,7 @@ def test_ppo_learns_the_actions_that_only_it_takes(space, best):
 
 @pytest.mark.parametrize("kind", [DQN, PPO])
 def test_actions_with_names(kind):
-    agent = small(kind, UNIT, CategoricalSpec(["007", "NA", "é"]), learning_rate=1e-2)
+    agent = small(kind, UNIT, CategoricalSpec(["007", "NA", "é"]), hidden_sizes=(), learning_rate=1e-2)
     steps, names = transitions(300), np.array(["007", "NA", "é"] * 100)
     for _ in range(5):
         agent.observe(steps._replace(action=names, reward=names == "é", terminated=[True] * 300))
