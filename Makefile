@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: demo test lint format benchmark scores
+.PHONY: demo test lint format benchmark scores bandit-benchmark regret
 
 demo: $(INSTALLED)
 	@$(BIN)/tfrl train sac Pendulum-v1 --steps 8000 --hidden-sizes 64 64 --learning-rate 1e-3 \
@@ -26,6 +26,12 @@ benchmark: $(INSTALLED)
 
 scores: $(INSTALLED)
 	$(BIN)/python benchmarks/scores.py
+
+bandit-benchmark: $(INSTALLED)
+	$(BIN)/python benchmarks/bandit_speed.py
+
+regret: $(INSTALLED)
+	$(BIN)/python benchmarks/regret.py $(if $(DATA),--data "$(DATA)")
 
 $(INSTALLED): setup.cfg pyproject.toml
 	$(PYTHON) -m venv .venv

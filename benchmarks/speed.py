@@ -1,17 +1,12 @@
 """Steps per second of tfrl, SBX and Stable-Baselines3 on the same work. Run it on an idle machine."""
 
 import argparse
-import json
-import os
-import platform
-import shutil
 import statistics
-import subprocess
 import sys
-from pathlib import Path
 from typing import Any
 
-HERE = Path(__file__).resolve().parent
+import harness
+
 # Each contestant's package, and what runs the environment. The peers have only gymnasium.
 CONTESTANTS = {
     "tfrl": ("tfrl", "gymnasium"),
@@ -67,38 +62,11 @@ WORK = {
 }
 
 
-def peers_python() -> Path:
-    """The interpreter of the peers' own environment, which is set up whenever peers.txt changes."""
-    folder, wanted = HERE / ".venv", HERE / "peers.txt"
-    python = folder / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
-    installed = folder / wanted.name
-    if not installed.exists() or installed.read_bytes() != wanted.read_bytes():
-        print(f"Installing the peers into {folder}", file=sys.stderr)
-        subprocess.run([sys.executable, "-m", "venv", folder], check=True)
-        subprocess.run([python, "-m", "pip", "install", "--quiet", "-r", wanted], check=True)
-        shutil.copy(wanted, installed)
-    return python
-
-
-def run(python: Path | str, library: str, work: dict[str, Any]) -> dict[str, Any]:
-    # These two pin OpenBLAS to an older processor, which would slow only some contestants.
-    environment = {k: v for k, v in os.environ.items() if k not in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")}
-    environment["CUDA_VISIBLE_DEVICES"] = "-1"
-    command = [python, HERE / "contestant.py", library, json.dumps(work)]
-    done = subprocess.run(command, env=environment, capture_output=True, text=True)
-    if done.returncode:
-        sys.exit(f"{library} failed:\n{done.stderr}")
-    result = json.loads(done.stdout.splitlines()[-1])
+def run(python: Any, library: str, work: dict[str, Any]) -> dict[str, Any]:
+    result = harness.run(python, "contestant.py", library, work)
     if result["updates"] != work["updates"]:
         sys.exit(f"{library} made {result['updates']} updates and not {work['updates']}, so the work isn't the same.")
     return result
-
-
-def processor() -> str:
-    info = Path("/proc/cpuinfo")
-    lines = info.read_text().splitlines() if info.exists() else []
-    name = next((line.split(":")[1].strip() for line in lines if line.startswith("model name")), platform.processor())
-    return f"{name}, {os.cpu_count()} cores"
 
 
 def main() -> None:
@@ -106,7 +74,7 @@ def main() -> None:
     parser.add_argument("--work", nargs="+", choices=WORK, default=list(WORK), help="Which rows to run.")
     parser.add_argument("--repeats", type=int, default=3, help="Runs of each library on each row.")
     arguments = parser.parse_args()
-    peers = peers_python()
+    peers = harness.peers_python("deep")
 
     rows = ["| work | library | steps/s, median (range) | x SBX | x SB3 | compile, s |", "|---" * 6 + "|"]
     for work in map(WORK.__getitem__, arguments.work):
@@ -123,12 +91,12 @@ def main() -> None:
             cells = [
                 work["title"] if name == "tfrl" else "",
                 name if ours else f"{name} {runs[0]['version']}",
-                f"{medians[name]:,.0f} ({rates[name][0]:,.0f} to {rates[name][-1]:,.0f})",
+                harness.median_and_range(rates[name]),
                 *(f"{medians[name] / medians[peer]:.2f}" if ours else "" for peer in ("SBX", "Stable-Baselines3")),
                 f"{statistics.median(result['compile_seconds'] for result in runs):.1f}",
             ]
             rows.append(f"| {' | '.join(cells)} |")
-    print(f"{processor()}; runs of each: {arguments.repeats}\n", *rows, sep="\n")
+    print(f"{harness.processor()}; runs of each: {arguments.repeats}\n", *rows, sep="\n")
 
 
 if __name__ == "__main__":

@@ -7,9 +7,9 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from tfrl import agents, buffers, data, envs, learners, losses, networks, policies, specs, training
+    from tfrl import agents, bandits, buffers, data, envs, learners, losses, networks, policies, specs, training
     from tfrl.data import StepType, Trajectory, Transition
-    from tfrl.training import History, evaluate, train
+    from tfrl.training import History, evaluate, plot_regret, train
 
 __version__ = "0.1.0"
 
@@ -19,6 +19,7 @@ __all__ = [
     "Trajectory",
     "Transition",
     "agents",
+    "bandits",
     "buffers",
     "data",
     "envs",
@@ -26,6 +27,7 @@ __all__ = [
     "learners",
     "losses",
     "networks",
+    "plot_regret",
     "policies",
     "specs",
     "train",
@@ -34,7 +36,7 @@ __all__ = [
 
 _HOMES = {
     **dict.fromkeys(["StepType", "Trajectory", "Transition"], "data"),
-    **dict.fromkeys(["History", "evaluate", "train"], "training"),
+    **dict.fromkeys(["History", "evaluate", "plot_regret", "train"], "training"),
 }
 
 

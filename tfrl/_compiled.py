@@ -71,6 +71,22 @@ def bucket(size: int) -> int:
     return 1 << max(size - 1, 0).bit_length()
 
 
+def in_chunks(function: Callable[..., Sequence[tf.Tensor]], leaves: Sequence[Any], most: int) -> list[np.ndarray]:
+    """The results of a function that treats each row alone, for any number of rows above 0.
+
+    `most`, a power of two, bounds the rows in one call, and so both memory and the shapes compiled.
+    """
+    rows = len(leaves[0])
+    size = min(bucket(rows), most)
+    if size == rows:
+        return [result.numpy() for result in function(*leaves)]
+    chunks = [
+        [result.numpy() for result in function(*(pad(leaf[start : start + size], size) for leaf in leaves))]
+        for start in range(0, rows, size)
+    ]
+    return [np.concatenate(parts)[:rows] for parts in zip(*chunks, strict=True)]
+
+
 def pad(array: np.ndarray, size: int, axis: int = 0) -> np.ndarray:
     """`array`, with its last row repeated until it has `size` rows."""
     if array.shape[axis] == size:

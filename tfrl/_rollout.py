@@ -10,16 +10,20 @@ from tfrl.envs import Environment
 from tfrl.envs._environment import Episode
 from tfrl.envs._groups import row
 from tfrl.policies import Policy
-from tfrl.specs import BoundedTensorSpec, DiscreteSpec
+from tfrl.specs import Actions, BoundedTensorSpec, CategoricalSpec, DiscreteSpec
 from tfrl.specs._nests import label, leaves_by_path
 from tfrl.specs._schema import Layout
-from tfrl.specs._types import bounds, is_image
+from tfrl.specs._types import bounds, categories, category_counts, is_image, positions
 
 
 def require_match(policy: Policy, env: Environment, who: str) -> None:
     """Refuses a policy that was built for other observations or actions than the environment's."""
-    for name in ("observation", "action"):
-        ours, theirs = (dict(leaves_by_path(getattr(side, f"{name}_spec"), (name,))) for side in (policy, env))
+    pairs = {
+        "observation": (policy.observation_spec, policy._relevant_spec(env.observation_spec)),
+        "action": (policy.action_spec, env.action_spec),
+    }
+    for name, specs in pairs.items():
+        ours, theirs = (dict(leaves_by_path(spec, (name,))) for spec in specs)
         for path in ours | theirs:
             if not (path in ours and path in theirs and _fits(ours[path], theirs[path], name == "action")):
                 raise ValueError(
@@ -35,7 +39,7 @@ def run_episodes(
 
     Each environment's share is fixed beforehand. Taking the first to finish would favour short episodes.
     """
-    act = policy.act if isinstance(policy, Policy) else _row_by_row(policy, env)
+    act = _all_at_once(policy, env) if isinstance(policy, Policy) else _row_by_row(policy, env)
     owed = (episodes + np.arange(env.num_envs)[::-1]) // env.num_envs
     finished = []
     observations = env.reset()
@@ -53,6 +57,10 @@ def run_episodes(
     return sorted(finished, key=lambda episode: episode.env)
 
 
+def _all_at_once(policy: Policy, env: Environment) -> Callable[[Any], Any]:
+    return lambda batch: policy.act(policy._relevant(batch, env.num_envs))
+
+
 def _row_by_row(function: Callable[[Any], Any], env: Environment) -> Callable[[Any], Any]:
     observations, actions = env._group.observations, env._group.actions
     one = Layout({"": "one action"})
@@ -66,8 +74,13 @@ def _row_by_row(function: Callable[[Any], Any], env: Environment) -> Callable[[A
 
 
 def _fits(ours: tf.TensorSpec, theirs: BoundedTensorSpec, action: bool) -> bool:
-    if ours.shape != theirs.shape or ours.dtype == tf.string:
+    if ours.shape != theirs.shape or (ours.dtype == tf.string) != (theirs.dtype == tf.string):
         return False
+    if action and (isinstance(ours, CategoricalSpec) or isinstance(theirs, CategoricalSpec)):
+        if not Actions(ours).kind == Actions(theirs).kind == "discrete":
+            return False
+        arms = positions(theirs, categories(ours, np.arange(category_counts(ours))))
+        return bool(np.all((arms >= 0) & (arms < category_counts(theirs))))
     if not action and not isinstance(ours, DiscreteSpec):
         return is_image(theirs) or not is_image(ours)
     inner, outer = (bounds(ours), bounds(theirs)) if action else (bounds(theirs), bounds(ours))

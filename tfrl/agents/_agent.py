@@ -56,6 +56,10 @@ class Agent(tf.Module, metaclass=abc.ABCMeta):
 
     def __init__(self, observation_spec: Any, action_spec: Any, **options: Any) -> None:
         super().__init__()
+        if not issubclass(self.config_class, OffPolicyConfig | OnPolicyConfig):
+            raise TypeError(
+                f"{type(self).__name__}.config_class must be a subclass of OffPolicyConfig or OnPolicyConfig."
+            )
         config: Any = make_config(self.config_class, options, type(self).__name__)
         self.config = config
         self.actions = Actions(action_spec)

@@ -11,7 +11,7 @@ from keras.optimizers.schedules import LearningRateSchedule
 
 from tfrl._arguments import Check, count, flag, fraction, integer, non_negative, optional, positive
 
-Config = TypeVar("Config", bound="AgentConfig")
+Config = TypeVar("Config", bound="Options")
 
 
 def option(default: Any, check: Check, help: str) -> Any:
@@ -72,34 +72,16 @@ def _encoder(name: str, value: Any) -> Any:
     return value
 
 
-def _step_size(name: str, value: Any) -> float:
+def share(name: str, value: Any) -> float:
+    """Above 0, and at most 1."""
     return positive(name, fraction(name, value))
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class AgentConfig:
-    """The options of every agent. `dataclasses.fields` gives each one's help in its metadata."""
+class Options:
+    """The base of every config. `dataclasses.fields` gives each option's help in its metadata."""
 
     seed: int | None = option(None, optional(integer), "Makes a run repeatable on a CPU.")
-    gamma: float = option(0.99, fraction, "The discount for each step.")
-    learning_rate: float | LearningRateSchedule = option(
-        3e-4, _rate, "A number, or a Keras schedule over gradient steps. An optimiser object brings its own."
-    )
-    optimizer: str | keras.Optimizer = option("adam", _optimizer, "A Keras optimiser's name, or one to clone.")
-    batch_size: int = option(256, count, "Transitions in each gradient step.")
-    hidden_sizes: tuple[int, ...] = option((256, 256), _sizes, "The widths of each network's dense layers.")
-    activation: str | Callable[..., Any] = option("relu", _activation, "The activation of those layers.")
-    encoder: Callable[[Any], keras.Layer] | None = option(
-        None,
-        optional(_encoder),
-        "A function from the observation spec to a new Keras layer, put before them.",
-    )
-    max_grad_norm: float | None = option(
-        None, optional(positive), "Each loss's gradient is scaled down to this global norm."
-    )
-    normalize_observations: bool = option(
-        False, flag, "Standardise numbers, but not categories or images, by running statistics."
-    )
     jit_compile: bool = option(True, flag, "Compile with XLA. Otherwise the same algorithm runs as a plain graph.")
 
     def __init_subclass__(cls) -> None:
@@ -117,6 +99,37 @@ class AgentConfig:
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
+class NetworkOptions(Options):
+    """The options of whatever trains a network."""
+
+    learning_rate: float | LearningRateSchedule = option(
+        3e-4, _rate, "A number, or a Keras schedule over gradient steps. An optimiser object brings its own."
+    )
+    optimizer: str | keras.Optimizer = option("adam", _optimizer, "A Keras optimiser's name, or one to clone.")
+    batch_size: int = option(256, count, "Transitions in each gradient step.")
+    hidden_sizes: tuple[int, ...] = option((256, 256), _sizes, "The widths of each network's dense layers.")
+    activation: str | Callable[..., Any] = option("relu", _activation, "The activation of those layers.")
+    encoder: Callable[[Any], keras.Layer] | None = option(
+        None,
+        optional(_encoder),
+        "A function from the observation spec to a new Keras layer, put before them.",
+    )
+    max_grad_norm: float | None = option(
+        None, optional(positive), "Each loss's gradient is scaled down to this global norm."
+    )
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class AgentConfig(NetworkOptions):
+    """The options of every deep agent. `dataclasses.fields` gives each one's help in its metadata."""
+
+    gamma: float = option(0.99, fraction, "The discount for each step.")
+    normalize_observations: bool = option(
+        False, flag, "Standardise numbers, but not categories or images, by running statistics."
+    )
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class OffPolicyConfig(AgentConfig):
     """The options of every agent that learns from a replay buffer."""
 
@@ -127,7 +140,7 @@ class OffPolicyConfig(AgentConfig):
     train_every: int = option(1, count, "Transitions, over all environments, between rounds of learning.")
     gradient_steps: int = option(1, count, "Gradient steps in each round.")
     target_update_interval: int = option(1, count, "Gradient steps between moves of the target networks.")
-    tau: float = option(0.005, _step_size, "How far each move takes a target network; 1 copies.")
+    tau: float = option(0.005, share, "How far each move takes a target network; 1 copies.")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -144,8 +157,6 @@ class OnPolicyConfig(AgentConfig):
 
 def make_config(kind: type[Config], options: Mapping[str, Any], agent: str) -> Config:
     """The config with these options. A misspelt one is an error that suggests the right one."""
-    if not issubclass(kind, OffPolicyConfig | OnPolicyConfig):
-        raise TypeError(f"{agent}.config_class must be a subclass of OffPolicyConfig or OnPolicyConfig.")
     if inspect.get_annotations(kind) and "__dataclass_fields__" not in vars(kind):
         raise TypeError(f"{kind.__name__} needs the decorator @dataclasses.dataclass(frozen=True, kw_only=True).")
     names = [field.name for field in dataclasses.fields(kind)]

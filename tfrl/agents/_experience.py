@@ -10,7 +10,6 @@ from tfrl.data import StepType, Trajectory, Transition
 from tfrl.specs import Actions, BoundedTensorSpec, DiscreteSpec
 from tfrl.specs._nests import leaves_by_path
 from tfrl.specs._schema import BATCH, Layout, Schema
-from tfrl.specs._types import category_index
 
 EXTRAS = {"log_prob": tf.TensorSpec((), tf.float32)}  # What an on-policy agent records about an action.
 
@@ -33,10 +32,7 @@ class Experience:
         self.trajectories = Schema(
             Trajectory(step_type, observation_spec, actions.spec, (), step_type, number, discount)
         )
-        index = tf.TensorSpec((), tf.int64)
-        self.stored_spec = self.transitions.pack(
-            [index if spec.dtype == tf.string else spec for spec in self.transitions.specs]
-        )
+        self.stored_spec = self.transitions.coded_spec
 
     def transition_leaves(self, transition: Any, caller: str, layout: Layout = BATCH) -> list[Any]:
         """The checked leaves `[B, ...]` of anything with a `Transition`'s fields."""
@@ -106,11 +102,7 @@ class Experience:
         leaves = schema.conform(fields, caller, layout)
         if tf.executing_eagerly():
             self.actions.check(leaves[schema.paths.index(("action",))], caller)
-        for i, spec in enumerate(schema.specs if schema.has_strings else ()):
-            if spec.dtype == tf.string:
-                indices = category_index(spec, tf.convert_to_tensor(leaves[i], tf.string))
-                leaves[i] = indices.numpy() if tf.executing_eagerly() else indices
-        return leaves
+        return schema.coded(leaves)
 
 
 def is_trajectory(experience: Any) -> bool:

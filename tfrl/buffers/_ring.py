@@ -1,12 +1,12 @@
 """The storage under every buffer: a ring of steps in variables, read and written with graph ops."""
 
 import math
-import os
 from collections.abc import Sequence
 
 import tensorflow as tf
 
 from tfrl._compiled import storable
+from tfrl._memory import require_memory
 
 
 class Ring(tf.Module):
@@ -83,12 +83,4 @@ def item_bytes(specs: Sequence[tf.TensorSpec]) -> int:
 
 def check_fits(specs: Sequence[tf.TensorSpec], items: int, options: str) -> None:
     """Refuses to allocate more than the machine has, and names the options to lower."""
-    size = items * item_bytes(specs)
-    # Linux and macOS grant memory that they don't have and kill the process later. Windows, which has
-    # no sysconf, refuses the allocation itself.
-    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") if hasattr(os, "sysconf") else math.inf
-    if size > memory:
-        raise ValueError(
-            f"A buffer of {items:,} items needs {size / 1e9:,.1f} GB, but this machine has "
-            f"{memory / 1e9:,.1f} GB of memory. Lower {options}."
-        )
+    require_memory(f"A buffer of {items:,} items", items * item_bytes(specs), f"Lower {options}.")

@@ -10,21 +10,13 @@ from typing import Any
 
 import tfrl
 from tfrl import _arguments
-from tfrl.cli._flags import add_flags, given_options, value
-from tfrl.cli._startup import import_tensorflow
-
-_AGENTS = {name.lower(): name for name in ["DQN", "DDPG", "TD3", "SAC", "PPO"]}
+from tfrl.cli._flags import value
+from tfrl.cli._runs import add_run_command, chosen_agent, train
 
 
 def add_command(commands: Any, arguments: list[str]) -> None:
-    parser = commands.add_parser(
-        "train",
-        help="train an agent on a gymnasium environment, and evaluate it",
-        description="Train an agent on a gymnasium environment, and evaluate it.",
-        epilog="To list an agent's own options, name it: tfrl train sac --help",
-        allow_abbrev=False,
-    )
-    parser.add_argument("agent", type=str.lower, choices=_AGENTS, help="The algorithm.")
+    summary = "train an agent on a gymnasium environment, and evaluate it"
+    parser = add_run_command(commands, arguments, "train", summary, "agents", ["SAC", "TD3", "DDPG", "DQN", "PPO"])
     parser.add_argument("env", help="A gymnasium id, such as Pendulum-v1, or module:Id to import a module first.")
     for flag, default, text in [
         ("--steps", 20_000, "Transitions to train for."),
@@ -38,19 +30,7 @@ def add_command(commands: Any, arguments: list[str]) -> None:
         default="gymnasium",
         help="What runs the task in training: tf compiles it with the agent. Default: gymnasium.",
     )
-    parser.add_argument("--out", type=Path, metavar="FOLDER", help="Where to write the episodes and the curve.")
-    parser.add_argument("--overwrite", action="store_true", help="Replace an earlier run's files in that folder.")
-    parser.add_argument("--json", action="store_true", help="Print the result as JSON.")
     parser.set_defaults(run=_run)
-    # The options belong to the agent, and the agent needs TensorFlow, so only a named one is loaded.
-    named = [word.lower() for word in arguments[1:] if word.lower() in _AGENTS]
-    if arguments[:1] == ["train"] and named:
-        add_flags(parser, _agent_class(named[0]).config_class)
-
-
-def _agent_class(name: str) -> Any:
-    import_tensorflow()
-    return getattr(tfrl.agents, _AGENTS[name])
 
 
 def _run(arguments: argparse.Namespace) -> None:
@@ -68,10 +48,8 @@ def _run(arguments: argparse.Namespace) -> None:
 
 def _train_and_evaluate(arguments: argparse.Namespace) -> dict[str, Any]:
     from tfrl._random import derive
-    from tfrl.training._run_folder import remove_run
 
-    agent_class = _agent_class(arguments.agent)
-    options = given_options(arguments, agent_class.config_class)
+    agent_class, options = chosen_agent(arguments)
     steps = _arguments.integer("--steps", arguments.steps)
     episodes = _arguments.integer("--episodes", arguments.episodes)
     seed = options.get("seed")
@@ -79,10 +57,8 @@ def _train_and_evaluate(arguments: argparse.Namespace) -> dict[str, Any]:
         sys.path.append(str(Path.cwd()))
     with contextlib.closing(tfrl.envs.make(arguments.env, arguments.num_envs, seed, arguments.backend)) as env:
         agent = agent_class(env.observation_spec, env.action_spec, **options)
-        if arguments.out and arguments.overwrite:
-            remove_run(arguments.out)
         start = time.perf_counter()
-        tfrl.train(agent, env, steps, out=arguments.out)
+        train(agent, env, steps, arguments)
     result = {
         "agent": agent_class.__name__,
         "env": arguments.env,

@@ -2,6 +2,7 @@
 
 from tfrl.envs._environment import Environment
 from tfrl.envs._make import make
+from tfrl.envs._table import TableBandit
 from tfrl.envs._tf_env import TFEnv
 
-__all__ = ["Environment", "TFEnv", "make"]
+__all__ = ["Environment", "TFEnv", "TableBandit", "make"]

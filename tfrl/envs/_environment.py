@@ -9,6 +9,7 @@ import tensorflow as tf
 from tfrl._random import derive
 from tfrl.data import Transition
 from tfrl.envs._groups import Group
+from tfrl.specs import Actions, CategoricalSpec
 from tfrl.specs._schema import Layout, Schema
 
 _SIGNALS = Schema(
@@ -77,6 +78,8 @@ class Environment:
             raise TypeError("step returns NumPy values. Inside a tf.function, call a TFEnv's own reset and step.")
         group = self._group
         actions = [np.array(leaf) for leaf in group.actions.conform(actions, "step", self._layout)]
+        if isinstance(self.action_spec, CategoricalSpec):
+            Actions(self.action_spec).check(actions[0], "step")
         before = self._observation()
         after, reward, terminated, truncated = self._step(actions)
         reached = group.observations.pack([leaf.copy() for leaf in after])

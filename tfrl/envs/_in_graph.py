@@ -32,7 +32,7 @@ class InGraph(Group):
     """
 
     def __init__(self, task: TFEnv, size: int) -> None:
-        self._task, self._name = task, type(task).__name__
+        self._task, self._name, self.has_regret = task, type(task).__name__, task._has_regret
         for name in ("observation_spec", "action_spec"):
             if getattr(task, name, None) is None:
                 raise TypeError(f"{self._name} must set the attribute {name}.")
@@ -41,12 +41,12 @@ class InGraph(Group):
         self._layout = Layout({"B": "a row for each environment"}, {"B": size})
 
         state_spec = tf.nest.map_structure(lambda x: tf.TensorSpec(x.shape[1:], x.dtype), self._first_state())
-        fields = {"observation": self.observations.spec, "state": state_spec}
-        self._start = Schema(fields, finite=False)
+        self._start = Schema({"observation": self.observations.coded_spec, "state": state_spec}, finite=False)
         self._signals = Schema(
             {"reward": tf.TensorSpec((), tf.float32), "terminated": tf.TensorSpec((), tf.bool)}, finite=False
         )
-        if self._start.has_strings or self.actions.has_strings:
+        coded = self.observations.has_strings or self.actions.has_strings
+        if self._start.has_strings or (coded and not task._has_codes):
             raise TypeError(f"{self._name} has strings in a spec or its state, and XLA has none. Use integers.")
         self._now = [
             tf.Variable(tf.zeros([size, *spec.shape], storable(spec.dtype)), trainable=False)
@@ -59,12 +59,13 @@ class InGraph(Group):
     def reset(self, seeds: list[int] | None) -> list[Any]:
         if seeds is not None:
             self._stream.restart(seeds[0])
-        return [leaf.numpy() for leaf in self._reset()]
+        return self.observations.decoded([leaf.numpy() for leaf in self._reset()])
 
     def step(self, actions: list[np.ndarray]) -> Outcome:
-        rewards, terminated, truncated, *leaves = (leaf.numpy() for leaf in self._step(*actions))
+        rewards, terminated, truncated, *leaves = (leaf.numpy() for leaf in self._step(*self.actions.coded(actions)))
         split, ended = len(self.observations.specs), np.any(terminated | truncated)
-        return Outcome(leaves[:split], rewards, terminated, truncated, leaves[split:] if ended else None)
+        reached, restarted = map(self.observations.decoded, (leaves[:split], leaves[split:]))
+        return Outcome(reached, rewards, terminated, truncated, restarted if ended else None)
 
     def close(self) -> None:
         """There is nothing to release."""
@@ -72,6 +73,10 @@ class InGraph(Group):
     def observation_ops(self) -> list[tf.Tensor]:
         """The observations to act on."""
         return self._read()[: len(self.observations.specs)]
+
+    def regret_ops(self, actions: Sequence[tf.Tensor]) -> tf.Tensor:
+        """What these actions would give up, if they were the next."""
+        return self._task._regrets(self._start.pack(self._read())["state"], self.actions.pack(actions))
 
     def step_ops(self, actions: Sequence[tf.Tensor]) -> Step:
         """One step of every episode. Those that end start again."""

@@ -11,6 +11,7 @@ from tfrl.envs._classic import twin
 from tfrl.envs._environment import Environment
 from tfrl.envs._groups import OLD_GYM, EnvList, Group, Vector
 from tfrl.envs._in_graph import InGraph
+from tfrl.envs._table import TableBandit
 from tfrl.envs._tf_env import TFEnv
 
 
@@ -20,7 +21,7 @@ def make(
     """A batched environment that resets itself.
 
     Args:
-        env: A gymnasium id, `Env` or `VectorEnv`, a `TFEnv`, or a function that makes a new one of these.
+        env: A gymnasium id, `Env` or `VectorEnv`, a `TFEnv`, a `TableBandit`, or a function that makes one of these.
         num_envs: How many copies to step together. A `VectorEnv` brings its own number.
         seed: Makes the episodes repeatable. Each copy gets an unrelated stream.
         backend: What runs the task of an id: "gymnasium", or "tf" for the same task as TensorFlow ops,
@@ -49,6 +50,8 @@ def _group(env: Any, num_envs: int, backend: str, kwargs: dict[str, Any]) -> Gro
         new = functools.partial(lambda: env)
 
     first: Any = new()
+    if isinstance(first, TableBandit):
+        first = first._task
     if backend == "tf" and not isinstance(first, TFEnv):
         first = _in_graph(env, first)
     if isinstance(first, TFEnv):

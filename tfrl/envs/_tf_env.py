@@ -23,6 +23,8 @@ class TFEnv(abc.ABC):
     observation_spec: Any
     action_spec: Any
     max_episode_steps: int | None = None
+    _has_codes = False  # Whether its specs may have strings, for which its tensors then hold positions.
+    _has_regret = False
 
     @abc.abstractmethod
     def reset(self, num_envs: int, seed: tf.Tensor) -> tuple[Any, Any]:
@@ -31,3 +33,7 @@ class TFEnv(abc.ABC):
     @abc.abstractmethod
     def step(self, state: Any, actions: tf.Tensor, seed: tf.Tensor) -> tuple[Any, Any, tf.Tensor, tf.Tensor]:
         """The `(state, observations, rewards, terminated)` that the actions lead to."""
+
+    def _regrets(self, state: Any, actions: tf.Tensor) -> tf.Tensor:
+        """The expected reward that each action gives up, as float64, if the task `_has_regret`."""
+        return tf.zeros([0], tf.float64)

@@ -62,6 +62,10 @@ class Network(keras.Model):
         return self.preprocessor.observation_spec
 
     def call(self, observations: Any, actions: tf.Tensor | None = None, training: bool = False) -> tf.Tensor:
+        return self.head(self._features(observations, actions, training))
+
+    def _features(self, observations: Any, actions: tf.Tensor | None = None, training: bool = False) -> tf.Tensor:
+        """What the last layer is given."""
         features = self.preprocessor(observations)
         if self.encoder is not None:
             features = self.encoder(features, training=training)
@@ -71,7 +75,7 @@ class Network(keras.Model):
         x = tf.concat([tf.reshape(tf.cast(part, tf.float32), [-1, math.prod(part.shape[1:])]) for part in parts], 1)
         for layer in self.hidden:
             x = layer(x)
-        return self.head(x)
+        return x
 
 
 class _Hidden(keras.layers.Dense):

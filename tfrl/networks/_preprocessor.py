@@ -26,7 +26,7 @@ class Preprocessor(tf.Module):
             if spec.dtype == tf.string and not isinstance(spec, CategoricalSpec):
                 raise TypeError(f"A network can't read free text. List the values of {spec!r} in a CategoricalSpec.")
         self._moments = [
-            Moments(spec.shape) if normalize and not (_is_category(spec) or is_image(spec)) else None
+            Moments(spec.shape) if normalize and not (is_category(spec) or is_image(spec)) else None
             for spec in self._schema.specs
         ]
 
@@ -39,7 +39,7 @@ class Preprocessor(tf.Module):
         """The spec of what comes out, which is what an encoder is given."""
         specs = []
         for spec, moments in zip(self._schema.specs, self._moments, strict=True):
-            shape = [category_counts(spec).sum()] if _is_category(spec) else spec.shape
+            shape = [category_counts(spec).sum()] if is_category(spec) else spec.shape
             unchanged = spec.dtype == tf.float32 and moments is None
             specs.append(spec if unchanged else tf.TensorSpec(shape, tf.float32, spec.name))
         return self._schema.pack(specs)
@@ -55,19 +55,19 @@ class Preprocessor(tf.Module):
                 moments.update(tf.cast(leaf, tf.float64), counted)
 
 
-def _is_category(spec: tf.TensorSpec) -> bool:
+def is_category(spec: tf.TensorSpec) -> bool:
     return isinstance(spec, DiscreteSpec | CategoricalSpec)
 
 
-def _scale(values: tf.Tensor, spec: tf.TensorSpec, moments: Moments | None) -> tf.Tensor:
-    if _is_category(spec):
+def as_floats(values: tf.Tensor, spec: tf.TensorSpec, dtype: tf.DType) -> tf.Tensor:
+    """A batch with categories one-hot, side by side, and images from 0 to 1."""
+    if is_category(spec):
         counts = category_counts(spec).ravel()
         index = tf.reshape(category_index(spec, values), [-1, len(counts)])
-        entry, category = (
-            np.repeat(np.arange(len(counts)), counts),
-            np.concatenate(list(map(np.arange, counts))),
-        )
-        return tf.cast(tf.gather(index, entry, axis=1) == category, tf.float32)  # One-hots, side by side.
-    if is_image(spec):
-        return tf.cast(values, tf.float32) / 255
-    return tf.cast(values if moments is None else moments.standardize(values), tf.float32)
+        entry, category = np.repeat(np.arange(len(counts)), counts), np.concatenate(list(map(np.arange, counts)))
+        return tf.cast(tf.gather(index, entry, axis=1) == category, dtype)
+    return tf.cast(values, dtype) / 255 if is_image(spec) else tf.cast(values, dtype)
+
+
+def _scale(values: tf.Tensor, spec: tf.TensorSpec, moments: Moments | None) -> tf.Tensor:
+    return as_floats(values, spec, tf.float32) if moments is None else tf.cast(moments.standardize(values), tf.float32)

@@ -1,6 +1,7 @@
 """The base of every policy."""
 
 import abc
+import functools
 import threading
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -10,12 +11,12 @@ import tensorflow as tf
 import tensorflow_probability as tfp
 
 from tfrl import _arguments
-from tfrl._compiled import Compiled, bucket, pad
+from tfrl._compiled import Compiled, in_chunks
 from tfrl._random import Stream
 from tfrl.specs import Actions
 from tfrl.specs._schema import ONE_OR_BATCH, Schema
 
-_CHUNK = 1024  # The most rows in one compiled call, which bounds both memory and the shapes compiled.
+CHUNK = 1024  # The most rows in one compiled call.
 
 
 class Decision(NamedTuple):
@@ -79,16 +80,16 @@ class Policy(tf.Module, metaclass=abc.ABCMeta):
     @tf.autograph.experimental.do_not_convert
     def __call__(self, observations: Any) -> tf.Tensor:
         """Actions for a batch, as a tensor."""
-        observations = self._observations.tensors(observations, "policy")
+        observations = self._tensors(observations, "policy")
         with self._lock:
             return self._sample(self._checked(self.distribution(observations)), observations)
 
     @tf.autograph.experimental.do_not_convert
     def log_prob(self, observations: Any, actions: Any) -> tf.Tensor:
         """The log-probability `[B]` of each action; minus infinity for one that is never taken."""
-        observations = self._observations.tensors(observations, "log_prob")
+        observations = self._tensors(observations, "log_prob")
         actions = self._action_schema.tensors(actions, "log_prob")
-        rows = tf.nest.flatten(observations)[0].shape[:1]
+        rows = tf.TensorShape(tf.nest.flatten(observations)[0].shape[:1])
         if not rows.is_compatible_with(actions.shape[:1]):
             raise ValueError(f"log_prob: there are {rows[0]} observations, but {actions.shape[0]} actions.")
         if self._actions.discrete and tf.executing_eagerly():
@@ -96,24 +97,21 @@ class Policy(tf.Module, metaclass=abc.ABCMeta):
         with self._lock:
             return self._score(self._checked(self.distribution(observations)), actions)
 
+    def _tensors(self, observations: Any, caller: str) -> Any:
+        return self._observations.tensors(observations, caller)
+
     def _run(self, caller: str, observation: Any, *, scored: bool) -> list[Any]:
         if not tf.executing_eagerly():
             raise TypeError(f"{caller} returns NumPy values. Inside a tf.function, call policy(observations).")
         given = self._observations.flatten(observation, caller)
         leaves = self._observations.check(given, caller, ONE_OR_BATCH)
-        rows = len(leaves[0])
-        if not rows:
+        if not len(leaves[0]):
             return [
                 np.empty((0, *self.action_spec.shape), self.action_spec.dtype.as_numpy_dtype),
                 np.empty(0),
             ]
-        size = min(bucket(rows), _CHUNK)
         with self._lock:
-            chunks = [
-                self._run_chunk([pad(leaf[start : start + size], size) for leaf in leaves], scored=scored)
-                for start in range(0, rows, size)
-            ]
-        results = [np.concatenate([part.numpy() for part in parts])[:rows] for parts in zip(*chunks, strict=True)]
+            results = in_chunks(functools.partial(self._run_chunk, scored=scored), leaves, CHUNK)
         if self._action_schema.has_strings:
             results[0] = np.array([name.decode() for name in results[0]], dtype=object)
         elif self._actions.discrete:
@@ -123,7 +121,15 @@ class Policy(tf.Module, metaclass=abc.ABCMeta):
         # A Box wants an array even of shape (); a Discrete environment may use its action as a key.
         return [results[0][0] if self._actions.discrete else results[0][0, ...], *(r[0] for r in results[1:])]
 
-    def _run_chunk(self, leaves: list[np.ndarray], *, scored: bool) -> Sequence[tf.Tensor]:
+    def _relevant(self, observations: Any, rows: int) -> Any:
+        """The part of an environment's observations, a batch of `rows`, that the policy reads."""
+        return observations
+
+    def _relevant_spec(self, spec: Any) -> Any:
+        """The spec of that part."""
+        return spec
+
+    def _run_chunk(self, *leaves: np.ndarray, scored: bool) -> Sequence[tf.Tensor]:
         if self._actions.discrete or not scored:
             return self._decide(*leaves, scored=scored)
         # Within one call, XLA may compute the actions again for the score, and round them differently.
@@ -155,7 +161,7 @@ class Policy(tf.Module, metaclass=abc.ABCMeta):
 
     def _sample(self, distribution: tfp.distributions.Distribution, observations: Any) -> tf.Tensor:
         sample = distribution.sample(seed=self._stream.next()[0])
-        expected = tf.nest.flatten(observations)[0].shape[:1] + self.action_spec.shape
+        expected = tf.TensorShape(tf.nest.flatten(observations)[0].shape[:1]) + self.action_spec.shape
         if not sample.shape.is_compatible_with(expected):
             raise ValueError(
                 f"{type(self).__name__}.distribution gives samples of shape {sample.shape}, but this batch "

@@ -15,6 +15,7 @@ from tfrl.specs._types import (
     bounds,
     category_counts,
     category_index,
+    positions,
 )
 
 Kind = Literal["continuous", "unbounded", "discrete", "multi-discrete"]
@@ -25,7 +26,7 @@ _REMEDIES: dict[Kind, str] = {
         "SAC, TD3 and DDPG squash each action into a range, so every bound must be finite. "
         "Give the action space bounds, or use PPO, which takes unbounded actions."
     ),
-    "discrete": "Discrete actions need DQN or PPO.",
+    "discrete": "Discrete actions need DQN or PPO, or a bandit.",
     "multi-discrete": "MultiDiscrete and MultiBinary actions need PPO.",
 }
 _UNBOUNDED = 1e38  # Many environments write "no bound" as the largest float32.
@@ -91,7 +92,7 @@ class Actions:
     def check(self, actions: np.ndarray, caller: str) -> None:
         """Refuses a batch with an action that the spec doesn't allow."""
         if isinstance(self.spec, CategoricalSpec):
-            allowed = self.contains(tf.constant(actions, self.spec.dtype)).numpy()
+            allowed = positions(self.spec, actions) >= 0
         else:
             allowed = (actions >= self._low) & (actions <= self._high)
         if not allowed.all():

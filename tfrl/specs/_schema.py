@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from tfrl.specs import _nests
 from tfrl.specs._convert import as_spec
-from tfrl.specs._types import BoundedTensorSpec, DiscreteSpec, bounds
+from tfrl.specs._types import BoundedTensorSpec, DiscreteSpec, bounds, categories, category_index, positions
 
 
 class Layout(NamedTuple):
@@ -95,6 +95,24 @@ class Schema:
     def cast(self, arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
         """Arrays that were checked against like specs, in the dtypes of these."""
         return [array.astype(leaf.dtype, copy=False) for array, leaf in zip(arrays, self._leaves, strict=True)]
+
+    def coded(self, leaves: Sequence[Any]) -> list[Any]:
+        """Checked leaves, with each string replaced by its position in its `CategoricalSpec`. XLA has no strings."""
+        if not self.has_strings:
+            return list(leaves)
+        look_up = positions if tf.executing_eagerly() else category_index
+        pairs = zip(self.specs, leaves, strict=True)
+        return [look_up(spec, leaf) if spec.dtype == tf.string else leaf for spec, leaf in pairs]
+
+    def decoded(self, arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
+        """The inverse of `coded`."""
+        pairs = zip(self.specs, arrays, strict=True)
+        return [categories(spec, array) if spec.dtype == tf.string else array for spec, array in pairs]
+
+    @property
+    def coded_spec(self) -> Any:
+        """The spec of what `coded` gives."""
+        return self.pack([tf.TensorSpec((), tf.int64) if spec.dtype == tf.string else spec for spec in self.specs])
 
     def conform(self, values: Any, caller: str, layout: Layout) -> list[Any]:
         """The checked leaves of a nest."""

@@ -99,6 +99,10 @@ class CategoricalSpec(tf.TensorSpec):
         if times > 1:
             raise ValueError(f"values must be distinct, but holds {value!r} {times} times.")
         super().__init__((), tf.string if kinds == {str} else tf.int64, name)
+        self._array = np.array(self._values, self.dtype.as_numpy_dtype)
+        self._positions: dict[Any, int] = {value: i for i, value in enumerate(self._values)}
+        if kinds == {str}:  # Strings that have been through a tensor are bytes.
+            self._positions |= {value.encode(): i for value, i in self._positions.items()}
 
     @property
     def values(self) -> tuple[Any, ...]:
@@ -149,6 +153,21 @@ def category_index(spec: tf.TensorSpec, values: tf.Tensor) -> tf.Tensor:
         return values
     matches = tf.equal(values[..., None], tf.constant(spec.values, spec.dtype))
     return tf.where(tf.reduce_any(matches, -1), tf.argmax(tf.cast(matches, tf.int32), -1), -1)
+
+
+def positions(spec: tf.TensorSpec, values: np.ndarray) -> np.ndarray:
+    """`category_index` in NumPy."""
+    if not isinstance(spec, CategoricalSpec):
+        return values.astype(np.int64) - spec.minimum.astype(np.int64)
+    found = [spec._positions.get(value, -1) for value in values.ravel().tolist()]
+    return np.array(found, np.int64).reshape(values.shape)
+
+
+def categories(spec: tf.TensorSpec, indices: np.ndarray) -> np.ndarray:
+    """The inverse of `positions`."""
+    if isinstance(spec, CategoricalSpec):
+        return spec._array[indices]
+    return (indices + spec.minimum.astype(np.int64)).astype(spec.minimum.dtype, copy=False)
 
 
 def _brief(values: np.ndarray) -> str:

@@ -1,7 +1,7 @@
 """Running agents: training, evaluating, and the records of both."""
 
 from tfrl.training._evaluate import Evaluation, evaluate
-from tfrl.training._history import History
+from tfrl.training._history import History, plot_regret
 from tfrl.training._train import train
 
-__all__ = ["Evaluation", "History", "evaluate", "train"]
+__all__ = ["Evaluation", "History", "evaluate", "plot_regret", "train"]

@@ -1,17 +1,17 @@
 """Training on a `TFEnv`, with collecting and learning in one compiled call."""
 
 import time
-from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
-from tfrl.agents import Agent
+from tfrl._compiled import Compiled
 from tfrl.envs import Environment
 from tfrl.envs._in_graph import InGraph
 from tfrl.specs._nests import label
-from tfrl.training._loop import Loop, transition_leaves
+from tfrl.training._loop import Loop
+from tfrl.training._trainees import Trainee
 
 _SECONDS = 0.2  # How long a call should last, since neither the progress bar nor Ctrl-C can reach into one.
 _MOST_STEPS, _MOST_TRANSITIONS = 2048, 2**16  # In one call, whose log of them has a fixed size.
@@ -22,11 +22,11 @@ class GraphLoop(Loop):
 
     _pace = 1  # How many steps to take in the next call.
 
-    def __init__(self, agent: Agent, env: Environment, group: InGraph) -> None:
-        super().__init__(agent, env)
-        if not hasattr(agent._kept, "simulation") or agent._kept.simulation.group is not group:
-            agent._kept.simulation = _Simulation(agent, group, self._order)
-        self._simulation: _Simulation = agent._kept.simulation
+    def __init__(self, trainee: Trainee, env: Environment, group: InGraph) -> None:
+        super().__init__(trainee, env)
+        if not hasattr(self._kept, "simulation") or self._kept.simulation.group is not group:
+            self._kept.simulation = _Simulation(trainee, group)
+        self._simulation: _Simulation = self._kept.simulation
 
     def resume(self) -> None:
         super().resume()
@@ -36,11 +36,11 @@ class GraphLoop(Loop):
     def advance(self, most: int) -> int:
         agent, env, rows = self._agent, self._env, self._env.num_envs
         steps = min(most, self._pace, self._simulation.most_steps)
-        if (warm_up := -((self.env_steps - agent._regime.learning_starts) // rows)) > 0:
+        if (warm_up := -((self.env_steps - self._trainee.learning_starts) // rows)) > 0:
             steps = min(steps, warm_up)
         start = time.perf_counter()
         with agent._lock:
-            agent._regime.reserve(1, rows, "train")
+            self._trainee.reserve()
             env._leaves()
             env._current = None  # Until the call is through, so that after Ctrl-C the episodes start again.
             results = [tensor.numpy() for tensor in self._simulation.run(np.int64(steps), env._totals)]
@@ -51,26 +51,27 @@ class GraphLoop(Loop):
         self._pace = 1 if steps == warm_up else max(min(int(rate * _SECONDS), 4 * self._pace, _MOST_STEPS), 1)
         return steps
 
-    def flush(self) -> None:
-        """Every step is stored as it is taken."""
-
     def _record(self, log: "_Progress", lengths: np.ndarray, observations: list[np.ndarray]) -> None:
         env, start = self._env, self.env_steps
         stored = int(log.steps) - bool(log.fault)
         env._steps += int(log.steps)
         self.env_steps += stored * env.num_envs
         if not log.fault:
-            env._current, env._totals, env._lengths = observations, log.totals, lengths
-        ended, learnt = log.lengths[:stored] > 0, log.reports[:stored].any(axis=(1, 2))
-        for t in np.flatnonzero(ended.any(axis=1) | learnt).tolist():
-            for total, length in zip(log.returns[t, ended[t]].tolist(), log.lengths[t, ended[t]].tolist(), strict=True):
-                self.history._add(start + (t + 1) * env.num_envs, total, length, self._latest)
-            if learnt[t]:
-                self._latest.update(self._agent._metrics(log.reports[t]))
+            env._current, env._totals, env._lengths = env._group.observations.decoded(observations), log.totals, lengths
+        rounds = np.flatnonzero(log.reports[:stored].any(axis=(1, 2)))
+        steps, envs = np.nonzero(log.lengths[:stored])
+        regrets = log.regrets[steps, envs] if log.regrets.size else np.zeros(0)
+        columns = start + (steps + 1) * env.num_envs, log.returns[steps, envs], log.lengths[steps, envs]
+        ends = [*np.searchsorted(steps, rounds, "right").tolist(), len(steps)]
+        for first, end, report in zip([0, *ends], ends, [*log.reports[rounds], None], strict=False):
+            if end > first:
+                env_steps, totals, sizes = (column[first:end] for column in columns)
+                self.history._add(env_steps, totals, sizes, self._latest, regrets[first:end])
+            if report is not None:
+                self._latest.update(self._trainee.metrics(report))
         if log.fault:
-            field, is_float = self._simulation.checked[log.fault - 1]
-            error, problem = (FloatingPointError, "is not finite") if is_float else (ValueError, "is outside its spec")
-            raise error(f"Step {env._steps} of the environment: {field} {problem}. That step was not stored.")
+            error, problem = self._simulation.faults[log.fault - 1]
+            raise error(f"Step {env._steps} of the environment: {problem}. That step was not stored.")
 
 
 class _Progress(NamedTuple):
@@ -81,28 +82,33 @@ class _Progress(NamedTuple):
     totals: Any  # [B]: the return so far of each episode.
     returns: Any  # [T, B]: those totals after each step.
     lengths: Any  # [T, B]: where a step ended an episode, its length, and otherwise 0.
+    regrets: Any  # [T, B], or [T, 0] if the task knows of none.
     reports: Any  # [T, ...]: where a round followed a step, the learner's report.
 
 
 class _Simulation:
     """The compiled call for one agent and environment, which outlives one call of `train`."""
 
-    def __init__(self, agent: Agent, group: InGraph, order: Sequence[int]) -> None:
-        self.group, self._agent, self._order = group, agent, order
+    def __init__(self, trainee: Trainee, group: InGraph) -> None:
+        self.group, self._trainee = group, trainee
         self.most_steps = min(max(_MOST_TRANSITIONS // group.size, 1), _MOST_STEPS)
-        self.run = agent._compile(self._run_ops)
+        self.run = Compiled(self._run_ops, jit_compile=trainee.agent.config.jit_compile, variant=trainee.variant)
         seen = [
             (label(path), spec.dtype.is_floating)
             for path, spec in zip(group.observations.paths, group.observations.specs, strict=True)
         ]
-        self.checked = [*seen, ("'reward'", True), *((f"{field}, on reset,", is_float) for field, is_float in seen)]
+        checked = [*seen, ("'reward'", True), *((f"{field}, on reset,", is_float) for field, is_float in seen)]
+        self.faults: list[tuple[type[Exception], str]] = [
+            (FloatingPointError, f"{field} is not finite") if is_float else (ValueError, f"{field} is outside its spec")
+            for field, is_float in checked
+        ]
+        self.faults += [(ValueError, problem) for problem in trainee.problems]
 
     def _run_ops(self, steps: tf.Tensor, totals: tf.Tensor) -> list[tf.Tensor]:
-        zero, blank, shape = (
-            tf.zeros_like(steps),
-            self._agent.learner._blank_report(),
-            [self.most_steps, self.group.size],
-        )
+        zero, rows = tf.zeros_like(steps), self.group.size
+
+        def log(dtype: tf.DType, *shape: int) -> tf.Tensor:
+            return tf.zeros([self.most_steps, *shape], dtype)
 
         def going(progress: _Progress) -> tf.Tensor:
             return (progress.steps < steps) & (progress.fault == 0)
@@ -114,11 +120,12 @@ class _Simulation:
                 (progress, zero),
                 parallel_iterations=1,
             )
-            (report,) = self._agent._learn_ops(due)
+            report = self._trainee.learn_ops(due)
             reports = _put(progress.reports, progress.steps - 1, report)
             return progress._replace(reports=reports), ~tf.reduce_all(tf.math.is_nan(report))
 
-        logs = tf.zeros(shape, tf.float64), tf.zeros(shape, tf.int64), tf.zeros([self.most_steps, *blank.shape])
+        logs = [log(tf.float64, rows), log(tf.int64, rows), log(tf.float64, rows * self.group.has_regret)]
+        logs.append(log(tf.float32, *self._trainee.blank_report().shape))
         progress, _ = tf.while_loop(
             lambda progress, finite: going(progress) & finite,
             collect_and_learn,
@@ -129,18 +136,17 @@ class _Simulation:
 
     def _collect(self, progress: _Progress, _: tf.Tensor) -> tuple[_Progress, tf.Tensor]:
         """One step of every environment, stored unless it fails a check. Also returns the learning that is due."""
-        agent, group = self._agent, self.group
+        trainee, group = self._trainee, self.group
         before = group.observation_ops()
-        actions = self._act(_cast([before[i] for i in self._order], agent.policy._observations.specs))
-        step = group.step_ops(_cast([actions], group.actions.specs))
+        actions, chosen = trainee.act_ops(before)
+        regrets = group.regret_ops([actions])
+        step = group.step_ops([actions])
 
         inspect = group.observations.inspect
         passed = [*inspect(step.observations), tf.reduce_all(tf.math.is_finite(step.rewards))]
-        passed = tf.stack(passed + inspect(group.observation_ops()))
-        good, env_steps = tf.reduce_all(passed), agent.env_steps.read_value()
-        leaves = _cast(transition_leaves(self._order, before, actions, step), agent._experience.transitions.specs)
-        agent._store_ops(tf.cast(good, tf.int64) * group.size, *leaves)
-        due = tf.where(good, agent._regime.due(env_steps, group.size, agent.buffer.num_frames()), 0)
+        passed = tf.stack(passed + inspect(group.observation_ops()) + trainee.check_ops(before, step))
+        good = tf.reduce_all(passed)
+        due = trainee.store_ops(good, before, chosen, step)
 
         ended, totals = step.terminated | step.truncated, progress.totals + tf.cast(step.rewards, tf.float64)
         return progress._replace(
@@ -149,23 +155,8 @@ class _Simulation:
             totals=tf.where(ended, tf.zeros_like(totals), totals),
             returns=_put(progress.returns, progress.steps, totals),
             lengths=_put(progress.lengths, progress.steps, step.lengths * tf.cast(ended, tf.int64)),
+            regrets=_put(progress.regrets, progress.steps, regrets) if group.has_regret else progress.regrets,
         ), due
-
-    def _act(self, observations: list[tf.Tensor]) -> tf.Tensor:
-        agent = self._agent
-
-        def explore() -> tf.Tensor:
-            return agent.collect_policy._decide_ops(*observations, scored=False)[0]
-
-        def warm_up() -> tf.Tensor:
-            return agent._warm_up_policy._decide_ops(*observations, scored=False)[0]
-
-        starts = agent._regime.learning_starts
-        return tf.cond(agent.env_steps < starts, warm_up, explore) if starts else explore()
-
-
-def _cast(leaves: Sequence[tf.Tensor], specs: Sequence[tf.TensorSpec]) -> list[tf.Tensor]:
-    return [tf.cast(leaf, spec.dtype) for leaf, spec in zip(leaves, specs, strict=True)]
 
 
 def _put(log: tf.Tensor, row: tf.Tensor, values: tf.Tensor) -> tf.Tensor:

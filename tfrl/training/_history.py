@@ -1,5 +1,6 @@
 """The record of one call to `train`."""
 
+import array
 import math
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
@@ -11,55 +12,105 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
-_RECENT = 10
+_RECENT, _RECENT_ROUNDS = 10, 1000
 
 
 class History:
-    """The episodes that ended during one call to `tfrl.train`, in order."""
+    """The episodes that ended during one call to `tfrl.train`, in order. A bandit's round is an episode."""
 
     def __init__(self) -> None:
-        self._rows: list[dict[str, Any]] = []
+        # Packed, since a bandit has millions of episodes.
+        self._steps, self._lengths = array.array("q"), array.array("q")
+        self._returns, self._regrets = array.array("d"), array.array("d")
+        self._metrics: dict[int, dict[str, float]] = {}  # By the first episode that they hold for.
 
     @property
     def episode_returns(self) -> np.ndarray:
         """Each episode's undiscounted return."""
-        return self._column("episode_return", np.float64)
+        return np.array(self._returns)
 
     @property
     def episode_lengths(self) -> np.ndarray:
-        return self._column("episode_length", np.int64)
+        return np.array(self._lengths)
 
     @property
     def episode_steps(self) -> np.ndarray:
         """The agent's `env_steps` when each episode ended."""
-        return self._column("env_steps", np.int64)
+        return np.array(self._steps)
+
+    @property
+    def regret(self) -> np.ndarray | None:
+        """On a `TableBandit`, the expected reward lost against the best arm, summed up to each round. Else None."""
+        return np.cumsum(self._regrets) if len(self._regrets) == len(self._returns) > 0 else None
 
     def to_frame(self) -> "pd.DataFrame":
-        """A row for each episode: `env_steps`, `episode_return`, `episode_length`, and the latest losses."""
+        """A row for each episode: `env_steps`, `episode_return`, `episode_length`, any `regret`, the latest losses."""
         import pandas as pd
 
-        return pd.DataFrame(self._rows or {"env_steps": [], "episode_return": [], "episode_length": []})
+        columns = {"env_steps": self._steps, "episode_return": self._returns, "episode_length": self._lengths}
+        frame = pd.DataFrame({name: np.array(column) for name, column in columns.items()})
+        if self.regret is not None:
+            frame["regret"] = self.regret
+        metrics = pd.DataFrame(list(self._metrics.values()), index=list(self._metrics))
+        return frame.join(metrics.reindex(frame.index, method="ffill")) if self._metrics else frame
 
     def plot(self, ax: "Axes | None" = None) -> "Figure":
-        """Draws the learning curve, on `ax` or in a new pyplot figure, and returns the figure."""
-        from tfrl._plots import learning_curve
+        """Draws the learning curve, or any regret, on `ax` or in a new pyplot figure, and returns the figure."""
+        from tfrl import _plots
 
-        if ax is None:
-            from matplotlib import pyplot
-
-            _, ax = pyplot.subplots(layout="constrained")
-        learning_curve(ax, self.episode_steps, self.episode_returns)
+        ax = _plots.axes_or_new(ax)
+        if self.regret is None:
+            _plots.learning_curve(ax, self.episode_steps, self.episode_returns)
+        else:
+            _plots.regret_curves(ax, {"": self.regret[None]})
         return ax.figure  # type: ignore[return-value]
 
     def __repr__(self) -> str:
-        return f"History(episodes={len(self._rows)}, recent_return={self._recent_return():.6g})"
+        regret = "" if self.regret is None else f", regret={self.regret[-1]:.6g}"
+        return f"History(episodes={self._count()}, recent_return={self._recent_return():.6g}{regret})"
 
-    def _add(self, env_steps: int, total: float, length: int, metrics: Mapping[str, float]) -> None:
-        self._rows.append({"env_steps": env_steps, "episode_return": total, "episode_length": length, **metrics})
+    def _add(self, env_steps: Any, totals: Any, lengths: Any, metrics: Mapping[str, float], regrets: Any = ()) -> None:
+        """Appends an episode, or an array of them, that ended while these metrics were the latest."""
+        if metrics != next(reversed(self._metrics.values()), {}):
+            self._metrics[self._count()] = dict(metrics)
+        self._append(env_steps, totals, lengths, regrets)
+
+    def _extend(self, other: "History") -> None:
+        self._metrics |= {self._count() + first: metrics for first, metrics in ({0: {}} | other._metrics).items()}
+        self._append(other._steps, other._returns, other._lengths, other._regrets)
+
+    def _append(self, *values: Any) -> None:
+        columns: list[Any] = [self._steps, self._returns, self._lengths, self._regrets]
+        for column, more in zip(columns, values, strict=True):
+            column.frombytes(np.asarray(more, column.typecode).tobytes())
+
+    def _count(self) -> int:
+        return len(self._returns)
 
     def _recent_return(self) -> float:
-        recent = [row["episode_return"] for row in self._rows[-_RECENT:]]
+        recent = self._returns[-(_RECENT_ROUNDS if self._regrets else _RECENT) :]
         return sum(recent) / len(recent) if recent else math.nan
 
-    def _column(self, name: str, dtype: type) -> np.ndarray:
-        return np.array([row[name] for row in self._rows], dtype)
+
+def plot_regret(runs: Mapping[str, Any], ax: "Axes | None" = None) -> "Figure":
+    """Compares agents: for each name, the mean regret of its runs, in a band from the best seed to the worst.
+
+    Args:
+        runs: From a name to the `History` of a run on a `TableBandit`, or to a list with one for each seed.
+        ax: Where to draw. By default, in a new pyplot figure.
+    """
+    from tfrl import _plots
+
+    if not (isinstance(runs, Mapping) and runs):
+        raise TypeError(f"runs must map each agent's name to a list of histories, but is {runs!r}.")
+    curves = {}
+    for name, given in runs.items():
+        regrets: list[Any] = [getattr(run, "regret", None) for run in (given if np.iterable(given) else [given])]
+        if not regrets or any(regret is None for regret in regrets):
+            raise ValueError(f"{name!r} must have histories from tfrl.train on a TableBandit, but has {given!r}.")
+        if len(lengths := sorted(set(map(len, regrets)))) > 1:
+            raise ValueError(f"The runs of {name!r} must be equally long, but have {lengths} rounds.")
+        curves[str(name)] = np.stack(regrets)
+    ax = _plots.axes_or_new(ax)
+    _plots.regret_curves(ax, curves)
+    return ax.figure  # type: ignore[return-value]

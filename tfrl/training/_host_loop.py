@@ -1,4 +1,4 @@
-"""Training on environments that Python steps."""
+"""Training a deep agent on environments that Python steps."""
 
 from typing import Any
 
@@ -8,7 +8,8 @@ import tensorflow as tf
 from tfrl._compiled import Compiled
 from tfrl.agents import Agent
 from tfrl.envs import Environment
-from tfrl.training._loop import Loop, transition_leaves
+from tfrl.training._loop import Loop
+from tfrl.training._trainees import DeepTrainee
 
 _MOST_WAITING = 256  # Transitions held on the host before they are stored, even if no round is due.
 
@@ -19,8 +20,11 @@ class HostLoop(Loop):
     Transitions wait on the host. They are stored by the call that learns, which also chooses the next actions.
     """
 
-    def __init__(self, agent: Agent, env: Environment) -> None:
-        super().__init__(agent, env)
+    _trainee: DeepTrainee
+
+    def __init__(self, trainee: DeepTrainee, env: Environment) -> None:
+        super().__init__(trainee, env)
+        agent = trainee.agent
         if not hasattr(agent._kept, "host_calls"):
             agent._kept.host_calls = _Calls(agent)
         self._calls: _Calls = agent._kept.host_calls
@@ -32,12 +36,11 @@ class HostLoop(Loop):
         before = env._leaves()
         actions, self._actions = self._act(before) if self._actions is None else self._actions, None
         outcome = env._step(env._group.actions.check([actions], "The agent", env._layout))
-        self._waiting.append(transition_leaves(self._order, before, actions, outcome))
+        self._waiting.append(self._trainee.transition_leaves(before, actions, outcome))
         self._held += rows
         due = regime.due(self.env_steps, rows, self._held)
         self.env_steps += rows
-        for episode in env._finished:
-            self.history._add(self.env_steps, episode.total, episode.length, self._latest)
+        self._note_episodes()
         if due:
             self._learn(due, act=most > 1)  # In a pause, others may change the agent or the environment.
         elif regime.storing_changes_policy or len(self._waiting) * rows >= _MOST_WAITING:
@@ -61,7 +64,7 @@ class HostLoop(Loop):
             report, actions = self._calls.round(np.int64(count), *self._last_parcel(), *self._seen(self._env._leaves()))
             if not act:  # Not drawing would be another program to compile.
                 agent.collect_policy._stream.take_back()
-            self._held = agent._regime.reserve(1, self._env.num_envs, "train")
+            self._held = self._trainee.reserve()
             self._latest.update(agent._metrics(report))
         self._actions = actions.numpy() if act else None
 
@@ -72,7 +75,7 @@ class HostLoop(Loop):
         return agent._last_parcel(agent._experience.transitions.cast(leaves))
 
     def _seen(self, observations: list[np.ndarray]) -> list[np.ndarray]:
-        return self._agent.policy._observations.cast([observations[i] for i in self._order])
+        return self._agent.policy._observations.cast(self._trainee.ordered(observations))
 
 
 class _Calls:

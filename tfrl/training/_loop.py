@@ -1,4 +1,4 @@
-"""What the two ways of running an agent in an environment share."""
+"""What the ways of running an agent in an environment share."""
 
 import abc
 from collections.abc import Callable, Sequence
@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from tfrl._random import derive
-from tfrl.agents import Agent
 from tfrl.envs import Environment
 from tfrl.learners import Metrics
 from tfrl.training._history import History
+from tfrl.training._trainees import Trainee
 
 Callback = Callable[[Any, Metrics], Any]
 
@@ -18,14 +18,13 @@ Callback = Callable[[Any, Metrics], Any]
 class Loop(abc.ABC):
     """Steps an environment with an agent that learns, and keeps the history."""
 
-    def __init__(self, agent: Agent, env: Environment) -> None:
+    def __init__(self, trainee: Trainee, env: Environment) -> None:
         self.history = History()
-        self._agent, self._env = agent, env
+        self._trainee, self._agent, self._env = trainee, trainee.agent, env
         self._latest = Metrics()
-        # Specs match by path, so the agent may keep an observation's leaves in another order.
-        self._order = [env._group.observations.paths.index(path) for path in agent.policy._observations.paths]
-        if agent.config.seed is not None:
-            env._seed_by_default(derive(agent.config.seed, f"environment from step {int(agent.env_steps)}"))
+        self._kept = self._agent._kept
+        if (seed := self._agent.config.seed) is not None:
+            env._seed_by_default(derive(seed, f"environment from step {int(self._agent.env_steps)}"))
         self.resume()
 
     def resume(self) -> None:
@@ -33,10 +32,12 @@ class Loop(abc.ABC):
         agent, env = self._agent, self._env
         with agent._lock:
             agent._enter("train")
+            if agent._kept is not self._kept:
+                raise ValueError("train: arms were added during the run. Call train again, on an environment with them.")
             self.env_steps = int(agent.env_steps)
-            self._held = agent._regime.reserve(1, env.num_envs, "train")
+            self._held = self._trainee.reserve()
             env._leaves()  # This resets an environment that has lost its episodes.
-            agent._regime.note_restarts(env._lengths == 0)
+            self._trainee.note_restarts(env._lengths == 0)
 
     @abc.abstractmethod
     def advance(self, most: int) -> int:
@@ -45,25 +46,23 @@ class Loop(abc.ABC):
         It returns soon, for the sake of the progress bar and Ctrl-C. After step `most` the loop may pause.
         """
 
-    @abc.abstractmethod
-    def flush(self) -> None:
-        """Gives the agent every step taken."""
+    def flush(self) -> None:  # noqa: B027
+        """Gives the agent every step taken, if some have been held back."""
 
     def call(self, callbacks: Sequence[Callback]) -> bool:
         """Calls every callback, and returns whether to go on."""
         self.flush()
         metrics = Metrics(
             env_steps=self.env_steps,
-            gradient_steps=int(self._agent.learner.step),
-            episodes=len(self.history._rows),
+            gradient_steps=self._trainee.gradient_steps(),
+            episodes=self.history._count(),
             episode_return=self.history._recent_return(),
             **self._latest,
         )
         answers = [callback(self._agent, Metrics(metrics)) for callback in callbacks]
         return not any(answer is False or answer is np.False_ for answer in answers)
 
-
-def transition_leaves(order: Sequence[int], before: Any, actions: Any, outcome: Any) -> list[Any]:
-    """A step's leaves in the order of the agent's `transition_spec`."""
-    after, reward, terminated, truncated = outcome[:4]
-    return [*(before[i] for i in order), actions, reward, *(after[i] for i in order), terminated, truncated]
+    def _note_episodes(self) -> None:
+        """Records those that the environment's last step, taken from Python, ended."""
+        for episode in self._env._finished:
+            self.history._add(self.env_steps, episode.total, episode.length, self._latest)

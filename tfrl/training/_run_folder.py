@@ -9,18 +9,19 @@ from typing import Any
 
 import tfrl
 from tfrl.agents import Agent
+from tfrl.bandits import Bandit
 from tfrl.training._history import History
 
 FORMAT_VERSION = 1
 FILES = RUN, EPISODES, CURVE = "run.json", "episodes.csv", "curve.png"
 
-_open: "weakref.WeakKeyDictionary[Agent, dict[Path, RunFolder]]" = weakref.WeakKeyDictionary()
+_open: "weakref.WeakKeyDictionary[Agent | Bandit, dict[Path, RunFolder]]" = weakref.WeakKeyDictionary()
 
 
 class RunFolder:
     """One agent's run. Later calls to `train` with that agent add to it, and no other agent may."""
 
-    def __init__(self, path: Path, agent: Agent) -> None:
+    def __init__(self, path: Path, agent: Agent | Bandit) -> None:
         if taken := [name for name in FILES if (path / name).exists()]:
             raise ValueError(f"{path} holds another run ({', '.join(taken)}). Choose a new folder, or delete them.")
         config = {field.name: getattr(agent.config, field.name) for field in dataclasses.fields(agent.config)}
@@ -36,7 +37,7 @@ class RunFolder:
         self._earlier = History()
 
     @classmethod
-    def open(cls, out: str | os.PathLike[str], agent: Agent) -> "RunFolder":
+    def open(cls, out: str | os.PathLike[str], agent: Agent | Bandit) -> "RunFolder":
         path, folders = Path(out).resolve(), _open.setdefault(agent, {})
         if path not in folders or not (path / RUN).exists():
             folders[path] = cls(path, agent)
@@ -46,7 +47,7 @@ class RunFolder:
         """Writes the table and the curve again, with these episodes after the earlier ones."""
         from matplotlib.figure import Figure  # Not pyplot, which would show or keep the figure.
 
-        self._earlier._rows += history._rows
+        self._earlier._extend(history)
         self._earlier.to_frame().to_csv(self._path / EPISODES, index=False)
         figure = Figure(figsize=(7, 4), layout="constrained")
         self._earlier.plot(figure.subplots())

@@ -9,17 +9,21 @@ from tqdm.auto import tqdm
 from tfrl import _arguments
 from tfrl._rollout import require_match
 from tfrl.agents import Agent
+from tfrl.bandits import Bandit
+from tfrl.envs import Environment
 from tfrl.envs._in_graph import InGraph
 from tfrl.envs._make import as_environment
+from tfrl.training._bandit_loop import BanditLoop
 from tfrl.training._graph_loop import GraphLoop
 from tfrl.training._history import History
 from tfrl.training._host_loop import HostLoop
-from tfrl.training._loop import Callback
+from tfrl.training._loop import Callback, Loop
 from tfrl.training._run_folder import RunFolder
+from tfrl.training._trainees import BanditTrainee, DeepTrainee
 
 
 def train(
-    agent: Agent,
+    agent: Agent | Bandit,
     env: Any,
     steps: int,
     progress: bool = True,
@@ -32,7 +36,7 @@ def train(
     After Ctrl-C or an error, the agent keeps what it has observed and learnt, and can be trained again.
 
     Args:
-        agent: The agent.
+        agent: A deep agent or a bandit.
         env: Anything that `tfrl.envs.make` takes or returns. Without a seed of its own, it gets one
             from the agent's. One from `make` goes on in the middle of its episodes. Any other is
             reset first, because it may have been used since. A `TFEnv` is compiled with the agent.
@@ -40,19 +44,19 @@ def train(
         progress: Whether to show a progress bar.
         callbacks: Functions `f(agent, metrics)`. One that returns `False` stops the training. The
             metrics are `env_steps`, `gradient_steps`, `episodes` (in this call), `episode_return` (the
-            mean of the last 10, or NaN), and those of the latest round of learning.
+            mean of the last 10, or 1,000 on a `TableBandit`; or NaN), and those of the latest round of learning.
         callback_every: They are called whenever `agent.env_steps` crosses a multiple of this.
         out: A folder for the options, a table of the episodes, and the learning curve.
     """
-    if not isinstance(agent, Agent):
-        raise TypeError(f"agent must be a tfrl agent, but is {agent!r}.")
+    if not isinstance(agent, Agent | Bandit):
+        raise TypeError(f"agent must be a tfrl agent or bandit, but is {agent!r}.")
     steps, callback_every = _arguments.integer("steps", steps), _arguments.count("callback_every", callback_every)
     callbacks = [callbacks] if callable(callbacks) else list(callbacks)
     if wrong := [callback for callback in callbacks if not callable(callback)]:
         raise TypeError(f"A callback must be a function f(agent, metrics), but got {wrong[0]!r}.")
     env = as_environment(env)
     require_match(agent.collect_policy, env, "agent")
-    loop = GraphLoop(agent, env, env._group) if isinstance(env._group, InGraph) else HostLoop(agent, env)
+    loop = _loop(agent, env)
     folder = None if out is None else RunFolder.open(out, agent)
 
     rows, shown = env.num_envs, 0
@@ -63,7 +67,7 @@ def train(
             until_callbacks = -((loop.env_steps % callback_every - callback_every) // rows) if callbacks else None
             taken = loop.advance(min(remaining, until_callbacks or remaining))
             remaining -= taken
-            if progress and shown != (shown := len(loop.history._rows)):
+            if progress and shown != (shown := loop.history._count()):
                 bar.set_postfix_str(f"return {loop.history._recent_return():.5g}", refresh=False)
             bar.update(taken * rows)
             if taken == until_callbacks:
@@ -76,3 +80,10 @@ def train(
         if folder is not None:
             folder.add(loop.history)
     return loop.history
+
+
+def _loop(agent: Agent | Bandit, env: Environment) -> Loop:
+    trainee = DeepTrainee(agent, env._group) if isinstance(agent, Agent) else BanditTrainee(agent, env._group)
+    if isinstance(env._group, InGraph):
+        return GraphLoop(trainee, env, env._group)
+    return HostLoop(trainee, env) if isinstance(trainee, DeepTrainee) else BanditLoop(trainee, env)

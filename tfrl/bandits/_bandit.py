@@ -1,0 +1,258 @@
+"""The base of every bandit."""
+
+import abc
+import threading
+import types
+from collections.abc import Sequence
+from typing import Any, ClassVar
+
+import numpy as np
+import tensorflow as tf
+
+from tfrl._compiled import Compiled, pad
+from tfrl._random import derive
+from tfrl.agents._config import make_config
+from tfrl.bandits._chances import at_least, best
+from tfrl.bandits._config import BanditConfig
+from tfrl.bandits._model import Model, counted, repeat, state
+from tfrl.bandits._policy import BanditPolicy, chunk_rows
+from tfrl.bandits._problem import Problem
+from tfrl.bandits._ridge import ROW_BY_ROW
+from tfrl.data import Trajectory
+from tfrl.learners import Metrics
+from tfrl.policies import Decision
+from tfrl.specs import BoundedTensorSpec, DiscreteSpec
+from tfrl.specs._schema import ONE_OR_BATCH
+
+_PARCEL = 256  # The most rows that one call learns from.
+
+_NOT_FINITE, _INVALID = 1, 2  # What went wrong in `train`, inside a graph.
+
+
+class Bandit(tf.Module, metaclass=abc.ABCMeta):
+    """What every bandit can do. It is a type to check against: subclassing it is not part of the API.
+
+    Args:
+        observation_spec: One context, as any nest of specs or spaces, or the number of features.
+        action_spec: A scalar integer spec, a `CategoricalSpec` of names or ids, or the number of arms.
+        **options: The fields of `config_class`.
+
+    Attributes:
+        config: The options, frozen.
+        policy: The policy to deploy, which goes on exploring. `collect_policy` is the same one.
+        greedy_policy: The policy that only exploits.
+        env_steps: How many rows have been learnt from.
+    """
+
+    config_class: ClassVar[type[BanditConfig]]
+
+    def __init__(self, observation_spec: Any, action_spec: Any, **options: Any) -> None:
+        super().__init__()
+        self.config: Any = make_config(self.config_class, options, type(self).__name__)
+        self.env_steps = state(0, tf.int64)
+        self._fault, self._in_callers_graph = state(0, tf.int64), False
+        self._lock = threading.RLock()
+        arms_key = getattr(self.config, "arm_features", None)
+        problem = Problem(observation_spec, action_spec, self.config.action_mask, arms_key)
+        self._adopt(problem, self._new_model(problem))
+
+        def policy(rule: Any, purpose: str) -> BanditPolicy:
+            seed = derive(self.config.seed, purpose)
+            made = BanditPolicy(problem, self._model, rule, seed=seed, jit_compile=self.config.jit_compile)
+            made._lock = self._lock
+            return made
+
+        self.policy, self.greedy_policy = policy(self._chances, "policy"), policy(self._exploit, "greedy_policy")
+
+    @abc.abstractmethod
+    def _build(self, problem: Problem) -> Model:
+        """The model of rewards."""
+
+    @abc.abstractmethod
+    def _explore(self, features: Any, legal: tf.Tensor) -> tf.Tensor:
+        """Each arm's chance, `[B, K]`."""
+
+    @property
+    def collect_policy(self) -> BanditPolicy:
+        return self.policy
+
+    @property
+    def observation_spec(self) -> Any:
+        return self._problem.observation_spec
+
+    @property
+    def action_spec(self) -> Any:
+        return self._problem.actions.spec
+
+    @property
+    def collect_data_spec(self) -> Trajectory:
+        """The spec of one row of a `Trajectory`, for a buffer of your own."""
+        step_type, discount = DiscreteSpec((), tf.int32, 0, 2), BoundedTensorSpec((), tf.float32, 0, 1)
+        reward = tf.TensorSpec((), tf.float32)
+        return Trajectory(step_type, self.observation_spec, self.action_spec, (), step_type, reward, discount)
+
+    def choose(self, contexts: Any) -> Decision:
+        """Draws an arm for one context or each of a batch, and gives the probability with which it was drawn."""
+        self._enter("choose")
+        return Decision(*self.policy._run("choose", contexts, scored=True))
+
+    def predict(self, contexts: Any) -> np.ndarray:
+        """Each arm's expected reward, legal or not: `[B, K]`, or `[K]` for one context."""
+        with self._lock:
+            self._enter("predict")
+            leaves, single = self._problem.contexts(contexts, "predict", ONE_OR_BATCH, masked=False)
+            (rewards,) = self.policy._in_chunks(self._predict, leaves)
+        return rewards[0] if single else rewards
+
+    def update(self, contexts: Any, actions: Any, rewards: Any) -> None:
+        """Learns from one row or any number, in any order, and whichever policy chose them.
+
+        Every row is new evidence, so give each only once. If one is refused, nothing is learnt.
+        """
+        if all(isinstance(given, list) and not given for given in (contexts, actions, rewards)):
+            return  # An empty list has no width to check.
+        with self._lock:
+            self._enter("update")
+            self._learn(self._problem.outcomes(contexts, actions, rewards, "update"), "update")
+
+    @tf.autograph.experimental.do_not_convert
+    def train(self, experience: Any) -> Metrics:
+        """`update`, from a `Trajectory` or `Transition` `[B]` or `[B, T]`. Every row counts, whatever its step type.
+
+        The `loss` returned is the mean squared error of the predictions before they were learnt from.
+        It works inside `tf.function`. There bad values can't raise, so they skip the batch and make the
+        metrics NaN, and the next eager call raises.
+        """
+        if missing := [name for name in ("observation", "action", "reward") if not hasattr(experience, name)]:
+            raise TypeError(
+                f"train: expected a tfrl.Trajectory, but got {type(experience).__name__}, which has no {missing[0]!r}."
+            )
+        with self._lock:
+            leaves = self._problem.outcomes(experience.observation, experience.action, experience.reward, "train")
+            if leaves[0].shape[0] == 0:
+                raise ValueError("train: the batch is empty.")
+            if not tf.executing_eagerly():
+                self._in_callers_graph = True
+                return self._learn_in_graph(leaves)
+            self._enter("train")
+            return self._learn(leaves, "train")
+
+    def add_arms(self, count_or_names: Any) -> None:
+        """Adds that many numbered arms, or arms with these names, and keeps what is learnt.
+
+        It replaces `action_spec`, and the specs of a mask and of arm features. The next calls compile again.
+        """
+        with self._lock:
+            self._enter("add_arms")
+            problem = self._problem.with_more_arms(count_or_names)
+            model = self._new_model(problem)
+            for old, new in zip(self._model.variables, model.variables, strict=True):
+                values = np.array(new.numpy())
+                values[tuple(map(slice, old.shape))] = old.numpy()
+                new.assign(values)
+            self._adopt(problem, model)
+            for policy in (self.policy, self.greedy_policy):
+                policy._follow(problem, model)
+
+    def __repr__(self) -> str:
+        if not hasattr(self, "_problem"):
+            return f"{type(self).__name__}(not built)"
+        with tf.init_scope():
+            return f"{type(self).__name__}(arms={self._problem.arms}, env_steps={int(self.env_steps)})"
+
+    def _new_model(self, problem: Problem) -> Model:
+        if (floor := self.config.min_probability) * problem.arms > 1 + 1e-12:
+            raise ValueError(
+                f"min_probability is {floor}, but with {problem.arms} arms it can be at most {1 / problem.arms:.6g}."
+            )
+        return self._build(problem)
+
+    def _adopt(self, problem: Problem, model: Model) -> None:
+        self._problem, self._model = problem, model
+        self._parcel_rows = min(chunk_rows(model.row_size), _PARCEL)
+        self._take, self._predict = (
+            Compiled(ops, jit_compile=self.config.jit_compile) for ops in (self._take_ops, self._predict_ops)
+        )
+        self._kept = types.SimpleNamespace()  # What `tfrl.train` has compiled for this bandit.
+
+    def _chances(self, features: Any, legal: tf.Tensor) -> tf.Tensor:
+        chances, floor = self._explore(features, legal), self.config.min_probability
+        return at_least(chances, legal, floor) if floor else chances
+
+    def _exploit(self, features: Any, legal: tf.Tensor) -> tf.Tensor:
+        return best(self._model.belief(features).mean, legal)
+
+    def _enter(self, caller: str) -> None:
+        if not tf.executing_eagerly():
+            raise TypeError(
+                f"{caller} is compiled already. Inside a tf.function, call policy(contexts) and train(experience)."
+            )
+        if self._in_callers_graph and (fault := self._fault.numpy()):
+            self._fault.assign(0)
+            if fault == _NOT_FINITE:
+                raise FloatingPointError("train, inside a tf.function, met a batch or a loss that was not finite.")
+            raise ValueError(
+                "train, inside a tf.function, skipped a batch with an action, category or reward outside its range. "
+                "Call it eagerly to see which."
+            )
+
+    def _parcel_size(self, rows: int | None) -> int:
+        """Rows are learnt from in parcels of three sizes, so that few programs are compiled."""
+        return next((size for size in (1, ROW_BY_ROW) if rows is not None and rows <= size), self._parcel_rows)
+
+    def _learn(self, leaves: Sequence[np.ndarray], caller: str) -> Metrics:
+        rewards, (low, high) = leaves[-1], self._model.reward_range
+        if not (rows := len(rewards)):
+            return Metrics()
+        if np.isfinite(low) and (outside := (rewards < low) | (rewards > high)).any():
+            raise ValueError(
+                f"{caller}: 'reward' is {rewards[outside][0]} in row {outside.argmax()}, but {type(self).__name__} "
+                f"takes rewards from {low:g} to {high:g}. Rescale them, or use LinearThompson."
+            )
+        size, total = self._parcel_size(rows), 0.0
+        for start in range(0, rows, size):
+            parcel = (pad(leaf[start : start + size], size) for leaf in leaves)
+            squares, report = self._take(np.array([start, rows], np.int64), *parcel)
+            total += float(squares.numpy())
+        return Metrics(self._model.metrics(report), loss=total / rows)
+
+    def _learn_in_graph(self, leaves: Sequence[tf.Tensor]) -> Metrics:
+        size, rows = self._parcel_size(leaves[0].shape[0]), tf.size(leaves[-1], tf.int64)
+        finite = tf.reduce_all([tf.reduce_all(tf.math.is_finite(x)) for x in leaves if x.dtype.is_floating])
+        sound = self._problem.is_sound(leaves) & self._in_range(leaves[-1])
+
+        def take(start: tf.Tensor, total: tf.Tensor, _: tf.Tensor) -> list[tf.Tensor]:
+            chosen = tf.minimum(start + tf.range(size, dtype=tf.int64), rows - 1)
+            squares, report = self._take(tf.stack([start, rows]), *(tf.gather(leaf, chosen) for leaf in leaves))
+            return [start + size, total + squares, report]
+
+        first = [tf.zeros_like(rows), tf.zeros((), tf.float64), self._model.blank_report()]
+        _, total, report = tf.while_loop(lambda start, *_: sound & (start < rows), take, first, parallel_iterations=1)
+        finite &= ~tf.reduce_any(tf.math.is_nan(report))
+        fault = tf.cast(tf.where(finite, tf.where(sound, 0, _INVALID), _NOT_FINITE), tf.int64)
+        self._fault.assign(tf.where(fault > 0, fault, self._fault))
+        loss = tf.cast(total / tf.cast(rows, tf.float64), tf.float32)
+        metrics = Metrics(self._model.metrics(report), loss=loss)
+        return Metrics({name: tf.where(fault > 0, np.nan, value) for name, value in metrics.items()})
+
+    def _in_range(self, rewards: tf.Tensor) -> tf.Tensor:
+        low, high = self._model.reward_range
+        return tf.reduce_all((rewards >= low) & (rewards <= high))
+
+    def _take_ops(self, place: tf.Tensor, *leaves: tf.Tensor) -> list[tf.Tensor]:
+        """Learns from the parcel that starts at row `place[0]` of `place[1]`."""
+        (start, rows), size = tf.unstack(place), leaves[0].shape[0]
+        count = tf.minimum(rows - start, size)
+        errors = self._add_ops(count, start == 0, *leaves)
+        report = self._model.settle(self._model.due() & (start + size >= rows))
+        return [tf.reduce_sum(tf.where(counted(count, errors), tf.square(errors), 0)), report]
+
+    def _add_ops(self, count: tf.Tensor, first: tf.Tensor, *leaves: tf.Tensor) -> tf.Tensor:
+        if self.config.forgetting < 1:
+            repeat(first, lambda _: self._model.forget(tf.constant(self.config.forgetting, tf.float64)))
+        self.env_steps.assign_add(count)
+        return self._model.add(self._problem.rows.pack(leaves), count)
+
+    def _predict_ops(self, *leaves: tf.Tensor) -> list[tf.Tensor]:
+        rewards = self._model.belief(self._problem.features.pack(leaves)).mean
+        return [tf.broadcast_to(rewards, [leaves[0].shape[0], self._problem.arms])]

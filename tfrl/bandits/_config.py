@@ -1,0 +1,43 @@
+"""The options that bandits share."""
+
+import dataclasses
+from typing import Any
+
+from tfrl._arguments import flag, fraction, non_negative, optional, positive
+from tfrl.agents._config import Options, option, share
+
+
+def _key(name: str, value: Any) -> str:
+    if not isinstance(value, str):
+        raise TypeError(f"{name} must be the name of a key in the observation, but is {value!r}.")
+    return value
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class BanditConfig(Options):
+    """The options of every bandit."""
+
+    regularization: float = option(1.0, positive, "The weight of the prior, in rows.")
+    forgetting: float = option(1.0, share, "Earlier evidence shrinks by this factor in each call that learns.")
+    min_probability: float = option(0.0, fraction, "Each legal arm gets at least this chance.")
+    action_mask: str | None = option(None, optional(_key), "The observation's key that holds the legal arms, [K].")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ContextualConfig(BanditConfig):
+    """The options of every bandit that reads contexts."""
+
+    arm_features: str | None = option(
+        None, optional(_key), "The observation's key that describes the arms, [K, d]. They then share one model."
+    )
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class LinearConfig(ContextualConfig):
+    """The options of every bandit on a ridge regression."""
+
+    interactions: bool = option(True, flag, "With arm_features, learn from each one's product with each other feature.")
+
+
+def exploration() -> Any:
+    return option(1.0, non_negative, "Scales how widely it explores; 0 is greedy.")

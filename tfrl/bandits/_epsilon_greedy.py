@@ -1,0 +1,33 @@
+"""Epsilon-greedy."""
+
+import dataclasses
+from typing import Any
+
+import tensorflow as tf
+
+from tfrl._arguments import fraction
+from tfrl.agents._config import option
+from tfrl.bandits._bandit import Bandit
+from tfrl.bandits._chances import uniform
+from tfrl.bandits._config import LinearConfig
+from tfrl.bandits._linear import LinearModel
+from tfrl.bandits._problem import Problem
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class EpsilonGreedyConfig(LinearConfig):
+    """The options of `EpsilonGreedy`."""
+
+    epsilon: float = option(0.05, fraction, "The chance of drawing uniformly from the legal arms.")
+
+
+class EpsilonGreedy(Bandit):
+    """Takes any legal arm with chance `epsilon`, and otherwise the best under a ridge regression."""
+
+    config_class = EpsilonGreedyConfig
+
+    def _build(self, problem: Problem) -> LinearModel:
+        return LinearModel(problem, self.config)
+
+    def _explore(self, features: Any, legal: tf.Tensor) -> tf.Tensor:
+        return (1 - self.config.epsilon) * self._exploit(features, legal) + self.config.epsilon * uniform(legal)

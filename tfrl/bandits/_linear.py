@@ -1,0 +1,85 @@
+"""Rewards that are linear in the features."""
+
+import math
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from tfrl.bandits._config import LinearConfig
+from tfrl.bandits._model import Belief, Model, repeat
+from tfrl.bandits._problem import Problem, Rows, with_rows
+from tfrl.bandits._ridge import Ridge, require_room
+from tfrl.networks._preprocessor import as_floats, is_category
+from tfrl.specs._types import category_counts
+
+
+class LinearModel(Model):
+    """A ridge regression for each arm or, with arm features, one for all on the context, the arm and their products."""
+
+    def __init__(self, problem: Problem, config: LinearConfig) -> None:
+        super().__init__()
+        self._problem, self._interactions = problem, config.interactions
+        schema, key = problem.features, problem.arms_key
+        self._arm_leaf = None if key is None else schema.paths.index(("observation", key))
+        context = [spec for i, spec in enumerate(schema.specs) if i != self._arm_leaf]
+        numbers = np.concatenate([np.zeros(0, bool), *map(_number_columns, context)])
+        if self._arm_leaf is None:
+            remedy = "Describe the arms with arm_features, so that they share one model, or use fewer features."
+            require_room(problem.arms, len(numbers), remedy)
+            numbers = numbers if len(numbers) else np.zeros(1, bool)
+        else:
+            self._arm_spec = with_rows(schema.specs[self._arm_leaf], None)
+            arm = _number_columns(self._arm_spec)
+            size = len(numbers) + len(arm) + len(numbers) * len(arm) * config.interactions
+            require_room(1, size, "Use fewer arm_features, interactions=False, or NeuralLinear.")
+            products = [np.logical_or.outer(numbers, arm).ravel()] if config.interactions else []
+            numbers = np.concatenate([numbers, arm, *products])
+        self.ridge = Ridge(problem.arms if key is None else 1, numbers, config.regularization)
+        self.row_size = problem.arms * len(numbers)
+
+    def belief(self, features: Any) -> Belief:
+        return self.ridge.belief(self._columns(features))
+
+    def forget(self, factor: tf.Tensor) -> None:
+        self.ridge.forget(factor)
+
+    def add(self, rows: Rows, count: tf.Tensor) -> tf.Tensor:
+        groups = rows.action if self._arm_leaf is None else tf.zeros_like(rows.action)
+        return self.ridge.add(self._columns(rows.observation, rows.action)[:, 0], groups, rows.reward, count)
+
+    def due(self) -> tf.Tensor:
+        return self.ridge.stale()
+
+    def settle(self, due: tf.Tensor) -> tf.Tensor:
+        repeat(due, lambda _: self.ridge.solve())
+        return self.blank_report()
+
+    def _columns(self, features: Any, pulled: tf.Tensor | None = None) -> tf.Tensor:
+        """float64 `[B, 1, D]`; or `[B, K, D]` where arms have features and none was `pulled` `[B]`."""
+        schema = self._problem.features
+        leaves = schema.flatten(features, "features")
+        rows = tf.shape(leaves[0])[0] if leaves[0].shape[0] is None else leaves[0].shape[0]
+        pairs = [pair for i, pair in enumerate(zip(leaves, schema.specs, strict=True)) if i != self._arm_leaf]
+        context = tf.concat([tf.zeros([rows, 1, 0], tf.float64), *(_floats(*pair, rows, 1) for pair in pairs)], -1)
+        if self._arm_leaf is None:
+            return context if context.shape[-1] else tf.zeros([rows, 1, 1], tf.float64)
+
+        arms = leaves[self._arm_leaf]
+        arms = arms if pulled is None else tf.gather(arms, pulled[:, None], batch_dims=1)
+        each = arms.shape[1]
+        arms = _floats(tf.reshape(arms, [-1, *self._arm_spec.shape]), self._arm_spec, rows, each)
+        parts = [tf.tile(context, [1, each, 1]), arms]
+        if self._interactions:
+            products = context[..., :, None] * arms[..., None, :]
+            parts.append(tf.reshape(products, [rows, each, context.shape[-1] * arms.shape[-1]]))
+        return tf.concat(parts, -1)
+
+
+def _number_columns(spec: tf.TensorSpec) -> np.ndarray:
+    """For each column of a leaf, whether it holds a number and not a category's indicator."""
+    return np.zeros(category_counts(spec).sum(), bool) if is_category(spec) else np.ones(math.prod(spec.shape), bool)
+
+
+def _floats(leaf: tf.Tensor, spec: tf.TensorSpec, rows: Any, each: int) -> tf.Tensor:
+    return tf.reshape(as_floats(leaf, spec, tf.float64), [rows, each, len(_number_columns(spec))])

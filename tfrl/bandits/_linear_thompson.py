@@ -1,0 +1,31 @@
+"""Thompson sampling with linear rewards (Agrawal and Goyal, 2013, arXiv:1209.3352)."""
+
+import dataclasses
+from typing import Any
+
+import tensorflow as tf
+
+from tfrl.bandits._bandit import Bandit
+from tfrl.bandits._chances import normal_thompson
+from tfrl.bandits._config import LinearConfig, exploration
+from tfrl.bandits._linear import LinearModel
+from tfrl.bandits._problem import Problem
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class LinearThompsonConfig(LinearConfig):
+    """The options of `LinearThompson`."""
+
+    exploration: float = exploration()
+
+
+class LinearThompson(Bandit):
+    """Takes each arm with the chance that it is the best, under the posterior of a ridge regression."""
+
+    config_class = LinearThompsonConfig
+
+    def _build(self, problem: Problem) -> LinearModel:
+        return LinearModel(problem, self.config)
+
+    def _explore(self, features: Any, legal: tf.Tensor) -> tf.Tensor:
+        return normal_thompson(self._model.belief(features), self.config.exploration, legal)

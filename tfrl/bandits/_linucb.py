@@ -1,0 +1,37 @@
+"""LinUCB (Li, Chu, Langford and Schapire, 2010, arXiv:1003.0146)."""
+
+import dataclasses
+from typing import Any
+
+import tensorflow as tf
+
+from tfrl.bandits._bandit import Bandit
+from tfrl.bandits._chances import best
+from tfrl.bandits._config import LinearConfig, exploration
+from tfrl.bandits._linear import LinearModel
+from tfrl.bandits._problem import Problem
+
+_STANDARD_ERRORS = 2.0
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class LinUCBConfig(LinearConfig):
+    """The options of `LinUCB`."""
+
+    exploration: float = exploration()
+
+
+class LinUCB(Bandit):
+    """Takes the arm with the highest upper confidence bound under a ridge regression.
+
+    It is deterministic except for ties. For logs that can judge other policies, set `min_probability`.
+    """
+
+    config_class = LinUCBConfig
+
+    def _build(self, problem: Problem) -> LinearModel:
+        return LinearModel(problem, self.config)
+
+    def _explore(self, features: Any, legal: tf.Tensor) -> tf.Tensor:
+        mean, width = self._model.belief(features)
+        return best(mean + _STANDARD_ERRORS * self.config.exploration * width, legal)

@@ -1,0 +1,83 @@
+"""What a bandit knows about its rewards."""
+
+import abc
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import tensorflow as tf
+
+from tfrl.bandits._problem import Rows
+from tfrl.learners import Metrics
+
+
+class Belief(NamedTuple):
+    """Each arm's expected reward and its standard error, float64 `[B, K]`."""
+
+    mean: tf.Tensor
+    width: tf.Tensor
+
+
+class Model(tf.Module, metaclass=abc.ABCMeta):
+    """Learning has a cheap part, `add`, and a dear one, `settle`, which must follow whenever it is `due`.
+
+    The methods build graph ops. A model for more arms has the same variables in the same order, each
+    at least as large, and starts from this one's values in their leading corners.
+
+    Attributes:
+        reward_range: The rewards that it can learn from.
+        row_size: About how many numbers it computes for each row, which bounds the rows in one call.
+    """
+
+    reward_range = (-math.inf, math.inf)
+    row_size: int
+
+    @abc.abstractmethod
+    def belief(self, features: Any) -> Belief: ...
+
+    @abc.abstractmethod
+    def forget(self, factor: tf.Tensor) -> None:
+        """Shrinks the evidence so far."""
+
+    @abc.abstractmethod
+    def add(self, rows: Rows, count: tf.Tensor) -> tf.Tensor:
+        """Takes in the first `count` rows; the rest are padding. Returns each row's error `[B]` before that."""
+
+    def due(self) -> tf.Tensor:
+        return tf.constant(False)
+
+    def settle(self, due: tf.Tensor) -> tf.Tensor:
+        """Does nothing unless `due`. Returns a report for `metrics`, which is NaN if learning failed."""
+        return self.blank_report()
+
+    def blank_report(self) -> tf.Tensor:
+        return tf.zeros([1, 1])
+
+    def metrics(self, report: Any) -> Metrics:
+        return Metrics()
+
+    def gradient_steps(self) -> int:
+        return 0
+
+
+def state(value: Any, dtype: tf.DType = tf.float64) -> tf.Variable:
+    return tf.Variable(tf.cast(value, dtype), trainable=False)
+
+
+def counted(count: tf.Tensor, like: tf.Tensor) -> tf.Tensor:
+    """Which rows `[B]` of `like` are among the first `count`."""
+    return tf.range(like.shape[0], dtype=tf.int64) < count
+
+
+def repeat(count: tf.Tensor, body: Callable[[tf.Tensor], Any]) -> None:
+    """Ops for `body(i)` for each i below `count`, which may be a flag.
+
+    Unlike `tf.cond`, a loop changes variables in place, and costs nothing when it doesn't run.
+    """
+
+    def advance(i: tf.Tensor) -> list[tf.Tensor]:
+        body(i)
+        return [i + 1]
+
+    count = tf.cast(count, tf.int64)
+    tf.while_loop(lambda i: i < count, advance, [tf.zeros_like(count)], parallel_iterations=1)

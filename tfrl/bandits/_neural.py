@@ -1,0 +1,162 @@
+"""Rewards that are linear in a network's features."""
+
+import math
+from typing import Any
+
+import tensorflow as tf
+
+from tfrl._random import seeded_layers
+from tfrl.bandits._model import Belief, Model, counted, repeat, state
+from tfrl.bandits._policy import chunk_rows
+from tfrl.bandits._problem import Problem, Rows, with_rows
+from tfrl.bandits._ridge import Ridge, require_room
+from tfrl.buffers._ring import Ring
+from tfrl.learners import Learner, Metrics, Objective
+from tfrl.losses.bandit import build_reward_loss
+from tfrl.networks import Network, Preprocessor
+from tfrl.specs._schema import Schema
+
+_GROWTH = 32  # A round waits until the rows held have grown by one part in this many.
+
+
+class NeuralModel(Model):
+    """A network trained on a buffer, under a ridge regression on its last hidden layer.
+
+    With arm features, the network sees a context with one arm's features, and has one output.
+    """
+
+    def __init__(self, problem: Problem, config: Any) -> None:
+        super().__init__()
+        self._config, self._key, self._arms = config, problem.arms_key, problem.arms
+        spec, groups = problem.features.spec, problem.arms
+        if self._key is not None:
+            spec, groups = {**spec, self._key: with_rows(spec[self._key], None)}, 1
+        remedy = "Describe the arms with arm_features, so that they share one model, or narrow the last hidden layer."
+        require_room(groups, config.hidden_sizes[-1] if config.hidden_sizes else 0, remedy)
+        # The network's normaliser moves only in rounds, or the last layer's evidence would go out of date.
+        self._running, self._frozen = (Preprocessor(spec, normalize=True) for _ in range(2))
+        with seeded_layers(config.seed):
+            network = Network(
+                self._frozen,
+                groups,
+                hidden_sizes=config.hidden_sizes,
+                activation=config.activation,
+                encoder=config.encoder,
+            )
+        self._network, self._network_state = network, network._state
+        width = network.head.kernel.shape[0]
+        require_room(groups, width, remedy)
+        self._ridge = Ridge(groups, tf.zeros([width], tf.bool).numpy(), config.regularization)
+        self._learner = Learner(
+            [Objective("network", self._loss, [network])],
+            optimizer=config.optimizer,
+            learning_rate=config.learning_rate,
+            max_grad_norm=config.max_grad_norm,
+            seed=config.seed,
+        )
+        index, number = tf.TensorSpec((), tf.int64), tf.TensorSpec((), tf.float64)
+        self._stored = Schema((Rows(Schema(spec).coded_spec, index, number), number))  # And the row's `_clock`.
+        self._ring = Ring(self._stored.specs, 1, config.buffer_size)
+        self._clock = state(0)  # The logarithm of all forgetting so far.
+        self._next_round = state(config.train_every, tf.int64)
+        inputs = sum(math.prod(leaf.shape) for leaf in tf.nest.flatten(self._frozen.output_spec))
+        self.row_size = max(problem.arms * width, (problem.arms // groups) * max(inputs, *config.hidden_sizes, 1))
+
+    def belief(self, features: Any) -> Belief:
+        if self._key is None:
+            return self._ridge.belief(self._hidden(features)[:, None])
+        arms = features[self._key]
+        pairs = tf.nest.map_structure(lambda leaf: tf.repeat(leaf, self._arms, 0), {**features, self._key: ()})
+        hidden = self._hidden({**pairs, self._key: tf.reshape(arms, [-1, *arms.shape[2:]])})
+        return self._ridge.belief(tf.reshape(hidden, [-1, self._arms, hidden.shape[-1]]))
+
+    def forget(self, factor: tf.Tensor) -> None:
+        self._ridge.forget(factor)
+        self._clock.assign_add(tf.math.log(factor))
+
+    def add(self, rows: Rows, count: tf.Tensor) -> tf.Tensor:
+        if self._key is not None:
+            pulled = tf.gather(rows.observation[self._key], rows.action, batch_dims=1)
+            rows = Rows({**rows.observation, self._key: pulled}, tf.zeros_like(rows.action), rows.reward)
+        leaves = self._stored.flatten((rows, tf.ones_like(rows.reward) * self._clock), "add")
+        self._ring.write([leaf[None] for leaf in leaves], count)
+        self._running.update(rows.observation, counted(count, rows.reward))
+        return self._ridge.add(self._hidden(rows.observation), rows.action, rows.reward, count)
+
+    def due(self) -> tf.Tensor:
+        return self._ridge.stale() | (self._ring.span()[1] >= self._next_round)
+
+    def settle(self, due: tf.Tensor) -> tf.Tensor:
+        rounds = self._take_rounds(due)
+
+        def normalize(_: tf.Tensor) -> None:
+            for frozen, running in zip(self._frozen.variables, self._running.variables, strict=True):
+                frozen.assign(running)
+
+        repeat(rounds > 0, normalize)
+        report = self._learner._run(rounds * self._config.gradient_steps, self._sample)
+        repeat(rounds > 0, lambda _: self._refit())
+        repeat(due, lambda _: self._ridge.solve())
+        return report
+
+    def blank_report(self) -> tf.Tensor:
+        return self._learner._blank_report()
+
+    def metrics(self, report: Any) -> Metrics:
+        metrics = self._learner._metrics(report)
+        if not tf.executing_eagerly():
+            return metrics
+        if math.isnan(metrics["loss"]):
+            raise FloatingPointError(
+                f"The rows were taken in, but gradient step {self.gradient_steps() + 1} was skipped, because its loss "
+                "or gradient was not finite. The weights are still finite. Try a lower learning_rate."
+            )
+        return metrics if report[0][0] else Metrics()
+
+    def gradient_steps(self) -> int:
+        return int(self._learner.step)
+
+    def _hidden(self, features: Any) -> tf.Tensor:
+        return tf.cast(self._network._features(features), tf.float64)
+
+    def _loss(self, batch: tuple[Rows, tf.Tensor], _: tf.Tensor) -> tf.Tensor:
+        rows, weights = batch
+        return build_reward_loss(self._network(rows.observation, training=True), rows.action, rows.reward, weights)
+
+    def _take_rounds(self, due: tf.Tensor) -> tf.Tensor:
+        """How many rounds the new rows have earned, however they were batched."""
+        _, end = self._ring.span()
+
+        def advance(rounds: tf.Tensor, mark: tf.Tensor) -> list[tf.Tensor]:
+            wait = tf.minimum(mark, self._config.buffer_size) // _GROWTH
+            return [rounds + 1, mark + tf.maximum(wait, self._config.train_every)]
+
+        first = [tf.zeros_like(end), self._next_round.read_value()]
+        rounds, mark = tf.while_loop(lambda _, mark: due & (mark <= end), advance, first)
+        self._next_round.assign(mark)
+        return rounds
+
+    def _read(self, ids: tf.Tensor) -> tuple[Rows, tf.Tensor]:
+        """Rows of the buffer, and how much of each is not yet forgotten."""
+        rows, clock = self._stored.pack(self._ring.read(ids))
+        return rows, tf.exp(self._clock - clock)
+
+    def _sample(self, _: tf.Tensor, seed: tf.Tensor) -> tuple[Rows, tf.Tensor]:
+        start, end = self._ring.span()
+        if self._config.forgetting < 1:  # Older rows than these weigh next to nothing.
+            start = tf.maximum(start, end - tf.cast(4 * tf.reduce_sum(self._ridge.counts), tf.int64) - 1)
+        rows, weights = self._read(tf.random.stateless_uniform([self._config.batch_size], seed, start, end, tf.int64))
+        scores = (rows.reward - self._ridge.overall.mean[-1]) * tf.math.rsqrt(self._ridge.spread())
+        return rows._replace(reward=scores), tf.math.divide_no_nan(weights, tf.reduce_mean(weights))
+
+    def _refit(self) -> None:
+        """Replaces the last layer's evidence with the buffer's, as the network now sees it."""
+        (start, end), size = self._ring.span(), min(chunk_rows(self.row_size), 256)
+
+        def merge(i: tf.Tensor) -> None:
+            ids = start + i * size + tf.range(size, dtype=tf.int64)
+            rows, weights = self._read(tf.minimum(ids, end - 1))
+            self._ridge.merge(self._hidden(rows.observation), rows.action, rows.reward, tf.where(ids < end, weights, 0))
+
+        self._ridge.forget(tf.zeros((), tf.float64))
+        repeat((end - start + size - 1) // size, merge)

@@ -1,0 +1,45 @@
+"""Neural-linear Thompson sampling (Riquelme, Tucker and Snoek, 2018, arXiv:1802.09127)."""
+
+import dataclasses
+from typing import Any
+
+import tensorflow as tf
+from keras.optimizers.schedules import LearningRateSchedule
+
+from tfrl._arguments import count
+from tfrl.agents._config import NetworkOptions, option
+from tfrl.bandits._bandit import Bandit
+from tfrl.bandits._chances import normal_thompson
+from tfrl.bandits._config import ContextualConfig, exploration
+from tfrl.bandits._neural import NeuralModel
+from tfrl.bandits._problem import Problem
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class NeuralLinearConfig(NetworkOptions, ContextualConfig):
+    """The options of `NeuralLinear`."""
+
+    learning_rate: float | LearningRateSchedule = 3e-3
+    batch_size: int = 128
+    hidden_sizes: tuple[int, ...] = (64, 32)
+    exploration: float = exploration()
+    buffer_size: int = option(100_000, count, "How many of the newest rows it learns from.")
+    train_every: int = option(32, count, "The fewest new rows between rounds of training the network.")
+    gradient_steps: int = option(64, count, "Gradient steps in each round.")
+
+
+class NeuralLinear(Bandit):
+    """`LinearThompson` on the last hidden layer of a network that learns to predict the rewards.
+
+    The last layer learns from each row at once. The network learns in rounds, from a buffer, after
+    which the last layer is fitted again to the whole buffer. So that this stays cheap, a round waits
+    until the rows have grown by a thirty-second, as well as by `train_every`.
+    """
+
+    config_class = NeuralLinearConfig
+
+    def _build(self, problem: Problem) -> NeuralModel:
+        return NeuralModel(problem, self.config)
+
+    def _explore(self, features: Any, legal: tf.Tensor) -> tf.Tensor:
+        return normal_thompson(self._model.belief(features), self.config.exploration, legal)

@@ -1,0 +1,205 @@
+"""What a bandit's two specs mean, and the door through which contexts and rewards come in."""
+
+import math
+import numbers
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import tensorflow as tf
+
+from tfrl import _arguments
+from tfrl.networks._preprocessor import is_category
+from tfrl.specs import Actions, BoundedTensorSpec, CategoricalSpec, DiscreteSpec, MultiBinarySpec
+from tfrl.specs._convert import as_spec
+from tfrl.specs._nests import label, leaves_by_path
+from tfrl.specs._schema import Layout, Schema
+from tfrl.specs._types import category_index, positions
+
+NOTHING = tf.TensorSpec((0,), tf.float32)  # The features of a bandit that has none.
+
+_ROWS = Layout({"": "one", "B": "a batch", "BT": "B sequences of T steps"})
+_LARGEST = float(np.finfo(np.float32).max)  # Squares of products of such numbers still fit in float64.
+
+
+class Rows(NamedTuple):
+    """Decisions with their outcomes. Once checked, every leaf is `[B, ...]` and `action` is an arm's index."""
+
+    observation: Any
+    action: Any
+    reward: Any
+
+
+class Problem:
+    """A context is features and perhaps a mask. It travels as flat leaves without strings, the mask last.
+
+    Attributes:
+        arms: How many there are, K.
+        features: The schema of a context without its mask.
+        blind: Whether there are no features. Any contexts will then do, and only their rows are counted.
+    """
+
+    def __init__(self, observation_spec: Any, action_spec: Any, mask_key: str | None, arms_key: str | None) -> None:
+        if isinstance(observation_spec, numbers.Number):
+            observation_spec = tf.TensorSpec([_arguments.integer("The number of features", observation_spec)])
+        if isinstance(action_spec, numbers.Number):
+            action_spec = DiscreteSpec((), tf.int64, 0, _arguments.count("The number of arms", action_spec) - 1)
+        self.observation_spec, self.actions = as_spec(observation_spec), Actions(action_spec)
+        self.actions.require("A bandit", "discrete")
+        self.arms, self.mask_key, self.arms_key = self.actions.choices, mask_key, arms_key
+        if mask_key is not None and mask_key == arms_key:
+            raise ValueError(f"action_mask and arm_features must be different keys, but both are {mask_key!r}.")
+        self._require_key("action_mask", mask_key, rank=1)
+        self._require_key("arm_features", arms_key, rank=2)
+
+        features = self._without_mask(self.observation_spec)
+        self.blind = not any(math.prod(spec.shape) for _, spec in leaves_by_path(features))
+        self.features = Schema(NOTHING if self.blind else features, "observation")
+        for spec in self.features.specs:
+            if spec.dtype == tf.string and not is_category(spec):
+                raise TypeError(f"A bandit can't read free text. List the values of {spec!r} in a CategoricalSpec.")
+        self._mask = None if mask_key is None else Schema({mask_key: self.observation_spec[mask_key]}, "observation")
+        self.rows = Schema(Rows(self.features.spec, self.actions.spec, tf.TensorSpec((), tf.float64)))
+
+    def contexts(self, given: Any, caller: str, layout: Layout, *, masked: bool = True) -> tuple[list[Any], bool]:
+        """The checked leaves `[B, ...]`, and whether one context was given without a batch axis."""
+        found = self.features.flatten(self._features_of(given), caller)
+        leaves = self.features.check(found, caller, layout)
+        single = tf.executing_eagerly() and np.ndim(found[0]) < leaves[0].ndim
+        _require_modest(self.features, leaves, caller)
+        leaves = self.features.coded(leaves)
+        if masked and self._mask is not None:
+            same_rows = layout._replace(sizes={"B": leaves[0].shape[0]})
+            (legal,) = self._mask.conform(self._mask_of(given), caller, same_rows)
+            if tf.executing_eagerly() and not (some := legal.any(axis=1)).all():
+                raise ValueError(f"{caller}: {label(self._mask.paths[0])} allows no arm in row {some.argmin()}.")
+            leaves.append(legal)
+        return leaves, single
+
+    def outcomes(self, contexts: Any, actions: Any, rewards: Any, caller: str) -> list[Any]:
+        """The checked leaves `[B, ...]` of `Rows`. A mask matters only to decisions, so none is needed.
+
+        In a graph values aren't checked, and an unknown action's index is outside 0 to K - 1.
+        """
+        features = _blank(_shape(rewards)) if self.blind else self._features_of(contexts)
+        leaves = self.rows.conform(Rows(features, actions, rewards), caller, _ROWS)
+        if tf.executing_eagerly():
+            leaves = [leaf.reshape(leaves[-1].size, *leaf.shape[2:]) for leaf in leaves]
+            self.actions.check(leaves[-2], caller)
+            _require_modest(self.rows, leaves, caller)
+            arms = positions(self.actions.spec, leaves[-2])
+        else:
+            rows = tf.size(leaves[-1]) if leaves[-1].shape.num_elements() is None else leaves[-1].shape.num_elements()
+            leaves = [tf.reshape(leaf, [rows, *leaf.shape[2:]]) for leaf in leaves]
+            arms = category_index(self.actions.spec, leaves[-2])
+        return [*self.features.coded(leaves[:-2]), arms, leaves[-1]]
+
+    def is_sound(self, leaves: Sequence[tf.Tensor]) -> tf.Tensor:
+        """In a graph, whether the values of `outcomes` would have passed the checks made eagerly."""
+        checks = [*self.features.inspect(leaves[:-2]), leaves[-2] >= 0, leaves[-2] < self.arms]
+        checks += [tf.abs(leaf) <= _LARGEST for leaf in leaves if leaf.dtype == tf.float64]
+        return tf.reduce_all([tf.reduce_all(check) for check in checks])
+
+    def split(self, leaves: Sequence[tf.Tensor]) -> tuple[Any, tf.Tensor]:
+        """The nest of features, and which arms are legal: `[B, K]`, or `[1, K]` where all always are."""
+        if self._mask is None:
+            return self.features.pack(leaves), tf.ones([1, self.arms], tf.bool)
+        return self.features.pack(leaves[:-1]), tf.cast(leaves[-1], tf.bool)
+
+    def relevant(self, observations: Any, rows: int) -> Any:
+        """The part of a batch of `rows` observations that is read."""
+        if not self.blind:
+            return observations
+        return _blank([rows]) if self._mask is None else self._mask_of(observations)
+
+    def with_more_arms(self, count_or_names: Any) -> "Problem":
+        """The same problem with more arms, after those that it has."""
+        spec = self.actions.spec
+        if isinstance(spec, CategoricalSpec):
+            if isinstance(count_or_names, str) or not isinstance(count_or_names, Iterable):
+                raise TypeError(f"add_arms: the arms have names, so give a list of new ones, not {count_or_names!r}.")
+            try:
+                spec = CategoricalSpec([*spec.values, *count_or_names], spec.name)
+            except (TypeError, ValueError) as error:
+                raise type(error)(f"add_arms: with the arms that there are, {error}") from None
+        elif isinstance(count_or_names, Iterable) and np.ndim(count_or_names):
+            raise TypeError(
+                f"add_arms: the arms are numbered, so give a count, not {count_or_names!r}. "
+                "For arms with names or ids, build the bandit with a CategoricalSpec."
+            )
+        else:
+            last = int(spec.maximum) + _arguments.integer("add_arms: the count", count_or_names)
+            spec = type(spec)((), spec.dtype, spec.minimum, last, spec.name)
+        observation_spec = self.observation_spec
+        for key in {self.mask_key, self.arms_key} - {None}:
+            observation_spec = {**observation_spec, key: with_rows(observation_spec[key], Actions(spec).choices)}
+        return Problem(observation_spec, spec, self.mask_key, self.arms_key)
+
+    def _require_key(self, option: str, key: str | None, rank: int) -> None:
+        if key is None:
+            return
+        spec = self.observation_spec.get(key) if isinstance(self.observation_spec, Mapping) else None
+        if not (isinstance(spec, tf.TensorSpec) and spec.shape.rank == rank and spec.shape[0] == self.arms):
+            example = f"[{self.arms}], tf.bool" if rank == 1 else f"[{self.arms}, d]"
+            raise ValueError(
+                f"{option} is {key!r}, so the observation spec must be a dict such as {{{key!r}: "
+                f"tf.TensorSpec({example}), ...}}, with a row for each arm, but is {self.observation_spec!r}."
+            )
+
+    def _features_of(self, contexts: Any) -> Any:
+        if self.blind:
+            return _blank(_outer_shape(contexts) if self._mask is None else self._mask_shape(contexts))
+        if _is_table(contexts) and isinstance(self.observation_spec, Mapping):
+            contexts = {key: contexts[key] for key in self.observation_spec if key in contexts}
+        return self._without_mask(contexts)
+
+    def _without_mask(self, nest: Any) -> Any:
+        if self.mask_key is None or not isinstance(nest, Mapping):
+            return nest
+        return {key: value for key, value in nest.items() if key != self.mask_key}
+
+    def _mask_of(self, contexts: Any) -> dict[Any, Any]:
+        present = isinstance(contexts, Mapping) and self.mask_key in contexts
+        return {self.mask_key: contexts[self.mask_key]} if present else {}
+
+    def _mask_shape(self, contexts: Any) -> list[Any]:
+        return _shape(self._mask_of(contexts).get(self.mask_key, ()))[:-1][:1]
+
+
+def with_rows(spec: tf.TensorSpec, rows: int | None) -> tf.TensorSpec:
+    """The spec of something with a row for each arm, for that many arms; with None, that of one row."""
+    shape = [*([] if rows is None else [rows]), *spec.shape[1:]]
+    if isinstance(spec, MultiBinarySpec):
+        return MultiBinarySpec(shape, spec.dtype, spec.name)
+    if not isinstance(spec, BoundedTensorSpec):
+        return tf.TensorSpec(shape, spec.dtype, spec.name)
+    low, high = (np.broadcast_to(bound, tuple(spec.shape)) for bound in (spec.minimum, spec.maximum))
+    return type(spec)(shape, spec.dtype, low.min(axis=0), high.max(axis=0), spec.name)
+
+
+def _require_modest(schema: Schema, leaves: Sequence[Any], caller: str) -> None:
+    for path, leaf in zip(schema.paths, leaves, strict=True):
+        if isinstance(leaf, np.ndarray) and leaf.dtype == np.float64 and np.abs(leaf).max(initial=0) > _LARGEST:
+            raise ValueError(f"{caller}: {label(path)} reaches {np.abs(leaf).max():g}, but must fit in a float32.")
+
+
+def _is_table(contexts: Any) -> bool:
+    """Whether this is like a DataFrame, or a row of one. Its other columns are ignored."""
+    return hasattr(contexts, "keys") and not isinstance(contexts, Mapping)
+
+
+def _shape(value: Any) -> list[Any]:
+    if not tf.is_tensor(value):
+        return list(np.shape(value))
+    return [tf.shape(value)[i] if size is None else size for i, size in enumerate(value.shape)]
+
+
+def _outer_shape(contexts: Any) -> list[Any]:
+    """`[B]` or `[]`, for contexts without a spec: a table or a mapping of columns is a batch, and a vector is not."""
+    if not isinstance(contexts, Mapping):
+        return _shape(contexts)[:-1][:1]
+    return min((_shape(leaf) for _, leaf in leaves_by_path(contexts)), key=len, default=[])[:1]
+
+
+def _blank(outer: Sequence[Any]) -> Any:
+    return np.zeros([*outer, 0], np.float32) if tf.executing_eagerly() else tf.zeros([*outer, 0])

@@ -1,0 +1,44 @@
+"""SquareCB (Foster and Rakhlin, 2020, arXiv:2002.04926)."""
+
+import dataclasses
+from typing import Any
+
+import tensorflow as tf
+
+from tfrl.bandits._bandit import Bandit
+from tfrl.bandits._chances import best, highest
+from tfrl.bandits._config import LinearConfig, exploration
+from tfrl.bandits._linear import LinearModel
+from tfrl.bandits._problem import Problem
+
+_GREED = 3.0
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class SquareCBConfig(LinearConfig):
+    """The options of `SquareCB`."""
+
+    exploration: float = exploration()
+
+
+class SquareCB(Bandit):
+    """Gives each arm a chance that falls with its gap to the best under a ridge regression, and with the evidence.
+
+    Every legal arm keeps a chance, so its logs can judge any policy.
+    """
+
+    config_class = SquareCBConfig
+    _model: LinearModel
+
+    def _build(self, problem: Problem) -> LinearModel:
+        return LinearModel(problem, self.config)
+
+    def _explore(self, features: Any, legal: tf.Tensor) -> tf.Tensor:
+        ridge, mean = self._model.ridge, self._model.belief(features).mean
+        greedy = best(mean, legal)
+        if not self.config.exploration:
+            return greedy
+        arms = tf.reduce_sum(tf.cast(legal, tf.float64), -1, keepdims=True)
+        gamma = _GREED / self.config.exploration * tf.sqrt(arms * tf.reduce_sum(ridge.counts) / ridge.spread())
+        others = tf.where(legal & (greedy == 0), 1 / (arms + gamma * (highest(mean, legal) - mean)), 0)
+        return others + greedy * (1 - tf.reduce_sum(others, -1, keepdims=True))

@@ -1,0 +1,84 @@
+"""`tfrl bandit`."""
+
+import argparse
+import json
+import time
+from pathlib import Path
+from typing import Any
+
+import tfrl
+from tfrl import _arguments
+from tfrl.cli._flags import value
+from tfrl.cli._runs import add_run_command, chosen_agent, train
+
+_BANDITS = ["LinUCB", "LinearThompson", "SquareCB", "EpsilonGreedy", "NeuralLinear", "BernoulliThompson"]
+
+
+def add_command(commands: Any, arguments: list[str]) -> None:
+    summary = "simulate a bandit on a labelled table, where the right label pays 1"
+    parser = add_run_command(commands, arguments, "bandit", summary, "bandits", _BANDITS)
+    parser.add_argument("file", type=Path, help="Delimited text, with columns of numbers or text.")
+    parser.add_argument(
+        "--label", required=True, metavar="COLUMN", help="The class's column: a name, a position from 0, or -1 for last."
+    )
+    parser.add_argument("--steps", type=value, metavar="N", help="Rounds to play. Default: as many as there are rows.")
+    parser.add_argument(
+        "--num-envs", type=value, default=1, metavar="N", help="Rounds to decide between updates. Default: 1."
+    )
+    table = parser.add_argument_group("reading the table")
+    table.add_argument(
+        "--header", action=argparse.BooleanOptionalAction, help="Whether the first row has names. Default: by its look."
+    )
+    table.add_argument("--separator", metavar="TEXT", help="What is between cells. Default: as in the first row.")
+    table.add_argument("--encoding", default="utf-8-sig", metavar="NAME", help="Default: UTF-8.")
+    for flag, text in [("--categorical", "Number columns that are ids."), ("--ignore", "Columns to leave out.")]:
+        table.add_argument(flag, nargs="+", action="extend", default=[], metavar="COLUMN", help=text)
+    parser.set_defaults(run=_run)
+
+
+def _run(arguments: argparse.Namespace) -> None:
+    result = _simulate(arguments)
+    if arguments.json:
+        print(json.dumps(result))
+        return
+    print(
+        f"Read {result['rows']:,} rows {'under a' if result['header'] else 'without a'} header: "
+        f"{result['number_columns']} number and {result['text_columns']} text columns, and {result['arms']} labels.\n"
+        f"Played {result['steps']:,} rounds of {result['agent']} in {result['seconds']:.0f} s.\n"
+        f"Regret: {result['regret']:,.0f}, which is {result['relative_regret']:.1f}% of the uniform policy's.\n"
+        f"Mean reward: {result['mean_reward']:.3f}, and {result['final_reward']:.3f} over the last tenth."
+    )
+    if arguments.out:
+        print(f"Regret curve: {arguments.out / 'curve.png'}")
+
+
+def _simulate(arguments: argparse.Namespace) -> dict[str, Any]:
+    from tfrl.cli._tables import read_table
+
+    bandit_class, options = chosen_agent(arguments)
+    how = {name: getattr(arguments, name) for name in ("header", "separator", "encoding", "categorical", "ignore")}
+    table = read_table(arguments.file, arguments.label, **how)
+    steps = len(table.labels) if arguments.steps is None else _arguments.count("--steps", arguments.steps)
+    # Keyed by position, so that a run doesn't depend on what the columns are called.
+    contexts = {f"text {i}": column for i, (_, column) in enumerate(table.categories.items())}
+    contexts["numbers"] = table.numbers.to_numpy(float)
+    env = tfrl.envs.TableBandit.from_labels(contexts, table.labels, options.get("seed"), num_envs=arguments.num_envs)
+    specs = [] if bandit_class is tfrl.bandits.BernoulliThompson else [env.observation_spec]
+    bandit = bandit_class(*specs, env.action_spec, **options)
+    start = time.perf_counter()
+    history = train(bandit, env, steps, arguments)
+    rewards, regret = history.episode_returns, float(history.regret[-1])
+    return {
+        "agent": bandit_class.__name__,
+        "rows": len(table.labels),
+        "header": table.header,
+        "number_columns": table.numbers.shape[1],
+        "text_columns": table.categories.shape[1],
+        "arms": int(table.labels.nunique()),
+        "steps": len(rewards),
+        "seconds": time.perf_counter() - start,
+        "regret": regret,
+        "relative_regret": 100 * regret / (len(rewards) * env.uniform_regret),
+        "mean_reward": float(rewards.mean()),
+        "final_reward": float(rewards[-max(len(rewards) // 10, 1) :].mean()),
+    }

@@ -1,0 +1,161 @@
+"""Reading a labelled table from a text file."""
+
+import csv
+import re
+import unicodedata
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+_MOST_CATEGORIES = 1000  # In one column. Each is a feature, and a linear model's cost grows with their square.
+_MISSING = ["", "?", "-", "na", "n/a", "#n/a", "nan", "null", "none"]
+# Numbers as spreadsheets show them: 1,5 and 1,234.5 and 12% and $3 and (4).
+_DRESSED_NUMBER = r"[(\s$€£¥+\-−]*(?:\d+(?:[\s,.'’]\d{3})*(?:[.,]\d*)?|[.,]\d+)(?:[eE][+-]?\d+)?[\s%$€£¥)\-]*"  # noqa: RUF001
+
+
+class Table(NamedTuple):
+    """Every name is text. Without a header, a column's name is its position from 0."""
+
+    numbers: pd.DataFrame
+    categories: pd.DataFrame
+    labels: pd.Series
+    header: bool
+
+
+def read_table(
+    path: Path,
+    label: str,
+    *,
+    header: bool | None = None,
+    separator: str | None = None,
+    encoding: str = "utf-8-sig",
+    categorical: Sequence[str] = (),
+    ignore: Sequence[str] = (),
+) -> Table:
+    """A column that could be read in two ways is an error, which names the row and the flag that settles it."""
+    cells = _read_cells(path, separator, encoding)
+    if header is None:
+        header = _has_header(cells, label)
+    cells.columns = [name or str(i) for i, name in cells.iloc[0].items()] if header else cells.columns.astype(str)
+    if cells.columns.has_duplicates:
+        twice = cells.columns[cells.columns.duplicated()][0]
+        raise ValueError(f"The first row of {path}, read as its header, has {twice!r} twice. {_HEADER_HELP}")
+    cells = cells.iloc[int(header) :]
+    if cells.empty:
+        raise ValueError(f"{path} has a header, but no rows.")
+
+    label = _find(cells, label, "--label")
+    labels = _labels(cells[label])
+    categorical = [_find(cells, name, "--categorical") for name in categorical]
+    features = cells.drop(columns=[label, *(_find(cells, name, "--ignore") for name in ignore)])
+    numbers = {name: _numbers(column) for name, column in features.items() if name not in categorical}
+    numbers = {name: column for name, column in numbers.items() if column is not None}
+    categories = features.drop(columns=list(numbers))
+    for name, column in categories.items():
+        if (distinct := column.nunique()) > _MOST_CATEGORIES:
+            raise ValueError(
+                f"The column {name!r} has {distinct:,} different texts, too many to be categories (the most is "
+                f"{_MOST_CATEGORIES:,}). Leave it out with --ignore."
+            )
+    return Table(pd.DataFrame(numbers, index=cells.index), categories, labels, header)
+
+
+_HEADER_HELP = "If it is data, pass --no-header; if it is a title, delete it."
+
+
+def _read_cells(path: Path, separator: str | None, encoding: str) -> pd.DataFrame:
+    """Every cell as trimmed text, indexed by its row's number from 1. Rows and columns with nothing in them go."""
+    try:
+        cells = pd.read_csv(
+            path,
+            sep=separator,
+            encoding=encoding,
+            engine="python",
+            header=None,
+            dtype=object,
+            na_filter=False,
+            skipinitialspace=True,
+        )
+    except (UnicodeError, LookupError) as error:
+        raise ValueError(
+            f"{path} can't be read as {encoding.removesuffix('-sig')} text ({error}). Save it as CSV in UTF-8, or pass "
+            "--encoding, such as cp1252 or utf-16."
+        ) from None
+    except (pd.errors.ParserError, pd.errors.EmptyDataError, csv.Error) as error:
+        raise ValueError(
+            f"{path} isn't a table ({str(error).strip()}). It must start with its header or its first row, with no "
+            "title above, and all rows must be as wide as that. If they are, pass --separator."
+        ) from None
+    cells.index += 1
+    short = cells.isna().any(axis=1)
+    cells = cells.fillna("").map(lambda text: unicodedata.normalize("NFC", text.strip()))
+    rows, columns = (cells != "").any(axis=1), (cells != "").any(axis=0)
+    if (short & rows).any():
+        raise ValueError(f"Row {(short & rows).idxmax()} of {path} has fewer cells than the first row's {len(columns)}.")
+    if not rows.any():
+        raise ValueError(f"{path} is empty.")
+    return cells.loc[rows, columns]
+
+
+def _has_header(cells: pd.DataFrame, label: str) -> bool:
+    first, rest = cells.iloc[0], cells.iloc[1:]
+    if not _is_position(label) or list(first) == list(map(str, cells.columns)):  # As pandas numbers its columns.
+        return True
+    numeric = rest.apply(lambda column: _parsed(column).notna().mean() > 0.5)
+    if len(rest) and numeric.any():
+        return bool(_parsed(first[numeric]).isna().all())
+    return not (rest == first).any(axis=None)  # Names don't come again as values.
+
+
+def _find(cells: pd.DataFrame, name: str, flag: str) -> Any:
+    name, width = unicodedata.normalize("NFC", name), len(cells.columns)
+    if name in cells.columns:
+        return name
+    if _is_position(name) and -width <= int(name) < width:
+        return cells.columns[int(name)]
+    raise ValueError(
+        f"{flag} {name}: there is no such column. Give a position from 0 to {width - 1}, or one of the names in the "
+        f"first row, which must be the header and not a title: {list(cells.columns[:30])}."
+        + " If those are several columns in one, pass --separator." * (width == 1)
+    )
+
+
+def _labels(column: pd.Series) -> pd.Series:
+    if (column == "").any():
+        raise ValueError(f"The label {column.name!r} is blank in row {(column == '').idxmax()}.")
+    if (column == column.name).any() and not _is_position(str(column.name)) and (column == column.name).sum() == 1:
+        raise ValueError(f"Row {(column == column.name).idxmax()} repeats the header. Delete it.")
+    if not 1 < (classes := column.nunique()) <= min(max(len(column) // 2, 10), _MOST_CATEGORIES):
+        raise ValueError(
+            f"The label must be a class, but {column.name!r} has {classes:,} different "
+            f"value{'s' * (classes > 1)} in {len(column):,} rows."
+        )
+    return column
+
+
+def _numbers(column: pd.Series) -> pd.Series | None:
+    """The column as numbers, or None if it is text."""
+    values = _parsed(column)
+    if values.notna().all():
+        return values
+    present = column[~column.str.lower().isin(_MISSING)]
+    if present.empty or (values[present.index].notna() | present.str.fullmatch(_DRESSED_NUMBER)).mean() <= 0.5:
+        return None
+    row = values.isna().idxmax()
+    raise ValueError(
+        f"The column {column.name!r} holds numbers, but row {row} is {repr(column[row]) if column[row] else 'blank'}. "
+        "Write each as a plain finite number, such as 1234.5, or pass the column to --categorical or --ignore."
+    )
+
+
+def _parsed(texts: pd.Series) -> pd.Series:
+    """NaN for whatever isn't a finite number."""
+    values = pd.to_numeric(texts, errors="coerce").astype(np.float64)
+    return values.where(np.isfinite(values))
+
+
+def _is_position(name: str) -> bool:
+    return re.fullmatch(r"-?\d+", name) is not None

@@ -1,0 +1,137 @@
+"""A bandit problem made from a table."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+from numpy.typing import ArrayLike
+
+from tfrl import _arguments
+from tfrl._compiled import storable
+from tfrl._memory import require_memory
+from tfrl.envs._columns import as_categories, as_contexts
+from tfrl.envs._environment import Environment
+from tfrl.envs._in_graph import InGraph
+from tfrl.envs._tf_env import TFEnv
+from tfrl.specs import CategoricalSpec, DiscreteSpec
+from tfrl.specs._schema import BATCH, Schema
+from tfrl.specs._types import category_counts, category_index, positions
+
+
+class TableBandit(Environment):
+    """Each round shows a random row's context, and pays that row's reward for the arm chosen.
+
+    Rows are drawn with replacement, and each round is an episode. The table is in the graph, so
+    `tfrl.train` compiles the whole simulation, and reports the regret.
+
+    Args:
+        contexts: Numbers `[N, d]`, or a mapping from names to columns `[N, ...]`. A column of text or
+            with pandas's categorical dtype gets a `CategoricalSpec`. A DataFrame that has one is such a
+            mapping, and any other is numbers.
+        rewards: `[N, K]`, or `[N, K, S]` for S equally likely outcomes.
+        seed: Makes the rounds repeatable.
+        num_envs: How many rounds are decided together, before their rewards are learnt from.
+        arms: The K names or ids of the arms. Without them, arms are numbered from 0.
+        action_mask: The key in `contexts` of the legal arms `[N, K]`. Regret is against the best legal arm.
+
+    Attributes:
+        uniform_regret: The expected regret in one round of choosing uniformly from the legal arms.
+    """
+
+    def __init__(
+        self,
+        contexts: Any,
+        rewards: ArrayLike,
+        seed: int | None = None,
+        *,
+        num_envs: int = 1,
+        arms: Sequence[str] | Sequence[int] | None = None,
+        action_mask: str | None = None,
+    ) -> None:
+        seed = _arguments.optional(_arguments.integer)("seed", seed)
+        self._task = _Table(contexts, rewards, arms, action_mask)
+        self.uniform_regret = self._task.uniform_regret
+        super().__init__(InGraph(self._task, _arguments.count("num_envs", num_envs)), seed)
+
+    @classmethod
+    def from_labels(cls, contexts: Any, labels: ArrayLike, seed: int | None = None, **options: Any) -> "TableBandit":
+        """A classification task: the arms are the distinct labels, sorted, and the right one pays 1."""
+        spec, labels = as_categories("labels", labels)
+        rows, arms = len(labels), len(spec.values)
+        require_memory(f"A table of {rows:,} rows by {arms:,} labels", 24 * rows * arms, "Are the labels classes?")
+        return cls(contexts, positions(spec, labels)[:, None] == np.arange(arms), seed, arms=spec.values, **options)
+
+    def __repr__(self) -> str:
+        return f"TableBandit(rows={self._task.rows}, {super().__repr__().partition('(')[2]}"
+
+
+class _Table(TFEnv):
+    """The state is the number of the row on show."""
+
+    _has_codes = _has_regret = True
+
+    def __init__(self, contexts: Any, rewards: Any, arms: Any, mask_key: str | None) -> None:
+        self.observation_spec, contexts = as_contexts(contexts)
+        self._schema = Schema(self.observation_spec, "contexts")
+        columns = self._schema.coded(self._schema.conform(contexts, "TableBandit", BATCH))
+        self.rows = len(columns[0])
+        rewards = self._checked_rewards(rewards)
+        self.action_spec = _arms_spec(arms, rewards.shape[1])
+
+        legal = np.ones(rewards.shape[:2], bool) if mask_key is None else _mask(contexts, mask_key, rewards.shape[:2])
+        expected = rewards.mean(axis=2, dtype=np.float64)
+        gaps = expected.max(axis=1, keepdims=True, where=legal, initial=-np.inf) - expected
+        self.uniform_regret = float(gaps.mean(axis=1, where=legal).mean())
+        self._dtypes = [tf.as_dtype(column.dtype) for column in columns]
+        # Variables, since a constant would be copied into each compiled program.
+        self._gaps, self._rewards, *self._columns = (
+            tf.Variable(tf.cast(table, storable(tf.as_dtype(table.dtype))), trainable=False)
+            for table in (gaps, rewards, *columns)
+        )
+
+    def reset(self, num_envs: int, seed: tf.Tensor) -> tuple[Any, Any]:
+        # One draw picks both the row and its outcome.
+        draws = tf.random.stateless_uniform([num_envs], seed, 0, self.rows * self._rewards.shape[2], tf.int64)
+        return draws, self._contexts(draws)
+
+    def step(self, state: Any, actions: tf.Tensor, seed: tf.Tensor) -> tuple[Any, Any, tf.Tensor, tf.Tensor]:
+        cells = tf.stack([state % self.rows, category_index(self.action_spec, actions), state // self.rows], 1)
+        return state, self._contexts(state), tf.gather_nd(self._rewards, cells), tf.ones(state.shape, tf.bool)
+
+    def _regrets(self, state: Any, actions: tf.Tensor) -> tf.Tensor:
+        return tf.gather_nd(self._gaps, tf.stack([state % self.rows, category_index(self.action_spec, actions)], 1))
+
+    def _contexts(self, draws: tf.Tensor) -> Any:
+        pairs = zip(self._columns, self._dtypes, strict=True)
+        return self._schema.pack([tf.cast(tf.gather(column, draws % self.rows), dtype) for column, dtype in pairs])
+
+    def _checked_rewards(self, rewards: Any) -> np.ndarray:
+        shape = np.shape(rewards)
+        if len(shape) not in (2, 3) or shape[0] != self.rows or 0 in shape:
+            raise ValueError(
+                f"TableBandit: with N = {self.rows} contexts, rewards must be [N, K] or [N, K, S], and not empty, but "
+                f"have shape {shape}." + " For a column of classes, use TableBandit.from_labels." * (len(shape) == 1)
+            )
+        (checked,) = Schema(tf.TensorSpec(shape[1:]), "rewards").check([rewards], "TableBandit", BATCH)
+        return checked.reshape(*shape[:2], -1)
+
+
+def _arms_spec(arms: Any, count: int) -> tf.TensorSpec:
+    if arms is None:
+        return DiscreteSpec((), tf.int64, 0, count - 1)
+    spec = CategoricalSpec(arms)
+    if category_counts(spec) != count:
+        raise ValueError(f"TableBandit: there are {len(spec.values)} arms, but rewards for {count}.")
+    if spec.dtype == tf.int64 and spec.values == tuple(range(spec.values[0], spec.values[0] + count)):
+        return DiscreteSpec((), tf.int64, spec.values[0], spec.values[-1])
+    return spec
+
+
+def _mask(contexts: Any, key: str, shape: tuple[int, ...]) -> np.ndarray:
+    if not (isinstance(contexts, Mapping) and np.shape(contexts.get(key, ())) == shape):
+        raise ValueError(f"TableBandit: action_mask is {key!r}, so contexts must have that key, with shape {shape}.")
+    legal = np.asarray(contexts[key], bool)
+    if not (some := legal.any(axis=1)).all():
+        raise ValueError(f"TableBandit: {key!r} allows no arm in row {some.argmin()}.")
+    return legal

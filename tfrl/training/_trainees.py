@@ -1,0 +1,193 @@
+"""What the loops need of whoever learns, which is a deep agent or a bandit."""
+
+import abc
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from tfrl.agents import Agent
+from tfrl.bandits import Bandit
+from tfrl.envs._groups import Group
+from tfrl.envs._in_graph import Step
+from tfrl.learners import Metrics
+from tfrl.specs import CategoricalSpec
+from tfrl.specs._types import categories, positions
+
+
+class Trainee(abc.ABC):
+    """Methods named `*_ops` build graph ops, on leaves as an environment in the graph has them.
+
+    Attributes:
+        learning_starts: The transitions of the warm-up.
+        problems: What it means when each of its own checks of a step fails.
+    """
+
+    learning_starts = 0
+    problems: Sequence[str] = ()
+
+    def __init__(self, agent: Any, group: Group) -> None:
+        self.agent, self._group = agent, group
+
+    def reserve(self) -> int:
+        """Makes room for a round's steps, and returns how many stored transitions count towards it."""
+        return 0
+
+    def note_restarts(self, restarted: np.ndarray) -> None:  # noqa: B027
+        """Records that the next steps of these environments `[num_envs]` are the first of an episode."""
+
+    def variant(self) -> Hashable:
+        """What the ops were traced for, besides their arguments."""
+        return ()
+
+    def check_ops(self, before: list[tf.Tensor], step: Step) -> list[tf.Tensor]:
+        """For each of `problems`, whether the step is free of it."""
+        return []
+
+    @abc.abstractmethod
+    def gradient_steps(self) -> int: ...
+
+    @abc.abstractmethod
+    def act_ops(self, observations: list[tf.Tensor]) -> tuple[tf.Tensor, tf.Tensor]:
+        """The actions as the environment takes them, and as `store_ops` does."""
+
+    @abc.abstractmethod
+    def store_ops(self, good: tf.Tensor, before: list[tf.Tensor], actions: tf.Tensor, step: Step) -> tf.Tensor:
+        """Takes in a step if it is `good`, and returns the count for `learn_ops` that is then due."""
+
+    @abc.abstractmethod
+    def learn_ops(self, count: tf.Tensor) -> tf.Tensor:
+        """Learns, unless `count` is 0, and returns a report, which is all NaN if that failed."""
+
+    @abc.abstractmethod
+    def blank_report(self) -> tf.Tensor: ...
+
+    @abc.abstractmethod
+    def metrics(self, report: np.ndarray) -> Metrics: ...
+
+
+class DeepTrainee(Trainee):
+    agent: Agent
+
+    def __init__(self, agent: Agent, group: Group) -> None:
+        super().__init__(agent, group)
+        if group.observations.has_strings or group.actions.has_strings:
+            raise ValueError(
+                f"train: {type(agent).__name__} can't run on an environment with strings. Number them, or use a bandit."
+            )
+        self.learning_starts = agent._regime.learning_starts
+        # Specs match by path, so the agent may keep an observation's leaves in another order.
+        self._order = [group.observations.paths.index(path) for path in agent.policy._observations.paths]
+
+    def ordered(self, observations: Sequence[Any]) -> list[Any]:
+        return [observations[i] for i in self._order]
+
+    def transition_leaves(self, before: Any, actions: Any, outcome: Any) -> list[Any]:
+        """A step's leaves in the order of the agent's `transition_spec`."""
+        after, reward, terminated, truncated = outcome[:4]
+        return [*self.ordered(before), actions, reward, *self.ordered(after), terminated, truncated]
+
+    def reserve(self) -> int:
+        return self.agent._regime.reserve(1, self._group.size, "train")
+
+    def note_restarts(self, restarted: np.ndarray) -> None:
+        self.agent._regime.note_restarts(restarted)
+
+    def variant(self) -> Hashable:
+        return self.agent._regime.variant()
+
+    def gradient_steps(self) -> int:
+        return int(self.agent.learner.step)
+
+    def act_ops(self, observations: list[tf.Tensor]) -> tuple[tf.Tensor, tf.Tensor]:
+        agent = self.agent
+        observations = _cast(self.ordered(observations), agent.policy._observations.specs)
+
+        def explore() -> tf.Tensor:
+            return agent.collect_policy._decide_ops(*observations, scored=False)[0]
+
+        def warm_up() -> tf.Tensor:
+            return agent._warm_up_policy._decide_ops(*observations, scored=False)[0]
+
+        starts = self.learning_starts
+        actions = tf.cond(agent.env_steps < starts, warm_up, explore) if starts else explore()
+        return tf.cast(actions, self._group.actions.specs[0].dtype), actions
+
+    def store_ops(self, good: tf.Tensor, before: list[tf.Tensor], actions: tf.Tensor, step: Step) -> tf.Tensor:
+        agent, rows, env_steps = self.agent, self._group.size, self.agent.env_steps.read_value()
+        leaves = _cast(self.transition_leaves(before, actions, step), agent._experience.transitions.specs)
+        agent._store_ops(tf.cast(good, tf.int64) * rows, *leaves)
+        return tf.where(good, agent._regime.due(env_steps, rows, agent.buffer.num_frames()), 0)
+
+    def learn_ops(self, count: tf.Tensor) -> tf.Tensor:
+        return self.agent._learn_ops(count)[0]
+
+    def blank_report(self) -> tf.Tensor:
+        return self.agent.learner._blank_report()
+
+    def metrics(self, report: np.ndarray) -> Metrics:
+        return self.agent._metrics(report)
+
+
+class BanditTrainee(Trainee):
+    agent: Bandit
+
+    def __init__(self, agent: Bandit, group: Group) -> None:
+        super().__init__(agent, group)
+        self._problem, self._model = agent._problem, agent._model
+        low, high = self._model.reward_range
+        self.problems = [
+            f"the mask {self._problem.mask_key!r} allows no arm",
+            f"'reward' is outside {low:g} to {high:g}, the range that {type(agent).__name__} takes",
+        ]
+
+    def gradient_steps(self) -> int:
+        return self._model.gradient_steps()
+
+    def act_ops(self, observations: list[tf.Tensor]) -> tuple[tf.Tensor, tf.Tensor]:
+        indices, _ = self.agent.policy._draw_ops(*self._contexts(observations))
+        spec = self._group.actions.specs[0]
+        arms = categories(self.agent.action_spec, np.arange(self._problem.arms))
+        theirs = positions(spec, arms) if spec.dtype == tf.string else arms.astype(spec.dtype.as_numpy_dtype)
+        return tf.gather(theirs, indices), indices
+
+    def check_ops(self, before: list[tf.Tensor], step: Step) -> list[tf.Tensor]:
+        _, legal = self._problem.split(self._contexts(before))
+        return [tf.reduce_all(tf.reduce_any(legal, 1)), self.agent._in_range(step.rewards)]
+
+    def store_ops(self, good: tf.Tensor, before: list[tf.Tensor], actions: tf.Tensor, step: Step) -> tf.Tensor:
+        features = self._contexts(before)[: len(self._problem.features.specs)]
+        rewards = tf.cast(step.rewards, tf.float64)
+        self.agent._add_ops(tf.cast(good, tf.int64) * self._group.size, good, *features, actions, rewards)
+        return tf.cast(good & self._model.due(), tf.int64)
+
+    def learn_ops(self, count: tf.Tensor) -> tf.Tensor:
+        return self._model.settle(self._model.due())
+
+    def blank_report(self) -> tf.Tensor:
+        return self._model.blank_report()
+
+    def metrics(self, report: np.ndarray) -> Metrics:
+        return self._model.metrics(report)
+
+    def _contexts(self, observations: list[tf.Tensor]) -> list[tf.Tensor]:
+        """The leaves that `Problem.contexts` would give."""
+        problem, schema = self._problem, self._group.observations
+        found = {path: pair for path, *pair in zip(schema.paths, observations, schema.specs, strict=True)}
+        leaves = [tf.zeros([self._group.size, 0])]
+        if not problem.blind:
+            pairs = zip(problem.features.paths, problem.features.specs, strict=True)
+            leaves = [_translate(*found[path], spec) for path, spec in pairs]
+        return leaves if problem.mask_key is None else [*leaves, found["observation", problem.mask_key][0]]
+
+
+def _translate(leaf: tf.Tensor, theirs: tf.TensorSpec, ours: tf.TensorSpec) -> tf.Tensor:
+    """Strings are positions in a vocabulary, and the bandit's may be another than the environment's."""
+    if not (isinstance(theirs, CategoricalSpec) and ours.dtype == tf.string):
+        return tf.cast(leaf, ours.dtype)
+    return leaf if ours == theirs else tf.gather(positions(ours, np.array(theirs.values, object)), leaf)
+
+
+def _cast(leaves: Sequence[tf.Tensor], specs: Sequence[tf.TensorSpec]) -> list[tf.Tensor]:
+    return [tf.cast(leaf, spec.dtype) for leaf, spec in zip(leaves, specs, strict=True)]
