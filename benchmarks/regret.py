@@ -38,7 +38,9 @@ def cell(values: list[float]) -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--data", help=f"A folder with UCI's {' and '.join(UCI.values())}. Without it they are skipped.")
+    parser.add_argument(
+        "--data", help=f"A folder with UCI's {' and '.join(UCI.values())}. Without it they are skipped."
+    )
     parser.add_argument("--tasks", nargs="+", choices=TUNED + UNSEEN, default=TUNED + UNSEEN)
     parser.add_argument("--seeds", type=int, default=5)
     parser.add_argument("--jobs", type=int, default=2, help="Runs at a time.")
@@ -54,7 +56,10 @@ def main() -> None:
             rows[task] += [pool.submit(regrets, sys.executable, "tfrl", {**work, "agent": agent}) for agent in AGENTS]
         for task, (vowpal, *ours) in rows.items():
             theirs, setting = vowpal.result()
-            print(f"| {task} | {' | '.join(cell(run.result()) for run in ours)} | {cell(theirs)} | {setting} |", flush=True)
+            print(
+                f"| {task} | {' | '.join(cell(run.result()) for run in ours)} | {cell(theirs)} | {setting} |",
+                flush=True,
+            )
 
 
 if __name__ == "__main__":

@@ -27,7 +27,7 @@ sys.exit("tensorflow" in sys.modules)
 def test_every_public_name_exists():
     for name in tfrl.__all__:
         assert getattr(tfrl, name).__doc__
-        if name.islower() and name not in ("train", "evaluate"):
+        if name.islower() and name not in ("train", "evaluate", "plot_regret"):
             module = importlib.import_module(f"tfrl.{name}")
             assert all(getattr(module, member).__doc__ for member in module.__all__)
     assert not hasattr(tfrl, "nothing")

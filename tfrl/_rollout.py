@@ -68,7 +68,7 @@ def _row_by_row(function: Callable[[Any], Any], env: Environment) -> Callable[[A
     def act(batch: Any) -> Any:
         leaves = observations.flatten(batch, "policy")
         chosen = [actions.conform(function(row(observations, leaves, i)), "policy", one) for i in range(env.num_envs)]
-        return actions.pack(list(zip(*chosen, strict=True)))
+        return actions.pack(list(map(np.stack, zip(*chosen, strict=True))))
 
     return act
 

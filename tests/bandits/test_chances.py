@@ -67,7 +67,11 @@ def test_ties_are_shared_among_legal_arms_despite_rounding():
 
 @pytest.mark.parametrize(
     ("floor", "expected"),
-    [(0.05, [0.7, 0.2, 0.1, 0]), (0.15, [0.15 + 0.55 * 11 / 12, 0.15 + 0.55 / 12, 0.15, 0]), (1 / 3, [1 / 3] * 3 + [0])],
+    [
+        (0.05, [0.7, 0.2, 0.1, 0]),
+        (0.15, [0.15 + 0.55 * 11 / 12, 0.15 + 0.55 / 12, 0.15, 0]),
+        (1 / 3, [1 / 3] * 3 + [0]),
+    ],
 )
 def test_a_floor_changes_no_more_than_it_must(floor, expected):
     found = at_least(row([0.7, 0.2, 0.1, 0]), tf.constant([[True, True, True, False]]), floor)

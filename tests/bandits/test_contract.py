@@ -64,7 +64,12 @@ def test_a_simulation_in_the_graph_finds_the_best_arm(name):
 
 @pytest.mark.parametrize(
     ("field", "value", "message"),
-    [(1, ARMS, "'action' is 4"), (1, -1, "'action' is -1"), (1, 0.5, "'action' is 0.5"), (2, np.nan, "'reward' is nan")],
+    [
+        (1, ARMS, "'action' is 4"),
+        (1, -1, "'action' is -1"),
+        (1, 0.5, "'action' is 0.5"),
+        (2, np.nan, "'reward' is nan"),
+    ],
 )
 def test_one_bad_row_refuses_the_whole_call(name, field, value, message):
     bandit, given = build(name), [np.array(column, float) for column in rows(3000)]

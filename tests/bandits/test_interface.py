@@ -49,7 +49,10 @@ def test_train_in_a_graph_equals_update_and_reports_bad_values_later():
     learnt = snapshot(bandit._model)
     assert learnt == snapshot(twin._model)
 
-    for wrong, error in [((batch[0], batch[1] + 1, batch[2]), ValueError), ((*batch[:2], batch[2] * np.nan), FloatingPointError)]:
+    for wrong, error in [
+        ((batch[0], batch[1] + 1, batch[2]), ValueError),
+        ((*batch[:2], batch[2] * np.nan), FloatingPointError),
+    ]:
         assert np.isnan(step(*wrong)[0])
         with pytest.raises(error, match=r"inside a tf\.function"):
             bandit.choose(features[0])
@@ -79,7 +82,8 @@ def test_names_go_in_and_out():
 
 
 @pytest.mark.parametrize(
-    ("spec", "arms"), [(spaces.Discrete(3, start=-1), [-1, 0, 1]), (CategoricalSpec([2**60 + 1, 5, 7]), [2**60 + 1, 5, 7])]
+    ("spec", "arms"),
+    [(spaces.Discrete(3, start=-1), [-1, 0, 1]), (CategoricalSpec([2**60 + 1, 5, 7]), [2**60 + 1, 5, 7])],
 )
 def test_arms_keep_their_own_numbers(spec, arms):
     bandit = tfrl.bandits.BernoulliThompson(spec, exploration=0)

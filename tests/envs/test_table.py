@@ -66,7 +66,7 @@ def test_regret_is_in_expected_reward_against_the_best_legal_arm():
 
 def test_a_deep_agent_has_regret_too():
     table = TableBandit.from_labels([[0], [1]], [0, 1], seed=0)
-    history = tfrl.train(small(tfrl.agents.DQN, table), table, 30, progress=False)
+    history = tfrl.train(small(tfrl.agents.DQN, table.observation_spec, table.action_spec), table, 30, progress=False)
     np.testing.assert_array_equal(history.regret, np.cumsum(1 - history.episode_returns))
 
 

@@ -196,9 +196,11 @@ def _shape(value: Any) -> list[Any]:
 
 def _outer_shape(contexts: Any) -> list[Any]:
     """`[B]` or `[]`, for contexts without a spec: a table or a mapping of columns is a batch, and a vector is not."""
-    if not isinstance(contexts, Mapping):
-        return _shape(contexts)[:-1][:1]
-    return min((_shape(leaf) for _, leaf in leaves_by_path(contexts)), key=len, default=[])[:1]
+
+    def shortest(nest: Any) -> list[Any]:
+        return min(map(shortest, nest.values()), key=len, default=[]) if isinstance(nest, Mapping) else _shape(nest)
+
+    return (shortest(contexts) if isinstance(contexts, Mapping) else _shape(contexts)[:-1])[:1]
 
 
 def _blank(outer: Sequence[Any]) -> Any:

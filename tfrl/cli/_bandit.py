@@ -19,7 +19,10 @@ def add_command(commands: Any, arguments: list[str]) -> None:
     parser = add_run_command(commands, arguments, "bandit", summary, "bandits", _BANDITS)
     parser.add_argument("file", type=Path, help="Delimited text, with columns of numbers or text.")
     parser.add_argument(
-        "--label", required=True, metavar="COLUMN", help="The class's column: a name, a position from 0, or -1 for last."
+        "--label",
+        required=True,
+        metavar="COLUMN",
+        help="The class's column: a name, a position from 0, or -1 for last.",
     )
     parser.add_argument("--steps", type=value, metavar="N", help="Rounds to play. Default: as many as there are rows.")
     parser.add_argument(

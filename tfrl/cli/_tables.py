@@ -94,7 +94,9 @@ def _read_cells(path: Path, separator: str | None, encoding: str) -> pd.DataFram
     cells = cells.fillna("").map(lambda text: unicodedata.normalize("NFC", text.strip()))
     rows, columns = (cells != "").any(axis=1), (cells != "").any(axis=0)
     if (short & rows).any():
-        raise ValueError(f"Row {(short & rows).idxmax()} of {path} has fewer cells than the first row's {len(columns)}.")
+        raise ValueError(
+            f"Row {(short & rows).idxmax()} of {path} has fewer cells than the first row's {len(columns)}."
+        )
     if not rows.any():
         raise ValueError(f"{path} is empty.")
     return cells.loc[rows, columns]
@@ -119,7 +121,8 @@ def _find(cells: pd.DataFrame, name: str, flag: str) -> Any:
     raise ValueError(
         f"{flag} {name}: there is no such column. Give a position from 0 to {width - 1}, or one of the names in the "
         f"first row, which must be the header and not a title: {list(cells.columns[:30])}."
-        + " If those are several columns in one, pass --separator." * (width == 1)
+        + " If those are several columns in one, pass --separator."
+        * (width == 1)
     )
 
 

@@ -96,11 +96,15 @@ class _Table(TFEnv):
         return draws, self._contexts(draws)
 
     def step(self, state: Any, actions: tf.Tensor, seed: tf.Tensor) -> tuple[Any, Any, tf.Tensor, tf.Tensor]:
-        cells = tf.stack([state % self.rows, category_index(self.action_spec, actions), state // self.rows], 1)
-        return state, self._contexts(state), tf.gather_nd(self._rewards, cells), tf.ones(state.shape, tf.bool)
+        rewards = self._look_up(self._rewards, state, actions, state // self.rows)
+        return state, self._contexts(state), rewards, tf.ones(state.shape, tf.bool)
 
     def _regrets(self, state: Any, actions: tf.Tensor) -> tf.Tensor:
-        return tf.gather_nd(self._gaps, tf.stack([state % self.rows, category_index(self.action_spec, actions)], 1))
+        return self._look_up(self._gaps, state, actions)
+
+    def _look_up(self, table: tf.Variable, draws: tf.Tensor, actions: tf.Tensor, *outcomes: tf.Tensor) -> tf.Tensor:
+        cells = tf.stack([draws % self.rows, category_index(self.action_spec, actions), *outcomes], 1)
+        return tf.gather_nd(table.value(), cells)  # XLA lacks the op that would read the variable itself.
 
     def _contexts(self, draws: tf.Tensor) -> Any:
         pairs = zip(self._columns, self._dtypes, strict=True)

@@ -47,7 +47,7 @@ class Network(keras.Model):
         self.encoder = None if encoder is None else encoder(self.preprocessor.output_spec)
         if encoder is not None and not isinstance(self.encoder, keras.Layer):
             raise TypeError(f"encoder must return a Keras 3 layer or model, but returned {self.encoder!r}.")
-        self.hidden = [_Hidden(size, activation) for size in hidden_sizes]
+        self.hidden = [_Hidden(size, activation, name=f"hidden_{i}") for i, size in enumerate(hidden_sizes)]
         self.head = keras.layers.Dense(outputs, dtype="float32")
         self._action_mask: Any = None  # 0 for each entry of the action to ignore.
         self.built = True

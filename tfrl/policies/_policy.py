@@ -74,8 +74,7 @@ class Policy(tf.Module, metaclass=abc.ABCMeta):
 
     def choose(self, observation: Any) -> Decision:
         """Like `act`, with the probability of each action drawn."""
-        action, log_prob = self._run("choose", observation, scored=True)
-        return Decision(action, np.exp(log_prob, dtype=np.float64))
+        return Decision(*self._run("choose", observation, scored=True))
 
     @tf.autograph.experimental.do_not_convert
     def __call__(self, observations: Any) -> tf.Tensor:
@@ -101,6 +100,7 @@ class Policy(tf.Module, metaclass=abc.ABCMeta):
         return self._observations.tensors(observations, caller)
 
     def _run(self, caller: str, observation: Any, *, scored: bool) -> list[Any]:
+        """The actions and, if `scored`, their probabilities."""
         if not tf.executing_eagerly():
             raise TypeError(f"{caller} returns NumPy values. Inside a tf.function, call policy(observations).")
         given = self._observations.flatten(observation, caller)
@@ -112,6 +112,7 @@ class Policy(tf.Module, metaclass=abc.ABCMeta):
             ]
         with self._lock:
             results = in_chunks(functools.partial(self._run_chunk, scored=scored), leaves, CHUNK)
+        results[1:] = [np.exp(log_prob, dtype=np.float64) for log_prob in results[1:]]
         if self._action_schema.has_strings:
             results[0] = np.array([name.decode() for name in results[0]], dtype=object)
         elif self._actions.discrete:

@@ -33,7 +33,9 @@ class Loop(abc.ABC):
         with agent._lock:
             agent._enter("train")
             if agent._kept is not self._kept:
-                raise ValueError("train: arms were added during the run. Call train again, on an environment with them.")
+                raise ValueError(
+                    "train: arms were added during the run. Call train again, on an environment with them."
+                )
             self.env_steps = int(agent.env_steps)
             self._held = self._trainee.reserve()
             env._leaves()  # This resets an environment that has lost its episodes.
