@@ -1,6 +1,7 @@
 """The base of every bandit."""
 
 import abc
+import functools
 import threading
 import types
 from collections.abc import Sequence
@@ -170,9 +171,8 @@ class Bandit(tf.Module, metaclass=abc.ABCMeta):
     def _adopt(self, problem: Problem, model: Model) -> None:
         self._problem, self._model = problem, model
         self._parcel_rows = min(chunk_rows(model.row_size), _PARCEL)
-        self._take, self._predict = (
-            Compiled(ops, jit_compile=self.config.jit_compile) for ops in (self._take_ops, self._predict_ops)
-        )
+        compiled = functools.partial(Compiled, jit_compile=self.config.jit_compile)
+        self._take, self._settle, self._predict = map(compiled, (self._take_ops, self._settle_ops, self._predict_ops))
         self._kept = types.SimpleNamespace()  # What `tfrl.train` has compiled for this bandit.
 
     def _chances(self, features: Any, legal: tf.Tensor) -> tf.Tensor:
@@ -212,22 +212,23 @@ class Bandit(tf.Module, metaclass=abc.ABCMeta):
         size, total = self._parcel_size(rows), 0.0
         for start in range(0, rows, size):
             parcel = (pad(leaf[start : start + size], size) for leaf in leaves)
-            squares, report = self._take(np.array([start, rows], np.int64), *parcel)
-            total += float(squares.numpy())
-        return Metrics(self._model.metrics(report), loss=total / rows)
+            squares, due = self._take(np.array([start, rows], np.int64), *parcel)[0].numpy().tolist()
+            total += squares
+        return Metrics(self._model.metrics(*self._settle(np.True_)) if due else {}, loss=total / rows)
 
     def _learn_in_graph(self, leaves: Sequence[tf.Tensor]) -> Metrics:
         size, rows = self._parcel_size(leaves[0].shape[0]), tf.size(leaves[-1], tf.int64)
         finite = tf.reduce_all([tf.reduce_all(tf.math.is_finite(x)) for x in leaves if x.dtype.is_floating])
         sound = self._problem.is_sound(leaves) & self._in_range(leaves[-1])
 
-        def take(start: tf.Tensor, total: tf.Tensor, _: tf.Tensor) -> list[tf.Tensor]:
+        def take(start: tf.Tensor, total: tf.Tensor) -> list[tf.Tensor]:
             chosen = tf.minimum(start + tf.range(size, dtype=tf.int64), rows - 1)
-            squares, report = self._take(tf.stack([start, rows]), *(tf.gather(leaf, chosen) for leaf in leaves))
-            return [start + size, total + squares, report]
+            (result,) = self._take(tf.stack([start, rows]), *(tf.gather(leaf, chosen) for leaf in leaves))
+            return [start + size, total + result[0]]
 
-        first = [tf.zeros_like(rows), tf.zeros((), tf.float64), self._model.blank_report()]
-        _, total, report = tf.while_loop(lambda start, *_: sound & (start < rows), take, first, parallel_iterations=1)
+        first = [tf.zeros_like(rows), tf.zeros((), tf.float64)]
+        _, total = tf.while_loop(lambda start, _: sound & (start < rows), take, first, parallel_iterations=1)
+        (report,) = self._settle(self._model.due())
         finite &= ~tf.reduce_any(tf.math.is_nan(report))
         fault = tf.cast(tf.where(finite, tf.where(sound, 0, _INVALID), _NOT_FINITE), tf.int64)
         self._fault.assign(tf.where(fault > 0, fault, self._fault))
@@ -240,12 +241,18 @@ class Bandit(tf.Module, metaclass=abc.ABCMeta):
         return tf.reduce_all((rewards >= low) & (rewards <= high))
 
     def _take_ops(self, place: tf.Tensor, *leaves: tf.Tensor) -> list[tf.Tensor]:
-        """Learns from the parcel that starts at row `place[0]` of `place[1]`."""
+        """Learns from the parcel that starts at row `place[0]` of `place[1]`.
+
+        Returns its summed squared errors, stacked with whether settling is due.
+        """
         (start, rows), size = tf.unstack(place), leaves[0].shape[0]
         count = tf.minimum(rows - start, size)
         errors = self._add_ops(count, start == 0, *leaves)
-        report = self._model.settle(self._model.due() & (start + size >= rows))
-        return [tf.reduce_sum(tf.where(counted(count, errors), tf.square(errors), 0)), report]
+        squares = tf.reduce_sum(tf.where(counted(count, errors), tf.square(errors), 0))
+        return [tf.stack([squares, tf.cast(self._model.due(), tf.float64)])]
+
+    def _settle_ops(self, due: tf.Tensor) -> list[tf.Tensor]:
+        return [self._model.settle(due)]
 
     def _add_ops(self, count: tf.Tensor, first: tf.Tensor, *leaves: tf.Tensor) -> tf.Tensor:
         if self.config.forgetting < 1:

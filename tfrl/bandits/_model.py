@@ -72,7 +72,8 @@ def counted(count: tf.Tensor, like: tf.Tensor) -> tf.Tensor:
 def repeat(count: tf.Tensor, body: Callable[[tf.Tensor], Any]) -> None:
     """Ops for `body(i)` for each i below `count`, which may be a flag.
 
-    Unlike `tf.cond`, a loop changes variables in place, and costs nothing when it doesn't run.
+    Unlike `tf.cond`, a loop changes variables in place. But XLA may run the ops that don't depend on `i`
+    once even where `count` is 0.
     """
 
     def advance(i: tf.Tensor) -> list[tf.Tensor]:

@@ -13,7 +13,7 @@ from tfrl.networks._preprocessor import is_category
 from tfrl.specs import Actions, BoundedTensorSpec, CategoricalSpec, DiscreteSpec, MultiBinarySpec
 from tfrl.specs._convert import as_spec
 from tfrl.specs._nests import label, leaves_by_path
-from tfrl.specs._schema import Layout, Schema
+from tfrl.specs._schema import ONE_OR_BATCH, Layout, Schema
 from tfrl.specs._types import category_index, positions
 
 NOTHING = tf.TensorSpec((0,), tf.float32)  # The features of a bandit that has none.
@@ -82,9 +82,11 @@ class Problem:
         In a graph values aren't checked, and an unknown action's index is outside 0 to K - 1.
         """
         features = _blank(_shape(rewards)) if self.blind else self._features_of(contexts)
-        leaves = self.rows.conform(Rows(features, actions, rewards), caller, _ROWS)
-        if tf.executing_eagerly():
-            leaves = [leaf.reshape(leaves[-1].size, *leaf.shape[2:]) for leaf in leaves]
+        eager, given = tf.executing_eagerly(), [*self.features.flatten(features, caller), actions, rewards]
+        flat = eager and np.ndim(actions) <= 1 and np.ndim(rewards) <= 1  # Quicker to check.
+        leaves = self.rows.check(given, caller, ONE_OR_BATCH if flat else _ROWS)
+        if eager:
+            leaves = leaves if flat else [leaf.reshape(leaves[-1].size, *leaf.shape[2:]) for leaf in leaves]
             self.actions.check(leaves[-2], caller)
             _require_modest(self.rows, leaves, caller)
             arms = positions(self.actions.spec, leaves[-2])

@@ -12,7 +12,9 @@ ROW_BY_ROW = 16  # Up to this many rows, rank-one updates are cheaper than solvi
 _SOLVE_EVERY = 4096  # Rank-one updates, before their rounding errors are cleared.
 _PRIOR_ROWS = 8.0  # How many rows' worth of evidence it takes to halve the prior's share of the noise.
 _FEWEST_ROWS = 1e-4  # So an arm without evidence is 100 times as uncertain as one with a row.
-_WORKING_COPIES = 6  # Of the matrices, while they are solved.
+_LOWEST = 0.4993  # A feature's least variance in its unit. Not 1/2, which small whole numbers often have exactly.
+_UNBLOCKED = 256  # Up to this many features, solving a row at a time is faster than in blocks.
+_WORKING_COPIES = 8  # Of the matrices, while they are solved.
 PER_GROUP = True
 
 
@@ -39,8 +41,8 @@ class Ridge(tf.Module):
         self._scatter = state(tf.zeros([groups, size + 1, size + 1], tf.float64))
 
         self._units = state(tf.ones([size]))
-        self._weights = state(tf.zeros([groups, size]))
-        self._roots = state(tf.eye(size, batch_shape=[groups], dtype=tf.float64) / np.sqrt(regularization))
+        # The root, with the weights as one more column, so that one product gives a prediction and its leverage.
+        self._solution = state(tf.eye(size, size + 1, [groups], tf.float64) / np.sqrt(regularization))
         self._errors = state(tf.zeros([groups]))  # The sum of squares that each regression minimised.
         self._patience = state(_SOLVE_EVERY, tf.int64)  # Rank-one updates left until it is solved again.
 
@@ -48,14 +50,12 @@ class Ridge(tf.Module):
         """For features `[B, 1, D]` with a group for each arm, or `[B, K, D]` with one group for all."""
         centres, counts = self._centres(), tf.maximum(self.counts, _FEWEST_ROWS)
         offsets = (features - centres[:, :-1]) / self._units  # [B, K, D]
-        if self._roots.shape[0] == 1:
-            whitened = tf.tensordot(offsets, self._roots[0], 1)
-        elif offsets.shape[0] == 1:  # XLA would make a call for each matrix.
-            whitened = tf.reduce_sum(offsets[..., None] * self._roots, -2)
+        if self._solution.shape[0] == 1:
+            products = tf.tensordot(offsets, self._solution[0], 1)
         else:
-            whitened = tf.einsum("bki,kij->bkj", offsets, self._roots)
-        mean = centres[:, -1] + tf.reduce_sum(offsets * self._weights, -1)
-        return Belief(mean, tf.sqrt(self.noise() * (1 / counts + tf.reduce_sum(tf.square(whitened), -1))))
+            products = tf.einsum("bki,kij->bkj", offsets, self._solution)
+        leverage = 1 / counts + tf.reduce_sum(tf.square(products[..., :-1]), -1)
+        return Belief(centres[:, -1] + products[..., -1], tf.sqrt(self.noise() * leverage))
 
     def spread(self) -> tf.Tensor:
         """The variance of all rewards."""
@@ -74,7 +74,8 @@ class Ridge(tf.Module):
         """Takes in the first `count` rows of features `[B, D]`, and returns each row's error before that."""
         rows, real = tf.concat([features, rewards[:, None]], 1), counted(count, rewards)
         offsets = rows - tf.gather(self._centres(), groups)
-        errors = offsets[:, -1] - tf.reduce_sum(offsets[:, :-1] / self._units * tf.gather(self._weights, groups), -1)
+        weights = tf.gather(self._solution[..., -1], groups)
+        errors = offsets[:, -1] - tf.reduce_sum(offsets[:, :-1] / self._units * weights, -1)
         self.overall.update(rows, real)
         if rows.shape[0] > ROW_BY_ROW:
             self.merge(features, groups, rewards, tf.cast(real, tf.float64))
@@ -107,7 +108,8 @@ class Ridge(tf.Module):
 
     def stale(self) -> tf.Tensor:
         """Whether `solve` must come before the next `belief`."""
-        return (self._patience <= 0) | tf.reduce_any(self._wanted_units() != self._units)
+        ratios = _variances(self.overall)[:-1] / tf.square(self._units)
+        return (self._patience <= 0) | tf.reduce_any(self._scaled & ((ratios < _LOWEST) | (ratios >= 4 * _LOWEST)))
 
     def solve(self) -> None:
         units = self._wanted_units()
@@ -115,38 +117,32 @@ class Ridge(tf.Module):
         targets = self._scatter[:, :-1, -1] / units
         diagonal = tf.linalg.diag_part(gram)
         # The floor keeps collinear features positive definite where the penalty would be lost in rounding.
-        lower = tf.linalg.cholesky(gram + tf.linalg.diag(tf.maximum(1e-11 * diagonal, self._regularization)))
-        identity = tf.eye(len(self._scaled), batch_shape=self.counts.shape, dtype=tf.float64)
-        roots = tf.linalg.matrix_transpose(tf.linalg.triangular_solve(lower, identity))
-        whitened = tf.reduce_sum(targets[:, :, None] * roots, 1)
+        roots = _inverse_roots(gram + tf.linalg.diag(tf.maximum(1e-11 * diagonal, self._regularization)))
+        whitened = _times(targets, roots)
         self._units.assign(units)
-        self._roots.assign(roots)
-        self._weights.assign(tf.reduce_sum(roots * whitened[:, None, :], -1))
+        self._solution.assign(tf.concat([roots, tf.matmul(roots, whitened[..., None])], -1))
         self._errors.assign(tf.maximum(self._scatter[:, -1, -1] - tf.reduce_sum(tf.square(whitened), -1), 0))
         self._patience.assign(_SOLVE_EVERY)
 
     def _add_row(self, row: tf.Tensor, group: tf.Tensor, real: tf.Tensor) -> None:
         """Welford's update of the evidence, and Potter's of the solution."""
 
-        def read(variable: tf.Variable) -> tf.Tensor:
-            return tf.gather(variable, group)
+        def add(variable: tf.Variable, value: tf.Tensor) -> None:
+            variable.scatter_nd_add(group[None, None], value[None])
 
-        def write(variable: tf.Variable, value: tf.Tensor) -> None:
-            variable.scatter_nd_update(group[None, None], value[None])
-
-        count, mean, root, weights = map(read, (self.counts, self._means, self._roots, self._weights))
-        shift, added = tf.where(real, row - mean, 0), tf.cast(real, tf.float64)
+        count, mean, solution = (tf.gather(variable, group) for variable in (self.counts, self._means, self._solution))
+        shift = tf.where(real, row - mean, 0)
         centred = shift * tf.sqrt(count / (count + 1))  # What it adds to the scatter, as a row.
-        offset = centred[:-1] / self._units
-        error = centred[-1] - tf.reduce_sum(offset * weights)
-        whitened = tf.reduce_sum(offset[:, None] * root, 0)
-        surprise, gain = 1 + tf.reduce_sum(tf.square(whitened)), tf.reduce_sum(root * whitened, 1)
-        write(self.counts, count + added)
-        write(self._means, mean + shift / (count + 1))
-        write(self._scatter, read(self._scatter) + _outer(centred, centred))
-        write(self._roots, root - _outer(gain, whitened) / (surprise + tf.sqrt(surprise)))
-        write(self._weights, weights + gain * (error / surprise))
-        write(self._errors, read(self._errors) + tf.square(error) / surprise)
+        products = _times(centred[:-1] / self._units, solution)
+        whitened, error = products[:-1], centred[-1] - products[-1]
+        surprise = 1 + tf.reduce_sum(tf.square(whitened))
+        gain = tf.linalg.matvec(solution, tf.pad(whitened, [[0, 1]]))
+        steps = tf.concat([-whitened / (surprise + tf.sqrt(surprise)), [error / surprise]], 0)
+        add(self.counts, tf.cast(real, tf.float64))
+        add(self._means, shift / (count + 1))
+        add(self._scatter, _outer(centred, centred))
+        add(self._solution, _outer(gain, steps))
+        add(self._errors, tf.square(error) / surprise)
         self._patience.assign_sub(1)
 
     def _centres(self) -> tf.Tensor:
@@ -154,14 +150,37 @@ class Ridge(tf.Module):
         return tf.where(self.counts[:, None] > 0, self._means, self.overall.mean)
 
     def _wanted_units(self) -> tf.Tensor:
-        # Small whole numbers often have a variance of exactly 2 or 1/2, where rounding would decide. Hence 0.501.
-        exponents = tf.floor(tf.math.log(_variances(self.overall)[:-1]) / np.log(4) + 0.501)
+        exponents = tf.floor(tf.math.log(_variances(self.overall)[:-1] / _LOWEST) / np.log(4))
         return tf.where(self._scaled, tf.pow(np.float64(2), exponents), 1)
 
 
 def require_room(groups: int, size: int, remedy: str) -> None:
     what = f"A bandit with {groups:,} linear model{'s' * (groups > 1)} of {size:,} features"
     require_memory(what, _WORKING_COPIES * 8 * groups * (size + 1) ** 2, remedy)
+
+
+def _inverse_roots(matrices: tf.Tensor) -> tf.Tensor:
+    """For positive definite matrices `[G, D, D]`, the upper triangular R whose R Rᵀ is the inverse of each."""
+    groups, size, _ = matrices.shape
+    identity = tf.eye(size, batch_shape=[groups], dtype=tf.float64)
+    if size > _UNBLOCKED:
+        return tf.linalg.matrix_transpose(tf.linalg.triangular_solve(tf.linalg.cholesky(matrices), identity))
+
+    # Cholesky's method on [A | I] gives [Lᵀ | L⁻¹] a row at a time. XLA's own takes a matrix product for each row.
+    given = tf.concat([matrices, identity], 2)
+
+    def next_row(j: tf.Tensor, done: tf.Tensor) -> list[tf.Tensor]:
+        row = tf.gather(given, j, axis=1) - _times(tf.gather(done, j, axis=2), done)
+        row *= tf.math.rsqrt(tf.gather(row, j, axis=1))[:, None]
+        cells = tf.stack([tf.range(groups), tf.fill([groups], j)], 1)
+        return [j + 1, tf.tensor_scatter_nd_update(done, cells, row)]
+
+    _, done = tf.while_loop(lambda j, _: j < size, next_row, [0, tf.zeros_like(given)])
+    return tf.linalg.matrix_transpose(done[:, :, size:])
+
+
+def _times(rows: tf.Tensor, matrices: tf.Tensor) -> tf.Tensor:
+    return tf.matmul(rows[..., None, :], matrices)[..., 0, :]
 
 
 def _variances(moments: Moments) -> tf.Tensor:
