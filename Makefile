@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: demo test lint format benchmark scores bandit-benchmark regret
+.PHONY: demo test notebooks lint format benchmark scores bandit-benchmark regret
 
 demo: $(INSTALLED)
 	@$(BIN)/tfrl train sac Pendulum-v1 --steps 8000 --hidden-sizes 64 64 --learning-rate 1e-3 \
@@ -10,6 +10,11 @@ demo: $(INSTALLED)
 
 test: $(INSTALLED)
 	$(BIN)/pytest -q -n 2 --dist loadscope
+
+notebooks: $(INSTALLED)
+	mkdir -p runs/notebooks
+	cp notebooks/*.ipynb runs/notebooks
+	$(BIN)/jupyter-execute --inplace runs/notebooks/*.ipynb
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

@@ -89,7 +89,9 @@ def vowpal_player(task: Task, work: dict[str, Any], seed: int) -> Player:
         return int(totals.searchsorted(rng.random() * totals[-1], "right"))
 
     def update(rows: np.ndarray, arms: np.ndarray, rewards: np.ndarray) -> None:
-        workspace.learn(example(rows[0], int(arms[0]), f"{(low - rewards[0]) / (high - low):.5g}:{chances[arms[0]]:.5g}"))
+        workspace.learn(
+            example(rows[0], int(arms[0]), f"{(low - rewards[0]) / (high - low):.5g}:{chances[arms[0]]:.5g}")
+        )
 
     return from_python(task, work, seed, choose, update)
 

@@ -79,7 +79,7 @@ def _fits(ours: tf.TensorSpec, theirs: BoundedTensorSpec, action: bool) -> bool:
     if action and (isinstance(ours, CategoricalSpec) or isinstance(theirs, CategoricalSpec)):
         if not Actions(ours).kind == Actions(theirs).kind == "discrete":
             return False
-        arms = positions(theirs, categories(ours, np.arange(category_counts(ours))))
+        arms = positions(theirs, categories(ours, np.arange(int(category_counts(ours)))))
         return bool(np.all((arms >= 0) & (arms < category_counts(theirs))))
     if not action and not isinstance(ours, DiscreteSpec):
         return is_image(theirs) or not is_image(ours)

@@ -16,6 +16,10 @@ def per_arm(features, actions, rewards, at, weights=None, **options):
     return np.transpose(fits, (1, 2, 0))
 
 
+def scales(actions, rewards):
+    return np.array([np.mean((rewards - rewards[actions == arm].mean()) ** 2) for arm in range(ARMS)])
+
+
 @pytest.mark.parametrize("size", [1, 7, 40, 120])
 def test_is_a_ridge_regression_however_rows_are_ordered_and_batched(size):
     features, actions, rewards = rows(120)
@@ -69,6 +73,7 @@ def test_forgets_once_for_each_call_however_long():
 @pytest.mark.parametrize("name", ["LinUCB", "LinearThompson", "SquareCB"])
 def test_decisions_do_not_depend_on_the_units_of_rewards_or_features(name):
     features, actions, rewards = rows(60)
+    rewards += features[:, 0] * (actions == 0)
 
     def decide(scale, shift, stretch):
         bandit = build(name)
@@ -95,7 +100,7 @@ def test_squarecb_weighs_by_inverse_gaps():
     bandit.update(features, actions, rewards)
     means = per_arm(features, actions, rewards, features[:8])[0]
     gaps = means.max(axis=1, keepdims=True) - means
-    others = np.where(gaps > 0, 1 / (ARMS + GREED / 2 * np.sqrt(ARMS * 40) / rewards.std() * gaps), 0)
+    others = np.where(gaps > 0, 1 / (ARMS + 3 / 2 * np.sqrt(ARMS * 40 / scales(actions, rewards).mean()) * gaps), 0)
     expected = np.where(gaps > 0, others, 1 - others.sum(axis=1, keepdims=True))
     np.testing.assert_allclose(chances(bandit.policy, features[:8]), expected)
 
@@ -105,9 +110,35 @@ def test_linucb_adds_standard_errors_to_the_prediction():
     bandit = build("LinUCB", exploration=1.5)
     bandit.update(features, actions, rewards)
     means, leverage = per_arm(features, actions, rewards, contexts(64, seed=1))
-    bounds = means + 1.5 * STANDARD_ERRORS * np.sqrt(NOISE * leverage)
+    fitted = per_arm(features, actions, rewards, features)[0][np.arange(40), actions]
+    # A ridge regression's squared errors and its penalty add up to this.
+    errors, seen = np.bincount(actions, rewards * (rewards - fitted)), np.bincount(actions) - 1
+    own = (8 * scales(actions, rewards) + errors) / (8 + seen)
+    noise = np.maximum(own, (8 * rewards.var() + errors.sum()) / (8 + seen.sum()))
+    np.testing.assert_allclose(bandit._model.ridge.noise(), noise)
+    bounds = means + 1.5 * 2 * np.sqrt(noise * leverage)
     assert np.any(bounds.argmax(axis=1) != means.argmax(axis=1))
     np.testing.assert_array_equal(bandit.choose(contexts(64, seed=1)).action, bounds.argmax(axis=1))
+
+
+@pytest.mark.parametrize("name", ["LinUCB", "LinearThompson", "SquareCB"])
+@pytest.mark.parametrize(
+    ("unlucky", "other"),
+    [([-35], [0] * 400), ([0] * 60, [0] * 3880 + [1] * 120)],
+    ids=["one loss beside a safe arm", "no click yet where 3% click"],
+)
+def test_bad_luck_does_not_shut_an_arm_out(name, unlucky, other):
+    bandit, actions = build(name, MASKED, action_mask="legal"), [0] * len(unlucky) + [1] * len(other)
+    bandit.update({"x": np.zeros((len(actions), FEATURES))}, actions, unlucky + other)
+    assert chances(bandit.policy, {"x": np.zeros((1, FEATURES)), "legal": [[1, 1, 0, 0]]})[0, 0] > 0.005
+
+
+def test_hundreds_of_features():
+    rng = np.random.default_rng(0)
+    features, rewards = rng.choice([-1, 1], (400, 260)), rng.normal(size=400)
+    bandit = build("LinUCB", 260, 1)
+    bandit.update(features, np.zeros(400), rewards)
+    np.testing.assert_allclose(bandit.predict(features[:8])[:, 0], ridge(features, rewards, features[:8])[0])
 
 
 def test_arms_with_features_share_one_model_of_context_arm_and_their_products():

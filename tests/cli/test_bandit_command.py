@@ -64,7 +64,7 @@ def test_number_columns_can_be_categories(table):
         (HEADER + ROWS + "1,PT,\n", "drink", "'drink' is blank in row 6"),
         (HEADER + ROWS + "1,PT\n", "drink", "Row 6 of"),
         (HEADER + ROWS + "1,PT,tea,more\n", "drink", "line 6"),
-        (HEADER + ROWS + HEADER + ROWS, "drink", "Row 6 repeats the header"),
+        (HEADER + ROWS + HEADER + ROWS, "drink", "repeats the header"),
         ("Sales in March\n" + HEADER + ROWS, "drink", "title"),
         ("a,a,drink\n" + ROWS, "drink", "has 'a' twice"),
         ("x,price\n" + "".join(f"1,{i}.5\n" for i in range(30)), "price", "must be a class, but 'price' has 30"),

@@ -4,7 +4,7 @@ import dataclasses
 import difflib
 import inspect
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar
 
 import keras
 from keras.optimizers.schedules import LearningRateSchedule
@@ -166,4 +166,4 @@ def make_config(kind: type[Config], options: Mapping[str, Any], agent: str) -> C
         raise TypeError(f"{agent} has no option {name!r}. {hint}")
     if isinstance(optimizer := options.get("optimizer"), keras.Optimizer) and "learning_rate" not in options:
         options = {**options, "learning_rate": _own_rate(optimizer)}
-    return cast(Config, kind(**options))
+    return kind(**options)

@@ -9,7 +9,8 @@ import tensorflow as tf
 from tfrl.bandits._model import Belief
 
 CELLS = 64  # Of the quadrature.
-_REACH = 6  # How many standard deviations a posterior is taken to reach from its mean.
+_OUTER_CELLS = 12  # Of those, how many lie where only one posterior reaches.
+_REACH = 5  # How many standard deviations a posterior is taken to reach from its mean.
 
 
 def uniform(legal: tf.Tensor) -> tf.Tensor:
@@ -73,19 +74,28 @@ def _chance_of_highest(
     """For independent draws, of which `beyond(edges [B, 1, G])` gives the chances `[B, K, G]` of exceeding each edge.
 
     The highest draw's distribution function is the product of the arms'. Its mass in each cell of a
-    grid is shared between the arms in proportion to the rise in their logarithms. The grid starts
-    where the highest draw can first lie, which is within the reach of every arm that has a chance.
-    So only wide posteriors matter far from there, and the cells can grow geometrically.
+    grid is shared between the arms in proportion to the rise in their logarithms.
     """
-    start = highest(mean - _REACH * width, legal)
-    reach = mean + _REACH * width - start
-    knee = -2 * _REACH * highest(-width, legal & (reach > 0))
-    growth = tf.math.log1p(highest(reach, legal) / knee) * np.linspace(0, 1, CELLS + 1)
-    edges = (start + knee * tf.math.expm1(growth))[:, None, :]
+    edges = _grid(mean, width, legal)[:, None, :]
     logs = tf.where(legal[..., None], tf.math.log1p(-tf.minimum(beyond(edges), 1 - 1e-12)), 0)  # [B, K, G]
     overall = tf.reduce_sum(logs, 1, keepdims=True)
     shares = tf.math.divide_no_nan(_rises(tf.exp(overall)), _rises(overall))
     return _normalized(tf.maximum(tf.reduce_sum(_rises(logs) * shares, -1), 0))
+
+
+def _grid(mean: tf.Tensor, width: tf.Tensor, legal: tf.Tensor) -> tf.Tensor:
+    """The edges `[B, CELLS + 1]`, from where the highest draw can first lie.
+
+    That is within the reach of every arm that has a chance. So only wide posteriors matter far from
+    there, and the cells can grow geometrically.
+    """
+    start = highest(mean - _REACH * width, legal)
+    reach = tf.where(legal, mean + _REACH * width - start, 0)
+    knee, end = -2 * highest(-width, reach > 0), tf.reduce_max(reach, -1, keepdims=True)
+    others = tf.one_hot(tf.argmax(reach, -1), reach.shape[-1], False, True)
+    contested = tf.maximum(highest(reach, others), knee)
+    inner = knee * tf.math.expm1(tf.math.log1p(contested / knee) * np.linspace(0, 1, CELLS - _OUTER_CELLS + 1))
+    return start + tf.concat([inner, contested + (end - contested) * np.linspace(0, 1, _OUTER_CELLS + 1)[1:]], -1)
 
 
 def _rises(values: tf.Tensor) -> tf.Tensor:

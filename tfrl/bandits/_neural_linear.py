@@ -19,13 +19,13 @@ from tfrl.bandits._problem import Problem
 class NeuralLinearConfig(NetworkOptions, ContextualConfig):
     """The options of `NeuralLinear`."""
 
-    learning_rate: float | LearningRateSchedule = 3e-3
+    learning_rate: float | LearningRateSchedule = 1e-3
     batch_size: int = 128
     hidden_sizes: tuple[int, ...] = (64, 32)
     exploration: float = exploration()
     buffer_size: int = option(100_000, count, "How many of the newest rows it learns from.")
     train_every: int = option(32, count, "The fewest new rows between rounds of training the network.")
-    gradient_steps: int = option(64, count, "Gradient steps in each round.")
+    gradient_steps: int = option(32, count, "Gradient steps in each round.")
 
 
 class NeuralLinear(Bandit):

@@ -124,7 +124,7 @@ class Problem:
                 spec = CategoricalSpec([*spec.values, *count_or_names], spec.name)
             except (TypeError, ValueError) as error:
                 raise type(error)(f"add_arms: with the arms that there are, {error}") from None
-        elif isinstance(count_or_names, Iterable) and np.ndim(count_or_names):
+        elif np.ndim(count_or_names):
             raise TypeError(
                 f"add_arms: the arms are numbered, so give a count, not {count_or_names!r}. "
                 "For arms with names or ids, build the bandit with a CategoricalSpec."

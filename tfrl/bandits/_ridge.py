@@ -15,7 +15,6 @@ _FEWEST_ROWS = 1e-4  # So an arm without evidence is 100 times as uncertain as o
 _LOWEST = 0.4993  # A feature's least variance in its unit. Not 1/2, which small whole numbers often have exactly.
 _UNBLOCKED = 256  # Up to this many features, solving a row at a time is faster than in blocks.
 _WORKING_COPIES = 8  # Of the matrices, while they are solved.
-PER_GROUP = True
 
 
 class Ridge(tf.Module):
@@ -61,14 +60,22 @@ class Ridge(tf.Module):
         """The variance of all rewards."""
         return _variances(self.overall)[-1]
 
+    def scales(self) -> tf.Tensor:
+        """The mean square `[groups]` of all rewards' distance from each group's mean.
+
+        Unlike `spread`, it doesn't vanish while an arm that always pays the same is taken over and over.
+        So one early loss doesn't shut another arm out.
+        """
+        return self.spread() + tf.square(self._centres()[:, -1] - self.overall.mean[-1])
+
     def noise(self) -> tf.Tensor:
-        """The variance `[groups]` of a reward around its prediction. With few rows it is that of all rewards."""
-        total = self.spread()
-        seen = tf.maximum(self.counts - 1, 0)
-        if not PER_GROUP:
-            pooled = (_PRIOR_ROWS * total + tf.reduce_sum(self._errors)) / (_PRIOR_ROWS + tf.reduce_sum(seen))
-            return (_PRIOR_ROWS * total + seen * pooled) / (_PRIOR_ROWS + seen)
-        return (_PRIOR_ROWS * total + self._errors) / (_PRIOR_ROWS + seen)
+        """The variance `[groups]` of a reward around its prediction. With few rows it is the group's scale.
+
+        It is never below that of all groups pooled, or an arm that hasn't been clicked yet would seem free of noise.
+        """
+        rows = tf.maximum(self.counts - 1, 0)
+        pooled = (_PRIOR_ROWS * self.spread() + tf.reduce_sum(self._errors)) / (_PRIOR_ROWS + tf.reduce_sum(rows))
+        return tf.maximum((_PRIOR_ROWS * self.scales() + self._errors) / (_PRIOR_ROWS + rows), pooled)
 
     def add(self, features: tf.Tensor, groups: tf.Tensor, rewards: tf.Tensor, count: tf.Tensor) -> tf.Tensor:
         """Takes in the first `count` rows of features `[B, D]`, and returns each row's error before that."""

@@ -39,6 +39,7 @@ class SquareCB(Bandit):
         if not self.config.exploration:
             return greedy
         arms = tf.reduce_sum(tf.cast(legal, tf.float64), -1, keepdims=True)
-        gamma = _GREED / self.config.exploration * tf.sqrt(arms * tf.reduce_sum(ridge.counts) / ridge.spread())
+        evidence = arms * tf.reduce_sum(ridge.counts) / tf.reduce_mean(ridge.scales())
+        gamma = _GREED / self.config.exploration * tf.sqrt(evidence)
         others = tf.where(legal & (greedy == 0), 1 / (arms + gamma * (highest(mean, legal) - mean)), 0)
         return others + greedy * (1 - tf.reduce_sum(others, -1, keepdims=True))

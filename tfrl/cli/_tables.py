@@ -16,6 +16,10 @@ _MISSING = ["", "?", "-", "na", "n/a", "#n/a", "nan", "null", "none"]
 _DRESSED_NUMBER = r"[(\s$€£¥+\-−]*(?:\d+(?:[\s,.'’]\d{3})*(?:[.,]\d*)?|[.,]\d+)(?:[eE][+-]?\d+)?[\s%$€£¥)\-]*"  # noqa: RUF001
 
 
+_HEADER_HELP = "If it is data, pass --no-header; if it is a title, delete it."
+_SHAPE_HELP = "There must be no title above the table, and all rows must be as wide. If that is so, pass --separator."
+
+
 class Table(NamedTuple):
     """Every name is text. Without a header, a column's name is its position from 0."""
 
@@ -43,7 +47,9 @@ def read_table(
     if cells.columns.has_duplicates:
         twice = cells.columns[cells.columns.duplicated()][0]
         raise ValueError(f"The first row of {path}, read as its header, has {twice!r} twice. {_HEADER_HELP}")
-    cells = cells.iloc[int(header) :]
+    first, cells = cells.iloc[0], cells.iloc[int(header) :]
+    if header and _parsed(first).isna().any() and (again := (cells == first).all(axis=1)).any():
+        raise ValueError(f"Row {again.idxmax()} of {path} repeats the header. Delete it, or pass --no-header.")
     if cells.empty:
         raise ValueError(f"{path} has a header, but no rows.")
 
@@ -61,9 +67,6 @@ def read_table(
                 f"{_MOST_CATEGORIES:,}). Leave it out with --ignore."
             )
     return Table(pd.DataFrame(numbers, index=cells.index), categories, labels, header)
-
-
-_HEADER_HELP = "If it is data, pass --no-header; if it is a title, delete it."
 
 
 def _read_cells(path: Path, separator: str | None, encoding: str) -> pd.DataFrame:
@@ -85,18 +88,14 @@ def _read_cells(path: Path, separator: str | None, encoding: str) -> pd.DataFram
             "--encoding, such as cp1252 or utf-16."
         ) from None
     except (pd.errors.ParserError, pd.errors.EmptyDataError, csv.Error) as error:
-        raise ValueError(
-            f"{path} isn't a table ({str(error).strip()}). It must start with its header or its first row, with no "
-            "title above, and all rows must be as wide as that. If they are, pass --separator."
-        ) from None
+        raise ValueError(f"{path} isn't a table ({str(error).strip()}). {_SHAPE_HELP}") from None
     cells.index += 1
     short = cells.isna().any(axis=1)
     cells = cells.fillna("").map(lambda text: unicodedata.normalize("NFC", text.strip()))
     rows, columns = (cells != "").any(axis=1), (cells != "").any(axis=0)
     if (short & rows).any():
-        raise ValueError(
-            f"Row {(short & rows).idxmax()} of {path} has fewer cells than the first row's {len(columns)}."
-        )
+        row = (short & rows).idxmax()
+        raise ValueError(f"Row {row} of {path} has fewer cells than the first row's {len(columns)}. {_SHAPE_HELP}")
     if not rows.any():
         raise ValueError(f"{path} is empty.")
     return cells.loc[rows, columns]
@@ -129,8 +128,6 @@ def _find(cells: pd.DataFrame, name: str, flag: str) -> Any:
 def _labels(column: pd.Series) -> pd.Series:
     if (column == "").any():
         raise ValueError(f"The label {column.name!r} is blank in row {(column == '').idxmax()}.")
-    if (column == column.name).any() and not _is_position(str(column.name)) and (column == column.name).sum() == 1:
-        raise ValueError(f"Row {(column == column.name).idxmax()} repeats the header. Delete it.")
     if not 1 < (classes := column.nunique()) <= min(max(len(column) // 2, 10), _MOST_CATEGORIES):
         raise ValueError(
             f"The label must be a class, but {column.name!r} has {classes:,} different "

@@ -11,9 +11,9 @@ __all__ = ["build_reward_loss"]
 
 @tf.function(autograph=False)
 def build_reward_loss(predictions_t: Tensor, actions_t: Tensor, rewards_tp1: Tensor, weights: Tensor = 1.0) -> Tensor:
-    """Mean squared error of `predictions_t[action]`, where `predictions_t` is `[B, A]`. No gradient reaches the rewards.
+    """Mean squared error of `predictions_t[action]`, where `predictions_t` is `[B, A]`.
 
-    An action outside 0 to A - 1 makes the loss NaN.
+    No gradient reaches the rewards. An action outside 0 to A - 1 makes the loss NaN.
     """
     axes = Axes()
     predictions_t = axes.floats("predictions_t", predictions_t, "BA")

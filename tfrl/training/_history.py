@@ -76,7 +76,8 @@ class History:
         self._append(env_steps, totals, lengths, regrets)
 
     def _extend(self, other: "History") -> None:
-        self._metrics |= {self._count() + first: metrics for first, metrics in ({0: {}} | other._metrics).items()}
+        self._metrics[self._count()] = {}
+        self._metrics |= {self._count() + first: metrics for first, metrics in other._metrics.items()}
         self._append(other._steps, other._returns, other._lengths, other._regrets)
 
     def _append(self, *values: Any) -> None:

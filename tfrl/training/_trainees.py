@@ -174,7 +174,7 @@ class BanditTrainee(Trainee):
     def _contexts(self, observations: list[tf.Tensor]) -> list[tf.Tensor]:
         """The leaves that `Problem.contexts` would give."""
         problem, schema = self._problem, self._group.observations
-        found = {path: pair for path, *pair in zip(schema.paths, observations, schema.specs, strict=True)}
+        found = dict(zip(schema.paths, zip(observations, schema.specs, strict=True), strict=True))
         leaves = [tf.zeros([self._group.size, 0])]
         if not problem.blind:
             pairs = zip(problem.features.paths, problem.features.specs, strict=True)
