@@ -7,22 +7,24 @@ from typing import Any
 
 import harness
 
+ONE_KERNEL = "--xla_backend_extra_options=xla_cpu_small_while_loop_byte_threshold=1000000"
+IN_GRAPH = {"rounds": 300_000, "in_graph": True, "warm_up": 5000}
+VOWPAL = ("vowpalwabbit", {"rounds": 30_000, "flags": "--cb_explore {arms} --epsilon 0.05"})
+
 # The work, the package, and its settings. The first of each pair is tfrl.
 PAIRS: dict[str, list[tuple[str, dict[str, Any]]]] = {
     "from Python, one at a time": [("tfrl", {"rounds": 10_000}), ("mabwiser", {"rounds": 2000})],
     "from Python, batches of 256": [
         (package, {"rounds": 256 * 800, "batch": 256, "warm_up": 2560}) for package in ("tfrl", "mabwiser")
     ],
-    "in the graph, one at a time": [
-        ("tfrl", {"rounds": 300_000, "in_graph": True, "warm_up": 5000}),
-        ("vowpalwabbit", {"rounds": 30_000, "flags": "--cb_explore {arms} --epsilon 0.05"}),
-    ],
+    "in the graph, one at a time": [("tfrl", IN_GRAPH), VOWPAL],
+    "the same, with the XLA flag": [("tfrl", {**IN_GRAPH, "environment": {"XLA_FLAGS": ONE_KERNEL}}), VOWPAL],
 }
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--repeats", type=int, default=3, help="Runs of each library on each row.")
+    parser.add_argument("--repeats", type=int, default=5, help="Runs of each library on each row.")
     repeats, peers = parser.parse_args().repeats, harness.peers_python("bandit")
 
     print(f"{harness.processor()}; runs of each: {repeats}\n")

@@ -30,7 +30,7 @@ def run(python: Path | str, script: str, library: str, work: dict[str, Any]) -> 
     """What `script LIBRARY WORK_AS_JSON` prints last, as JSON."""
     # These two pin OpenBLAS to an older processor, which would slow only some contestants.
     environment = {k: v for k, v in os.environ.items() if k not in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")}
-    environment["CUDA_VISIBLE_DEVICES"] = "-1"
+    environment |= {"CUDA_VISIBLE_DEVICES": "-1", **work.get("environment", {})}
     command = [python, HERE / script, library, json.dumps(work)]
     done = subprocess.run(command, env=environment, capture_output=True, text=True)
     if done.returncode:

@@ -32,6 +32,16 @@ def test_the_tf_agents_way_with_integers_as_numbers():
     assert int(bandit.env_steps) == 72 and bandit.choose(features[0]).action.dtype == np.int32
 
 
+@pytest.mark.parametrize("size", [1, 3, 20])
+def test_the_loss_is_of_the_predictions_before_learning_also_for_an_arm_never_pulled(size):
+    bandit = build("LinUCB")
+    features, actions, rewards = rows(12 * size)
+    for batch in np.split(np.argsort(actions), 12):
+        before = bandit.predict(features[batch])[np.arange(size), actions[batch]]
+        loss = bandit.train(trajectory(features[batch], actions[batch], rewards[batch])).loss
+        assert loss == pytest.approx(np.mean((rewards[batch] - before) ** 2))
+
+
 def test_train_in_a_graph_equals_update_and_reports_bad_values_later():
     features, actions, rewards = rows(300)
     bandit, twin = build("LinUCB"), build("LinUCB")

@@ -80,16 +80,15 @@ class Ridge(tf.Module):
     def add(self, features: tf.Tensor, groups: tf.Tensor, rewards: tf.Tensor, count: tf.Tensor) -> tf.Tensor:
         """Takes in the first `count` rows of features `[B, D]`, and returns each row's error before that."""
         rows, real = tf.concat([features, rewards[:, None]], 1), counted(count, rewards)
-        offsets = rows - tf.gather(self._centres(), groups)
-        weights = tf.gather(self._solution[..., -1], groups)
-        errors = offsets[:, -1] - tf.reduce_sum(offsets[:, :-1] / self._units * weights, -1)
-        self.overall.update(rows, real)
-        if rows.shape[0] > ROW_BY_ROW:
-            self.merge(features, groups, rewards, tf.cast(real, tf.float64))
-        elif rows.shape[0] > 1:
-            repeat(count, lambda i: self._add_row(tf.gather(rows, i), tf.gather(groups, i), tf.constant(True)))
+        if rows.shape[0] == 1:
+            errors = self._add_row(rows[0], groups[0], real[0])[None]
         else:
-            self._add_row(rows[0], groups[0], real[0])
+            errors = self._residuals(rows, groups)
+            if rows.shape[0] > ROW_BY_ROW:
+                self.merge(features, groups, rewards, tf.cast(real, tf.float64))
+            else:
+                repeat(count, lambda i: self._add_row(tf.gather(rows, i), tf.gather(groups, i), tf.constant(True)))
+        self.overall.update(rows, real)
         return errors
 
     def merge(self, features: tf.Tensor, groups: tf.Tensor, rewards: tf.Tensor, weights: tf.Tensor) -> None:
@@ -131,26 +130,39 @@ class Ridge(tf.Module):
         self._errors.assign(tf.maximum(self._scatter[:, -1, -1] - tf.reduce_sum(tf.square(whitened), -1), 0))
         self._patience.assign(_SOLVE_EVERY)
 
-    def _add_row(self, row: tf.Tensor, group: tf.Tensor, real: tf.Tensor) -> None:
-        """Welford's update of the evidence, and Potter's of the solution."""
+    def _residuals(self, rows: tf.Tensor, groups: tf.Tensor) -> tf.Tensor:
+        offsets, weights = rows - tf.gather(self._centres(), groups), tf.gather(self._solution[..., -1], groups)
+        return offsets[:, -1] - tf.reduce_sum(offsets[:, :-1] / self._units * weights, -1)
+
+    def _add_row(self, row: tf.Tensor, group: tf.Tensor, real: tf.Tensor) -> tf.Tensor:
+        """Welford's update of the evidence, and Potter's of the solution.
+
+        Returns the row's residual, since for `_residuals` XLA would keep a copy of every group's old solution.
+        """
 
         def add(variable: tf.Variable, value: tf.Tensor) -> None:
-            variable.scatter_nd_add(group[None, None], value[None])
+            if variable.shape.rank > 2:
+                variable.scatter_nd_add(group[None, None], value[None])
+            else:  # One op, where a scatter is four.
+                own = tf.range(variable.shape[0], dtype=group.dtype) == group
+                variable.assign_add(tf.where(own[:, None] if value.shape.rank else own, value, 0))
 
         count, mean, solution = (tf.gather(variable, group) for variable in (self.counts, self._means, self._solution))
         shift = tf.where(real, row - mean, 0)
-        centred = shift * tf.sqrt(count / (count + 1))  # What it adds to the scatter, as a row.
-        products = _times(centred[:-1] / self._units, solution)
-        whitened, error = products[:-1], centred[-1] - products[-1]
+        weight = tf.sqrt(count / (count + 1))  # It adds `weight * shift` to the scatter, as a row.
+        products = _times(shift[:-1] / self._units, solution)
+        residual = shift[-1] - products[-1]
+        whitened, error = weight * products[:-1], weight * residual
         surprise = 1 + tf.reduce_sum(tf.square(whitened))
         gain = tf.linalg.matvec(solution, tf.pad(whitened, [[0, 1]]))
         steps = tf.concat([-whitened / (surprise + tf.sqrt(surprise)), [error / surprise]], 0)
         add(self.counts, tf.cast(real, tf.float64))
         add(self._means, shift / (count + 1))
-        add(self._scatter, _outer(centred, centred))
+        add(self._scatter, _outer(weight * shift, weight * shift))
         add(self._solution, _outer(gain, steps))
         add(self._errors, tf.square(error) / surprise)
         self._patience.assign_sub(1)
+        return tf.where(count > 0, residual, row[-1] - self.overall.mean[-1])
 
     def _centres(self) -> tf.Tensor:
         """Each group's mean row; that of all rows for a group that has none."""
