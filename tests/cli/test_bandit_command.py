@@ -23,6 +23,8 @@ def table(tmp_path):
     [
         (HEADER + ROWS, "drink", {}),
         (HEADER + ROWS, "2", {}),
+        (HEADER.upper() + ROWS, "drink", {}),
+        ("age,country,last\u00a0drink\n" + ROWS, "last drink", {}),
         (ROWS, "-1", {}),
         ("0,1,2\n" + ROWS, "2", {}),
         ("\ufeff" + (HEADER + ROWS).replace("\n", "\r\n"), "drink", {}),
@@ -46,6 +48,14 @@ def test_a_table_of_text_has_a_header_if_no_name_comes_again(table, first, heade
     path = table(first + "p,x\ne,b\np,b\n")
     assert read_table(path, "0").header == header
     assert len(read_table(path, "0", header=not header).labels) == 3 + header
+
+
+def test_labels_that_look_alike_stay_apart_with_a_warning(table, capsys):
+    path = table(HEADER + ROWS + "1,PT,Tea.\n")
+    assert main(["bandit", "bernoullithompson", str(path), "--label", "drink", "--json"]) == 0
+    out, err = capsys.readouterr()
+    assert json.loads(out)["arms"] == 3
+    assert "the labels ['tea', 'Tea.'] look alike" in err
 
 
 def test_number_columns_can_be_categories(table):

@@ -69,6 +69,14 @@ def read_table(
     return Table(pd.DataFrame(numbers, index=cells.index), categories, labels, header)
 
 
+def lookalikes(labels: pd.Series) -> list[str]:
+    """The first labels that differ only in case, width or a closing period. They may be slips, or not: a and A."""
+    spellings: dict[str, list[str]] = {}
+    for label in labels.unique():
+        spellings.setdefault(unicodedata.normalize("NFKC", label).casefold().rstrip("."), []).append(label)
+    return next((group for group in spellings.values() if len(group) > 1), [])
+
+
 def _read_cells(path: Path, separator: str | None, encoding: str) -> pd.DataFrame:
     """Every cell as trimmed text, indexed by its row's number from 1. Rows and columns with nothing in them go."""
     try:
@@ -91,7 +99,7 @@ def _read_cells(path: Path, separator: str | None, encoding: str) -> pd.DataFram
         raise ValueError(f"{path} isn't a table ({str(error).strip()}). {_SHAPE_HELP}") from None
     cells.index += 1
     short = cells.isna().any(axis=1)
-    cells = cells.fillna("").map(lambda text: unicodedata.normalize("NFC", text.strip()))
+    cells = cells.fillna("").map(_tidy)
     rows, columns = (cells != "").any(axis=1), (cells != "").any(axis=0)
     if (short & rows).any():
         row = (short & rows).idxmax()
@@ -99,6 +107,11 @@ def _read_cells(path: Path, separator: str | None, encoding: str) -> pd.DataFram
     if not rows.any():
         raise ValueError(f"{path} is empty.")
     return cells.loc[rows, columns]
+
+
+def _tidy(text: str) -> str:
+    """One spelling for accents and for spaces, such as a web page's no-break ones."""
+    return unicodedata.normalize("NFC", " ".join(text.split()))
 
 
 def _has_header(cells: pd.DataFrame, label: str) -> bool:
@@ -112,9 +125,11 @@ def _has_header(cells: pd.DataFrame, label: str) -> bool:
 
 
 def _find(cells: pd.DataFrame, name: str, flag: str) -> Any:
-    name, width = unicodedata.normalize("NFC", name), len(cells.columns)
+    name, width = _tidy(name), len(cells.columns)
     if name in cells.columns:
         return name
+    if len(alike := [column for column in cells.columns if column.casefold() == name.casefold()]) == 1:
+        return alike[0]
     if _is_position(name) and -width <= int(name) < width:
         return cells.columns[int(name)]
     raise ValueError(
