@@ -32,7 +32,7 @@ def test_the_tf_agents_way_with_integers_as_numbers():
     assert int(bandit.env_steps) == 72 and bandit.choose(features[0]).action.dtype == np.int32
 
 
-@pytest.mark.parametrize("size", [1, 3, 20])
+@pytest.mark.parametrize("size", [1, 3, 20, 300])
 def test_the_loss_is_of_the_predictions_before_learning_also_for_an_arm_never_pulled(size):
     bandit = build("LinUCB")
     features, actions, rewards = rows(12 * size)
@@ -67,6 +67,32 @@ def test_train_in_a_graph_equals_update_and_reports_bad_values_later():
         with pytest.raises(error, match=r"inside a tf\.function"):
             bandit.choose(features[0])
         assert snapshot(bandit._model) == learnt
+
+
+def test_a_graph_traced_before_add_arms_is_refused_and_a_new_one_works():
+    bandit, batch = build("BernoulliThompson"), trajectory(tf.zeros([1, 0]), tf.constant([0]), tf.constant([1.0]))
+    train, act = tf.function(lambda: bandit.train(batch).loss), tf.function(lambda: bandit.policy(tf.zeros([1, 0])))
+    bandit.add_arms(0)
+    assert float(train()) == 0.25 and act().shape == (1,)
+    bandit.add_arms(1)
+    with pytest.raises(tf.errors.InvalidArgumentError, match="before add_arms"):
+        act()
+    assert np.isnan(train()) and int(bandit.env_steps) == 1
+    with pytest.raises(ValueError, match="before add_arms"):
+        bandit.predict()
+    assert float(tf.function(lambda: bandit.train(batch).loss)()) == pytest.approx(1 / 9)
+    assert bandit.predict().tolist() == [0.75] + [0.5] * ARMS
+
+
+@pytest.mark.parametrize("name", ["LinUCB", "BernoulliThompson"])
+def test_a_frame_may_hold_vectors_and_masks_as_lists(name):
+    bandit = build(name, MASKED, action_mask="legal")
+    frame = pd.DataFrame({"x": list(contexts(2)), "legal": np.eye(ARMS, dtype=bool)[[3, 1]].tolist(), "id": ["a", "b"]})
+    assert bandit.choose(frame).action.tolist() == [3, 1]
+    assert bandit.choose(frame.iloc[1]) == (1, 1)
+    frame["legal"] = [[True], [True, False]]
+    with pytest.raises(ValueError, match=r"'observation\.legal' has rows of different shapes"):
+        bandit.choose(frame)
 
 
 def test_names_go_in_and_out():

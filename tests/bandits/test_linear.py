@@ -70,6 +70,30 @@ def test_forgets_once_for_each_call_however_long():
     np.testing.assert_allclose(bandit.predict(features[:8]), means, rtol=1e-9)
 
 
+def test_forgetting_also_forgets_the_level_of_old_rewards():
+    features, actions, rewards = rows(100)
+    rewards += actions == 0
+
+    def decide(level):
+        bandit = build("LinearThompson", forgetting=0.5)
+        for call in range(50):
+            bandit.update(features, actions, rewards + level * (call == 0))
+        return chances(bandit.policy, features[:8])
+
+    np.testing.assert_allclose(decide(100), decide(0), atol=1e-4)
+
+
+def test_a_spread_that_is_forgotten_altogether_leaves_sound_chances():
+    features, actions, rewards = rows(100)
+    bandit = build("LinearThompson", forgetting=0.5)
+    bandit.update(features, actions, rewards)
+    for _ in range(1100):  # Half to this power underflows.
+        bandit.update(features, actions, 0 * rewards)
+        found = chances(bandit.policy, features[:8])
+        np.testing.assert_allclose(found.sum(axis=1), 1)
+    assert found.min() > 0.1
+
+
 @pytest.mark.parametrize("name", ["LinUCB", "LinearThompson", "SquareCB"])
 def test_decisions_do_not_depend_on_the_units_of_rewards_or_features(name):
     features, actions, rewards = rows(60)
@@ -141,7 +165,8 @@ def test_hundreds_of_features():
     np.testing.assert_allclose(bandit.predict(features[:8])[:, 0], ridge(features, rewards, features[:8])[0])
 
 
-def test_arms_with_features_share_one_model_of_context_arm_and_their_products():
+@pytest.mark.parametrize(("year", "price"), [(0, 0), (2020, 50)])
+def test_arms_with_features_share_one_model_of_context_arm_and_their_products_wherever_they_are_centred(year, price):
     rng = np.random.default_rng(0)
     users, items, actions = rng.normal(size=(200, 2)), rng.normal(size=(200, ARMS, 2)), rng.integers(ARMS, size=200)
     spec = {"user": tf.TensorSpec([2], tf.float64), "items": tf.TensorSpec([ARMS, 2], tf.float64)}
@@ -152,11 +177,12 @@ def test_arms_with_features_share_one_model_of_context_arm_and_their_products():
 
     pulled = items[np.arange(200), actions]
     rewards = np.sum(users * pulled, axis=1) + pulled[:, 0]
-    bandit.update({"user": users, "items": items}, actions, rewards)
+    for batch in np.split(np.arange(200), [184]):  # A solve, and then rank-one updates.
+        bandit.update({"user": users[batch] + year, "items": items[batch] + price}, actions[batch], rewards[batch])
     bandit.add_arms(2)
     catalogue = rng.normal(size=(ARMS + 2, 2))
     expected, _ = ridge(columns(users, pulled), rewards, columns(np.tile(users[0], (ARMS + 2, 1)), catalogue))
-    np.testing.assert_allclose(bandit.predict({"user": users[0], "items": catalogue}), expected)
+    np.testing.assert_allclose(bandit.predict({"user": users[0] + year, "items": catalogue + price}), expected)
 
 
 def test_statistics_beyond_memory_are_refused_before_they_are_allocated():

@@ -64,6 +64,14 @@ def test_regret_is_in_expected_reward_against_the_best_legal_arm():
     np.testing.assert_array_equal(history.episode_steps, np.repeat(np.arange(2, 101, 2), 2))
 
 
+def test_a_masked_table_from_a_frame_refuses_a_bandit_without_the_mask():
+    frame = pd.DataFrame({"x": list(contexts(5)), "legal": [[False, True, False, False]] * 5})
+    table = TableBandit(frame, np.eye(5, ARMS), seed=0, num_envs=2, action_mask="legal")
+    assert table.observation_spec == MASKED
+    with pytest.raises(ValueError, match="action_mask='legal'"):
+        tfrl.train(build("LinUCB", MASKED), table, 10, progress=False)
+
+
 def test_a_deep_agent_has_regret_too():
     table = TableBandit.from_labels([[0], [1]], [0, 1], seed=0)
     history = tfrl.train(small(tfrl.agents.DQN, table.observation_spec, table.action_spec), table, 30, progress=False)
@@ -131,6 +139,7 @@ def test_bandits_run_on_gymnasium_environments(name):
         (lambda: TableBandit([[0]], [[1, np.inf]]), "'rewards' is inf"),
         (lambda: TableBandit([[0]], [[1, 2]], arms=["a"]), "1 arms, but rewards for 2"),
         (lambda: TableBandit({"legal": [[False]]}, [[1]], action_mask="legal"), "allows no arm in row 0"),
+        (lambda: TableBandit(pd.DataFrame({"x": [[1], [1, 2]]}), np.eye(2)), "'x' has rows of different shapes"),
         (lambda: TableBandit({"name": ["a", None]}, np.zeros((2, 2))), "'name' must be all text.*row 1 is None"),
         (lambda: TableBandit.from_labels(contexts(2), [1, 0.5]), "labels must be all text or all whole numbers"),
     ],

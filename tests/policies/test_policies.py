@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import tensorflow as tf
 import tensorflow_probability as tfp
 from gymnasium import spaces
@@ -28,6 +29,7 @@ class PolicyTest(tf.test.TestCase):
     def test_one_observation_or_a_batch(self):
         policy = Softmax(OBSERVATION, spaces.Discrete(3, start=5), seed=0)
         self.assertEqual({7: "usable as a key"}[policy.act([0, 0, 99])], "usable as a key")
+        self.assertAllEqual(policy.act(pd.Series([[0, 0, 99], [99, 0, 0]])), [7, 5])
         self.assertEqual(policy.choose([0, 99, 0]), (6, 1.0))
         self.assertAllEqual(policy.act([[99, 0, 0]]), [5])
         self.assertAllEqual(policy.act(99 * np.eye(3)), [5, 6, 7])

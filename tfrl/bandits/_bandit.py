@@ -4,7 +4,7 @@ import abc
 import functools
 import threading
 import types
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, ClassVar
 
 import numpy as np
@@ -16,7 +16,7 @@ from tfrl.agents._config import make_config
 from tfrl.bandits._chances import at_least, best
 from tfrl.bandits._config import BanditConfig
 from tfrl.bandits._model import Model, counted, repeat, state
-from tfrl.bandits._policy import BanditPolicy, chunk_rows
+from tfrl.bandits._policy import OUTGROWN, BanditPolicy, chunk_rows
 from tfrl.bandits._problem import Problem
 from tfrl.bandits._ridge import ROW_BY_ROW
 from tfrl.data import Trajectory
@@ -27,7 +27,7 @@ from tfrl.specs._schema import ONE_OR_BATCH
 
 _PARCEL = 256  # The most rows that one call learns from.
 
-_NOT_FINITE, _INVALID = 1, 2  # What went wrong in `train`, inside a graph.
+_NOT_FINITE, _INVALID, _OUTGROWN = 1, 2, 3  # What went wrong in `train`, inside a graph.
 
 
 class Bandit(tf.Module, metaclass=abc.ABCMeta):
@@ -136,16 +136,20 @@ class Bandit(tf.Module, metaclass=abc.ABCMeta):
                 self._in_callers_graph = True
                 return self._learn_in_graph(leaves)
             self._enter("train")
-            return self._learn(leaves, "train")
+            squares = sum(float(self._score(*parcel)[0]) for parcel in self._parcels(leaves))
+            return Metrics(self._learn(leaves, "train"), loss=squares / len(leaves[-1]))
 
     def add_arms(self, count_or_names: Any) -> None:
         """Adds that many numbered arms, or arms with these names, and keeps what is learnt.
 
         It replaces `action_spec`, and the specs of a mask and of arm features. The next calls compile again.
+        A `tf.function` of your own that has called `train` or a policy must be made anew.
         """
         with self._lock:
             self._enter("add_arms")
             problem = self._problem.with_more_arms(count_or_names)
+            if problem.arms == self._problem.arms:
+                return
             model = self._new_model(problem)
             for old, new in zip(self._model.variables, model.variables, strict=True):
                 values = np.array(new.numpy())
@@ -172,7 +176,8 @@ class Bandit(tf.Module, metaclass=abc.ABCMeta):
         self._problem, self._model = problem, model
         self._parcel_rows = min(chunk_rows(model.row_size), _PARCEL)
         compiled = functools.partial(Compiled, jit_compile=self.config.jit_compile)
-        self._take, self._settle, self._predict = map(compiled, (self._take_ops, self._settle_ops, self._predict_ops))
+        self._take, self._settle = compiled(self._take_ops), compiled(self._settle_ops)
+        self._predict, self._score = compiled(self._predict_ops), compiled(self._score_ops)
         self._kept = types.SimpleNamespace()  # What `tfrl.train` has compiled for this bandit.
 
     def _chances(self, features: Any, legal: tf.Tensor) -> tf.Tensor:
@@ -191,6 +196,8 @@ class Bandit(tf.Module, metaclass=abc.ABCMeta):
             self._fault.assign(0)
             if fault == _NOT_FINITE:
                 raise FloatingPointError("train, inside a tf.function, met a batch or a loss that was not finite.")
+            if fault == _OUTGROWN:
+                raise ValueError(f"train skipped a batch. {OUTGROWN}")
             raise ValueError(
                 "train, inside a tf.function, skipped a batch with an action, category or reward outside its range. "
                 "Call it eagerly to see which."
@@ -200,39 +207,45 @@ class Bandit(tf.Module, metaclass=abc.ABCMeta):
         """Rows are learnt from in parcels of three sizes, so that few programs are compiled."""
         return next((size for size in (1, ROW_BY_ROW) if rows is not None and rows <= size), self._parcel_rows)
 
+    def _parcels(self, leaves: Sequence[np.ndarray]) -> Iterator[list[np.ndarray]]:
+        """Each parcel's place, which is its first row and the number of all rows, and then its padded leaves."""
+        size = self._parcel_size(rows := len(leaves[-1]))
+        for start in range(0, rows, size):
+            yield [np.array([start, rows], np.int64), *(pad(leaf[start : start + size], size) for leaf in leaves)]
+
     def _learn(self, leaves: Sequence[np.ndarray], caller: str) -> Metrics:
         rewards, (low, high) = leaves[-1], self._model.reward_range
-        if not (rows := len(rewards)):
-            return Metrics()
         if np.isfinite(low) and (outside := (rewards < low) | (rewards > high)).any():
             raise ValueError(
                 f"{caller}: 'reward' is {rewards[outside][0]} in row {outside.argmax()}, but {type(self).__name__} "
                 f"takes rewards from {low:g} to {high:g}. Rescale them, or use LinearThompson."
             )
-        size, total = self._parcel_size(rows), 0.0
-        for start in range(0, rows, size):
-            parcel = (pad(leaf[start : start + size], size) for leaf in leaves)
-            squares, due = self._take(np.array([start, rows], np.int64), *parcel)[0].numpy().tolist()
-            total += squares
-        return Metrics(self._model.metrics(*self._settle(np.True_)) if due else {}, loss=total / rows)
+        due = False
+        for parcel in self._parcels(leaves):
+            due = self._take(*parcel)[0].numpy()
+        return self._model.metrics(*self._settle(np.True_)) if due else Metrics()
 
     def _learn_in_graph(self, leaves: Sequence[tf.Tensor]) -> Metrics:
         size, rows = self._parcel_size(leaves[0].shape[0]), tf.size(leaves[-1], tf.int64)
         finite = tf.reduce_all([tf.reduce_all(tf.math.is_finite(x)) for x in leaves if x.dtype.is_floating])
-        sound = self._problem.is_sound(leaves) & self._in_range(leaves[-1])
+        current = self.policy._is_current()
+        sound = current & self._problem.is_sound(leaves) & self._in_range(leaves[-1])
 
-        def take(start: tf.Tensor, total: tf.Tensor) -> list[tf.Tensor]:
-            chosen = tf.minimum(start + tf.range(size, dtype=tf.int64), rows - 1)
-            (result,) = self._take(tf.stack([start, rows]), *(tf.gather(leaf, chosen) for leaf in leaves))
-            return [start + size, total + result[0]]
+        def sum_over_parcels(function: Compiled) -> tf.Tensor:
+            def advance(start: tf.Tensor, total: tf.Tensor) -> list[tf.Tensor]:
+                chosen = tf.minimum(start + tf.range(size, dtype=tf.int64), rows - 1)
+                (result,) = function(tf.stack([start, rows]), *(tf.gather(leaf, chosen) for leaf in leaves))
+                return [start + size, total + tf.cast(result, tf.float64)]
 
-        first = [tf.zeros_like(rows), tf.zeros((), tf.float64)]
-        _, total = tf.while_loop(lambda start, _: sound & (start < rows), take, first, parallel_iterations=1)
+            first = [tf.zeros_like(rows), tf.zeros((), tf.float64)]
+            return tf.while_loop(lambda start, _: sound & (start < rows), advance, first, parallel_iterations=1)[1]
+
+        loss = tf.cast(sum_over_parcels(self._score) / tf.cast(rows, tf.float64), tf.float32)
+        sum_over_parcels(self._take)
         (report,) = self._settle(self._model.due())
         finite &= ~tf.reduce_any(tf.math.is_nan(report))
-        fault = tf.cast(tf.where(finite, tf.where(sound, 0, _INVALID), _NOT_FINITE), tf.int64)
-        self._fault.assign(tf.where(fault > 0, fault, self._fault))
-        loss = tf.cast(total / tf.cast(rows, tf.float64), tf.float32)
+        fault = tf.where(current, tf.where(finite, tf.where(sound, 0, _INVALID), _NOT_FINITE), _OUTGROWN)
+        self._fault.assign(tf.where(fault > 0, tf.cast(fault, tf.int64), self._fault))
         metrics = Metrics(self._model.metrics(report), loss=loss)
         return Metrics({name: tf.where(fault > 0, np.nan, value) for name, value in metrics.items()})
 
@@ -240,25 +253,26 @@ class Bandit(tf.Module, metaclass=abc.ABCMeta):
         low, high = self._model.reward_range
         return tf.reduce_all((rewards >= low) & (rewards <= high))
 
-    def _take_ops(self, place: tf.Tensor, *leaves: tf.Tensor) -> list[tf.Tensor]:
-        """Learns from the parcel that starts at row `place[0]` of `place[1]`.
+    def _score_ops(self, place: tf.Tensor, *leaves: tf.Tensor) -> list[tf.Tensor]:
+        """A parcel's summed squared errors."""
+        *features, arms, rewards = leaves
+        errors = rewards - tf.gather(self._predict_ops(*features)[0], arms, batch_dims=1)
+        return [tf.reduce_sum(tf.where(counted(place[1] - place[0], errors), tf.square(errors), 0))]
 
-        Returns its summed squared errors, stacked with whether settling is due.
-        """
-        (start, rows), size = tf.unstack(place), leaves[0].shape[0]
-        count = tf.minimum(rows - start, size)
-        errors = self._add_ops(count, start == 0, *leaves)
-        squares = tf.reduce_sum(tf.where(counted(count, errors), tf.square(errors), 0))
-        return [tf.stack([squares, tf.cast(self._model.due(), tf.float64)])]
+    def _take_ops(self, place: tf.Tensor, *leaves: tf.Tensor) -> list[tf.Tensor]:
+        """Learns from a parcel, and returns whether settling is due."""
+        start, rows = tf.unstack(place)
+        self._add_ops(tf.minimum(rows - start, leaves[0].shape[0]), start == 0, *leaves)
+        return [self._model.due()]
 
     def _settle_ops(self, due: tf.Tensor) -> list[tf.Tensor]:
         return [self._model.settle(due)]
 
-    def _add_ops(self, count: tf.Tensor, first: tf.Tensor, *leaves: tf.Tensor) -> tf.Tensor:
+    def _add_ops(self, count: tf.Tensor, first: tf.Tensor, *leaves: tf.Tensor) -> None:
         if self.config.forgetting < 1:
             repeat(first, lambda _: self._model.forget(tf.constant(self.config.forgetting, tf.float64)))
         self.env_steps.assign_add(count)
-        return self._model.add(self._problem.rows.pack(leaves), count)
+        self._model.add(self._problem.rows.pack(leaves), count)
 
     def _predict_ops(self, *leaves: tf.Tensor) -> list[tf.Tensor]:
         rewards = self._model.belief(self._problem.features.pack(leaves)).mean

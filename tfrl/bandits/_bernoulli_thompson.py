@@ -42,11 +42,9 @@ class _Tallies(Model):
     def forget(self, factor: tf.Tensor) -> None:
         self._tallies.assign(factor * self._tallies)
 
-    def add(self, rows: Rows, count: tf.Tensor) -> tf.Tensor:
-        errors = rows.reward - tf.gather(self.belief(()).mean[0], rows.action)
-        outcomes = tf.where(counted(count, errors)[:, None], tf.stack([rows.reward, 1 - rows.reward], 1), 0)
+    def add(self, rows: Rows, count: tf.Tensor) -> None:
+        outcomes = tf.where(counted(count, rows.reward)[:, None], tf.stack([rows.reward, 1 - rows.reward], 1), 0)
         self._tallies.scatter_nd_add(rows.action[:, None], outcomes)
-        return errors
 
 
 class BernoulliThompson(Bandit):

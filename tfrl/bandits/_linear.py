@@ -9,6 +9,7 @@ import tensorflow as tf
 from tfrl.bandits._config import LinearConfig
 from tfrl.bandits._model import Belief, Model, repeat
 from tfrl.bandits._problem import Problem, Rows, with_rows
+from tfrl.bandits._products import Products
 from tfrl.bandits._ridge import Ridge, require_room
 from tfrl.networks._preprocessor import as_floats, is_category
 from tfrl.specs._types import category_counts
@@ -24,6 +25,7 @@ class LinearModel(Model):
         self._arm_leaf = None if key is None else schema.paths.index(("observation", key))
         context = [spec for i, spec in enumerate(schema.specs) if i != self._arm_leaf]
         numbers = np.concatenate([np.zeros(0, bool), *map(_number_columns, context)])
+        products = None
         if self._arm_leaf is None:
             remedy = "Describe the arms with arm_features, so that they share one model, or use fewer features."
             require_room(problem.arms, len(numbers), remedy)
@@ -33,9 +35,9 @@ class LinearModel(Model):
             arm = _number_columns(self._arm_spec)
             size = len(numbers) + len(arm) + len(numbers) * len(arm) * config.interactions
             require_room(1, size, "Use fewer arm_features, interactions=False, or NeuralLinear.")
-            products = [np.logical_or.outer(numbers, arm).ravel()] if config.interactions else []
-            numbers = np.concatenate([numbers, arm, *products])
-        self.ridge = Ridge(problem.arms if key is None else 1, numbers, config.regularization)
+            products = Products(len(numbers), len(arm)) if size > len(numbers) + len(arm) else None
+            numbers = np.pad(np.r_[numbers, arm], (0, size - len(numbers) - len(arm)))
+        self.ridge = Ridge(problem.arms if key is None else 1, numbers, config.regularization, products)
         self.row_size = problem.arms * len(numbers)
 
     def belief(self, features: Any) -> Belief:
@@ -44,9 +46,9 @@ class LinearModel(Model):
     def forget(self, factor: tf.Tensor) -> None:
         self.ridge.forget(factor)
 
-    def add(self, rows: Rows, count: tf.Tensor) -> tf.Tensor:
+    def add(self, rows: Rows, count: tf.Tensor) -> None:
         groups = rows.action if self._arm_leaf is None else tf.zeros_like(rows.action)
-        return self.ridge.add(self._columns(rows.observation, rows.action)[:, 0], groups, rows.reward, count)
+        self.ridge.add(self._columns(rows.observation, rows.action)[:, 0], groups, rows.reward, count)
 
     def due(self) -> tf.Tensor:
         return self.ridge.stale()

@@ -40,8 +40,8 @@ class Model(tf.Module, metaclass=abc.ABCMeta):
         """Shrinks the evidence so far."""
 
     @abc.abstractmethod
-    def add(self, rows: Rows, count: tf.Tensor) -> tf.Tensor:
-        """Takes in the first `count` rows; the rest are padding. Returns each row's error `[B]` before that."""
+    def add(self, rows: Rows, count: tf.Tensor) -> None:
+        """Takes in the first `count` rows; the rest are padding."""
 
     def due(self) -> tf.Tensor:
         return tf.constant(False)

@@ -74,14 +74,14 @@ class NeuralModel(Model):
         self._ridge.forget(factor)
         self._clock.assign_add(tf.math.log(factor))
 
-    def add(self, rows: Rows, count: tf.Tensor) -> tf.Tensor:
+    def add(self, rows: Rows, count: tf.Tensor) -> None:
         if self._key is not None:
             pulled = tf.gather(rows.observation[self._key], rows.action, batch_dims=1)
             rows = Rows({**rows.observation, self._key: pulled}, tf.zeros_like(rows.action), rows.reward)
         leaves = self._stored.flatten((rows, tf.ones_like(rows.reward) * self._clock), "add")
         self._ring.write([leaf[None] for leaf in leaves], count)
         self._running.update(rows.observation, counted(count, rows.reward))
-        return self._ridge.add(self._hidden(rows.observation), rows.action, rows.reward, count)
+        self._ridge.add(self._hidden(rows.observation), rows.action, rows.reward, count)
 
     def due(self) -> tf.Tensor:
         return self._ridge.stale() | (self._ring.span()[1] >= self._next_round)
@@ -158,5 +158,5 @@ class NeuralModel(Model):
             rows, weights = self._read(tf.minimum(ids, end - 1))
             self._ridge.merge(self._hidden(rows.observation), rows.action, rows.reward, tf.where(ids < end, weights, 0))
 
-        self._ridge.forget(tf.zeros((), tf.float64))
+        self._ridge.shrink(tf.zeros((), tf.float64))
         repeat((end - start + size - 1) // size, merge)

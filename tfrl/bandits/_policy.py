@@ -9,12 +9,14 @@ import tensorflow_probability as tfp
 
 from tfrl._compiled import Compiled, bucket, in_chunks
 from tfrl.bandits._chances import CELLS
-from tfrl.bandits._model import Model
+from tfrl.bandits._model import Model, state
 from tfrl.bandits._problem import Problem
 from tfrl.policies import Policy
 from tfrl.policies._policy import CHUNK
 from tfrl.specs._schema import BATCH, ONE_OR_BATCH, Schema
 from tfrl.specs._types import categories
+
+OUTGROWN = "This tf.function was traced before add_arms, so it holds the old model. Make a new one."
 
 _CHUNK_NUMBERS = 2**21  # About the most that one call computes at a time.
 
@@ -37,6 +39,7 @@ class BanditPolicy(Policy):
     ) -> None:
         super().__init__(problem.features.spec, problem.actions.spec, seed=seed, jit_compile=jit_compile)
         self._rule, self._jit_compile = rule, jit_compile
+        self._arms = state(problem.arms, tf.int64)
         self._follow(problem, model)
 
     @property
@@ -51,16 +54,22 @@ class BanditPolicy(Policy):
                 (chances,) = self._in_chunks(self._chances, leaves)
             else:
                 (chances,) = self._chances_ops(*leaves)
+                tf.debugging.Assert(self._is_current(), [OUTGROWN])
                 tf.debugging.assert_all_finite(chances, "A context isn't finite, or its mask allows no arm.")
         return tfp.distributions.Categorical(probs=chances)
 
     def _follow(self, problem: Problem, model: Model) -> None:
         self._problem, self._model = problem, model
+        self._arms.assign(problem.arms)
         self._actions, self._action_schema = problem.actions, Schema(problem.actions.spec, "action")
         self._chances, self._draw = (
             Compiled(ops, jit_compile=self._jit_compile) for ops in (self._chances_ops, self._draw_ops)
         )
         self._chunk = chunk_rows(max(model.row_size, problem.arms * CELLS))
+
+    def _is_current(self) -> tf.Tensor:
+        """In a graph, whether there are still as many arms as when it was traced."""
+        return self._arms == self._problem.arms
 
     def _run(self, caller: str, observation: Any, *, scored: bool) -> list[Any]:
         if not tf.executing_eagerly():

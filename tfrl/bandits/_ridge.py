@@ -5,6 +5,7 @@ import tensorflow as tf
 
 from tfrl._memory import require_memory
 from tfrl.bandits._model import Belief, counted, repeat, state
+from tfrl.bandits._products import Products
 from tfrl.networks._moments import Moments
 
 ROW_BY_ROW = 16  # Up to this many rows, rank-one updates are cheaper than solving again.
@@ -13,6 +14,7 @@ _SOLVE_EVERY = 4096  # Rank-one updates, before their rounding errors are cleare
 _PRIOR_ROWS = 8.0  # How many rows' worth of evidence it takes to halve the prior's share of the noise.
 _FEWEST_ROWS = 1e-4  # So an arm without evidence is 100 times as uncertain as one with a row.
 _LOWEST = 0.4993  # A feature's least variance in its unit. Not 1/2, which small whole numbers often have exactly.
+_TINY = 1e-200  # A variance that forgetting has worn down to this is none, before it underflows.
 _UNBLOCKED = 256  # Up to this many features, solving a row at a time is faster than in blocks.
 _WORKING_COPIES = 8  # Of the matrices, while they are solved.
 
@@ -27,14 +29,17 @@ class Ridge(tf.Module):
 
     The penalty is `regularization` times the squared weights, with each feature that `scaled` `[D]`
     marks measured in its standard deviation. That is rounded to a power of two, so that it seldom
-    changes, because a change means solving again.
+    changes, because a change means solving again. So is a factor's mean, to whole units, where the
+    last features are `products`.
     """
 
-    def __init__(self, groups: int, scaled: np.ndarray, regularization: float) -> None:
+    def __init__(
+        self, groups: int, scaled: np.ndarray, regularization: float, products: Products | None = None
+    ) -> None:
         super().__init__()
         size = len(scaled)
-        self._scaled, self._regularization = scaled, regularization
-        self.overall = Moments(tf.TensorShape([size + 1]))  # Of all rows ever added, with the reward last.
+        self._scaled, self._regularization, self._products = scaled, regularization, products
+        self.overall = Moments(tf.TensorShape([size + 1]), own_counts=True)  # Of all groups, with the reward last.
         self.counts = state(tf.zeros([groups]))
         self._means = state(tf.zeros([groups, size + 1]))
         self._scatter = state(tf.zeros([groups, size + 1, size + 1], tf.float64))
@@ -77,19 +82,16 @@ class Ridge(tf.Module):
         pooled = (_PRIOR_ROWS * self.spread() + tf.reduce_sum(self._errors)) / (_PRIOR_ROWS + tf.reduce_sum(rows))
         return tf.maximum((_PRIOR_ROWS * self.scales() + self._errors) / (_PRIOR_ROWS + rows), pooled)
 
-    def add(self, features: tf.Tensor, groups: tf.Tensor, rewards: tf.Tensor, count: tf.Tensor) -> tf.Tensor:
-        """Takes in the first `count` rows of features `[B, D]`, and returns each row's error before that."""
+    def add(self, features: tf.Tensor, groups: tf.Tensor, rewards: tf.Tensor, count: tf.Tensor) -> None:
+        """Takes in the first `count` rows of features `[B, D]`."""
         rows, real = tf.concat([features, rewards[:, None]], 1), counted(count, rewards)
         if rows.shape[0] == 1:
-            errors = self._add_row(rows[0], groups[0], real[0])[None]
+            self._add_row(rows[0], groups[0], real[0])
+        elif rows.shape[0] <= ROW_BY_ROW:
+            repeat(count, lambda i: self._add_row(tf.gather(rows, i), tf.gather(groups, i), tf.constant(True)))
         else:
-            errors = self._residuals(rows, groups)
-            if rows.shape[0] > ROW_BY_ROW:
-                self.merge(features, groups, rewards, tf.cast(real, tf.float64))
-            else:
-                repeat(count, lambda i: self._add_row(tf.gather(rows, i), tf.gather(groups, i), tf.constant(True)))
+            self.merge(features, groups, rewards, tf.cast(real, tf.float64))
         self.overall.update(rows, real)
-        return errors
 
     def merge(self, features: tf.Tensor, groups: tf.Tensor, rewards: tf.Tensor, weights: tf.Tensor) -> None:
         """Adds weighted rows to the evidence, by the pairwise formula of Chan, Golub and LeVeque."""
@@ -107,7 +109,15 @@ class Ridge(tf.Module):
         self._patience.assign(0)
 
     def forget(self, factor: tf.Tensor) -> None:
-        """Shrinks the evidence. The penalty stays, so no rank-one update could follow this."""
+        """Shrinks the evidence, and the weight of past rewards in their spread.
+
+        The features' units stay. Were they to shrink too, the penalty would never outweigh old evidence.
+        """
+        self.overall.count.assign(tf.concat([self.overall.count[:-1], factor * self.overall.count[-1:]], 0))
+        self.shrink(factor)
+
+    def shrink(self, factor: tf.Tensor) -> None:
+        """Shrinks the evidence alone. The penalty stays, so no rank-one update could follow this."""
         self.counts.assign(factor * self.counts)
         self._scatter.assign(factor * self._scatter)
         self._patience.assign(0)
@@ -115,30 +125,31 @@ class Ridge(tf.Module):
     def stale(self) -> tf.Tensor:
         """Whether `solve` must come before the next `belief`."""
         ratios = _variances(self.overall)[:-1] / tf.square(self._units)
-        return (self._patience <= 0) | tf.reduce_any(self._scaled & ((ratios < _LOWEST) | (ratios >= 4 * _LOWEST)))
+        moved = self._scaled & ((ratios < _LOWEST) | (ratios >= 4 * _LOWEST))
+        if self._products is not None:
+            moved |= self._products.origins != self._wanted_origins(self._units)
+        return (self._patience <= 0) | tf.reduce_any(moved)
 
     def solve(self) -> None:
         units = self._wanted_units()
         gram = self._scatter[:, :-1, :-1] / _outer(units, units)
         targets = self._scatter[:, :-1, -1] / units
-        diagonal = tf.linalg.diag_part(gram)
         # The floor keeps collinear features positive definite where the penalty would be lost in rounding.
-        roots = _inverse_roots(gram + tf.linalg.diag(tf.maximum(1e-11 * diagonal, self._regularization)))
+        penalty = tf.linalg.diag(tf.maximum(1e-11 * tf.linalg.diag_part(gram), self._regularization))
+        if self._products is None:
+            roots = _inverse_roots(gram + penalty)
+        else:
+            self._products.origins.assign(self._wanted_origins(units))
+            basis = self._products.basis()[None]
+            roots = basis @ _inverse_roots(tf.matmul(basis, gram @ basis, transpose_a=True) + penalty)
         whitened = _times(targets, roots)
         self._units.assign(units)
         self._solution.assign(tf.concat([roots, tf.matmul(roots, whitened[..., None])], -1))
         self._errors.assign(tf.maximum(self._scatter[:, -1, -1] - tf.reduce_sum(tf.square(whitened), -1), 0))
         self._patience.assign(_SOLVE_EVERY)
 
-    def _residuals(self, rows: tf.Tensor, groups: tf.Tensor) -> tf.Tensor:
-        offsets, weights = rows - tf.gather(self._centres(), groups), tf.gather(self._solution[..., -1], groups)
-        return offsets[:, -1] - tf.reduce_sum(offsets[:, :-1] / self._units * weights, -1)
-
-    def _add_row(self, row: tf.Tensor, group: tf.Tensor, real: tf.Tensor) -> tf.Tensor:
-        """Welford's update of the evidence, and Potter's of the solution.
-
-        Returns the row's residual, since for `_residuals` XLA would keep a copy of every group's old solution.
-        """
+    def _add_row(self, row: tf.Tensor, group: tf.Tensor, real: tf.Tensor) -> None:
+        """Welford's update of the evidence, and Potter's of the solution."""
 
         def add(variable: tf.Variable, value: tf.Tensor) -> None:
             if variable.shape.rank > 2:
@@ -151,8 +162,7 @@ class Ridge(tf.Module):
         shift = tf.where(real, row - mean, 0)
         weight = tf.sqrt(count / (count + 1))  # It adds `weight * shift` to the scatter, as a row.
         products = _times(shift[:-1] / self._units, solution)
-        residual = shift[-1] - products[-1]
-        whitened, error = weight * products[:-1], weight * residual
+        whitened, error = weight * products[:-1], weight * (shift[-1] - products[-1])
         surprise = 1 + tf.reduce_sum(tf.square(whitened))
         gain = tf.linalg.matvec(solution, tf.pad(whitened, [[0, 1]]))
         steps = tf.concat([-whitened / (surprise + tf.sqrt(surprise)), [error / surprise]], 0)
@@ -162,7 +172,6 @@ class Ridge(tf.Module):
         add(self._solution, _outer(gain, steps))
         add(self._errors, tf.square(error) / surprise)
         self._patience.assign_sub(1)
-        return tf.where(count > 0, residual, row[-1] - self.overall.mean[-1])
 
     def _centres(self) -> tf.Tensor:
         """Each group's mean row; that of all rows for a group that has none."""
@@ -170,7 +179,11 @@ class Ridge(tf.Module):
 
     def _wanted_units(self) -> tf.Tensor:
         exponents = tf.floor(tf.math.log(_variances(self.overall)[:-1] / _LOWEST) / np.log(4))
-        return tf.where(self._scaled, tf.pow(np.float64(2), exponents), 1)
+        units = tf.where(self._scaled, tf.pow(np.float64(2), exponents), 1)
+        return units if self._products is None else self._products.units(units)
+
+    def _wanted_origins(self, units: tf.Tensor) -> tf.Tensor:
+        return tf.where(self._scaled, tf.round(self.overall.mean[:-1] / units), 0)
 
 
 def require_room(groups: int, size: int, remedy: str) -> None:
@@ -205,7 +218,7 @@ def _times(rows: tf.Tensor, matrices: tf.Tensor) -> tf.Tensor:
 def _variances(moments: Moments) -> tf.Tensor:
     """A column that hasn't varied, beyond rounding, has no scale yet, so its size or 1 stands in."""
     square = tf.square(moments.mean)
-    return tf.where(moments.variance > 1e-24 * square, moments.variance, tf.where(square > 0, square, 1))
+    return tf.where(moments.variance > 1e-24 * square + _TINY, moments.variance, tf.where(square > _TINY, square, 1))
 
 
 def _outer(left: tf.Tensor, right: tf.Tensor) -> tf.Tensor:

@@ -7,11 +7,12 @@ import numpy as np
 import tensorflow as tf
 
 from tfrl.specs import CategoricalSpec
+from tfrl.specs._schema import unboxed
 
 
 def as_contexts(table: Any) -> tuple[Any, Any]:
     """The spec of one row, and the table as a like nest of arrays."""
-    if hasattr(table, "columns") and any(_holds_categories(column) for _, column in table.items()):
+    if hasattr(table, "columns") and any(_holds_categories(cells) or _holds_lists(cells) for _, cells in table.items()):
         if table.columns.has_duplicates:
             raise ValueError(f"contexts has two columns named {table.columns[table.columns.duplicated()][0]!r}.")
         table = dict(table.items())
@@ -27,7 +28,11 @@ def as_contexts(table: Any) -> tuple[Any, Any]:
         if _holds_categories(column):
             specs[name], columns[name] = as_categories(f"The column {name!r}", column)
         else:
-            specs[name], columns[name] = _numbers(np.asarray(column)), np.asarray(column)
+            try:
+                columns[name] = unboxed(column)
+            except ValueError:
+                raise ValueError(f"The column {name!r} has rows of different shapes.") from None
+            specs[name] = _numbers(columns[name])
     return specs, columns
 
 
@@ -54,6 +59,10 @@ def _holds_categories(column: Any) -> bool:
     array = np.asarray(column)
     text = array.dtype.kind == "U" or (array.dtype == object and any(isinstance(value, str) for value in array.flat))
     return text or str(getattr(column, "dtype", "")) == "category"
+
+
+def _holds_lists(column: Any) -> bool:
+    return column.dtype == object and any(map(np.ndim, column))
 
 
 def _numbers(array: np.ndarray) -> tf.TensorSpec:

@@ -34,6 +34,8 @@ class Episode(NamedTuple):
 class Environment:
     """What `tfrl.envs.make` returns. Everything that goes in or out has a leading axis of `num_envs`."""
 
+    _action_mask: str | None = None  # The key in an observation of the legal actions, if not all are.
+
     def __init__(self, group: Group, seed: int | None) -> None:
         self._group = group
         self._layout = Layout({"B": "a row for each environment"}, {"B": group.size})

@@ -27,13 +27,14 @@ class TableBandit(Environment):
 
     Args:
         contexts: Numbers `[N, d]`, or a mapping from names to columns `[N, ...]`. A column of text or
-            with pandas's categorical dtype gets a `CategoricalSpec`. A DataFrame that has one is such a
-            mapping, and any other is numbers.
+            with pandas's categorical dtype gets a `CategoricalSpec`. A DataFrame that has one, or a column
+            of lists, is such a mapping, and any other is numbers.
         rewards: `[N, K]`, or `[N, K, S]` for S equally likely outcomes.
         seed: Makes the rounds repeatable.
         num_envs: How many rounds are decided together, before their rewards are learnt from.
         arms: The K names or ids of the arms. Without them, arms are numbered from 0.
-        action_mask: The key in `contexts` of the legal arms `[N, K]`. Regret is against the best legal arm.
+        action_mask: The key in `contexts` of the legal arms `[N, K]`. Regret is against the best legal arm,
+            and the bandit must have the same `action_mask`.
 
     Attributes:
         uniform_regret: The expected regret in one round of choosing uniformly from the legal arms.
@@ -51,7 +52,7 @@ class TableBandit(Environment):
     ) -> None:
         seed = _arguments.optional(_arguments.integer)("seed", seed)
         self._task = _Table(contexts, rewards, arms, action_mask)
-        self.uniform_regret = self._task.uniform_regret
+        self.uniform_regret, self._action_mask = self._task.uniform_regret, action_mask
         super().__init__(InGraph(self._task, _arguments.count("num_envs", num_envs)), seed)
 
     @classmethod

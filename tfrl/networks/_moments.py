@@ -6,11 +6,14 @@ CLIP = 10.0  # A normalised value is kept within this.
 
 
 class Moments(tf.Module):
-    """A running mean and variance, in float64 so that they still move after millions of rows."""
+    """A running mean and variance, in float64 so that they still move after millions of rows.
 
-    def __init__(self, shape: tf.TensorShape) -> None:
+    With `own_counts` each entry has a count, so that lowering one makes only that entry forget.
+    """
+
+    def __init__(self, shape: tf.TensorShape, *, own_counts: bool = False) -> None:
         super().__init__()
-        self.count = tf.Variable(0, dtype=tf.float64, trainable=False)
+        self.count = tf.Variable(tf.zeros(shape if own_counts else (), tf.float64), trainable=False)
         self.mean = tf.Variable(tf.zeros(shape, tf.float64), trainable=False)
         self.variance = tf.Variable(tf.ones(shape, tf.float64), trainable=False)
 
@@ -23,7 +26,7 @@ class Moments(tf.Module):
 
         mean = average(values)
         variance, shift = average(tf.square(values - mean)), mean - self.mean
-        share = tf.math.divide_no_nan(added, self.count.assign_add(added))
+        share = tf.math.divide_no_nan(added, self.count.assign(self.count + added))
         self.variance.assign((1 - share) * (self.variance + share * tf.square(shift)) + share * variance)
         self.mean.assign_add(share * shift)
 

@@ -153,7 +153,7 @@ class _Leaf:
 
     def array(self, given: Any, caller: str) -> np.ndarray:
         try:
-            array = np.asarray(given, dtype=object if self.dtype == object else None)
+            array = np.asarray(given, object) if self.dtype == object else unboxed(given)
         except ValueError:
             raise ValueError(
                 f"{caller}: {self.label} has rows of different shapes, but its spec is {self.shape}."
@@ -216,6 +216,14 @@ class _Leaf:
         index = tuple(np.argwhere(wrong)[0].tolist())
         where = f" at index {list(index)}" if array.size > 1 else ""
         return ValueError(f"{caller}: {self.label} is {array[index]}{where}, but must be {expected}.")
+
+
+def unboxed(given: Any) -> np.ndarray:
+    """An array. Numbers held as objects, such as a DataFrame's column with a list in each cell, become plain ones."""
+    array = np.asarray(given)
+    if array.dtype == object and (plain := np.array(array.tolist())).dtype.kind in "biuf":
+        return plain
+    return array
 
 
 def _compatible(first: tuple[int | None, ...], second: tuple[int | None, ...]) -> bool:

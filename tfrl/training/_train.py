@@ -56,6 +56,11 @@ def train(
         raise TypeError(f"A callback must be a function f(agent, metrics), but got {wrong[0]!r}.")
     env = as_environment(env)
     require_match(agent.collect_policy, env, "agent")
+    if env._action_mask not in (None, getattr(agent.config, "action_mask", None)):
+        raise ValueError(
+            f"The agent would take illegal arms, since the environment has action_mask={env._action_mask!r}. "
+            "Build a bandit with the same option."
+        )
     loop = _loop(agent, env)
     folder = None if out is None else RunFolder.open(out, agent)
 
