@@ -24,7 +24,7 @@ PAIRS: dict[str, list[tuple[str, dict[str, Any]]]] = {
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--repeats", type=int, default=5, help="Runs of each library on each row.")
+    parser.add_argument("--repeats", type=int, default=9, help="Runs of each library on each row.")
     repeats, peers = parser.parse_args().repeats, harness.peers_python("bandit")
 
     print(f"{harness.processor()}; runs of each: {repeats}\n")
