@@ -33,10 +33,11 @@ class LinearModel(Model):
         else:
             self._arm_spec = with_rows(schema.specs[self._arm_leaf], None)
             arm = _number_columns(self._arm_spec)
-            size = len(numbers) + len(arm) + len(numbers) * len(arm) * config.interactions
-            require_room(1, size, "Use fewer arm_features, interactions=False, or NeuralLinear.")
-            products = Products(len(numbers), len(arm)) if size > len(numbers) + len(arm) else None
-            numbers = np.pad(np.r_[numbers, arm], (0, size - len(numbers) - len(arm)))
+            pairs = len(numbers) * len(arm) * config.interactions
+            remedy = "Use fewer arm_features, interactions=False, or NeuralLinear."
+            require_room(1, len(numbers) + len(arm) + pairs, remedy)
+            products = Products(len(numbers), len(arm)) if pairs else None
+            numbers = np.concatenate([numbers, arm, np.zeros(pairs, bool)])  # Products take their factors' units.
         self.ridge = Ridge(problem.arms if key is None else 1, numbers, config.regularization, products)
         self.row_size = problem.arms * len(numbers)
 

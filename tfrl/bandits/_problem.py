@@ -13,7 +13,7 @@ from tfrl.networks._preprocessor import is_category
 from tfrl.specs import Actions, BoundedTensorSpec, CategoricalSpec, DiscreteSpec, MultiBinarySpec
 from tfrl.specs._convert import as_spec
 from tfrl.specs._nests import label, leaves_by_path
-from tfrl.specs._schema import ONE_OR_BATCH, Layout, Schema, unboxed
+from tfrl.specs._schema import ONE_OR_BATCH, Layout, Schema, unboxed_shape
 from tfrl.specs._types import category_index, positions
 
 NOTHING = tf.TensorSpec((0,), tf.float32)  # The features of a bandit that has none.
@@ -65,7 +65,7 @@ class Problem:
         """The checked leaves `[B, ...]`, and whether one context was given without a batch axis."""
         found = self.features.flatten(self._features_of(given), caller)
         leaves = self.features.check(found, caller, layout)
-        single = tf.executing_eagerly() and unboxed(found[0]).ndim < leaves[0].ndim
+        single = tf.executing_eagerly() and len(unboxed_shape(found[0])) < leaves[0].ndim
         _require_modest(self.features, leaves, caller)
         leaves = self.features.coded(leaves)
         if masked and self._mask is not None:
@@ -166,11 +166,7 @@ class Problem:
 
     def _mask_shape(self, contexts: Any) -> list[Any]:
         mask = self._mask_of(contexts).get(self.mask_key, ())
-        if not tf.is_tensor(mask) and getattr(mask, "dtype", None) == np.dtype(
-            object
-        ):  # A column with a list in each cell.
-            return [len(mask)]
-        return _shape(mask)[:-1][:1]
+        return list(_shape(mask) if tf.is_tensor(mask) else unboxed_shape(mask))[:-1][:1]
 
 
 def with_rows(spec: tf.TensorSpec, rows: int | None) -> tf.TensorSpec:

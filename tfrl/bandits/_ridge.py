@@ -29,8 +29,8 @@ class Ridge(tf.Module):
 
     The penalty is `regularization` times the squared weights, with each feature that `scaled` `[D]`
     marks measured in its standard deviation. That is rounded to a power of two, so that it seldom
-    changes, because a change means solving again. So is a factor's mean, to whole units, where the
-    last features are `products`.
+    changes, because a change means solving again. Where the last features are `products`, their
+    factors' means are rounded to whole units for the same reason.
     """
 
     def __init__(
@@ -160,15 +160,15 @@ class Ridge(tf.Module):
 
         count, mean, solution = (tf.gather(variable, group) for variable in (self.counts, self._means, self._solution))
         shift = tf.where(real, row - mean, 0)
-        weight = tf.sqrt(count / (count + 1))  # It adds `weight * shift` to the scatter, as a row.
-        products = _times(shift[:-1] / self._units, solution)
-        whitened, error = weight * products[:-1], weight * (shift[-1] - products[-1])
+        centred = shift * tf.sqrt(count / (count + 1))  # What it adds to the scatter, as a row.
+        products = _times(centred[:-1] / self._units, solution)
+        whitened, error = products[:-1], centred[-1] - products[-1]
         surprise = 1 + tf.reduce_sum(tf.square(whitened))
         gain = tf.linalg.matvec(solution, tf.pad(whitened, [[0, 1]]))
         steps = tf.concat([-whitened / (surprise + tf.sqrt(surprise)), [error / surprise]], 0)
         add(self.counts, tf.cast(real, tf.float64))
         add(self._means, shift / (count + 1))
-        add(self._scatter, _outer(weight * shift, weight * shift))
+        add(self._scatter, _outer(centred, centred))
         add(self._solution, _outer(gain, steps))
         add(self._errors, tf.square(error) / surprise)
         self._patience.assign_sub(1)

@@ -14,7 +14,7 @@ from tfrl import _arguments
 from tfrl._compiled import Compiled, in_chunks
 from tfrl._random import Stream
 from tfrl.specs import Actions
-from tfrl.specs._schema import ONE_OR_BATCH, Schema, unboxed
+from tfrl.specs._schema import ONE_OR_BATCH, Schema, unboxed_shape
 
 CHUNK = 1024  # The most rows in one compiled call.
 
@@ -117,7 +117,7 @@ class Policy(tf.Module, metaclass=abc.ABCMeta):
             results[0] = np.array([name.decode() for name in results[0]], dtype=object)
         elif self._actions.discrete:
             self._actions.check(results[0], f"{type(self).__name__}.distribution")
-        if unboxed(given[0]).ndim == leaves[0].ndim:
+        if len(unboxed_shape(given[0])) == leaves[0].ndim:
             return results
         # A Box wants an array even of shape (); a Discrete environment may use its action as a key.
         return [results[0][0] if self._actions.discrete else results[0][0, ...], *(r[0] for r in results[1:])]

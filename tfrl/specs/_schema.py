@@ -226,5 +226,11 @@ def unboxed(given: Any) -> np.ndarray:
     return array
 
 
+def unboxed_shape(given: Any) -> tuple[int, ...]:
+    """The shape that `unboxed` would give, told from the first cell without converting the rest."""
+    array = np.asarray(given)
+    return array.shape + (np.shape(array.flat[0]) if array.dtype == object and array.size else ())
+
+
 def _compatible(first: tuple[int | None, ...], second: tuple[int | None, ...]) -> bool:
     return first == second or all(a == b or a is None or b is None for a, b in zip(first, second, strict=True))
