@@ -7,9 +7,23 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from tfrl import agents, bandits, buffers, data, envs, learners, losses, networks, policies, specs, training
+    from tfrl import (
+        agents,
+        bandits,
+        buffers,
+        data,
+        envs,
+        learners,
+        logs,
+        losses,
+        networks,
+        ope,
+        policies,
+        specs,
+        training,
+    )
     from tfrl.data import StepType, Trajectory, Transition
-    from tfrl.training import History, evaluate, plot_regret, train
+    from tfrl.training import History, evaluate, plot_regret, train, train_offline
 
 __version__ = "0.1.0"
 
@@ -25,18 +39,21 @@ __all__ = [
     "envs",
     "evaluate",
     "learners",
+    "logs",
     "losses",
     "networks",
+    "ope",
     "plot_regret",
     "policies",
     "specs",
     "train",
+    "train_offline",
     "training",
 ]
 
 _HOMES = {
     **dict.fromkeys(["StepType", "Trajectory", "Transition"], "data"),
-    **dict.fromkeys(["History", "evaluate", "plot_regret", "train"], "training"),
+    **dict.fromkeys(["History", "evaluate", "plot_regret", "train", "train_offline"], "training"),
 }
 
 

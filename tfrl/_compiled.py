@@ -71,13 +71,16 @@ def bucket(size: int) -> int:
     return 1 << max(size - 1, 0).bit_length()
 
 
-def in_chunks(function: Callable[..., Sequence[tf.Tensor]], leaves: Sequence[Any], most: int) -> list[np.ndarray]:
+def in_chunks(
+    function: Callable[..., Sequence[tf.Tensor]], leaves: Sequence[Any], most: int, least: int = 1
+) -> list[np.ndarray]:
     """The results of a function that treats each row alone, for any number of rows above 0.
 
     `most`, a power of two, bounds the rows in one call, and so both memory and the shapes compiled.
+    Fewer than `least` are padded.
     """
     rows = len(leaves[0])
-    size = min(bucket(rows), most)
+    size = min(bucket(max(rows, least)), most)
     if size == rows:
         return [result.numpy() for result in function(*leaves)]
     chunks = [

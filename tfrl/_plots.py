@@ -44,6 +44,31 @@ def regret_curves(axes: Axes, curves: Mapping[str, np.ndarray]) -> None:
             text.set(text=name, parse_math=False)
 
 
+def loss_curve(axes: Axes, updates: pd.DataFrame) -> None:
+    """The loss of offline training, as rows were taken in."""
+    updates = updates.drop_duplicates("env_steps")
+    axes.plot(updates.env_steps, updates.loss, linewidth=2)
+    _finish(axes, "rows", "loss")
+
+
+def estimates(axes: Axes, frame: pd.DataFrame, label: str) -> None:
+    """Each estimate in its interval, grouped by policy, against the logging policy's value."""
+    groups, _ = pd.factorize(frame.policy)
+    heights = -(np.arange(len(frame)) + groups)
+    for height, group, row in zip(heights, groups, frame.itertuples(), strict=True):
+        axes.plot([row.lower, row.upper], [height, height], color=f"C{group}", linewidth=2)
+        axes.plot(row.v_target, height, "o", color=f"C{group}")
+    axes.axvline(frame.v_behavior[0], color="0.3", linestyle="--", linewidth=1, label="logging policy")
+    axes.set_yticks(heights, [f"{row.policy}: {row.estimator}" for row in frame.itertuples()], parse_math=False)
+    ends = frame[["lower", "upper", "v_behavior"]].to_numpy(float)
+    if np.isfinite(ends).all() and (margin := np.ptp(ends) / 20):  # A wild estimate mustn't squeeze the intervals.
+        axes.set_xlim(ends.min() - margin, ends.max() + margin)
+    axes.set(xlabel=label, ylim=(heights[-1] - 1, 1))
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.grid(axis="x", alpha=0.25)
+    axes.legend(frameon=False, loc="lower right", bbox_to_anchor=(1, 1))
+
+
 def _finish(axes: Axes, x: str, y: str) -> None:
     axes.set(xlabel=x, ylabel=y)
     axes.xaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))

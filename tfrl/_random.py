@@ -44,6 +44,16 @@ class Stream(tf.Module):
         """Starts again, as the stream of this seed."""
         self._state.assign([derive(seed, self._purpose), 0])
 
+    @contextlib.contextmanager
+    def diverted(self, seed: int) -> Iterator[None]:
+        """Inside, it is the stream of this seed. Afterwards it goes on from where it was."""
+        state = self._state.numpy()
+        self.restart(seed)
+        try:
+            yield
+        finally:
+            self._state.assign(state)
+
     def take_back(self) -> None:
         """Undoes the last `next`, whose seeds went unused."""
         self._state.assign_sub([0, 1])

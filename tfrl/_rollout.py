@@ -1,19 +1,26 @@
 """A policy stepping an environment."""
 
-from collections.abc import Callable
+import contextlib
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
+from tfrl import _arguments
+from tfrl._random import derive
+from tfrl.data import Transition
 from tfrl.envs import Environment
 from tfrl.envs._environment import Episode
 from tfrl.envs._groups import row
+from tfrl.envs._make import as_environment
 from tfrl.policies import Policy
 from tfrl.specs import Actions, BoundedTensorSpec, CategoricalSpec, DiscreteSpec
 from tfrl.specs._nests import label, leaves_by_path
 from tfrl.specs._schema import Layout
 from tfrl.specs._types import bounds, categories, category_counts, is_image, positions
+
+_ONE = Layout({"": "one action"})
 
 
 def require_match(policy: Policy, env: Environment, who: str) -> None:
@@ -32,45 +39,65 @@ def require_match(policy: Policy, env: Environment, who: str) -> None:
                 )
 
 
-def run_episodes(
-    policy: Policy | Callable[[Any], Any], env: Environment, episodes: int, max_episode_steps: int
-) -> list[Episode]:
-    """Whole episodes from a fresh start, ordered by environment.
+class Rollout:
+    """Whole episodes from a fresh start.
 
-    Each environment's share is fixed beforehand. Taking the first to finish would favour short episodes.
+    Attributes:
+        shares: Each environment's episodes, fixed beforehand. Taking the first to finish would favour short ones.
+        finished: The episodes that have ended, among those.
     """
-    act = _all_at_once(policy, env) if isinstance(policy, Policy) else _row_by_row(policy, env)
-    owed = (episodes + np.arange(env.num_envs)[::-1]) // env.num_envs
-    finished = []
-    observations = env.reset()
-    while owed.any():
-        _, observations = env.step(act(observations))
-        for episode in env._finished:
-            if owed[episode.env]:
-                owed[episode.env] -= 1
-                finished.append(episode)
-        if np.any((env._lengths >= max_episode_steps) & (owed > 0)):
-            raise ValueError(
-                f"An episode didn't end within max_episode_steps={max_episode_steps:,}. Wrap the environment "
-                "in gymnasium.wrappers.TimeLimit, or raise max_episode_steps."
-            )
-    return sorted(finished, key=lambda episode: episode.env)
+
+    def __init__(self, policy: Any, env: Any, episodes: int, seed: int | None, max_episode_steps: int) -> None:
+        if not callable(policy):
+            raise TypeError(f"policy must be a policy, such as agent.policy, or a function, but is {policy!r}.")
+        episodes = _arguments.count("episodes", episodes)
+        self._policy, self._seed, self._limit = policy, seed, _arguments.count("max_episode_steps", max_episode_steps)
+        env = as_environment(env)
+        if isinstance(policy, Policy):
+            require_match(policy, env, "policy")
+        self.env: Environment = env._borrow(seed)
+        self.shares = (episodes + np.arange(env.num_envs)[::-1]) // env.num_envs
+        self.finished: list[Episode] = []
+
+    def steps(self, *, scored: bool) -> Iterator[tuple[Transition, np.ndarray, np.ndarray]]:
+        """Each step, the probabilities of its actions (NaN unless known and `scored`), and the rows that count."""
+        policy, env, owed = self._policy, self.env, self.shares.copy()
+        probabilities = np.full(env.num_envs, np.nan)
+        observations = env.reset()
+        while (counted := owed > 0).any():
+            if not isinstance(policy, Policy):
+                actions = _row_by_row(policy, env, observations)
+            elif scored:
+                actions, probabilities = policy.choose(policy._relevant(observations, env.num_envs))
+            else:
+                actions = policy.act(policy._relevant(observations, env.num_envs))
+            transition, observations = env.step(actions)
+            for episode in env._finished:
+                if owed[episode.env]:
+                    owed[episode.env] -= 1
+                    self.finished.append(episode)
+            if np.any((env._lengths >= self._limit) & (owed > 0)):
+                raise ValueError(
+                    f"An episode didn't end within max_episode_steps={self._limit:,}. Wrap the environment "
+                    "in gymnasium.wrappers.TimeLimit, or raise max_episode_steps."
+                )
+            yield transition, probabilities, counted
+
+    @contextlib.contextmanager
+    def seeded_policy(self) -> Iterator[None]:
+        """Inside, the policy's draws follow the seed, if there is one. Afterwards its own stream goes on."""
+        if self._seed is None or not isinstance(self._policy, Policy):
+            yield
+            return
+        with self._policy._lock, self._policy._stream.diverted(derive(self._seed, "rollout")):
+            yield
 
 
-def _all_at_once(policy: Policy, env: Environment) -> Callable[[Any], Any]:
-    return lambda batch: policy.act(policy._relevant(batch, env.num_envs))
-
-
-def _row_by_row(function: Callable[[Any], Any], env: Environment) -> Callable[[Any], Any]:
+def _row_by_row(function: Callable[[Any], Any], env: Environment, batch: Any) -> Any:
     observations, actions = env._group.observations, env._group.actions
-    one = Layout({"": "one action"})
-
-    def act(batch: Any) -> Any:
-        leaves = observations.flatten(batch, "policy")
-        chosen = [actions.conform(function(row(observations, leaves, i)), "policy", one) for i in range(env.num_envs)]
-        return actions.pack(list(map(np.stack, zip(*chosen, strict=True))))
-
-    return act
+    leaves = observations.flatten(batch, "policy")
+    chosen = [actions.conform(function(row(observations, leaves, i)), "policy", _ONE) for i in range(env.num_envs)]
+    return actions.pack(list(map(np.stack, zip(*chosen, strict=True))))
 
 
 def _fits(ours: tf.TensorSpec, theirs: BoundedTensorSpec, action: bool) -> bool:

@@ -136,8 +136,8 @@ class Bandit(tf.Module, metaclass=abc.ABCMeta):
                 self._in_callers_graph = True
                 return self._learn_in_graph(leaves)
             self._enter("train")
-            squares = sum(float(self._score(*parcel)[0]) for parcel in self._parcels(leaves))
-            return Metrics(self._learn(leaves, "train"), loss=squares / len(leaves[-1]))
+            loss = self._squared_error(leaves)
+            return Metrics(self._learn(leaves, "train"), loss=loss)
 
     def add_arms(self, count_or_names: Any) -> None:
         """Adds that many numbered arms, or arms with these names, and keeps what is learnt.
@@ -207,22 +207,35 @@ class Bandit(tf.Module, metaclass=abc.ABCMeta):
         """Rows are learnt from in parcels of three sizes, so that few programs are compiled."""
         return next((size for size in (1, ROW_BY_ROW) if rows is not None and rows <= size), self._parcel_rows)
 
-    def _parcels(self, leaves: Sequence[np.ndarray]) -> Iterator[list[np.ndarray]]:
-        """Each parcel's place, which is its first row and the number of all rows, and then its padded leaves."""
+    def _parcels(self, leaves: Sequence[np.ndarray], earlier: int = 0) -> Iterator[list[np.ndarray]]:
+        """Each parcel's place, which is its first row and the number of all rows, and then its padded leaves.
+
+        The places count `earlier` rows, which the same call has learnt from.
+        """
         size = self._parcel_size(rows := len(leaves[-1]))
         for start in range(0, rows, size):
-            yield [np.array([start, rows], np.int64), *(pad(leaf[start : start + size], size) for leaf in leaves)]
+            place = np.array([earlier + start, earlier + rows], np.int64)
+            yield [place, *(pad(leaf[start : start + size], size) for leaf in leaves)]
 
-    def _learn(self, leaves: Sequence[np.ndarray], caller: str) -> Metrics:
-        rewards, (low, high) = leaves[-1], self._model.reward_range
+    def _squared_error(self, leaves: Sequence[np.ndarray]) -> float:
+        return sum(float(self._score(*parcel)[0]) for parcel in self._parcels(leaves)) / len(leaves[-1])
+
+    def _require_rewards(self, rewards: np.ndarray, caller: str) -> None:
+        low, high = self._model.reward_range
         if np.isfinite(low) and (outside := (rewards < low) | (rewards > high)).any():
             raise ValueError(
                 f"{caller}: 'reward' is {rewards[outside][0]} in row {outside.argmax()}, but {type(self).__name__} "
                 f"takes rewards from {low:g} to {high:g}. Rescale them, or use LinearThompson."
             )
+
+    def _learn(self, leaves: Sequence[np.ndarray], caller: str, earlier: int = 0, steps: int | None = None) -> Metrics:
+        """A model with a network takes that many gradient `steps`, or by default those that the rows have earned."""
+        self._require_rewards(leaves[-1], caller)
         due = False
-        for parcel in self._parcels(leaves):
+        for parcel in self._parcels(leaves, earlier):
             due = self._take(*parcel)[0].numpy()
+        if steps is not None:
+            return self._model.metrics(*self._settle(np.True_, np.int64(steps)))
         return self._model.metrics(*self._settle(np.True_)) if due else Metrics()
 
     def _learn_in_graph(self, leaves: Sequence[tf.Tensor]) -> Metrics:
@@ -265,8 +278,8 @@ class Bandit(tf.Module, metaclass=abc.ABCMeta):
         self._add_ops(tf.minimum(rows - start, leaves[0].shape[0]), start == 0, *leaves)
         return [self._model.due()]
 
-    def _settle_ops(self, due: tf.Tensor) -> list[tf.Tensor]:
-        return [self._model.settle(due)]
+    def _settle_ops(self, due: tf.Tensor, steps: tf.Tensor | None = None) -> list[tf.Tensor]:
+        return [self._model.settle(due, steps)]
 
     def _add_ops(self, count: tf.Tensor, first: tf.Tensor, *leaves: tf.Tensor) -> None:
         if self.config.forgetting < 1:

@@ -54,7 +54,7 @@ class LinearModel(Model):
     def due(self) -> tf.Tensor:
         return self.ridge.stale()
 
-    def settle(self, due: tf.Tensor) -> tf.Tensor:
+    def settle(self, due: tf.Tensor, steps: tf.Tensor | None = None) -> tf.Tensor:
         repeat(due, lambda _: self.ridge.solve())
         return self.blank_report()
 

@@ -46,8 +46,11 @@ class Model(tf.Module, metaclass=abc.ABCMeta):
     def due(self) -> tf.Tensor:
         return tf.constant(False)
 
-    def settle(self, due: tf.Tensor) -> tf.Tensor:
-        """Does nothing unless `due`. Returns a report for `metrics`, which is NaN if learning failed."""
+    def settle(self, due: tf.Tensor, steps: tf.Tensor | None = None) -> tf.Tensor:
+        """Does nothing unless `due`. Returns a report for `metrics`, which is NaN if learning failed.
+
+        A network takes that many gradient `steps`, if given, in place of those that its rows have earned.
+        """
         return self.blank_report()
 
     def blank_report(self) -> tf.Tensor:

@@ -86,16 +86,17 @@ class NeuralModel(Model):
     def due(self) -> tf.Tensor:
         return self._ridge.stale() | (self._ring.span()[1] >= self._next_round)
 
-    def settle(self, due: tf.Tensor) -> tf.Tensor:
-        rounds = self._take_rounds(due)
+    def settle(self, due: tf.Tensor, steps: tf.Tensor | None = None) -> tf.Tensor:
+        earned = self._take_rounds(due) * self._config.gradient_steps
+        steps = earned if steps is None else steps
 
         def normalize(_: tf.Tensor) -> None:
             for frozen, running in zip(self._frozen.variables, self._running.variables, strict=True):
                 frozen.assign(running)
 
-        repeat(rounds > 0, normalize)
-        report = self._learner._run(rounds * self._config.gradient_steps, self._sample)
-        repeat(rounds > 0, lambda _: self._refit())
+        repeat(steps > 0, normalize)
+        report = self._learner._run(steps, self._sample)
+        repeat(steps > 0, lambda _: self._refit())
         repeat(due, lambda _: self._ridge.solve())
         return report
 

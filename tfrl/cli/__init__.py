@@ -4,7 +4,7 @@ import sys
 from collections.abc import Sequence
 
 import tfrl
-from tfrl.cli import _bandit, _train
+from tfrl.cli import _bandit, _ope, _train
 from tfrl.cli._flags import Parser
 
 __all__ = ["main"]
@@ -17,7 +17,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser.add_argument("--version", action="version", version=f"tfrl {tfrl.__version__}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     try:
-        for command in (_train, _bandit):
+        for command in (_train, _bandit, _ope):
             command.add_command(commands, arguments)
         options = parser.parse_args(arguments)
         options.run(options)

@@ -10,12 +10,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from tfrl.logs._cells import mostly_numbers
+
 _MOST_CATEGORIES = 1000  # In one column. Each is a feature, and a linear model's cost grows with their square.
-_MISSING = ["", "?", "-", "na", "n/a", "#n/a", "nan", "null", "none"]
-# Numbers as spreadsheets show them: 1,5 and 1,234.5 and 12% and $3 and (4).
-_DRESSED_NUMBER = r"[(\s$€£¥+\-−]*(?:\d+(?:[\s,.'’]\d{3})*(?:[.,]\d*)?|[.,]\d+)(?:[eE][+-]?\d+)?[\s%$€£¥)\-]*"  # noqa: RUF001
-
-
 _HEADER_HELP = "If it is data, pass --no-header; if it is a title, delete it."
 _SHAPE_HELP = "There must be no title above the table, and all rows must be as wide. If that is so, pass --separator."
 
@@ -156,8 +153,7 @@ def _numbers(column: pd.Series) -> pd.Series | None:
     values = _parsed(column)
     if values.notna().all():
         return values
-    present = column[~column.str.lower().isin(_MISSING)]
-    if present.empty or (values[present.index].notna() | present.str.fullmatch(_DRESSED_NUMBER)).mean() <= 0.5:
+    if not mostly_numbers(column):
         return None
     row = values.isna().idxmax()
     raise ValueError(

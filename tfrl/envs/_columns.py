@@ -20,7 +20,7 @@ def as_contexts(table: Any) -> tuple[Any, Any]:
         array = table.to_numpy(np.float64, na_value=np.nan) if hasattr(table, "columns") else np.asarray(table)
         if array.ndim < 2:
             raise ValueError(f"contexts must be [N, d], or a mapping of columns, but have shape {array.shape}.")
-        return _numbers(array), array
+        return number_spec(array), array
     specs, columns = {}, {}
     for name, column in table.items():
         if np.ndim(column) == 0:
@@ -32,7 +32,7 @@ def as_contexts(table: Any) -> tuple[Any, Any]:
                 columns[name] = unboxed(column)
             except ValueError:
                 raise ValueError(f"The column {name!r} has rows of different shapes.") from None
-            specs[name] = _numbers(columns[name])
+            specs[name] = number_spec(columns[name])
     return specs, columns
 
 
@@ -65,6 +65,6 @@ def _holds_lists(column: Any) -> bool:
     return column.dtype == object and any(map(np.ndim, column))
 
 
-def _numbers(array: np.ndarray) -> tf.TensorSpec:
+def number_spec(array: np.ndarray) -> tf.TensorSpec:
     """Masks and images keep their dtypes, and other numbers are float32."""
     return tf.TensorSpec(array.shape[1:], array.dtype if array.dtype in (bool, np.uint8) else tf.float32)

@@ -47,6 +47,20 @@ def deterministic(unit_actions: tf.Tensor, action_spec: Any) -> tfp.distribution
     return tfd.Independent(point, actions.spec.shape.rank)
 
 
+def is_deterministic(distribution: tfp.distributions.Distribution) -> bool:
+    """Whether all its mass is on one point, so that it has no density."""
+    return isinstance(_core(distribution), tfd.Deterministic | tfd.VectorDeterministic)
+
+
+def has_mass_at_bounds(distribution: tfp.distributions.Distribution) -> bool:
+    """Whether `log_prob` at a bound is that of a mass, and not of a density."""
+    return isinstance(_core(distribution), _ClippedNormal)
+
+
+def _core(distribution: tfp.distributions.Distribution) -> tfp.distributions.Distribution:
+    return _core(distribution.distribution) if isinstance(distribution, tfd.Independent) else distribution
+
+
 class _BoundedNormal(tfp.distributions.Distribution):
     """A normal in a network's units, which a subclass keeps within an action's bounds.
 

@@ -1,6 +1,6 @@
 """Nests matched by the paths of their leaves, so that key order and empty branches don't matter."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, TypeAlias
 
 import tensorflow as tf
@@ -55,6 +55,18 @@ def pack(spec: Any, leaves: Iterator[Any]) -> Any:
     if isinstance(spec, Mapping):
         return {key: packed[key] for key in spec}
     return getattr(spec, "_make", type(spec))(packed.values())
+
+
+def map_leaves(function: Callable[..., Any], *nests: Any) -> Any:
+    """A nest like the first, of the function of their leaves. None stays None."""
+    if nests[0] is None:
+        return None
+    leaves = zip(*([leaf for _, leaf in leaves_by_path(nest)] for nest in nests), strict=True)
+    return pack(nests[0], (function(*together) for together in leaves))
+
+
+def rows_of(nest: Any, rows: Any) -> Any:
+    return map_leaves(lambda leaf: leaf[rows], nest)
 
 
 def _branches(nest: Any) -> dict[Any, Any] | None:

@@ -2,6 +2,7 @@
 
 from tfrl.training._evaluate import Evaluation, evaluate
 from tfrl.training._history import History, plot_regret
+from tfrl.training._offline import train_offline
 from tfrl.training._train import train
 
-__all__ = ["Evaluation", "History", "evaluate", "plot_regret", "train"]
+__all__ = ["Evaluation", "History", "evaluate", "plot_regret", "train", "train_offline"]

@@ -6,9 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from tfrl import _arguments
-from tfrl._rollout import require_match, run_episodes
-from tfrl.envs._make import as_environment
+from tfrl._rollout import Rollout
 from tfrl.policies import Policy
 
 
@@ -49,12 +47,8 @@ def evaluate(
         seed: Makes the environments' episodes repeatable.
         max_episode_steps: An episode that lasts longer is taken to be endless, which is an error.
     """
-    if not callable(policy):
-        raise TypeError(f"policy must be a policy, such as agent.policy, or a function, but is {policy!r}.")
-    episodes = _arguments.count("episodes", episodes)
-    max_episode_steps = _arguments.count("max_episode_steps", max_episode_steps)
-    env = as_environment(env)
-    if isinstance(policy, Policy):
-        require_match(policy, env, "policy")
-    finished = run_episodes(policy, env._borrow(seed), episodes, max_episode_steps)
+    rollout = Rollout(policy, env, episodes, seed, max_episode_steps)
+    for _ in rollout.steps(scored=False):
+        pass
+    finished = sorted(rollout.finished, key=lambda episode: episode.env)
     return Evaluation(np.array([e.total for e in finished]), np.array([e.length for e in finished]))

@@ -16,13 +16,17 @@ _RECENT, _RECENT_ROUNDS = 10, 1000
 
 
 class History:
-    """The episodes that ended during one call to `tfrl.train`, in order. A bandit's round is an episode."""
+    """The episodes that ended during one call to `tfrl.train`, in order. A bandit's round is an episode.
+
+    From `tfrl.train_offline` it has no episodes, and its table and curve are those of the loss.
+    """
 
     def __init__(self) -> None:
         # Packed, since a bandit has millions of episodes.
         self._steps, self._lengths = array.array("q"), array.array("q")
         self._returns, self._regrets = array.array("d"), array.array("d")
         self._metrics: dict[int, dict[str, float]] = {}  # By the first episode that they hold for.
+        self._updates: list[dict[str, float]] = []  # Offline.
 
     @property
     def episode_returns(self) -> np.ndarray:
@@ -47,6 +51,8 @@ class History:
         """A row for each episode: `env_steps`, `episode_return`, `episode_length`, any `regret`, the latest losses."""
         import pandas as pd
 
+        if self._updates and not self._count():
+            return pd.DataFrame(self._updates)
         columns = {"env_steps": self._steps, "episode_return": self._returns, "episode_length": self._lengths}
         frame = pd.DataFrame({name: np.array(column) for name, column in columns.items()})
         if self.regret is not None:
@@ -59,7 +65,9 @@ class History:
         from tfrl import _plots
 
         ax = _plots.axes_or_new(ax)
-        if self.regret is None:
+        if self._updates and not self._count():
+            _plots.loss_curve(ax, self.to_frame())
+        elif self.regret is None:
             _plots.learning_curve(ax, self.episode_steps, self.episode_returns)
         else:
             _plots.regret_curves(ax, {"": self.regret[None]})
@@ -76,6 +84,7 @@ class History:
         self._append(env_steps, totals, lengths, regrets)
 
     def _extend(self, other: "History") -> None:
+        self._updates += other._updates
         self._metrics[self._count()] = {}
         self._metrics |= {self._count() + first: metrics for first, metrics in other._metrics.items()}
         self._append(other._steps, other._returns, other._lengths, other._regrets)

@@ -1,7 +1,7 @@
 """What the ways of running an agent in an environment share."""
 
 import abc
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,19 @@ from tfrl.training._history import History
 from tfrl.training._trainees import Trainee
 
 Callback = Callable[[Any, Metrics], Any]
+
+
+def as_callbacks(given: Iterable[Callback] | Callback) -> list[Callback]:
+    callbacks = [given] if callable(given) else list(given)
+    if wrong := [callback for callback in callbacks if not callable(callback)]:
+        raise TypeError(f"A callback must be a function f(agent, metrics), but got {wrong[0]!r}.")
+    return callbacks
+
+
+def call_all(callbacks: Sequence[Callback], agent: Any, metrics: Metrics) -> bool:
+    """Whether to go on."""
+    answers = [callback(agent, Metrics(metrics)) for callback in callbacks]
+    return not any(answer is False or answer is np.False_ for answer in answers)
 
 
 class Loop(abc.ABC):
@@ -61,8 +74,7 @@ class Loop(abc.ABC):
             episode_return=self.history._recent_return(),
             **self._latest,
         )
-        answers = [callback(self._agent, Metrics(metrics)) for callback in callbacks]
-        return not any(answer is False or answer is np.False_ for answer in answers)
+        return call_all(callbacks, self._agent, metrics)
 
     def _note_episodes(self) -> None:
         """Records those that the environment's last step, taken from Python, ended."""

@@ -7,13 +7,15 @@ import weakref
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
+
 import tfrl
 from tfrl.agents import Agent
 from tfrl.bandits import Bandit
 from tfrl.training._history import History
 
 FORMAT_VERSION = 1
-FILES = RUN, EPISODES, CURVE = "run.json", "episodes.csv", "curve.png"
+FILES = RUN, EPISODES, UPDATES, CURVE = "run.json", "episodes.csv", "updates.csv", "curve.png"
 
 _open: "weakref.WeakKeyDictionary[Agent | Bandit, dict[Path, RunFolder]]" = weakref.WeakKeyDictionary()
 
@@ -48,7 +50,10 @@ class RunFolder:
         from matplotlib.figure import Figure  # Not pyplot, which would show or keep the figure.
 
         self._earlier._extend(history)
-        self._earlier.to_frame().to_csv(self._path / EPISODES, index=False)
+        if history._updates:
+            pd.DataFrame(self._earlier._updates).to_csv(self._path / UPDATES, index=False)
+        else:
+            self._earlier.to_frame().to_csv(self._path / EPISODES, index=False)
         figure = Figure(figsize=(7, 4), layout="constrained")
         self._earlier.plot(figure.subplots())
         figure.savefig(self._path / CURVE, dpi=130)

@@ -17,7 +17,7 @@ from tfrl.training._bandit_loop import BanditLoop
 from tfrl.training._graph_loop import GraphLoop
 from tfrl.training._history import History
 from tfrl.training._host_loop import HostLoop
-from tfrl.training._loop import Callback, Loop
+from tfrl.training._loop import Callback, Loop, as_callbacks
 from tfrl.training._run_folder import RunFolder
 from tfrl.training._trainees import BanditTrainee, DeepTrainee
 
@@ -51,10 +51,7 @@ def train(
     if not isinstance(agent, Agent | Bandit):
         raise TypeError(f"agent must be a tfrl agent or bandit, but is {agent!r}.")
     steps, callback_every = _arguments.integer("steps", steps), _arguments.count("callback_every", callback_every)
-    callbacks = [callbacks] if callable(callbacks) else list(callbacks)
-    if wrong := [callback for callback in callbacks if not callable(callback)]:
-        raise TypeError(f"A callback must be a function f(agent, metrics), but got {wrong[0]!r}.")
-    env = as_environment(env)
+    callbacks, env = as_callbacks(callbacks), as_environment(env)
     require_match(agent.collect_policy, env, "agent")
     if env._action_mask not in (None, getattr(agent.config, "action_mask", None)):
         raise ValueError(

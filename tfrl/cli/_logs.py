@@ -1,0 +1,59 @@
+"""The flags that say how to read a log."""
+
+import argparse
+from typing import Any
+
+import tfrl
+from tfrl import _arguments
+from tfrl.cli._flags import value
+
+_SEVERAL = ["observation", "action", "next_observation"]
+_SINGLE = ["reward", "probability", "episode", "step", "terminated", "truncated"]
+_PLAIN = ["categorical", "scaled_actions", "time_limit", "separator", "decimal", "encoding", "max_bytes"]
+
+
+def add_log_flags(parser: argparse.ArgumentParser) -> None:
+    columns = parser.add_argument_group("columns", "One that isn't named is looked for under its usual names.")
+    for role in _SEVERAL:
+        columns.add_argument(f"--{role.replace('_', '-')}", nargs="+", action="extend", metavar="COLUMN")
+    for role in _SINGLE:
+        columns.add_argument(f"--{role}", metavar="COLUMN")
+    columns.add_argument(
+        "--categorical", nargs="+", action="extend", default=[], metavar="COLUMN", help="Number columns that are ids."
+    )
+    columns.add_argument(
+        "--without",
+        nargs="+",
+        action="extend",
+        default=[],
+        metavar="ROLE",
+        help="Roles not to look for, such as episode.",
+        choices=[role for role in (*_SEVERAL, *_SINGLE) if role not in ("action", "reward")],
+    )
+
+    facts = parser.add_argument_group("what the log doesn't say")
+    actions = facts.add_mutually_exclusive_group()
+    actions.add_argument(
+        "--num-actions", type=value, metavar="K", help="Actions are 0 to K - 1. Default: as in the log."
+    )
+    actions.add_argument("--action-range", type=float, nargs=2, metavar=("LOW", "HIGH"), help="Actions are continuous.")
+    facts.add_argument("--action-size", type=value, default=1, metavar="N", help="The numbers in a continuous action.")
+    facts.add_argument("--scaled-actions", action="store_true", help="They are stored from -1 to 1.")
+    facts.add_argument("--time-limit", type=value, metavar="N", help="An episode of this many steps was truncated.")
+
+    files = parser.add_argument_group("reading the files")
+    files.add_argument("--separator", metavar="TEXT", help="What is between cells. Default: as in the header.")
+    files.add_argument("--decimal", default=".", choices=[".", ","], metavar=".|,", help="The decimal mark.")
+    files.add_argument("--encoding", default="utf-8-sig", metavar="NAME", help="Default: UTF-8.")
+    files.add_argument("--max-bytes", type=value, metavar="N", help="The most that archives may unpack to.")
+
+
+def read_log(arguments: argparse.Namespace) -> Any:
+    options = {name: getattr(arguments, name) for name in (*_SEVERAL, *_SINGLE, *_PLAIN)}
+    options |= {role: names[0] for role in _SEVERAL if len(names := options[role] or []) == 1}
+    options |= dict.fromkeys(arguments.without, False)
+    spec = arguments.num_actions
+    if arguments.action_range:
+        size = _arguments.count("--action-size", arguments.action_size)
+        spec = tfrl.specs.BoundedTensorSpec([size], "float32", *arguments.action_range)
+    return tfrl.logs.read(arguments.log, action_spec=spec, **options)

@@ -1,0 +1,232 @@
+"""The door through which every log comes in."""
+
+import dataclasses
+import numbers
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import tensorflow as tf
+
+from tfrl import _arguments
+from tfrl.logs._cells import Column
+from tfrl.logs._episodes import Episodes, by_ends, by_ids, require_whole
+from tfrl.logs._log import Log
+from tfrl.logs._specs import NOTHING, typed_actions, typed_observations
+from tfrl.specs import Actions, DiscreteSpec
+from tfrl.specs._convert import as_spec
+from tfrl.specs._nests import label, leaves_by_path
+from tfrl.specs._types import bounds
+
+
+@dataclasses.dataclass(frozen=True)
+class Known:
+    """What is known about a log besides its cells.
+
+    Attributes:
+        grows: Whether new actions are appended to `action_spec`, and not refused.
+        guessed: Whether `action_spec` began as a guess.
+    """
+
+    observation_spec: Any = None
+    action_spec: Any = None
+    grows: bool = False
+    guessed: bool = False
+    scaled_actions: bool = False
+    time_limit: int | None = None
+
+    def told(self, like: Any, action_spec: Any, scaled_actions: Any, time_limit: Any) -> "Known":
+        """With what a caller says, which wins."""
+        known = dataclasses.replace(
+            self,
+            scaled_actions=_arguments.flag("scaled_actions", scaled_actions),
+            time_limit=_arguments.optional(_arguments.count)("time_limit", time_limit),
+        )
+        if like is not None:
+            if not (hasattr(like, "observation_spec") and hasattr(like, "action_spec")):
+                raise TypeError(f"like must be a log, an agent, a policy or an environment, but is {like!r}.")
+            observation_spec = None if like.observation_spec == NOTHING else as_spec(like.observation_spec)
+            known = dataclasses.replace(
+                known, observation_spec=observation_spec, action_spec=like.action_spec, grows=True, guessed=False
+            )
+        if isinstance(action_spec, numbers.Number):
+            action_spec = DiscreteSpec((), tf.int64, 0, _arguments.count("action_spec", action_spec) - 1)
+        if action_spec is not None:
+            known = dataclasses.replace(known, action_spec=Actions(action_spec).spec, grows=False, guessed=False)
+        return known
+
+
+def from_arrays(
+    observations: Any,
+    actions: Any,
+    rewards: Any,
+    probabilities: Any = None,
+    episode_ids: Any = None,
+    next_observations: Any = None,
+    terminated: Any = None,
+    truncated: Any = None,
+    *,
+    extras: Mapping[str, Any] | None = None,
+    like: Any = None,
+    action_spec: Any = None,
+    scaled_actions: bool = False,
+    time_limit: int | None = None,
+) -> Log:
+    """A log from arrays that have a row for each step. An episode's rows are in order, but may lie apart.
+
+    Observations are an array, a DataFrame, a dict or tuple of arrays, or None. Text in them is categories.
+    The options are those of `read`.
+    """
+    arrays = {"action": actions, "reward": rewards, "probability": probabilities, "episode": episode_ids}
+    arrays |= {"terminated": terminated, "truncated": truncated}
+    columns: dict[str, Any] = {role: as_column(array, f"the {role}") for role, array in arrays.items()}
+    columns["observation"] = nest_of_columns(observations, ("observation",))
+    columns["next_observation"] = nest_of_columns(next_observations, ("next_observation",))
+    more = {name: as_column(array, f"the extra {name!r}") for name, array in (extras or {}).items()}
+    return build(columns, Known().told(like, action_spec, scaled_actions, time_limit), more)
+
+
+def as_column(values: Any, name: str) -> Any:
+    """A copy as a `Column`, or None for None."""
+    if values is None:
+        return None
+    categorical = isinstance(getattr(values, "dtype", None), pd.CategoricalDtype)
+    if isinstance(values, pd.Series) and not isinstance(values.dtype, np.dtype):
+        values = values.astype(object).to_numpy(na_value=None)  # Or ids beside a blank would become floats.
+    try:
+        cells = np.array(values)
+        if cells.dtype.kind in "US":
+            cells = np.array(values, object)  # Or a NaN among texts would become one.
+    except ValueError:
+        cells = np.fromiter(values, object)  # The rows differ in shape. What reads them will say which.
+    if not cells.ndim:
+        raise ValueError(f"Expected an array with a row for each step as {name}, but got {values!r}.")
+    return Column(cells, name, categorical=categorical)
+
+
+def nest_of_columns(values: Any, path: tuple[Any, ...]) -> Any:
+    """A list is always rows, never a nest."""
+    if isinstance(values, pd.DataFrame):
+        return side_by_side({name: as_column(cells, f"the column {name!r}") for name, cells in values.items()})
+    if isinstance(values, list) and values and all(isinstance(row, Mapping) for row in values):
+        values = {key: [row.get(key) for row in values] for key in values[0]}
+    if isinstance(values, Mapping):
+        return {key: nest_of_columns(part, (*path, key)) for key, part in values.items()}
+    if isinstance(values, tuple):
+        parts = [nest_of_columns(part, (*path, i)) for i, part in enumerate(values)]
+        return getattr(values, "_make", tuple)(parts)
+    return as_column(values, f"the {label(path)[1:-1]}")
+
+
+def side_by_side(columns: Mapping[Any, Column]) -> Any:
+    """Columns of single numbers become one matrix. With any other kind among them, they stay a dict."""
+    if not columns:
+        return None
+    if any(column.holds_categories() or column._holds_lists() or column.cells.ndim > 1 for column in columns.values()):
+        return dict(columns)
+    return stacked(list(columns.values()))
+
+
+def stacked(columns: Sequence[Column]) -> Column:
+    remedy = " If these are categories, list the column in the option categorical."
+    matrix = np.hstack([column.numbers(remedy).reshape(len(column), -1) for column in columns])
+    return Column(
+        matrix,
+        " with ".join(column.label for column in columns[:2]) + " and more" * (len(columns) > 2),
+        columns[0].where,
+    )
+
+
+def build(
+    columns: Mapping[str, Any], known: Known, extras: Mapping[str, Column], names: Mapping[str, Any] | None = None
+) -> Log:
+    """From a `Column` for each role that there is; a nest of them for the observations."""
+    columns = {role: column for role, column in columns.items() if column is not None}
+    _require_rows(columns, extras)
+    actions = typed_actions(columns["action"], known.action_spec, grows=known.grows, scaled=known.scaled_actions)
+    guessed = known.guessed or known.action_spec is None
+    spec, observations, following = NOTHING, None, None
+    if "observation" in columns:
+        spec, observations = typed_observations(columns["observation"], known.observation_spec)
+        if "next_observation" in columns:
+            spec, following = typed_observations(columns["next_observation"], spec)
+    elif "next_observation" in columns:
+        raise ValueError("There are next observations, but no observations. Name those too.")
+    rewards = columns["reward"].scalars()
+    probabilities = None
+    if "probability" in columns:
+        probabilities = _probabilities(columns["probability"], actions.spec, guessed, known.scaled_actions)
+    ids, episodes, terminated, truncated = _episodes(columns, known.time_limit)
+    return Log(
+        observations=observations,
+        actions=actions.values,
+        rewards=rewards,
+        probabilities=probabilities,
+        episode_ids=ids,
+        next_observations=following,
+        terminated=terminated,
+        truncated=truncated,
+        extras={name: column.as_found() for name, column in extras.items()},
+        observation_spec=spec,
+        action_spec=actions.spec,
+        _episodes=episodes,
+        _guessed=guessed,
+        _names=names or {},
+        _where=columns["reward"].where,
+    )
+
+
+def _require_rows(columns: Mapping[str, Any], extras: Mapping[str, Column]) -> None:
+    if missing := [role for role in ("action", "reward") if role not in columns]:
+        raise ValueError(f"A log needs {missing[0]}s, but they are None.")
+    rows = len(columns["reward"])
+    for _, column in leaves_by_path([columns, extras]):
+        if len(column) != rows:
+            raise ValueError(f"There are {rows:,} rewards, but {len(column):,} rows of {column.label}.")
+    if not rows:
+        raise ValueError("The log has no rows.")
+
+
+def _probabilities(column: Column, spec: tf.TensorSpec, guessed: bool, scaled: bool) -> np.ndarray:
+    values = column.scalars()
+    column.require(values > 0, values, "above 0, since the action was taken", " If it was rounded, save more digits.")
+    if Actions(spec).discrete:
+        remedy = (
+            " If these are percentages, divide them by 100."
+            + " If the actions are continuous, give action_spec." * guessed
+        )
+        column.require(values <= 1 + 1e-6, values, "at most 1, since the action is discrete", remedy)
+    if scaled:  # A density thins out as its range is stretched.
+        low, high = (bound.astype(np.float64) for bound in bounds(spec))
+        values = values / np.prod(np.where(low < high, (high - low) / 2, 1))
+    return values
+
+
+def _episodes(columns: Mapping[str, Column], time_limit: int | None) -> tuple[Any, Episodes, Any, Any]:
+    """The ids, the episodes, and the two flags."""
+    rows, ids = len(columns["reward"]), None
+    terminated, truncated, done = (
+        columns[r].flags() if r in columns else None for r in ("terminated", "truncated", "done")
+    )
+    flags = [flag for flag in (terminated, truncated, done) if flag is not None]
+    ended = np.any(flags, axis=0) if flags else np.zeros(rows, bool)
+    if "episode" in columns:
+        codes, distinct = columns["episode"].categories()
+        ids, episodes = distinct[codes], by_ids(codes, distinct, columns.get("step"))
+        require_whole(episodes, ended, time_limit, columns["episode"].where)
+    elif flags or time_limit:
+        episodes = by_ends(ended, time_limit)
+    else:
+        episodes = Episodes(np.ones(rows, np.int64))
+
+    if done is not None and terminated is None:
+        terminated = done if truncated is None else done & ~truncated
+    elif done is not None and truncated is None:
+        truncated = done & ~terminated
+    if time_limit is not None:
+        at_limit = episodes.unordered(episodes.steps == time_limit - 1)
+        if truncated is None and terminated is not None:  # One flag stood for both.
+            terminated = terminated & ~at_limit
+        truncated = at_limit if truncated is None else truncated | at_limit
+    return ids, episodes, terminated, truncated

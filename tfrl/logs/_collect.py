@@ -1,0 +1,48 @@
+"""A log of a policy's run."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from tfrl import _arguments
+from tfrl._rollout import Rollout
+from tfrl.logs._build import from_arrays
+from tfrl.logs._log import Log
+from tfrl.policies import Policy
+from tfrl.policies._continuous import is_deterministic
+from tfrl.specs._nests import map_leaves, rows_of
+
+
+def collect(
+    policy: Policy | Callable[[Any], Any],
+    env: Any,
+    episodes: int,
+    seed: int | None = None,
+    *,
+    max_episode_steps: int = 30_000,
+) -> Log:
+    """Runs whole episodes as `tfrl.evaluate` does, and logs each step with the exact probability of its action.
+
+    The seed makes both the environment and the policy's draws repeatable. A plain function has no
+    probabilities, nor has a deterministic policy with continuous actions, whose mass is no density.
+    """
+    seed = _arguments.optional(_arguments.integer)("seed", seed)
+    rollout = Rollout(policy, env, episodes, seed, max_episode_steps)
+    env, rows = rollout.env, rollout.env.num_envs
+    first_ids, done = np.cumsum(rollout.shares) - rollout.shares, np.zeros(rows, np.int64)
+    steps = []
+    with rollout.seeded_policy():
+        for transition, probabilities, counted in rollout.steps(scored=True):
+            steps.append(rows_of({"step": transition, "p": probabilities, "id": first_ids + done}, counted))
+            done = done + (transition.terminated | transition.truncated)
+    joined = map_leaves(lambda *leaves: np.concatenate(leaves), *steps)
+    joined = rows_of(joined, np.argsort(joined["id"], kind="stable"))
+    step, probabilities = joined["step"], joined["p"]
+    if not isinstance(policy, Policy) or (
+        step.action.dtype.kind == "f"
+        and is_deterministic(policy.distribution(policy._relevant(rows_of(step.observation, [0]), 1)))
+    ):
+        probabilities = None
+    fields = step.observation, step.action, step.reward, probabilities, joined["id"], step.next_observation
+    return from_arrays(*fields, step.terminated, step.truncated, like=env)

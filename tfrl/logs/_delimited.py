@@ -1,0 +1,141 @@
+"""CSV and its kin, read by pandas's C parser. A first look at the top rows tells it which columns to keep as text."""
+
+import contextlib
+import csv
+import io
+import itertools
+import re
+import warnings
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import pandas as pd
+
+from tfrl.logs._cells import CODE
+from tfrl.logs._format import HEADER, text_columns
+from tfrl.logs._sources import File
+from tfrl.logs._table import Part, untyped
+
+SHAPE_HELP = "The header must be the first row, with no title above it, and all rows must be as wide."
+
+_SEPARATORS, _SAMPLE = ",;\t|", 1000
+_NO_WORD = re.compile(r"[-+\d.,e]*|[+-]?(nan|inf|infinity)|true|false", re.IGNORECASE)
+
+
+class Dialect(NamedTuple):
+    separator: str | None
+    decimal: str
+    encoding: str
+
+
+def read_delimited(file: File, dialect: Dialect, may_be_ids: Callable[[str], bool]) -> Part:
+    """`may_be_ids` tells the columns in which whole numbers must be kept as they are spelt."""
+    with explained(file.name, dialect.encoding):
+        skipped, separator = _start(file, dialect)
+
+        def parse(**options: Any) -> pd.DataFrame:
+            with file.open() as stream, warnings.catch_warnings():
+                warnings.simplefilter("error", pd.errors.ParserWarning)  # It would drop cells.
+                warnings.simplefilter("ignore", pd.errors.DtypeWarning)
+                return pd.read_csv(
+                    stream,
+                    sep=separator,
+                    encoding=dialect.encoding,
+                    decimal=dialect.decimal,
+                    header=None,
+                    index_col=False,
+                    keep_default_na=False,
+                    na_values=[""],
+                    skip_blank_lines=False,
+                    skipinitialspace=True,
+                    **options,
+                )
+
+        names = [name.strip() for name in parse(skiprows=skipped, nrows=1, dtype=object).iloc[0].fillna("")]
+        body = {"skiprows": skipped + 1, "names": range(len(names))}
+        sample = parse(**body, nrows=_SAMPLE, dtype=object)
+        written = text_columns(parse(**body, usecols=[0], dtype=object)[0], file.name) if names[0] == HEADER else None
+        if written is None:
+            dtypes = {i: _dtype(sample[i], dialect.decimal, may_be_ids(name)) for i, name in enumerate(names)}
+            frame = parse(**body, dtype={i: dtype for i, dtype in dtypes.items() if dtype})
+            if frame.iloc[:, -1].hasnans:  # The parser fills a short row with blanks.
+                _require_wide(file, separator, dialect.encoding, len(names))
+        else:
+            text = [i for i, name in enumerate(names) if name in written]
+            frame = parse(**body, dtype=dict.fromkeys(text, object), float_precision="round_trip")
+
+    numbers = range(skipped + 2, skipped + 2 + len(frame))
+    if all(column.hasnans for _, column in frame.items()):
+        frame = frame.dropna(how="all")
+        numbers = frame.index + skipped + 2
+    columns: dict[str, Any] = {}
+    for i, column in frame.items():
+        if names[i] in columns:
+            raise ValueError(f"{file.name} has two columns named {names[i]!r}. {SHAPE_HELP}")
+        if names[i] or column.notna().any():
+            typed = written is not None or column.dtype.kind in "biuf"
+            columns[names[i] or f"Unnamed: {i}"] = column.to_numpy() if typed else _text(column, dialect.decimal)
+    return Part(file.name, columns, numbers)
+
+
+@contextlib.contextmanager
+def explained(name: Any, encoding: str) -> Iterator[None]:
+    """Turns the errors of reading text into ones that name the file and the remedy."""
+    try:
+        yield
+    except (UnicodeError, LookupError) as error:
+        raise ValueError(
+            f"{name} can't be read as {encoding.removesuffix('-sig')} text ({error}). Save it in UTF-8, or give the "
+            "option encoding, such as cp1252 or utf-16."
+        ) from None
+    except (pd.errors.ParserError, pd.errors.ParserWarning, pd.errors.EmptyDataError, csv.Error) as error:
+        raise ValueError(
+            f"{name} isn't a table ({str(error).strip()}). {SHAPE_HELP} Numbers with commas need quotes or another "
+            "separator. If all that holds, give the option separator."
+        ) from None
+
+
+def _start(file: File, dialect: Dialect) -> tuple[int, str]:
+    """How many empty rows come before the header, and the separator that it has most of."""
+    with io.TextIOWrapper(file.open(), dialect.encoding) as stream:
+        for skipped, line in enumerate(iter(lambda: stream.readline(2**24), "")):
+            if line.strip(f'{_SEPARATORS}" \n'):
+                bare = re.sub(r'"[^"]*"', "", line)
+                return skipped, dialect.separator or max(_SEPARATORS, key=bare.count)
+    raise ValueError(f"{file.name} is empty.")
+
+
+def _dtype(sample: pd.Series, decimal: str, may_be_ids: bool) -> str | None:
+    """None where pandas may take a column for numbers."""
+    cells = [cell.strip() for cell in sample.dropna().unique()]
+    number = re.compile(rf"[+-]?\d*[{decimal}]?\d*([eE][+-]?\d+)?")
+    if not all(map(number.fullmatch, cells)):
+        # Categories are quicker if they are few. But pandas converts those that look like numbers or truths.
+        words = not all(map(_NO_WORD.fullmatch, cells))
+        return "category" if words and len(cells) < len(sample) / 2 else "object"
+    whole = may_be_ids and all(cell.lstrip("+-").isdecimal() for cell in cells)
+    return "object" if whole or any(map(re.compile(CODE).fullmatch, cells)) else None
+
+
+def _text(column: pd.Series, decimal: str) -> pd.Categorical:
+    cells = untyped(column.array if isinstance(column.dtype, pd.CategoricalDtype) else column.to_numpy())
+    if decimal == "," and len(cells.categories) and cells.categories.str.fullmatch(r"[-+\d.,eE\s]+").all():
+        return cells.rename_categories(lambda text: text.translate(str.maketrans(",.", ".,")))
+    return cells
+
+
+def _require_wide(file: File, separator: str, encoding: str, width: int) -> None:
+    if len(separator) > 1:
+        return
+    with io.TextIOWrapper(file.open(), encoding, newline="") as stream:
+        rows = (
+            (number, row)
+            for number, row in enumerate(csv.reader(stream, delimiter=separator), 1)
+            if any(map(str.strip, row))
+        )
+        named = [i for _, header in itertools.islice(rows, 1) for i, name in enumerate(header) if name.strip()]
+        for number, row in rows:
+            if len(row) <= named[-1]:
+                raise ValueError(
+                    f"Row {number} of {file.name} has {len(row)} cells, but the header has {width}. {SHAPE_HELP}"
+                )

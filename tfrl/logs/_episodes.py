@@ -1,0 +1,144 @@
+"""Which rows form an episode, and sums along episodes that never pad the short ones."""
+
+import functools
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from tfrl.logs._cells import Column, Where
+
+
+class Episodes:
+    """The methods work on arrays in episode order, which `ordered` gives.
+
+    Attributes:
+        lengths: `[n]`.
+        order: The log's rows, episode after episode; None if they stand so already.
+    """
+
+    def __init__(self, lengths: np.ndarray, order: np.ndarray | None = None) -> None:
+        self.lengths, self.order = lengths, order
+        self.count, self.longest = len(lengths), int(lengths.max())
+
+    @functools.cached_property
+    def lasts(self) -> Any:
+        """What selects each episode's last row."""
+        return slice(None) if self.longest == 1 else np.cumsum(self.lengths) - 1
+
+    @functools.cached_property
+    def firsts(self) -> Any:
+        return slice(None) if self.longest == 1 else self.lasts + 1 - self.lengths
+
+    @functools.cached_property
+    def steps(self) -> np.ndarray:
+        """Each row's place in its episode, from 0."""
+        if self.longest == 1:
+            return np.zeros(self.count, np.int64)
+        return np.arange(self.lasts[-1] + 1) - self.spread(self.firsts)
+
+    def ordered(self, values: np.ndarray) -> np.ndarray:
+        return values if self.order is None else values[self.order]
+
+    def unordered(self, values: np.ndarray) -> np.ndarray:
+        """The inverse of `ordered`."""
+        if self.order is None:
+            return values
+        result = np.empty_like(values)
+        result[self.order] = values
+        return result
+
+    def spread(self, values: np.ndarray) -> np.ndarray:
+        """A value for each episode, repeated for each of its rows."""
+        return values if self.longest == 1 else np.repeat(values, self.lengths)
+
+    def at_steps(self, values: np.ndarray) -> np.ndarray:
+        """A value for each step, as something that broadcasts over the rows."""
+        return values[:1] if self.longest == 1 else values[self.steps]
+
+    def totals(self, values: np.ndarray) -> np.ndarray:
+        return values if self.longest == 1 else np.add.reduceat(values, self.firsts)
+
+    def so_far(self, values: np.ndarray) -> np.ndarray:
+        """The running sum within each episode."""
+        return values if self.longest == 1 else _scan(values, self.steps, 1.0)
+
+    def to_go(self, values: np.ndarray, gamma: float) -> np.ndarray:
+        """The discounted sum from each row to its episode's end."""
+        if self.longest == 1:
+            return values
+        return _scan(values[::-1], (self.spread(self.lengths) - 1 - self.steps)[::-1], gamma)[::-1]
+
+
+def _scan(values: np.ndarray, before: np.ndarray, gamma: float) -> np.ndarray:
+    """Sums over each row and the `before` rows ahead of it, by doubling.
+
+    One running sum over the whole log would carry an episode's rounding, or its infinity, into the next.
+    """
+    sums, reach = values.astype(np.float64), 1
+    for _ in range(int(before.max()).bit_length()):
+        sums[reach:] += np.where(before[reach:] >= reach, sums[:-reach], 0) * gamma**reach
+        reach *= 2
+    return sums
+
+
+def by_ends(ended: np.ndarray, time_limit: int | None) -> Episodes:
+    """Runs of rows up to each end flag, cut at the time limit."""
+    episodes = Episodes(np.diff(np.flatnonzero(np.append(ended[:-1], True)), prepend=-1))
+    if time_limit is None or episodes.longest <= time_limit:
+        return episodes
+    return by_ends(ended | ((episodes.steps + 1) % time_limit == 0), None)
+
+
+def by_ids(codes: np.ndarray, ids: np.ndarray, step: Column | None) -> Episodes:
+    """The rows of each id, in the order of the ids, so that the order of episodes in a file doesn't matter."""
+    ranks = np.argsort(np.argsort(ids))[codes]
+    times = None if step is None else _times(step)
+    order = np.argsort(ranks, kind="stable") if times is None else np.lexsort([times, ranks])
+    episodes = Episodes(np.bincount(ranks), None if np.all(order[1:] > order[:-1]) else order)
+    if step is not None and times is not None and episodes.longest > 1:
+        later = np.flatnonzero(episodes.steps > 0)
+        gaps = times[order[later]] - times[order[later - 1]]
+        counts_up = times.dtype.kind == "i" and not step.holds_categories() and np.mean(gaps == 1) > 0.5
+        for wrong, problem in [(gaps == 0, "repeats"), ((gaps > 1) & counts_up, "leaves out steps after")]:
+            if wrong.any():
+                earlier, row = order[later[wrong.argmax()] - 1 :][:2]
+                raise ValueError(
+                    f"In {step.where(row)}, {step.label} {problem} that of {step.where(earlier)}, in the episode "
+                    f"{ids.tolist()[codes[row]]!r}. Each episode needs an id of its own, and each of its steps once."
+                )
+    return episodes
+
+
+def require_whole(episodes: Episodes, ended: np.ndarray, time_limit: int | None, where: Where) -> None:
+    """Refuses an episode that goes on after its end."""
+    early = episodes.ordered(ended).copy()
+    early[episodes.lasts] = False
+    if early.any():
+        raise ValueError(
+            f"An episode ends in {where(int(episodes.unordered(early).argmax()))}, but more rows with its id follow. "
+            "If rows are out of order, name the step column. If ids are used again, give each episode its own."
+        )
+    if time_limit is not None and episodes.longest > time_limit:
+        row = int(episodes.unordered(episodes.steps == time_limit).argmax())
+        raise ValueError(f"time_limit is {time_limit}, but {where(row)} is step {time_limit + 1} of its episode.")
+
+
+def _times(step: Column) -> np.ndarray:
+    """Numbers that sort as the steps do. Text must be ISO 8601, since other dates don't sort."""
+    if step.cells.dtype.kind == "M":
+        step.require(~np.isnat(step.cells), step.cells, "a time")
+        return step.cells.astype(np.int64)
+    if not step.holds_categories():
+        values = step._one_each(step.numbers())
+        return values.astype(np.int64) if np.all(values % 1 == 0) else values
+    codes, texts = step.categories()
+    return _parsed_times(step, codes, texts)[codes]
+
+
+def _parsed_times(step: Column, codes: np.ndarray, texts: np.ndarray) -> np.ndarray:
+    if texts.dtype != object or all(text.isdecimal() for text in texts):
+        return texts.astype(np.int64)
+    times = pd.to_datetime(texts, format="ISO8601", errors="coerce", utc=True)
+    step.require(times.notna()[codes], texts[codes], "a number, or a time such as 2026-01-31T12:00:00")
+    return np.asarray(times.asi8)

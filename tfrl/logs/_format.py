@@ -1,0 +1,92 @@
+"""The format that `Log.write` writes.
+
+It is a plain table. The first cell of its first column, `tfrl`, is JSON that says what a table can't:
+
+    format_version      1
+    observation_spec    and action_spec, as `specs._json` writes them
+    guessed             whether the action spec began as a guess
+    roles               for each role, the name of its column; for observations, the prefix of their columns
+    extras              from the name of each extra to that of its column
+    columns             for each column: the dtype and the shape of a row, and how a cell is written
+
+A cell is written as a "number", as "text", as a flat "list" of numbers, or as "json". CSV and TSV hold lists as
+JSON. There, text that a spreadsheet would run or trim has an apostrophe before it.
+"""
+
+import dataclasses
+import json
+import re
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from tfrl.logs._cells import Column
+from tfrl.logs._table import Part, Table
+
+HEADER, FORMAT_VERSION = "tfrl", 1
+
+_UNSAFE = re.compile(r"[=+\-@'\s]|$")
+
+
+def guarded(text: str) -> str:
+    return f"'{text}" if _UNSAFE.match(text) else text
+
+
+def parse_header(cells: Any, name: str) -> dict[str, Any] | None:
+    """The header in the cells of the column `tfrl`, or None if they hold something else."""
+    found = pd.Series(np.asarray(cells, object)).dropna()
+    texts = {text for text in found if isinstance(text, str) and text.startswith('{"format_version"')}
+    if len(texts) > 1:
+        raise ValueError(
+            f"{name} joins logs that tfrl wrote with different columns or specs. Read them as separate files."
+        )
+    if not texts:
+        return None
+    try:
+        header: dict[str, Any] = json.loads(texts.pop())
+    except (ValueError, RecursionError) as error:
+        raise ValueError(f"The column {HEADER!r} of {name} is damaged ({error}).") from None
+    if header["format_version"] != FORMAT_VERSION:
+        raise ValueError(
+            f"{name} has format version {header['format_version']}, but this tfrl reads {FORMAT_VERSION}. Upgrade tfrl."
+        )
+    return header
+
+
+def text_columns(cells: Any, name: str) -> set[str] | None:
+    """In a CSV that tfrl wrote, the columns that don't hold numbers."""
+    if (header := parse_header(cells, name)) is None:
+        return None
+    return {HEADER, *(column for column, how in header.get("columns", {}).items() if how["as"] != "number")}
+
+
+def restored(part: Part, header: dict[str, Any], *, delimited: bool) -> Part:
+    """With each column as it was before it was written."""
+    table, columns = Table([part]), dict(part.columns)
+    del columns[HEADER]
+    for name, how in header["columns"].items():
+        column = table.column(name)
+        if how["as"] == "text":
+            texts = [cell if isinstance(cell, str) else "" for cell in column.cells]
+            columns[name] = np.array([text.removeprefix("'") for text in texts] if delimited else texts, object)
+        elif how["as"] == "json":
+            texts = [cell.removeprefix("'") if isinstance(cell, str) else "null" for cell in column.cells]
+            columns[name] = np.fromiter(map(json.loads, texts), object, len(texts))
+        else:
+            columns[name] = _numbers(column, np.dtype(how["dtype"]), how["shape"])
+        if np.dtype(how["dtype"]).kind in "mM":
+            columns[name] = columns[name].astype(how["dtype"])
+    return dataclasses.replace(part, columns=columns)
+
+
+def _numbers(column: Column, dtype: np.dtype, shape: list[int]) -> np.ndarray:
+    """Cells that were edited into something else stay as they are, for the usual checks to name."""
+    cells = column._stacked() if shape else column.cells
+    dtype = np.dtype(np.int64) if dtype.kind in "mM" else dtype
+    try:
+        with np.errstate(invalid="ignore", over="ignore"):
+            values = cells.astype(dtype).reshape(len(cells), *shape)
+    except (ValueError, TypeError, OverflowError):
+        return cells
+    return values if dtype.kind == "f" or np.array_equal(values.ravel(), cells.ravel()) else cells

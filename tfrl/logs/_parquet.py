@@ -1,0 +1,47 @@
+"""Parquet, through pyarrow."""
+
+from typing import Any
+
+import numpy as np
+
+from tfrl._extras import require_extra
+from tfrl.logs._sources import Budget, File
+from tfrl.logs._table import Part
+
+
+def read_parquet(file: File, budget: Budget) -> Part:
+    arrow, parquet = (require_extra(name, "parquet", "Reading Parquet") for name in ("pyarrow", "pyarrow.parquet"))
+    try:
+        with file.open() as stream:
+            reader = parquet.ParquetFile(stream)
+            groups = [reader.metadata.row_group(i) for i in range(reader.num_row_groups)]
+            chunks = [group.column(i) for group in groups for i in range(group.num_columns)]
+            # A run of equal values is stored as one, so the bytes alone don't tell the size.
+            budget.spend(sum(max(chunk.total_uncompressed_size, chunk.num_values) for chunk in chunks), file.name)
+            table = reader.read()
+    except (arrow.ArrowException, OSError) as error:
+        raise ValueError(f"{file.name} can't be read as Parquet ({error}).") from None
+    while any(map(arrow.types.is_struct, table.schema.types)):
+        table = table.flatten()
+    if len(set(table.column_names)) < table.num_columns:
+        raise ValueError(f"{file.name} has two columns of one name.")
+    columns = {name: _cells(table[name], arrow) for name in table.column_names}
+    categorical = frozenset(field.name for field in table.schema if arrow.types.is_dictionary(field.type))
+    return Part(file.name, columns, range(1, table.num_rows + 1), categorical=categorical)
+
+
+def _cells(column: Any, arrow: Any) -> np.ndarray:
+    kind = column.type
+    if arrow.types.is_dictionary(kind):
+        return _cells(column.cast(kind.value_type), arrow)
+    if arrow.types.is_decimal(kind):
+        return _cells(column.cast(arrow.string()).cast(arrow.float64()), arrow) if kind.scale else _objects(column, int)
+    if arrow.types.is_integer(kind) and column.null_count:  # As floats, ids would be rounded.
+        return _objects(column, int)
+    if arrow.types.is_nested(kind) and arrow.types.is_nested(getattr(kind, "value_type", kind)):
+        return _objects(column, list)
+    return np.asarray(column.to_numpy())
+
+
+def _objects(column: Any, kind: type) -> np.ndarray:
+    return np.fromiter((None if cell is None else kind(cell) for cell in column.to_pylist()), object, len(column))

@@ -1,0 +1,132 @@
+"""Which columns hold what."""
+
+import difflib
+import fnmatch
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from tfrl.logs._delimited import SHAPE_HELP
+from tfrl.logs._table import Table, listed
+
+# For each role, groups of usual names. An earlier group wins, and two columns in one group are an error.
+USUAL = {
+    "action": ["action actions", "arm action_id chosen_action", "item item_id"],
+    "reward": ["reward rewards", "click clicks clicked"],
+    "probability": [
+        "action_prob action_probability propensity propensities propensity_score pscore",
+        "probability probabilities prob",
+    ],
+    "episode": ["episode episodes episode_id episode_ids eps_id", "trajectory trajectory_id"],
+    "step": ["step timestep time_step", "t"],
+    "observation": ["observation observations obs", "context contexts state states features"],
+    "next_observation": ["next_observation next_observations next_obs new_obs", "next_state next_states next_context"],
+    "terminated": ["terminated terminateds terminal terminals is_terminal"],
+    "truncated": ["truncated truncateds timeout timeouts"],
+    "done": ["done dones"],
+}
+
+Found = str | dict[str, str]  # One column, or several by their keys.
+
+_SEVERAL = ("observation", "next_observation", "action")
+
+
+def plain(name: str) -> str:
+    """Propensity Score and propensity-score are propensity_score."""
+    return re.sub(r"[\s\-]+", "_", name.strip().casefold())
+
+
+def matches(name: str, wanted: Sequence[str]) -> bool:
+    return any(name == one or fnmatch.fnmatchcase(plain(name), plain(one)) for one in wanted)
+
+
+def as_list(given: Any) -> list[str]:
+    if given is None or given is False:
+        return []
+    return [str(name) for name in given] if hasattr(given, "__iter__") and not isinstance(given, str) else [str(given)]
+
+
+def assign(table: Table, given: Mapping[str, Any], earlier: Mapping[str, Any], *, guess: bool) -> dict[str, Found]:
+    """The columns of each role: those `given`, or those of an `earlier` log, or with `guess` the usual ones."""
+    roles = {role: find(table, role, names) for role, names in given.items() if as_list(names)}
+    for role, groups in USUAL.items():
+        if given.get(role) is not None or (role == "step" and "episode" not in roles):
+            continue
+        if role == "next_observation" and "observation" not in roles:
+            continue
+        free = [name for name in table.names if name not in columns_of(roles)]
+        found = earlier.get(role)
+        if isinstance(found, str):
+            found = named(free, found, several=role in _SEVERAL)
+        elif found and not set(found.values()) <= set(free):
+            found = None
+        found = found or (_usual(free, role, groups, roles) if guess else None)
+        if found:
+            roles[role] = found
+    for role in ("action", "reward"):
+        if role not in roles:
+            raise ValueError(
+                f"No column of {table.name} has a usual name for the {role}, so name it. {_choices(table)}"
+            )
+    if "step" in roles and "episode" not in roles:
+        raise ValueError("step orders the rows of an episode, so name the episode column too.")
+    return roles
+
+
+def find(table: Table, role: str, names: Any) -> Found:
+    """The columns that a caller named. A name may be a pattern with *, or the stem of numbered or dotted columns."""
+    several = role in (*_SEVERAL, "categorical")
+    if not several and len(as_list(names)) != 1:
+        raise ValueError(f"{role} must name one column, but is {names!r}.")
+    parts = []
+    for name in as_list(names):
+        part = named(table.names, name, several=several)
+        if not part and several and "*" in name:
+            part = {column: column for column in table.names if matches(column, [name])}
+        if not part:
+            close = "".join(f" Did you mean {one!r}?" for one in difflib.get_close_matches(name, table.names, 1))
+            raise ValueError(f"{role} names {name!r}, but {table.name} has no such column.{close} {_choices(table)}")
+        parts.append(part)
+    if not several or isinstance(names, str | int):
+        return parts[0]
+    return {column: column for column in columns_of(dict(enumerate(parts)))}
+
+
+def columns_of(roles: Mapping[Any, Found]) -> list[str]:
+    return [name for found in roles.values() for name in ([found] if isinstance(found, str) else found.values())]
+
+
+def named(names: Sequence[str], name: str, *, several: bool) -> Found | None:
+    if name in names:
+        return name
+    if len(alike := [column for column in names if plain(column) == plain(name)]) == 1:
+        return alike[0]
+    if not several:
+        return None
+    stem = re.escape(plain(name))
+    numbered = [(m[1], column) for column in names if (m := re.fullmatch(rf"{stem}[_.\[]?(\d+)\]?", plain(column)))]
+    dotted = {
+        column[len(name) + 1 :]: column for column in names if column.casefold().startswith(f"{name.casefold()}.")
+    }
+    return dotted if len(dotted) > len(numbered) else dict(sorted(numbered, key=lambda pair: int(pair[0]))) or None
+
+
+def _usual(names: Sequence[str], role: str, groups: Sequence[str], roles: Mapping[str, Found]) -> Found | None:
+    if role == "next_observation":  # age and country have next_age and next_country.
+        current = roles["observation"]
+        pairs = {"": current} if isinstance(current, str) else current
+        following: Any = {key: named(names, f"next_{name}", several=False) for key, name in pairs.items()}
+        if all(following.values()):
+            return following[""] if isinstance(current, str) else following
+    for group in groups:
+        found = [one for name in group.split() if (one := named(names, name, several=role in _SEVERAL))]
+        if len(found) > 1:
+            rivals = listed([one if isinstance(one, str) else next(iter(one.values())) for one in found])
+            raise ValueError(f"Each of the columns {rivals} could be the {role}, so name it.")
+        if found:
+            return found[0]
+    return None
+
+
+def _choices(table: Table) -> str:
+    return f"The columns are {listed(table.names)}." + f" {SHAPE_HELP}" * table.name.lower().endswith((".csv", ".tsv"))

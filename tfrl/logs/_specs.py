@@ -1,0 +1,138 @@
+"""Observations and actions with their specs, which are given, taken over from another log, or guessed."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+import tensorflow as tf
+
+from tfrl.envs._columns import number_spec
+from tfrl.logs._cells import Column
+from tfrl.specs import Actions, CategoricalSpec, DiscreteSpec
+from tfrl.specs._nests import label, leaves_by_path, map_leaves, pack
+from tfrl.specs._types import bounds
+
+NOTHING = tf.TensorSpec((0,), tf.float32)  # The observation of a log that has none.
+
+_LARGEST = float(np.finfo(np.float32).max)
+_AS_CATEGORIES = " If these are categories, list the column in the option categorical."
+
+
+class Typed(NamedTuple):
+    spec: Any
+    values: Any
+
+
+def typed_observations(columns: Any, like: Any) -> Typed:
+    """From a nest of `Column`s. Categories that the spec `like` lacks are appended to it."""
+    found = dict(leaves_by_path(columns, ("observation",)))
+    wanted = dict.fromkeys(found) if like is None else dict(leaves_by_path(like, ("observation",)))
+    if wanted.keys() != found.keys():
+        raise ValueError(f"Expected {', '.join(map(label, wanted))}, but there is {', '.join(map(label, found))}.")
+    leaves = [_feature(found[path], spec) for path, spec in wanted.items()]
+    nest = columns if like is None else like
+    return Typed(pack(nest, (leaf.spec for leaf in leaves)), pack(nest, (leaf.values for leaf in leaves)))
+
+
+def typed_actions(column: Column, spec: tf.TensorSpec | None, *, grows: bool, scaled: bool) -> Typed:
+    """With `grows`, actions that a discrete spec lacks are appended to it. With `scaled`, they are from -1 to 1."""
+    if scaled and (spec is None or Actions(spec).kind != "continuous"):
+        raise ValueError(f"scaled_actions needs an action_spec of floats with bounds, but it is {spec!r}.")
+    if isinstance(spec, CategoricalSpec) or (spec is None and column.holds_categories(any_text=True)):
+        typed = _categories(column, spec, blank=False)
+        if spec is not None and not grows and typed.spec != spec:
+            column.require(pd.Index(typed.values).isin(spec.values), typed.values, f"in {spec!r}")
+        return typed
+    values = column.numbers()
+    if spec is None:
+        return _guessed_actions(column, values)
+    values = _shaped(column, values, spec)
+    if scaled:
+        column.require(np.abs(values) <= 1 + 1e-6, values, "from -1 to 1, since scaled_actions is set")
+        low, high = (bound.astype(np.float64) for bound in bounds(spec))
+        values = np.clip(low + (values + 1.0) / 2 * (high - low), low, high)
+    if (actions := Actions(spec)).discrete:
+        column.require(values % 1 == 0, values, "a whole number")
+        if grows and actions.kind == "discrete" and spec.maximum < values.max() <= spec.maximum + len(values) + 1000:
+            actions = Actions(type(spec)((), spec.dtype, spec.minimum, values.max(), spec.name))
+    column.require((values >= actions._low) & (values <= actions._high), values, f"in {spec!r}")
+    return Typed(actions.spec, values.astype(spec.dtype.as_numpy_dtype, copy=False))
+
+
+def merged(specs: Sequence[Any]) -> Any:
+    """The first nest of specs, with the categories and the numbered actions that only the others have."""
+
+    def merge(first: tf.TensorSpec, *others: tf.TensorSpec) -> tf.TensorSpec:
+        alike = [spec for spec in (first, *others) if type(spec) is type(first) and spec.dtype == first.dtype]
+        if isinstance(first, CategoricalSpec):
+            return CategoricalSpec(dict.fromkeys(value for spec in alike for value in spec.values), first.name)
+        if isinstance(first, DiscreteSpec) and all(spec.shape == () for spec in alike):
+            low, high = min(spec.minimum for spec in alike), max(spec.maximum for spec in alike)
+            return DiscreteSpec((), first.dtype, low, high, first.name)
+        return first
+
+    if len({tuple(path for path, _ in leaves_by_path(spec)) for spec in specs}) > 1:
+        raise ValueError("The files were written with different observations, so they aren't one log.")
+    return map_leaves(merge, *specs)
+
+
+def observations_for(policy: Any, observations: Any, rows: int) -> Any:
+    """A log's observations as a policy or a bandit takes them: only its keys, and a column as `[N]` or `[N, 1]`."""
+
+    def fitted(spec: Any, values: Any) -> Any:
+        if isinstance(spec, Mapping) and isinstance(values, Mapping):
+            return {key: fitted(part, values[key]) for key, part in spec.items() if key in values}
+        if isinstance(spec, tf.TensorSpec) and isinstance(values, np.ndarray):
+            single = values.size == rows and spec.shape.num_elements() == 1
+            return values.reshape(rows, *spec.shape) if single else values
+        return values
+
+    return fitted(policy.observation_spec, policy._relevant(observations, rows))
+
+
+def _feature(column: Column, spec: tf.TensorSpec | None) -> Typed:
+    if isinstance(spec, CategoricalSpec) or (spec is None and column.holds_categories()):
+        return _categories(column, spec, blank=True)
+    values = column.numbers(_AS_CATEGORIES * (spec is None))
+    if spec is None and values.ndim == 1 and values.dtype.kind in "iu" and values.max() > 2**53:
+        return _categories(column, None, blank=False)  # As numbers, such ids would run together.
+    spec = number_spec(values) if spec is None else spec
+    values = _shaped(column, values, spec)
+    if values.dtype == np.float64 and spec.dtype != tf.float64:
+        column.require(np.abs(values) <= _LARGEST, values, "a number that fits in a float32")
+    if isinstance(spec, DiscreteSpec):
+        low, high = bounds(spec)
+        column.require((values >= low) & (values <= high) & (values % 1 == 0), values, f"in {spec!r}")
+    return Typed(spec, values)
+
+
+def _categories(column: Column, spec: CategoricalSpec | None, *, blank: bool) -> Typed:
+    codes, distinct = column.categories(text=None if spec is None else spec.dtype == tf.string, blank=blank)
+    known = () if spec is None else spec.values
+    new = sorted(set(distinct.tolist()).difference(known))
+    return Typed(CategoricalSpec([*known, *new], getattr(spec, "name", None)) if new else spec, distinct[codes])
+
+
+def _shaped(column: Column, values: np.ndarray, spec: tf.TensorSpec) -> np.ndarray:
+    """A flat row may stand for any shape, but rows of another shape are refused, since they may be transposed."""
+    shape = tuple(spec.shape)
+    if values.shape[1:] != shape and (values.ndim > 2 or math.prod(values.shape[1:]) != math.prod(shape)):
+        raise ValueError(f"Each row of {column.label} has shape {values.shape[1:]}, but its spec is {spec!r}.")
+    return values.reshape(len(values), *shape)
+
+
+def _guessed_actions(column: Column, values: np.ndarray) -> Typed:
+    if values.dtype.kind == "f" and (values.ndim > 1 or np.any(values % 1)):
+        dtype = np.float64 if values.dtype == np.float64 and np.abs(values).max() > _LARGEST else np.float32
+        return Typed(tf.TensorSpec(values.shape[1:], dtype), values)
+    if values.size != len(values):
+        values = values.astype(np.int64)
+        return Typed(DiscreteSpec(values.shape[1:], tf.int64, np.minimum(values.min(0), 0), values.max(0)), values)
+    values = values.reshape(-1)
+    low, high = int(values.min()), int(values.max())
+    # Numbers that count from 0 or 1 with few gaps are a range. Others are ids.
+    if low <= 1 and max(high, 0) - low < 2 * len(pd.unique(values)) + 2:
+        return Typed(DiscreteSpec((), tf.int64, low, high), values.astype(np.int64, copy=False))
+    return _categories(Column(values, column.label, column.where), None, blank=False)

@@ -1,0 +1,91 @@
+"""Named columns from one or several files, which remember where each row came from."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from pandas.api.types import union_categoricals
+
+from tfrl.logs._cells import Column
+
+
+@dataclasses.dataclass
+class Part:
+    """What one file holds.
+
+    Attributes:
+        name: What messages call it.
+        columns: Cells as in a `Column`, by name.
+        numbers: The number of each row in the file.
+        unit: What those numbers count.
+        categorical: The columns whose type says that they are categories.
+    """
+
+    name: str
+    columns: dict[str, Any]
+    numbers: Any
+    unit: str = "row"
+    categorical: frozenset[str] = frozenset()
+
+
+class _Places:
+    """Says where a row came from. It outlives the cells."""
+
+    def __init__(self, parts: Sequence[Part]) -> None:
+        self._parts, self._starts = parts, np.cumsum([0, *(len(part.numbers) for part in parts)])
+
+    def __call__(self, row: int) -> str:
+        index = int(np.searchsorted(self._starts, row, side="right")) - 1
+        part = self._parts[index]
+        return f"{part.unit} {part.numbers[row - self._starts[index]]} of {part.name}"
+
+
+class Table:
+    """The rows of several parts, one after another."""
+
+    def __init__(self, parts: Sequence[Part]) -> None:
+        self._parts = [part for part in parts if len(part.numbers)]  # A day without rows is no fault.
+        if not self._parts:
+            raise ValueError(f"{parts[0].name} has no rows.")
+        self.name = self._parts[0].name
+        self.names = list(dict.fromkeys(name for part in self._parts for name in part.columns))
+        self.where = _Places([dataclasses.replace(part, columns={}) for part in self._parts])
+
+    def column(self, name: str, *, categorical: bool = False, everywhere: bool = True) -> Column:
+        """Unless it must be `everywhere`, it is blank in a file that lacks it."""
+        if everywhere and (lacking := [part for part in self._parts if name not in part.columns]):
+            raise ValueError(f"{lacking[0].name} lacks the column {name!r}. It has {listed(list(lacking[0].columns))}.")
+        pieces = [part.columns.get(name, np.full(len(part.numbers), np.nan)) for part in self._parts]
+        categorical = categorical or any(name in part.categorical for part in self._parts)
+        return Column(joined(pieces), f"the column {name!r}", self.where, categorical)
+
+
+def listed(names: Sequence[str]) -> str:
+    return ", ".join(map(repr, names[:30])) + f" and {len(names) - 30} more" * (len(names) > 30)
+
+
+def joined(pieces: Sequence[Any]) -> Any:
+    """Cells of any kinds, one after another, without rounding an id."""
+    if len(pieces) == 1:
+        return pieces[0]
+    if any(isinstance(piece, pd.Categorical) for piece in pieces) and all(piece.ndim == 1 for piece in pieces):
+        return union_categoricals([untyped(piece) for piece in pieces])
+    pieces = list(map(np.asarray, pieces))
+    if len({piece.shape[1:] for piece in pieces}) > 1:
+        return np.fromiter((row for piece in pieces for row in piece), object)
+    kinds = {piece.dtype.kind for piece in pieces}
+    exact = len(kinds) == 1 or all(p.dtype.kind in "biuf" and not np.any(np.abs(p * 1.0) > 2**53) for p in pieces)
+    return np.concatenate(pieces, dtype=None if exact else object)
+
+
+def untyped(cells: Any) -> pd.Categorical:
+    """Cells as the text that a file without types would have."""
+    if isinstance(cells, pd.Categorical):
+        return cells.rename_categories(cells.categories.astype(object))
+    codes, distinct = pd.factorize(cells)
+    if pd.api.types.infer_dtype(distinct) != "string":
+        places, distinct = pd.factorize(np.array([str(value) for value in distinct.tolist()], object))
+        codes = np.append(places, -1)[codes]
+    return pd.Categorical.from_codes(codes, pd.Index(distinct, dtype=object), validate=False)

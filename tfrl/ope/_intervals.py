@@ -1,0 +1,151 @@
+"""The intervals of a policy's value, and of its difference from the logging policy's."""
+
+import dataclasses
+import math
+from typing import NamedTuple
+
+import numpy as np
+from scipy import special
+
+from tfrl.ope import _likelihood, _ranges
+from tfrl.ope._cross_fit import Values
+from tfrl.ope._evidence import Evidence, dot
+from tfrl.ope._likelihood import Unseen
+from tfrl.ope._ranges import Range
+
+_LARGEST_WEIGHT = 1e12  # Empirical likelihood treats all weights far above the number of episodes alike.
+UNLOGGED = 1e-3  # A policy's share of actions that aren't in the log counts from here.
+
+
+@dataclasses.dataclass(frozen=True)
+class Settings:
+    confidence: float
+    reward_range: tuple[float, float] | None
+    max_weight: float | None
+
+
+class Intervals(NamedTuple):
+    value: tuple[float, float]
+    delta: tuple[float, float]
+
+
+class Weights(NamedTuple):
+    """One weight for each episode: the mean of its steps', each counting by how much reward it stands for.
+
+    Attributes:
+        excess: That weight minus 1, `[n]`. Its mean is 0 in the long run, if the log could have had every action.
+        mean: Of the weights, with its standard `error`.
+    """
+
+    excess: np.ndarray
+    mean: float
+    error: float
+
+
+def episode_weights(evidence: Evidence, returns: Range) -> Weights:
+    def compute() -> Weights:
+        episodes, weights = evidence.episodes, _capped(evidence)
+        if episodes.longest > 1:
+            stakes = episodes.at_steps(evidence.discounts * _shares(returns)[:-1])
+            later = np.roll(stakes, -1)
+            later[episodes.lasts] = 0
+            weights = episodes.totals((stakes - later) * weights)
+        excess, count = weights - 1, episodes.count
+        mean = float(excess.mean())
+        return Weights(excess, mean + 1, math.sqrt(max(dot(excess, excess) / count - mean**2, 0) / max(count - 1, 1)))
+
+    return evidence.once(("weights", _shares(returns).tobytes()), compute)
+
+
+def weighted_intervals(evidence: Evidence, settings: Settings, possible: Range, values: Values | None) -> Intervals:
+    """By empirical likelihood, around a model's values or, without any, around a constant share of the range."""
+    episodes, limit = evidence.episodes, settings.max_weight
+    as_seen = settings.reward_range is None and not (values is not None and evidence.cut_short.any())
+    returns = _ranges.seen(evidence, possible) if as_seen else possible
+    weights = episode_weights(evidence, returns)
+    # Weight that is plainly missing may have earned anything.
+    missing = 1 - weights.mean > special.ndtri(0.975) * weights.error or evidence.unlogged_share > UNLOGGED
+    if missing := missing or limit == math.inf:
+        returns, weights = possible, episode_weights(evidence, possible)
+
+    starts, surprises, low, high = (
+        _baseline(evidence, returns) if values is None else _modelled(evidence, returns, values)
+    )
+    surprises = evidence.discounted(surprises)
+    corrections = episodes.totals(_capped(evidence) * surprises)
+    if limit is not None and limit < math.inf:
+        slopes, heaviest = None, limit
+    else:
+        slopes, heaviest = (low, high), float(weights.excess.max()) + 1
+        if not missing:  # Weight too scarce to be missed is taken to earn within a standard deviation of the rest.
+            middle = float(np.clip(corrections.mean() / weights.mean, low, high))
+            spread = float(episodes.totals(surprises).std())
+            slopes = max(low, middle - spread), min(high, middle + spread)
+
+    heaviest, first, last = max(heaviest, 1 + 1e-9), float(np.min(starts)), float(np.max(starts))
+    z, unit = heaviest - 1, high - low
+    value = [(-1, first), (-1, last), (z, first + heaviest * low), (z, last + heaviest * high)]
+    delta = [(-1, first - returns.high[0]), (-1, last - returns.low[0]), (z, z * low), (z, z * high)]
+    x = corrections + starts
+    problems = [(x, Unseen(value, slopes, unit)), (x - evidence.returns, Unseen(delta, slopes, unit))]
+    return Intervals(*_likelihood.intervals(weights.excess, problems, settings.confidence))
+
+
+def model_intervals(evidence: Evidence, settings: Settings, possible: Range, values: Values) -> Intervals:
+    """Student's t, from the spread between episodes and, by the jackknife, between the folds' models."""
+    count, folds = evidence.episodes.count, len(values.by_fold)
+    of_models = float(np.var(values.by_fold)) * (folds - 1)
+    unlogged = min(evidence.unlogged_share * float(evidence.episodes.lengths.mean()), 1)
+
+    def interval(each: np.ndarray) -> tuple[float, float]:
+        of_episodes = float(each.var(ddof=1)) / count
+        total = of_episodes + of_models
+        freedom = (
+            1 / ((of_episodes / total) ** 2 / (count - 1) + (of_models / total) ** 2 / (folds - 1)) if total else 1
+        )
+        reach = special.stdtrit(freedom, (1 + settings.confidence) / 2) * math.sqrt(total)  # Welch and Satterthwaite.
+        down, up = values.most.max() - possible.low[0], possible.high[0] - values.least.min()
+        return each.mean() - reach - unlogged * down, each.mean() + reach + unlogged * up
+
+    return Intervals(interval(values.starts), interval(values.starts - evidence.returns))
+
+
+def with_remainders(found: Intervals, evidence: Evidence, possible: Range) -> Intervals:
+    """A model completes the episodes that were cut short, but what the logging policy would have added is unknown."""
+    lengths = evidence.episodes.lengths[evidence.cut_short]
+    lengths = lengths[lengths < evidence.horizon]
+    low, high = (dot(evidence.gamma**lengths, side[lengths]) / evidence.episodes.count for side in possible)
+    return found._replace(delta=(found.delta[0] - max(high, 0), found.delta[1] - min(low, 0)))
+
+
+def _capped(evidence: Evidence) -> np.ndarray:
+    weights = evidence.weights
+    return evidence.once(
+        "capped", lambda: weights if weights.max() < _LARGEST_WEIGHT else weights.clip(max=_LARGEST_WEIGHT)
+    )
+
+
+def _shares(returns: Range) -> np.ndarray:
+    """How wide the range of returns is at each step, against the first."""
+    widths = returns.high - returns.low
+    return np.minimum.accumulate(widths / widths[0])
+
+
+def _baseline(evidence: Evidence, returns: Range) -> tuple[float, np.ndarray, float, float]:
+    """A stand-in for a model: the value of each step is the same share of the way through its range."""
+    episodes, (low, high) = evidence.episodes, returns
+    share = float(np.clip((evidence.weighted_returns.mean() - low[0]) / (high[0] - low[0]), 0, 1))
+    values = low + share * (high - low)
+    surprises = evidence.rewards - episodes.at_steps(values)
+    if episodes.longest > 1:
+        following = episodes.at_steps(values[1:])
+        following[episodes.lasts] = 0
+        surprises += evidence.gamma * following
+    return values[0], surprises, low[0] - values[0], high[0] - values[0]
+
+
+def _modelled(evidence: Evidence, returns: Range, values: Values) -> tuple[np.ndarray, np.ndarray, float, float]:
+    """The values of the starts, each step's surprise, and how far below and above its value a return could be."""
+    low, high, shares = (evidence.episodes.at_steps(x) for x in (*returns, np.maximum(_shares(returns), 1e-12)))
+    below, above = (low - np.clip(values.most, low, high)) / shares, (high - np.clip(values.least, low, high)) / shares
+    return values.starts, values.surprises, float(below.min()), float(above.max())

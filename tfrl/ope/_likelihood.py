@@ -1,0 +1,125 @@
+"""Empirical likelihood for a mean under importance weights (Karampatziakis, Langford and Mineiro, arXiv:1906.03323).
+
+Each episode is a point (z, x), where z is its weight minus 1, so that z has mean 0. The interval holds the mean
+of x under every distribution that gives z that mean and isn't much less likely than the likeliest such one. A
+distribution may put mass on outcomes that weren't seen, which is what keeps the level when weights are heavy.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from scipy import optimize, special
+
+_MOST_POINTS = 4096  # More are merged into cells.
+_LEVELS = 128  # Of a value's distance from the mean, on each side: four for each doubling.
+
+
+class Unseen(NamedTuple):
+    """Outcomes that are possible, though they may not be in the log.
+
+    Attributes:
+        corners: The extreme points (z, x).
+        slopes: The least and the most x for each unit of z, if z has no bound.
+        unit: The size of x for a unit of weight, roughly.
+    """
+
+    corners: Sequence[tuple[float, float]]
+    slopes: tuple[float, float] | None
+    unit: float
+
+
+def intervals(
+    z: np.ndarray, problems: Sequence[tuple[np.ndarray, Unseen]], confidence: float
+) -> list[tuple[float, float]]:
+    """For each `x` with its unseen outcomes, the interval of its mean."""
+    count = len(z)
+    allowance = special.stdtrit(count - 1, (1 + confidence) / 2) ** 2 / (2 * count)  # Of the mean log-likelihood.
+    z_cells = _cells(z) * (2 * _LEVELS) if count > _MOST_POINTS else None
+    found = []
+    for x, unseen in problems:
+        points, shares = (np.stack([z, x]), np.full(count, 1 / count)) if z_cells is None else _merged(z, x, z_cells)
+        problem = _Problem(points, shares, unseen)
+        budget = problem.misfit() + allowance
+        found.append((problem.least_mean(budget, 1), -problem.least_mean(budget, -1)))
+    return found
+
+
+def _merged(z: np.ndarray, x: np.ndarray, z_cells: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The mean point of each cell, and its share of the points."""
+    cells = (z_cells + _cells(x)).astype(np.intp)
+    counts = np.bincount(cells)
+    filled = counts > 0
+    return np.stack([np.bincount(cells, v)[filled] / counts[filled] for v in (z, x)]), counts[filled] / len(z)
+
+
+def _cells(values: np.ndarray) -> np.ndarray:
+    """Numbers that are equal for values within a fifth of their distance from the mean.
+
+    Merging such points keeps their mean, and loses under half a percent of their variance. The number is
+    a float's exponent and leading bits, which is far quicker than a logarithm.
+    """
+    distances = np.subtract(values, values.mean(), dtype=np.float64)
+    below = distances < 0
+    np.abs(distances, out=distances)
+    distances *= 8 / max(distances.mean(), 1e-300)
+    distances += 1
+    levels = np.minimum((distances.view(np.int64) >> 50).astype(np.uint16) - (1023 << 2), _LEVELS - 1)
+    return levels * 2 + below
+
+
+class _Problem:
+    """Solved through its dual, any feasible point of which gives a valid bound."""
+
+    def __init__(self, points: np.ndarray, shares: np.ndarray, unseen: Unseen) -> None:
+        self._shares, self._slopes, self._unit = shares, unseen.slopes, unseen.unit
+        self._z, self._x = np.hstack([points, np.transpose(unseen.corners)])  # The points come first.
+
+    def misfit(self) -> float:
+        """How much mean log-likelihood it costs to give z the mean 0: the most of mean log(1 + βz)."""
+        z, shares = self._z[: len(self._shares)], self._shares
+        low = 0.0 if self._slopes else -(1 - 1e-12) / self._z.max()
+        high = -(1 - 1e-12) / self._z.min()
+
+        def slope(beta: float) -> float:
+            return float(shares @ (z / (1 + beta * z)))
+
+        inside = slope(low) > 0 > slope(high)
+        beta = (
+            optimize.brentq(slope, low, high, xtol=1e-15, maxiter=500) if inside else low if slope(low) <= 0 else high
+        )
+        return float(shares @ np.log1p(beta * z))
+
+    def least_mean(self, budget: float, sign: int) -> float:
+        """Of `sign` times x. It is the most, over β, of the bound for x + βz, which has the same mean."""
+        x = sign * self._x
+        scale = 1e-3 * self._unit
+        # A β below this would let an unseen huge weight pull x + βz down without end.
+        least = -15.0 if self._slopes is None else math.asinh(-min(sign * slope for slope in self._slopes) / scale)
+
+        def loss(u: float) -> float:
+            return -_least_mean(x + scale * math.sinh(u) * self._z, self._shares, budget)
+
+        best = optimize.minimize_scalar(
+            loss, bounds=(least, max(least, 0) + 15), method="bounded", options={"xatol": 1e-6}
+        )
+        return -min(float(best.fun), loss(least))
+
+
+def _least_mean(y: np.ndarray, shares: np.ndarray, budget: float) -> float:
+    """The least mean of y that the budget allows. Entries beyond those with `shares` may get mass too."""
+    floor = float(y.min())
+    heights = y[: len(shares)] - floor
+    if not (unit := float(shares @ heights)) > 0:
+        return floor
+    heights /= unit
+
+    def excess(log_shift: float) -> float:
+        ratios = heights * math.exp(-log_shift)
+        return float(shares @ np.log1p(ratios)) + math.log(shares @ (1 / (1 + ratios))) - budget
+
+    shift = math.exp(
+        -30 if excess(-30) <= 0 else 30 if excess(30) >= 0 else optimize.brentq(excess, -30, 30, xtol=1e-5)
+    )
+    return floor + unit * shift * math.expm1(float(shares @ np.log1p(heights / shift)) - budget)

@@ -1,0 +1,83 @@
+"""Replay evaluation of a bandit that learns (Li, Chu, Langford and Wang, 2011, arXiv:1003.5956)."""
+
+import dataclasses
+import math
+
+import numpy as np
+from scipy import special
+
+from tfrl import _arguments
+from tfrl.bandits import Bandit
+from tfrl.logs import Log
+from tfrl.logs._cells import Column
+from tfrl.logs._specs import observations_for
+from tfrl.specs._nests import rows_of
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Replay:
+    """The rounds that a bandit played.
+
+    Attributes:
+        rows: The log's rows in which it chose the logged action, in order.
+        rewards: Those of these rows.
+        lower: With `upper`, a 95% interval of what it could expect in the mean of these rounds. Another run would
+            learn differently, which the interval leaves out.
+    """
+
+    rows: np.ndarray
+    rewards: np.ndarray
+    lower: float
+    upper: float
+
+    @property
+    def mean(self) -> float:
+        return float(self.rewards.mean()) if len(self.rewards) else math.nan
+
+    def __repr__(self) -> str:
+        return f"Replay(mean={self.mean:.4g}, lower={self.lower:.4g}, upper={self.upper:.4g}, rounds={len(self.rows)})"
+
+
+def replay(bandit: Bandit, log: Log, *, batch_size: int = 1) -> Replay:
+    """Lets a bandit play and learn on a uniform log, as it would have live. The bandit keeps what it learns.
+
+    A row is a round if the bandit chooses the logged action, and is passed over if not. So N rows give about N / K rounds.
+
+    Args:
+        bandit: Whose arms are those of the log.
+        log: From a policy that took each of the K arms with probability 1 / K.
+        batch_size: How many rounds are played between updates.
+    """
+    batch_size = _arguments.count("batch_size", batch_size)
+    if not (isinstance(bandit, Bandit) and isinstance(log, Log)):
+        raise TypeError(f"replay takes a bandit and a Log, but got {type(bandit).__name__} and {type(log).__name__}.")
+    if log.num_episodes < len(log) or log.probabilities is None:
+        raise ValueError("replay needs a bandit log, with one step in each episode, and with its probabilities.")
+    arms, chances = bandit._problem.arms, log.probabilities
+    remedy = " Replay needs a uniform log. To judge a fixed policy from another, use tfrl.ope.compare."
+    Column(chances, "the probability", log._where).require(
+        np.abs(chances * arms - 1) < 0.02, chances, f"1/{arms}", remedy
+    )
+    contexts = observations_for(bandit.policy, log._contexts, len(log))
+    bandit._problem.outcomes(contexts, log.actions, log.rewards, "replay")  # Refuses a bad row before any is learnt.
+
+    played: list[int] = []
+    start = learnt = 0
+    while start < len(log):
+        # Decisions beyond the round that completes a batch were made too early, and are thrown away.
+        window, wanted = slice(start, start + 2 * arms * batch_size), learnt + batch_size - len(played)
+        agreed = start + np.flatnonzero(bandit.choose(rows_of(contexts, window)).action == log.actions[window])[:wanted]
+        played += agreed.tolist()
+        start = agreed[-1] + 1 if len(agreed) == wanted else window.stop
+        if (len(agreed) == wanted or start >= len(log)) and (rows := played[learnt:]):
+            bandit.update(rows_of(contexts, rows), log.actions[rows], log.rewards[rows])
+            learnt = len(played)
+    rewards = log.rewards[played]
+    return Replay(np.array(played, np.int64), rewards, *_interval(rewards, log.rewards.min(), log.rewards.max()))
+
+
+def _interval(rewards: np.ndarray, low: float, high: float) -> tuple[float, float]:
+    """Normal, after adding two rounds at each end of the range, which keeps its level for rare clicks (Agresti and Coull)."""
+    padded = np.concatenate([rewards, [low, low, high, high]])
+    reach = special.ndtri(0.975) * padded.std() / math.sqrt(len(padded))
+    return float(max(padded.mean() - reach, low)), float(min(padded.mean() + reach, high))

@@ -1,0 +1,50 @@
+"""Specs as plain data, for files. Named tuples come back as dicts, whose leaves have the same paths."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from tfrl.specs._types import BoundedTensorSpec, CategoricalSpec, DiscreteSpec, MultiBinarySpec
+
+_KINDS = {"discrete": DiscreteSpec, "binary": MultiBinarySpec, "bounded": BoundedTensorSpec, "tensor": tf.TensorSpec}
+
+
+def to_plain(spec: Any) -> dict[str, Any]:
+    """A nest of specs as what strict JSON can hold."""
+    if hasattr(spec, "_asdict"):
+        spec = spec._asdict()
+    if isinstance(spec, Mapping):
+        return {"kind": "dict", "items": [[key, to_plain(part)] for key, part in spec.items()]}
+    if isinstance(spec, list | tuple):
+        return {"kind": "list" if isinstance(spec, list) else "tuple", "items": list(map(to_plain, spec))}
+    if isinstance(spec, CategoricalSpec):
+        return {"kind": "categorical", "values": list(spec.values), "name": spec.name}
+    kind = next(kind for kind, cls in _KINDS.items() if isinstance(spec, cls))
+    plain = {"kind": kind, "shape": spec.shape.as_list(), "dtype": spec.dtype.name, "name": spec.name}
+    if kind in ("discrete", "bounded"):
+        plain |= {"minimum": _plain_bound(spec.minimum), "maximum": _plain_bound(spec.maximum)}
+    return plain
+
+
+def from_plain(plain: Mapping[str, Any]) -> Any:
+    """The inverse of `to_plain`."""
+    fields = dict(plain)
+    match kind := fields.pop("kind"):
+        case "dict":
+            return {key: from_plain(part) for key, part in fields["items"]}
+        case "list" | "tuple":
+            return (list if kind == "list" else tuple)(map(from_plain, fields["items"]))
+        case "categorical":
+            return CategoricalSpec(**fields)
+    for name in fields.keys() & {"minimum", "maximum"}:
+        fields[name] = np.array(fields[name], object).astype(fields["dtype"])
+    return _KINDS[kind](**fields)
+
+
+def _plain_bound(bound: np.ndarray) -> Any:
+    """One number where all are equal. JSON has no infinity, so that is text."""
+    if bound.size and np.all(bound == bound.flat[0]):
+        bound = np.array(bound.flat[0])
+    return np.where(np.isinf(bound), bound.astype(str), bound.astype(object)).tolist()
