@@ -58,7 +58,12 @@ def main() -> None:
         for name in ("is", "wis", "dr"):
             low, high = np.transpose(found[name])  # Each [4, repeats].
             held, widths = np.mean((low <= case.value) & (case.value <= high), axis=1), np.mean(high - low, axis=1)
-            cells = [setting * (name == "is"), name, *(f"{share:.1%}" for share in held), f"{widths[0] / widths[2]:.2f}"]
+            cells = [
+                setting * (name == "is"),
+                name,
+                *(f"{share:.1%}" for share in held),
+                f"{widths[0] / widths[2]:.2f}",
+            ]
             print(f"| {' | '.join(cells)} |", flush=True)
 
 

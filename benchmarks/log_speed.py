@@ -22,15 +22,23 @@ def clicks(rows: int) -> pd.DataFrame:
     rng = np.random.default_rng(0)
     chances = rng.dirichlet(np.full(80, 2.0))
     items, countries = rng.choice(80, rows, p=chances), np.array(["PT", "NA", "DE", "JP", "BR"], object)
-    features = {"age": rng.integers(18, 90, rows), "country": rng.choice(countries, rows), "spend": rng.gamma(2, 20, rows).round(2)}
-    return pd.DataFrame({**features, "item": items, "click": 1 * (rng.random(rows) < 0.03), "propensity": chances[items]})
+    features = {
+        "age": rng.integers(18, 90, rows),
+        "country": rng.choice(countries, rows),
+        "spend": rng.gamma(2, 20, rows).round(2),
+    }
+    return pd.DataFrame(
+        {**features, "item": items, "click": 1 * (rng.random(rows) < 0.03), "propensity": chances[items]}
+    )
 
 
 def episodes(rows: int, long: int) -> pd.DataFrame:
     """Of two steps each, after one that is `long`."""
     rng = np.random.default_rng(0)
     ids = np.maximum((np.arange(rows) - long) // 2 + 1, 0)
-    return pd.DataFrame({"episode": ids, "action": rng.integers(2, size=rows), "reward": rng.random(rows), "propensity": 0.5})
+    return pd.DataFrame(
+        {"episode": ids, "action": rng.integers(2, size=rows), "reward": rng.random(rows), "propensity": 0.5}
+    )
 
 
 FILES = {
@@ -77,7 +85,9 @@ def main() -> None:
         for name, make in FILES.items():
             (frame := make()).to_csv(work["path"], index=False)
             frame[-100:].to_csv(work["small"], index=False)
-            runs = [[harness.run(sys.executable, __file__, who, work) for who in ("tfrl", "pandas")] for _ in range(RUNS)]
+            runs = [
+                [harness.run(sys.executable, __file__, who, work) for who in ("tfrl", "pandas")] for _ in range(RUNS)
+            ]
             ours, theirs = ([run[i]["seconds"] for run in runs] for i in range(2))
             ratio = statistics.median(ours) / statistics.median(theirs)
             times = " | ".join(harness.median_and_range(seconds, ".2f") for seconds in (ours, theirs))

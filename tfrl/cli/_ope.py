@@ -20,7 +20,7 @@ def add_command(commands: Any, arguments: list[str]) -> None:
         "--policy",
         default="uniform",
         metavar="uniform|COLUMN",
-        help="The uniform policy, or the column with the new policy's probability of each logged action. Default: uniform.",
+        help="uniform, which is the default, or the column with the new policy's probability of each logged action.",
     )
     parser.add_argument("--json", action="store_true", help="Print each estimator's metrics as JSON.")
     group = parser.add_argument_group("estimating")

@@ -222,7 +222,7 @@ def _episodes(columns: Mapping[str, Column], time_limit: int | None) -> tuple[An
 
     if done is not None and terminated is None:
         terminated = done if truncated is None else done & ~truncated
-    elif done is not None and truncated is None:
+    elif done is not None and terminated is not None and truncated is None:
         truncated = done & ~terminated
     if time_limit is not None:
         at_limit = episodes.unordered(episodes.steps == time_limit - 1)

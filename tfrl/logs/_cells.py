@@ -89,9 +89,15 @@ class Column:
         """
         cells = self._stacked() if self._holds_lists() else self.cells
         codes, distinct = dataclasses.replace(self, cells=self._one_each(cells))._distinct()
+        if distinct.dtype.kind == "i" and not text:
+            return codes, distinct.astype(np.int64)
         untyped = isinstance(self.cells, pd.Categorical)
         values = [value.decode() if isinstance(value, bytes) else value for value in distinct.tolist()]
-        ids = [_as_id(value, parse=untyped or text is False) for value in values]
+        if text is None and any(
+            isinstance(value, str) and not (untyped and _INTEGER.fullmatch(value)) for value in values
+        ):
+            text = True
+        ids = [value if text and isinstance(value, str) else _as_id(value) for value in values]
         text = any(isinstance(value, str) for value in ids) if text is None else text
         if text:
             values = [
@@ -116,7 +122,7 @@ class Column:
         parsed = _parsed(distinct[:100])  # Most text fails here, before a million timestamps are tried.
         if not pd.isna(parsed).any() and not pd.isna(parsed := _parsed(distinct)).any():
             blanks, texts = (codes < 0).any(), pd.Series(distinct, dtype=object)
-            exact = not blanks and all(type(_as_id(text, parse=True)) is int for text in distinct)
+            exact = not blanks and all(type(_as_id(text)) is int for text in distinct)
             if exact or not texts.str.fullmatch(CODE).any():
                 return (np.append(parsed, np.nan) if blanks else parsed)[codes]
         return np.append(distinct, "")[codes]
@@ -165,7 +171,7 @@ class Column:
         return values if values.ndim == 1 else values.reshape(-1)
 
     def _distinct(self) -> tuple[np.ndarray, np.ndarray]:
-        """Each cell's place among the distinct ones, or -1 if it is missing. Text is trimmed if the file had no types."""
+        """Each cell's place among the distinct ones, or -1 if it is missing. A file without types is trimmed."""
         if isinstance(self.cells, pd.Categorical):
             return self.cells.codes, np.array([text.strip() for text in self.cells.categories.tolist()], object)
         cells = self.cells.ravel()
@@ -198,13 +204,13 @@ def _parsed(distinct: np.ndarray) -> np.ndarray:
     return parsed if _is_numeric(parsed) else parsed.astype(np.float64)
 
 
-def _as_id(value: Any, *, parse: bool) -> int | str | None:
+def _as_id(value: Any) -> int | str | None:
     """An int64 if the value is one exactly, text for text and longer integers, and otherwise None."""
     if isinstance(value, str):
-        if not (parse and _INTEGER.fullmatch(value)):
+        if not _INTEGER.fullmatch(value):
             return value
     elif isinstance(value, float | np.floating):
-        if value % 1 or not abs(value) <= 2**53:  # A larger float has lost the id's last digits.
+        if value % 1 or not abs(float(value)) < 2**53:  # A larger float has lost the id's last digits.
             return None
     elif not isinstance(value, int | np.integer | np.bool_):
         return None

@@ -38,11 +38,18 @@ def collect(
             done = done + (transition.terminated | transition.truncated)
     joined = map_leaves(lambda *leaves: np.concatenate(leaves), *steps)
     joined = rows_of(joined, np.argsort(joined["id"], kind="stable"))
-    step, probabilities = joined["step"], joined["p"]
-    if not isinstance(policy, Policy) or (
-        step.action.dtype.kind == "f"
-        and is_deterministic(policy.distribution(policy._relevant(rows_of(step.observation, [0]), 1)))
-    ):
-        probabilities = None
-    fields = step.observation, step.action, step.reward, probabilities, joined["id"], step.next_observation
+    step = joined["step"]
+    scored = isinstance(policy, Policy) and _has_probabilities(policy, rows_of(step.observation, [0]))
+    fields = (
+        step.observation,
+        step.action,
+        step.reward,
+        joined["p"] if scored else None,
+        joined["id"],
+        step.next_observation,
+    )
     return from_arrays(*fields, step.terminated, step.truncated, like=env)
+
+
+def _has_probabilities(policy: Policy, observations: Any) -> bool:
+    return policy._actions.discrete or not is_deterministic(policy.distribution(policy._relevant(observations, 1)))

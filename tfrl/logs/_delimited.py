@@ -2,6 +2,7 @@
 
 import contextlib
 import csv
+import functools
 import io
 import itertools
 import re
@@ -9,6 +10,7 @@ import warnings
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
+import numpy as np
 import pandas as pd
 
 from tfrl.logs._cells import CODE
@@ -28,17 +30,28 @@ class Dialect(NamedTuple):
     encoding: str
 
 
-def read_delimited(file: File, dialect: Dialect, may_be_ids: Callable[[str], bool]) -> Part:
-    """`may_be_ids` tells the columns in which whole numbers must be kept as they are spelt."""
+class Hints(NamedTuple):
+    """Tests of a column's name, for cells that look like numbers.
+
+    Attributes:
+        text: Whether they are categories, to be kept as they are spelt.
+        ids: Whether they are if they are whole.
+    """
+
+    text: Callable[[str], bool]
+    ids: Callable[[str], bool]
+
+
+def read_delimited(file: File, dialect: Dialect, hints: Hints) -> Part:
     with explained(file.name, dialect.encoding):
         skipped, separator = _start(file, dialect)
 
         def parse(**options: Any) -> pd.DataFrame:
-            with file.open() as stream, warnings.catch_warnings():
+            with warnings.catch_warnings():
                 warnings.simplefilter("error", pd.errors.ParserWarning)  # It would drop cells.
                 warnings.simplefilter("ignore", pd.errors.DtypeWarning)
                 return pd.read_csv(
-                    stream,
+                    file.open() if isinstance(file.content, bytes) else file.content,  # A path is read in parallel.
                     sep=separator,
                     encoding=dialect.encoding,
                     decimal=dialect.decimal,
@@ -56,7 +69,8 @@ def read_delimited(file: File, dialect: Dialect, may_be_ids: Callable[[str], boo
         sample = parse(**body, nrows=_SAMPLE, dtype=object)
         written = text_columns(parse(**body, usecols=[0], dtype=object)[0], file.name) if names[0] == HEADER else None
         if written is None:
-            dtypes = {i: _dtype(sample[i], dialect.decimal, may_be_ids(name)) for i, name in enumerate(names)}
+            padded = functools.cache(lambda: _may_have_leading_zeros(file, separator, dialect.encoding))
+            dtypes = {i: _dtype(name, sample[i], dialect.decimal, hints, padded) for i, name in enumerate(names)}
             frame = parse(**body, dtype={i: dtype for i, dtype in dtypes.items() if dtype})
             if frame.iloc[:, -1].hasnans:  # The parser fills a short row with blanks.
                 _require_wide(file, separator, dialect.encoding, len(names))
@@ -105,7 +119,7 @@ def _start(file: File, dialect: Dialect) -> tuple[int, str]:
     raise ValueError(f"{file.name} is empty.")
 
 
-def _dtype(sample: pd.Series, decimal: str, may_be_ids: bool) -> str | None:
+def _dtype(name: str, sample: pd.Series, decimal: str, hints: Hints, padded: Callable[[], bool]) -> str | None:
     """None where pandas may take a column for numbers."""
     cells = [cell.strip() for cell in sample.dropna().unique()]
     number = re.compile(rf"[+-]?\d*[{decimal}]?\d*([eE][+-]?\d+)?")
@@ -113,8 +127,29 @@ def _dtype(sample: pd.Series, decimal: str, may_be_ids: bool) -> str | None:
         # Categories are quicker if they are few. But pandas converts those that look like numbers or truths.
         words = not all(map(_NO_WORD.fullmatch, cells))
         return "category" if words and len(cells) < len(sample) / 2 else "object"
-    whole = may_be_ids and all(cell.lstrip("+-").isdecimal() for cell in cells)
-    return "object" if whole or any(map(re.compile(CODE).fullmatch, cells)) else None
+    if any(map(re.compile(CODE).fullmatch, cells)):
+        return "object"
+    if all(cell.removeprefix("-").isdecimal() for cell in cells):
+        return "object" if (hints.text(name) or hints.ids(name)) and padded() else None
+    return "object" if hints.text(name) else None
+
+
+def _may_have_leading_zeros(file: File, separator: str, encoding: str) -> bool:
+    """Whether a cell anywhere starts like 007. If none does, ids can be parsed as integers, which is far quicker."""
+    if encoding != "utf-8-sig" or len(separator.encode()) > 1:
+        return True
+    with file.open() as stream:
+        while block := stream.read(2**17) + stream.readline():
+            text = np.frombuffer(b"\n%b\n\n" % block, np.uint8)
+            before = text[:-3]
+            found = before <= ord(",")  # White space and quotes are below the comma.
+            if separator > ",":
+                found |= before == ord(separator)
+            found &= text[1:-2] == ord("0")
+            found &= text[2:-1] - ord("0") < 10
+            if found.any() and np.any(text[3:][found] != ord(":")):  # Not 09:30.
+                return True
+    return False
 
 
 def _text(column: pd.Series, decimal: str) -> pd.Categorical:

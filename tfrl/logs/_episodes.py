@@ -37,6 +37,10 @@ class Episodes:
             return np.zeros(self.count, np.int64)
         return np.arange(self.lasts[-1] + 1) - self.spread(self.firsts)
 
+    @functools.cached_property
+    def _owners(self) -> np.ndarray:
+        return np.repeat(np.arange(self.count), self.lengths)
+
     def ordered(self, values: np.ndarray) -> np.ndarray:
         return values if self.order is None else values[self.order]
 
@@ -50,14 +54,14 @@ class Episodes:
 
     def spread(self, values: np.ndarray) -> np.ndarray:
         """A value for each episode, repeated for each of its rows."""
-        return values if self.longest == 1 else np.repeat(values, self.lengths)
+        return values if self.longest == 1 else values[self._owners]
 
     def at_steps(self, values: np.ndarray) -> np.ndarray:
         """A value for each step, as something that broadcasts over the rows."""
         return values[:1] if self.longest == 1 else values[self.steps]
 
     def totals(self, values: np.ndarray) -> np.ndarray:
-        return values if self.longest == 1 else np.add.reduceat(values, self.firsts)
+        return values if self.longest == 1 else np.bincount(self._owners, values)
 
     def so_far(self, values: np.ndarray) -> np.ndarray:
         """The running sum within each episode."""
@@ -92,7 +96,7 @@ def by_ends(ended: np.ndarray, time_limit: int | None) -> Episodes:
 
 def by_ids(codes: np.ndarray, ids: np.ndarray, step: Column | None) -> Episodes:
     """The rows of each id, in the order of the ids, so that the order of episodes in a file doesn't matter."""
-    ranks = np.argsort(np.argsort(ids))[codes]
+    ranks = codes if np.all(ids[1:] > ids[:-1]) else np.argsort(np.argsort(ids))[codes]
     times = None if step is None else _times(step)
     order = np.argsort(ranks, kind="stable") if times is None else np.lexsort([times, ranks])
     episodes = Episodes(np.bincount(ranks), None if np.all(order[1:] > order[:-1]) else order)

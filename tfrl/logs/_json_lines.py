@@ -98,7 +98,7 @@ def _batch(record: dict[str, Any], where: str, budget: Budget) -> dict[str, np.n
 
 def _flattened(record: dict[str, Any], prefix: str = "") -> dict[str, Any]:
     """{"user": {"age": 31}} has the column user.age."""
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, value in record.items():
         flat |= _flattened(value, f"{prefix}{key}.") if isinstance(value, dict) else {prefix + key: value}
     return flat

@@ -11,7 +11,7 @@ from tfrl import _arguments
 from tfrl.logs import _roles
 from tfrl.logs._build import Known, as_column, build, side_by_side, stacked
 from tfrl.logs._cells import Column
-from tfrl.logs._delimited import Dialect, read_delimited
+from tfrl.logs._delimited import Dialect, Hints, read_delimited
 from tfrl.logs._format import HEADER, parse_header, restored
 from tfrl.logs._json_lines import read_json
 from tfrl.logs._log import Log
@@ -77,12 +77,13 @@ def read(
         raise ValueError(f"decimal must be '.' or ',', but is {decimal!r}.")
     earlier = dict(getattr(like, "_names", {}))
 
+    headers: list[_Header] = []
     if isinstance(source, pd.DataFrame):
-        parts, headers = [_from_frame(source)], []
+        parts = [_from_frame(source)]
     else:
-        ids = _possible_ids(given, earlier, categorical, told)
+        hints = _hints(given, earlier, categorical, told)
         budget_limit = _arguments.optional(_arguments.count)("max_bytes", max_bytes)
-        parts, headers = _from_files(source, Dialect(separator, decimal, encoding), ids, budget_limit)
+        parts, headers = _from_files(source, Dialect(separator, decimal, encoding), hints, budget_limit)
     table, extra_names = Table(parts), {}
     if headers:
         earlier = headers[0].roles
@@ -122,12 +123,12 @@ def _from_frame(frame: pd.DataFrame) -> Part:
     return Part("the DataFrame", cells, frame.index, categorical=categorical)
 
 
-def _from_files(source: Any, dialect: Dialect, ids: list[str], limit: int | None) -> tuple[list[Part], list[_Header]]:
+def _from_files(source: Any, dialect: Dialect, hints: Hints, limit: int | None) -> tuple[list[Part], list[_Header]]:
     paths = find_paths(source)
     budget, parts, headers = Budget(paths, limit), [], []
     for file in (file for path in paths for file in unpacked(path, budget)):
         if file.format == "text":
-            part = read_delimited(file, dialect, lambda name: _roles.matches(name, ids))
+            part = read_delimited(file, dialect, hints)
         else:
             part = read_json(file, dialect.encoding, budget) if file.format == "json" else read_parquet(file, budget)
         if plain := parse_header(part.columns.get(HEADER, []), file.name):
@@ -158,16 +159,17 @@ def _stored(headers: Sequence[_Header], observations: bool, actions: bool) -> Kn
     return known
 
 
-def _possible_ids(given: Mapping[str, Any], earlier: Mapping[str, Any], categorical: Any, told: Known) -> list[str]:
-    """Patterns for the columns that may turn out to be categories, though they look like numbers."""
-    names = _roles.as_list(categorical)
-    for role in ("action", "episode"):
+def _hints(given: Mapping[str, Any], earlier: Mapping[str, Any], categorical: Any, told: Known) -> Hints:
+    def candidates(role: str) -> list[str]:
         usual = [*" ".join(_roles.USUAL[role]).split(), *_roles.columns_of({role: earlier.get(role, {})})]
-        names += _roles.as_list(given[role]) or usual
+        return _roles.as_list(given[role]) or usual
+
+    text = _roles.as_list(categorical) + candidates("action") * isinstance(told.action_spec, CategoricalSpec)
     for path, spec in leaves_by_path(told.observation_spec):
         if isinstance(spec, CategoricalSpec):
-            names.append(f"*{path[-1]}" if path else "*")
-    return names
+            text += [f"*{path[-1]}"] if path else candidates("observation") + candidates("next_observation")
+    ids = candidates("action") + candidates("episode")
+    return Hints(lambda name: _roles.matches(name, text), lambda name: _roles.matches(name, ids))
 
 
 def _arranged(table: Table, role: str, found: Any, roles: Mapping[str, Any], marked: list[str], spec: Any) -> Any:

@@ -86,6 +86,8 @@ def untyped(cells: Any) -> pd.Categorical:
         return cells.rename_categories(cells.categories.astype(object))
     codes, distinct = pd.factorize(cells)
     if pd.api.types.infer_dtype(distinct) != "string":
-        places, distinct = pd.factorize(np.array([str(value) for value in distinct.tolist()], object))
+        # Beside a blank, pandas makes floats of integers.
+        texts = [str(x).removesuffix(".0") if isinstance(x, float) else str(x) for x in distinct.tolist()]
+        places, distinct = pd.factorize(np.array(texts, object))
         codes = np.append(places, -1)[codes]
     return pd.Categorical.from_codes(codes, pd.Index(distinct, dtype=object), validate=False)

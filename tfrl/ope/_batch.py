@@ -117,7 +117,8 @@ def split_episodes(batch: Any) -> Iterator[Batch]:
         episodes = batch._episodes
     elif "eps_id" in batch:
         step = as_column(batch["t"], "'t'") if "t" in batch else None
-        episodes = by_ids(*as_column(batch["eps_id"], "'eps_id'").categories(), step)
+        codes, ids = as_column(batch["eps_id"], "'eps_id'").categories()
+        episodes = by_ids(codes, ids, step)
     else:
         episodes = Episodes(np.array([count]))
     arrays = {key: _as_arrays(mapping[key], count) for key in mapping.keys()}  # noqa: SIM118

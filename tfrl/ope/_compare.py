@@ -64,10 +64,8 @@ class Report:
             size = "-" if math.isnan(row.effective_sample_size) else f"{row.effective_sample_size:,.0f}"
             rows.append([str(row.policy), row.estimator, *value, *delta, size])
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        lines = [
-            f"The logging policy earned {_number(frame.v_behavior[0])} an episode, over {frame.episodes[0]:,} episodes.",
-            "",
-        ]
+        earned = _number(frame.v_behavior[0])
+        lines = [f"The logging policy earned {earned} an episode, over {frame.episodes[0]:,} episodes.", ""]
         for cells in rows:
             pairs = enumerate(zip(cells, widths, strict=True))
             lines.append("  ".join(cell.ljust(width) if i < 2 else cell.rjust(width) for i, (cell, width) in pairs))

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 import numpy as np
+from scipy import special
 
 from tfrl.ope._evidence import LARGEST_LOG_WEIGHT, Evidence
 from tfrl.ope._intervals import UNLOGGED, Weights
@@ -33,12 +34,13 @@ def about_sample_size(evidence: Evidence) -> Iterator[str]:
 
 
 def about_mean_weight(weights: Weights) -> Iterator[str]:
-    if abs(weights.mean - 1) <= max(3 * weights.error, 0.01):
+    by_chance = special.stdtrit(len(weights.excess) - 1, 0.999) * weights.error
+    if abs(weights.mean - 1) <= max(by_chance, 0.01):
         return
     if weights.mean < 1:
         yield (
-            f"The mean weight is {weights.mean:.3g}, far below 1: the policy takes actions that the log seldom or never "
-            "could have, or the logged probabilities are too high."
+            f"The mean weight is {weights.mean:.3g}, far below 1: the policy takes actions that the log seldom or "
+            "never could have, or the logged probabilities are too high."
         )
     else:
         yield (

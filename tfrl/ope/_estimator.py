@@ -8,7 +8,8 @@ import numpy as np
 from tfrl import _arguments
 from tfrl.logs import Log
 from tfrl.ope._batch import Batch, as_batch, as_log, has_probabilities, require_batch, split_episodes
-from tfrl.ope._target import bind, log_likelihoods
+from tfrl.ope._forms import bind
+from tfrl.ope._listed import log_likelihoods
 
 
 class OffPolicyEstimate(NamedTuple):
@@ -45,7 +46,7 @@ class OffPolicyEstimator:
         if isinstance(agent, Mapping):
             if len(agent) > 1:
                 raise NotImplementedError(
-                    "Off-policy estimation is not implemented for multi-agent training. Create an estimator for each agent."
+                    "Off-policy estimation is not implemented for multi-agent training. Create one for each agent."
                 )
             agent = next(iter(agent.values()), None)
         if not hasattr(agent, "collect_policy"):
@@ -72,8 +73,8 @@ class OffPolicyEstimator:
         require_batch(batch)
         if not has_probabilities(batch):
             raise ValueError(
-                f"{type(self).__name__} needs 'action_prob', the probability with which each action was drawn. Log what "
-                "a policy's choose gives, and name that column as probability=. DirectMethod works without it."
+                f"{type(self).__name__} needs 'action_prob', the probability with which each action was drawn. "
+                "Log what a policy's choose gives, and name that column as probability=. DirectMethod works without it."
             )
 
     def process(self, batch: Any) -> None:

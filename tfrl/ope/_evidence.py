@@ -10,7 +10,7 @@ import numpy as np
 from tfrl.logs import Log
 from tfrl.logs._episodes import Episodes
 from tfrl.ope._batch import as_log
-from tfrl.ope._target import bind
+from tfrl.ope._forms import bind
 
 LARGEST_LOG_WEIGHT = 300.0  # Weights are cut off at e to this power, so that their squares are finite.
 
@@ -25,7 +25,7 @@ class Evidence:
         returns: The logged ones, `[n]`.
         terminated: `[n]`.
         cut_short: `[n]`: unfinished, or truncated before the longest episode's length.
-        limited: Whether episodes seem to be stopped at the longest one's length, so that values depend on the time left.
+        limited: Whether the longest episodes seem to have met a time limit, so that values depend on the time left.
     """
 
     def __init__(self, policy: Any, batch: Any, gamma: float) -> None:

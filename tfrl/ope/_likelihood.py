@@ -102,7 +102,7 @@ class _Problem:
             return -_least_mean(x + scale * math.sinh(u) * self._z, self._shares, budget)
 
         best = optimize.minimize_scalar(
-            loss, bounds=(least, max(least, 0) + 15), method="bounded", options={"xatol": 1e-6}
+            loss, bounds=(least, max(least, 0) + 15), method="bounded", options={"xatol": 1e-4}
         )
         return -min(float(best.fun), loss(least))
 
@@ -117,9 +117,11 @@ def _least_mean(y: np.ndarray, shares: np.ndarray, budget: float) -> float:
 
     def excess(log_shift: float) -> float:
         ratios = heights * math.exp(-log_shift)
-        return float(shares @ np.log1p(ratios)) + math.log(shares @ (1 / (1 + ratios))) - budget
+        spent = float(shares @ np.log1p(ratios)) + math.log(shares @ (1 / (1 + ratios)))
+        return math.log(max(spent, 1e-9 * budget) / budget)  # Nearly straight, so the root is soon found.
 
+    low, high = -30, 30
     shift = math.exp(
-        -30 if excess(-30) <= 0 else 30 if excess(30) >= 0 else optimize.brentq(excess, -30, 30, xtol=1e-5)
+        low if excess(low) <= 0 else high if excess(high) >= 0 else optimize.brentq(excess, low, high, xtol=1e-4)
     )
     return floor + unit * shift * math.expm1(float(shares @ np.log1p(heights / shift)) - budget)

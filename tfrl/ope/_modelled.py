@@ -103,7 +103,7 @@ class DirectMethod(_ModelledEstimator):
 
 
 class DoublyRobust(_ModelledEstimator):
-    """The direct method, plus its errors under importance weights. It is right if the model or the probabilities are."""
+    """The direct method, plus its errors under importance weights. Either the model or the weights may be wrong."""
 
     _name = "dr"
 

@@ -41,7 +41,7 @@ class Replay:
 def replay(bandit: Bandit, log: Log, *, batch_size: int = 1) -> Replay:
     """Lets a bandit play and learn on a uniform log, as it would have live. The bandit keeps what it learns.
 
-    A row is a round if the bandit chooses the logged action, and is passed over if not. So N rows give about N / K rounds.
+    A row is a round if the bandit chooses the logged action, and is passed over if not. N rows give N / K rounds.
 
     Args:
         bandit: Whose arms are those of the log.
@@ -77,7 +77,7 @@ def replay(bandit: Bandit, log: Log, *, batch_size: int = 1) -> Replay:
 
 
 def _interval(rewards: np.ndarray, low: float, high: float) -> tuple[float, float]:
-    """Normal, after adding two rounds at each end of the range, which keeps its level for rare clicks (Agresti and Coull)."""
+    """Normal, after adding two rounds at each end of the range, for the sake of rare clicks (Agresti and Coull)."""
     padded = np.concatenate([rewards, [low, low, high, high]])
     reach = special.ndtri(0.975) * padded.std() / math.sqrt(len(padded))
     return float(max(padded.mean() - reach, low)), float(min(padded.mean() + reach, high))

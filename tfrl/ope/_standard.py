@@ -13,9 +13,9 @@ from tfrl.logs._cells import Column
 from tfrl.ope import _diagnostics, _ranges
 from tfrl.ope._estimator import OffPolicyEstimate, OffPolicyEstimator
 from tfrl.ope._evidence import Evidence
+from tfrl.ope._forms import require_policy
 from tfrl.ope._intervals import Intervals, Settings, episode_weights
 from tfrl.ope._ranges import Range
-from tfrl.ope._target import require_policy
 
 
 class StandardEstimator(OffPolicyEstimator, abc.ABC):

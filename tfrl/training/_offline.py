@@ -39,7 +39,7 @@ def train_offline(
             live. The other bandits are solved exactly, and take none.
         progress: Whether to show a progress bar.
         callbacks: Functions `f(agent, metrics)`. One that returns `False` stops the training. The metrics are
-            `env_steps`, `gradient_steps`, and `loss`, the mean squared error on the latest rows before they were learnt.
+            `env_steps`, `gradient_steps`, and `loss`, the mean squared error on the latest rows before learning.
         callback_every: They are called whenever `agent.env_steps`, the rows learnt from, crosses a multiple of this.
         out: A folder for the options, a table of those metrics, and the curve of the loss.
     """
@@ -111,6 +111,6 @@ def _new_arms(bandit: Bandit, log: Log) -> Any:
     more = max(int(log.actions.max() if isinstance(theirs, CategoricalSpec) else theirs.maximum) - int(ours.maximum), 0)
     if isinstance(theirs, CategoricalSpec) and more > len(theirs.values):
         raise ValueError(
-            f"The bandit's arms are numbered, {ours!r}, but the log's are ids, {theirs!r}. Build it with the log's spec."
+            f"The bandit's arms are numbered, {ours!r}, but the log's are ids, {theirs!r}. Use its action_spec."
         )
     return more
