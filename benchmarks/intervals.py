@@ -12,7 +12,7 @@ RESAMPLES = 500
 
 
 def usual_intervals(case: Case, rng: np.random.Generator) -> dict[str, dict[str, tuple[float, float]]]:
-    """Normal and percentile-bootstrap intervals, from plain NumPy. Doubly robust's use tfrl's own per-episode values."""
+    """Normal and percentile-bootstrap intervals, from NumPy. Doubly robust's use tfrl's values of the episodes."""
     arrays = case.arrays
     count = len(np.unique(arrays.get("episode_ids", np.arange(len(arrays["rewards"])))))
     ratios = case.chances[arrays["observations"], arrays["actions"]] / arrays["probabilities"]

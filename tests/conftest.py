@@ -1,11 +1,23 @@
 import gc
 import os
+from pathlib import Path
+
+import pytest
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 # Tests are small, so compiling takes most of their time. This leaves XLA as it is, and turns off LLVM's optimiser.
 os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
 os.environ.setdefault("MPLBACKEND", "Agg")
 gc.set_threshold(100_000)  # Tracing makes many objects, and each full collection walks all of TensorFlow's.
+
+
+@pytest.fixture
+def public_data():
+    """The folder with obd/ and rllib/, which are other people's files and not part of this project."""
+    folder = Path(os.environ.get("TFRL_DATA", Path(__file__).parents[2] / "shared" / "data"))
+    if not folder.exists():
+        pytest.skip("The public logs are absent. Set TFRL_DATA to their folder.")
+    return folder
 
 
 def pytest_collection_modifyitems(items):

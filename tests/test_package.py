@@ -15,7 +15,7 @@ ROOT = Path(__file__).parent.parent
 def test_importing_and_help_do_not_load_tensorflow():
     code = """
 import contextlib, sys, tfrl.cli
-for arguments in (["--help"], ["train", "--help"]):
+for arguments in (["--help"], ["ope", "--help"], ["train", "--help"]):
     with contextlib.suppress(SystemExit):
         tfrl.cli.main(arguments)
 sys.exit("tensorflow" in sys.modules)
@@ -27,7 +27,7 @@ sys.exit("tensorflow" in sys.modules)
 def test_every_public_name_exists():
     for name in tfrl.__all__:
         assert getattr(tfrl, name).__doc__
-        if name.islower() and name not in ("train", "evaluate", "plot_regret"):
+        if name.islower() and name not in ("train", "train_offline", "evaluate", "plot_regret"):
             module = importlib.import_module(f"tfrl.{name}")
             assert all(getattr(module, member).__doc__ for member in module.__all__)
     assert not hasattr(tfrl, "nothing")

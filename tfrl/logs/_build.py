@@ -48,7 +48,11 @@ class Known:
                 raise TypeError(f"like must be a log, an agent, a policy or an environment, but is {like!r}.")
             observation_spec = None if like.observation_spec == NOTHING else as_spec(like.observation_spec)
             known = dataclasses.replace(
-                known, observation_spec=observation_spec, action_spec=like.action_spec, grows=True, guessed=False
+                known,
+                observation_spec=observation_spec,
+                action_spec=as_spec(like.action_spec),
+                grows=True,
+                guessed=False,
             )
         if isinstance(action_spec, numbers.Number):
             action_spec = DiscreteSpec((), tf.int64, 0, _arguments.count("action_spec", action_spec) - 1)

@@ -26,7 +26,7 @@ def about_sample_size(evidence: Evidence) -> Iterator[str]:
     size, count = evidence.effective_sample_size, evidence.episodes.count
     if size == 0:
         yield "The effective sample size is 0: every logged episode has an action that the policy never takes."
-    elif size < max(10, min(count / 2, 100), min(count / 20, 1000)):
+    elif size < max(10, min(count / 2, 100), min(count / 20, 500)):
         cause = ", because a few large weights carry the estimate" * (size < count / 2)
         yield f"The effective sample size is small, {size:,.1f} of {count:,} episodes{cause}."
     if evidence.log_weights.max() > LARGEST_LOG_WEIGHT:

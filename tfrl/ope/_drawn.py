@@ -59,9 +59,11 @@ class Drawn(Target):
         at_bound = ends.reshape(len(ratios), -1).any(axis=1)
         if self._policy._actions.discrete or not at_bound.any():
             return ratios
-        # A squashed action that was rounded to its bound has a density there, about a million times any other.
+        # A log doesn't say which it has. A mass is at most 1, times the densities of the action's other entries.
+        # A squashed action that was rounded to its bound has a density of up to a million instead.
         logged: Any = self._log.probabilities
-        dense = np.median(logged[at_bound]) > 1e3 * (1.0 if at_bound.all() else np.median(logged[~at_bound]))
+        others = np.median(logged if at_bound.all() else logged[~at_bound]) ** (1 - 1 / self._policy._actions.size)
+        dense = np.median(logged[at_bound]) > 100 * others
         return np.where(at_bound & (dense == self._clipped), -np.inf, ratios)
 
     def taken(self) -> np.ndarray:

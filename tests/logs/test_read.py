@@ -1,0 +1,222 @@
+import csv
+import gzip
+import io
+import json
+import sys
+import zipfile
+
+import numpy as np
+import pandas as pd
+import pytest
+import tensorflow as tf
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from tests.logs.same import assert_same
+from tfrl.logs import from_arrays, read
+from tfrl.specs import CategoricalSpec
+
+HEADER = "age,country,item,click,propensity\n"
+ROWS = "31,PT,007,1,0.5\n45.5,NA,7,0,0.25\n20,None,007,0,0.125\n"
+CLEAN = HEADER + ROWS
+FEATURES = {"observation": ["age", "country"]}
+EXPECTED = from_arrays(
+    {"age": [31, 45.5, 20], "country": ["PT", "NA", "None"]}, ["007", "7", "007"], [1, 0, 0], [0.5, 0.25, 0.125]
+)
+FRAME = pd.DataFrame(
+    {**EXPECTED.observations, "item": EXPECTED.actions, "click": [1, 0, 0], "propensity": EXPECTED.probabilities}
+)
+
+
+@pytest.fixture
+def save(tmp_path):
+    def write(content, name="log.csv"):
+        (path := tmp_path / name).parent.mkdir(exist_ok=True)
+        path.write_bytes(content if isinstance(content, bytes) else content.encode())
+        return path
+
+    return write
+
+
+@pytest.mark.parametrize(
+    ("content", "options"),
+    [
+        (CLEAN, {}),
+        ("\ufeff" + CLEAN.replace("\n", "\r\n"), {}),
+        (CLEAN.replace("\n", "\r"), {}),
+        (CLEAN.replace(",", ";"), {}),
+        (CLEAN.replace(",", " , "), {}),
+        (CLEAN.replace(",", ";").replace(".", ","), {"decimal": ","}),
+        (CLEAN.replace(",", "\t").encode("utf-16"), {"encoding": "utf-16"}),
+        (("\n" + HEADER + "\n" + ROWS).replace("\n", ",,\n") + "\n\n", {}),
+        ("\n".join(",".join(f'"{cell}"' for cell in line.split(",")) for line in CLEAN.split()), {}),
+        (CLEAN.replace("click,propensity", "Click,Propensity Score"), {}),
+        (CLEAN.replace(",1,", ",TRUE,").replace(",0,", ",FALSE,"), {}),
+    ],
+)
+def test_a_csv_reads_the_same_however_it_was_saved(save, content, options):
+    assert_same(read(save(content), **FEATURES, **options), EXPECTED)
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (CLEAN.replace(",", ";").replace(".", ","), "row 3 of .*'age' is '45,5'.*decimal"),
+        (CLEAN.replace("0.25", "25%"), "row 3 of .*'propensity' is '25%'.*percentages"),
+        (CLEAN.replace("7,0,", "7,,", 1), "row 3 of .*'click' is blank"),
+        (HEADER + "\n\n" + ROWS.replace("0.125", "0"), "row 6 of .*'propensity' is 0.0"),
+        (CLEAN.replace("45.5", "n/a"), "row 3 of .*'age' is 'n/a'.*categorical"),
+        ("Clicks in May\n" + CLEAN, "no title"),
+        ("Clicks in May,,,,\n" + CLEAN, "no title"),
+        (CLEAN.replace("0.25", "0,25"), "Expected 5 fields in line 3"),
+        (HEADER + ROWS.replace("\n", ",9\n"), "isn't a table"),
+        (CLEAN.replace("NA,", ""), "Row 3 of .* has 4 cells"),
+        (CLEAN + CLEAN, "row 5 of"),
+        (CLEAN.replace("country", "age"), "two columns named 'age'"),
+        (CLEAN.replace("click", "bought"), "reward, so name it. The columns are 'age', 'country', 'item', 'bought'"),
+        (CLEAN.replace("age", "ages"), "Did you mean 'ages'"),
+        (CLEAN.replace("PT", "Côte").encode("cp1252"), "can't be read as utf-8 text.*encoding"),
+        (HEADER, "has no rows"),
+        ("", "is empty"),
+    ],
+)
+def test_what_is_wrong_with_a_csv_is_named(save, content, message):
+    with pytest.raises(ValueError, match=message):
+        read(save(content), **FEATURES)
+
+
+def test_every_format_and_container_gives_the_same_log(tmp_path, save):
+    FRAME.to_parquet(tmp_path / "log.parquet")
+    FRAME.to_csv(tmp_path / "log.csv.zip", index=False)
+    lines = FRAME.to_json(orient="records", lines=True)
+    first, *rest = ROWS.splitlines(keepends=True)
+    parts = {"part-2.csv": HEADER + first, "part-10.csv": HEADER + "".join(rest), "part-11.csv": HEADER, "_SUCCESS": ""}
+    with zipfile.ZipFile(tmp_path / "parts.zip", "w") as archive:
+        for name, content in parts.items():
+            archive.write(save(content, f"parts/{name}"), name)
+        archive.writestr("__MACOSX/._part-2.csv", b"\0\5")
+    sources = [FRAME, FRAME.convert_dtypes(), save(lines, "a.jsonl"), save(FRAME.to_json(orient="records"), "a.json")]
+    sources += [save(gzip.compress(lines.encode()), "a.jsonl.gz"), save(CLEAN.replace(",", "\t"), "a.tsv")]
+    for source in [*sources, *(tmp_path / name for name in ("log.parquet", "log.csv.zip", "parts", "parts.zip"))]:
+        assert_same(read(source, **FEATURES), EXPECTED)
+
+
+def test_a_file_that_does_not_belong_is_named(save):
+    folder = save(CLEAN, "days/1.csv").parent
+    odd = save("item,price\n7,3\n", "days/items.csv")
+    with pytest.raises(ValueError, match=r"items\.csv lacks the column 'click'"):
+        read(folder)
+    odd.rename(folder / "2.pkl")
+    with pytest.raises(ValueError, match=r"2\.pkl is no kind of log"):
+        read(folder)
+
+
+@pytest.mark.parametrize("late", ["007", "sku-1"])
+def test_an_id_keeps_its_spelling_however_late_it_comes(save, late):
+    log = read(save("action,reward\n" + "7,0\n" * 2000 + f"{late},1\n"))
+    assert log.action_spec == CategoricalSpec(sorted(["7", late]))
+
+
+def test_ids_above_two_to_the_53_are_exact(save):
+    ids = [2**53 + 1, 2**53 + 2, 2**53 + 1]
+    records = [{"eps_id": i, "action": i, "reward": 0, "user": i} for i in ids]
+    frame = pd.DataFrame(records)
+    text = frame.to_csv(index=False) + "\n"
+    for source in (frame, save(text), save("\n".join(map(json.dumps, records)), "log.jsonl")):
+        log = read(source, observation="user")
+        assert log.actions.tolist() == log.episode_ids.tolist() == log.observations.tolist() == ids
+        assert log.observation_spec == CategoricalSpec(ids[:2])
+
+
+def test_like_decides_the_types_and_lends_the_names(save):
+    names = {"observation": ["zip", "size"], "action": "sku", "reward": "paid"}
+    first = read(save("zip,size,sku,paid\n007,1.10,NA,1\n12,2,5,0\n"), categorical="size", **names)
+    second = read(save("paid,sku,size,zip\n1,5,1.1,12\n0,3,1.10,7\n"), like=first)
+    assert second.action_spec == CategoricalSpec(["5", "NA", "3"])
+    assert second.observation_spec["zip"] == CategoricalSpec(["007", "12", "7"])
+    assert second.observations["size"].tolist() == ["1.1", "1.10"]
+
+
+def test_observations_come_from_numbered_columns_lists_patterns_and_objects(save):
+    frame = pd.DataFrame({"action": [0, 1], "reward": 0, **{f"obs_{i}": [i, -i] for i in (10, 2, 1)}})
+    frame = frame.join(frame.iloc[:, 2:].add_prefix("next_") + 1)
+    log = read(frame)
+    assert (log.observations.tolist(), log.observation_spec) == ([[1, 2, 10], [-1, -2, -10]], tf.TensorSpec([3]))
+    assert (log.next_observations == log.observations + 1).all()
+    assert read(frame, observation="obs_1*").observations.tolist() == [[10, 1], [-10, -1]]
+    assert read(frame, observation=False).observations is None
+    assert read(save('state,action,reward\n"[1, 2.5]",0,0\n"[3, 4]",1,0\n')).observations.tolist() == [[1, 2.5], [3, 4]]
+    nested = read(save('{"context": {"age": 3, "os": "ios"}, "arm": 0, "reward": 1}', "log.jsonl"))
+    assert nested.observation_spec == {"age": tf.TensorSpec(()), "os": CategoricalSpec(["ios"])}
+
+
+@pytest.mark.parametrize(("steps", "message"), [([0, 1, 1, 2], "repeats that of row 1"), ([0, 1, 2, 4], "leaves out")])
+def test_steps_that_repeat_or_are_missing_are_refused(steps, message):
+    with pytest.raises(ValueError, match=message):
+        read(pd.DataFrame({"episode": "a", "step": steps, "action": 0, "reward": 0}))
+
+
+def test_two_candidates_for_a_role_are_refused():
+    with pytest.raises(ValueError, match="'reward', 'rewards' could be the reward"):
+        read(pd.DataFrame({"action": [0], "reward": 0, "rewards": 1}))
+
+
+def test_an_archive_that_unpacks_past_the_limit_is_refused(tmp_path, save, monkeypatch):
+    monkeypatch.setattr("tfrl.logs._sources._ALLOWANCE", 1000)
+    text = b"action,reward\n" + b"0,0\n" * 10**6
+    with zipfile.ZipFile(tmp_path / "log.zip", "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("log.csv", text)
+    pd.DataFrame({"action": np.zeros(10**6, int), "reward": 0}).to_parquet(tmp_path / "log.parquet")
+    for path in (save(gzip.compress(text), "log.csv.gz"), tmp_path / "log.zip", tmp_path / "log.parquet"):
+        with pytest.raises(ValueError, match=r"unpacks past the limit.*max_bytes"):
+            read(path)
+        assert len(read(path, max_bytes=10**7)) == 10**6
+
+
+@pytest.mark.parametrize("name", ["log.csv.gz", "log.zip", "log.parquet", "log.jsonl"])
+def test_a_damaged_file_is_named(save, name):
+    with pytest.raises(ValueError, match=name):
+        read(save(gzip.compress(CLEAN.encode())[:30], name))
+
+
+def test_a_missing_extra_is_named(save, monkeypatch):
+    monkeypatch.setitem(sys.modules, "pyarrow", None)
+    with pytest.raises(ModuleNotFoundError, match="extra 'parquet'"):
+        read(save("", "log.parquet"))
+
+
+NAMES = st.sampled_from(["NA", "None", "007", "null", "a,b", 'say "hi"', "a;b", "é", "two\nlines", "=1+1", "nan"])
+STEPS = st.tuples(st.integers(0, 2**62), NAMES, st.integers(-(10**6), 10**6), st.integers(1, 64))
+
+
+@settings(derandomize=True, database=None, deadline=None, max_examples=40)
+@given(
+    st.lists(STEPS, min_size=1, max_size=12), st.sampled_from([",", ";", "\t", "json", "parquet"]), st.integers(1, 3)
+)
+def test_any_rows_in_any_format_and_any_number_of_files_come_back(tmp_path_factory, rows, form, files):
+    ids, names, rewards, chances = zip(*rows, strict=True)
+    expected = from_arrays(None, list(names), np.divide(rewards, 8), np.divide(chances, 64), list(ids))
+    frame = pd.DataFrame({"episode": ids, "action": names, "reward": expected.rewards, "prob": expected.probabilities})
+    folder = tmp_path_factory.mktemp("log")
+    for i, chosen in enumerate(np.array_split(np.arange(len(frame)), files)):
+        if form == "json":
+            frame.iloc[chosen].to_json(folder / f"{i}.jsonl.gz", orient="records", lines=True)
+        elif form == "parquet":
+            frame.iloc[chosen].to_parquet(folder / f"{i}.parquet", index=False)
+        else:
+            frame.iloc[chosen].to_csv(folder / f"{i}.csv", sep=form, index=False)
+    assert_same(read(folder), expected)
+
+
+@settings(derandomize=True, database=None, deadline=None, max_examples=150)
+@given(st.integers(0, len(CLEAN)), st.integers(0, 3), st.text(',;"\n .-0aé%', max_size=3))
+def test_a_damaged_csv_keeps_every_row_or_is_refused(tmp_path_factory, place, removed, added):
+    text = CLEAN[:place] + added + CLEAN[place + removed :]
+    (path := tmp_path_factory.getbasetemp() / "damaged.csv").write_text(text, encoding="utf-8")
+    try:
+        log = read(path, **FEATURES)
+    except ValueError as error:
+        assert "damaged.csv" in str(error)
+    else:
+        records = [row for row in csv.reader(io.StringIO(text), skipinitialspace=True) if "".join(row).strip(" ;")]
+        assert len(log) == len(records) - 1
