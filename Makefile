@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: demo test notebooks lint format benchmark scores bandit-benchmark regret
+.PHONY: demo test notebooks lint format benchmark scores bandit-benchmark regret intervals log-benchmark
 
 demo: $(INSTALLED)
 	@$(BIN)/tfrl train sac Pendulum-v1 --steps 8000 --hidden-sizes 64 64 --learning-rate 1e-3 \
@@ -37,6 +37,12 @@ bandit-benchmark: $(INSTALLED)
 
 regret: $(INSTALLED)
 	$(BIN)/python benchmarks/regret.py $(if $(DATA),--data "$(DATA)")
+
+intervals: $(INSTALLED)
+	$(BIN)/python benchmarks/intervals.py
+
+log-benchmark: $(INSTALLED)
+	$(BIN)/python benchmarks/log_speed.py
 
 $(INSTALLED): setup.cfg pyproject.toml
 	$(PYTHON) -m venv .venv

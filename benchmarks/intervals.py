@@ -40,18 +40,21 @@ def usual_intervals(case: Case, rng: np.random.Generator) -> dict[str, dict[str,
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--repeats", type=int, default=500)
-    repeats = parser.parse_args().repeats
+    parser.add_argument("--max-weight", type=float, help="The estimators' option, such as inf.")
+    parser.add_argument("--settings", nargs="+", choices=SETTINGS, default=list(SETTINGS), metavar="NAME")
+    arguments = parser.parse_args()
+    options = {"max_weight": arguments.max_weight}
     print("| setting | estimator | tfrl | its difference | normal | bootstrap | width ÷ normal |\n|" + "---|" * 7)
-    for setting, draw in SETTINGS.items():
+    for setting in arguments.settings:
         found = defaultdict(list)
-        for seed in range(repeats):
-            case = draw(rng := np.random.default_rng(seed))
+        for seed in range(arguments.repeats):
+            case = SETTINGS[setting](rng := np.random.default_rng(seed))
             log = tfrl.logs.from_arrays(**case.arrays)
             ratios = case.chances[log.observations, log.actions]
             # The importance samplers get only the logged actions' chances, so they aren't told of unlogged ones.
-            ours = tfrl.ope.compare(log, {"": ratios}, case.gamma).metrics[""]
+            ours = tfrl.ope.compare(log, {"": ratios}, case.gamma, **options).metrics[""]
             policy = case.chances.__getitem__
-            ours["dr"] = tfrl.ope.DoublyRobust(policy, case.gamma, model="table").estimate(log).metrics
+            ours["dr"] = tfrl.ope.DoublyRobust(policy, case.gamma, model="table", **options).estimate(log).metrics
             for name, usual in usual_intervals(case, rng).items():
                 delta = np.array([ours[name]["delta_lower"], ours[name]["delta_upper"]]) + case.logging_value
                 found[name].append([(ours[name]["lower"], ours[name]["upper"]), delta, *usual.values()])

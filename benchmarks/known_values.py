@@ -60,7 +60,7 @@ SETTINGS: dict[str, Callable[[np.random.Generator], Case]] = {
     "mild weights": lambda rng: _bandit(rng, 2000, _LOGGING, _JUDGED, _MEANS),
     "mild, normal rewards": lambda rng: _bandit(rng, 2000, _LOGGING, _JUDGED, _MEANS, noise=1),
     "heavy weights": lambda rng: _bandit(rng, 2000, *_HEAVY, [[0.5, 0.3, 0.9]]),
-    "heavy, 500 rows": lambda rng: _bandit(rng, 500, *_HEAVY, [[0.5, 0.3, 0.9]]),
     "0.5% click rate": lambda rng: _bandit(rng, 2000, _LOGGING, _JUDGED, _MEANS * 0.005 / 0.37),
     "10-step episodes": _episodes,
+    "hidden jackpot": lambda rng: _bandit(rng, 500, *_HEAVY, [[0.05, 0.05, 1]]),
 }

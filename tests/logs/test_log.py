@@ -22,6 +22,8 @@ def test_what_is_not_given_is_none_and_each_row_is_an_episode():
     ("change", "message"),
     [
         ({"rewards": [1, None, 2]}, "row 1, the reward is blank"),
+        ({"rewards": np.ma.array([1, 0, 2], mask=[0, 1, 0])}, "row 1, the reward is blank"),
+        ({"observations": {"age": ["31", "?", "45"]}}, "row 1, the observation.age is '\\?'"),
         ({"rewards": [1, 2, np.inf]}, "row 2, the reward is inf"),
         ({"probabilities": [0.5, 0, 1]}, "row 1, the probability is 0.0"),
         ({"probabilities": [-0.5, 1, 1]}, "row 0, the probability is -0.5"),
@@ -52,6 +54,8 @@ def test_bad_input_is_refused_by_row(change, message):
         ([[-1], [0], [1]], DiscreteSpec((), tf.int64, -1, 1)),
         ([907, 12, 2**60 + 1], CategoricalSpec([12, 907, 2**60 + 1])),
         (["NA", "007", "None"], CategoricalSpec(["007", "NA", "None"])),
+        ([-1, 1, 1], CategoricalSpec([-1, 1])),
+        ([0, 5, 5], CategoricalSpec([0, 5])),
         ([0.5, 1, 2], tf.TensorSpec(())),
         ([[0, 1], [2, 0], [1, 1]], DiscreteSpec([2], tf.int64, 0, [2, 1])),
     ],
@@ -140,3 +144,9 @@ def test_collect_shares_episodes_out_beforehand_and_is_repeatable():
     assert_same(collect(policy, env, episodes=5, seed=1), log)
     assert (policy._stream._state == twin._stream._state).numpy().all()
     assert collect(lambda observation: 1, env, episodes=2).probabilities is None
+
+
+def test_numbered_actions_grow_or_turn_out_to_be_ids():
+    first = from_arrays(None, [1, 2], [0, 0])
+    assert from_arrays(None, [3], [0], like=first).action_spec == DiscreteSpec((), tf.int64, 1, 3)
+    assert from_arrays(None, [900, 0], [0, 0], like=first).action_spec == CategoricalSpec([1, 2, 0, 900])

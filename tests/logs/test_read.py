@@ -71,6 +71,12 @@ def test_a_csv_reads_the_same_however_it_was_saved(save, content, options):
         (CLEAN.replace("0.25", "0,25"), "Expected 5 fields in line 3"),
         (HEADER + ROWS.replace("\n", ",9\n"), "isn't a table"),
         (CLEAN.replace("NA,", ""), "Row 3 of .* has 4 cells"),
+        (
+            CLEAN.replace("PT", '"PT').replace("None", 'No"ne'),
+            "row 2 of .* opens a quote that takes in the next 2 rows",
+        ),
+        (CLEAN.replace("007", "8").replace(",7,", ",#N/A,"), "row 3 of .*'item' is '#N/A'"),
+        (CLEAN.replace("007", "1.23457E+15"), "row 2 of .*all its digits"),
         (CLEAN + CLEAN, "row 5 of"),
         (CLEAN.replace("country", "age"), "two columns named 'age'"),
         (CLEAN.replace("click", "bought"), "reward, so name it. The columns are 'age', 'country', 'item', 'bought'"),
@@ -113,8 +119,9 @@ def test_a_file_that_does_not_belong_is_named(save):
 
 @pytest.mark.parametrize("late", ["007", "sku-1"])
 def test_an_id_keeps_its_spelling_however_late_it_comes(save, late):
-    log = read(save("action,reward\n" + "7,0\n" * 2000 + f"{late},1\n"))
+    log = read(save("action,reward,obs,note\n" + "7,0,1,2\n" * 2000 + f"{late},1,01,02\n"))
     assert log.action_spec == CategoricalSpec(sorted(["7", late]))
+    assert (log.observations[-1], log.extras["note"][-1]) == ("01", "02")
 
 
 def test_ids_above_two_to_the_53_are_exact(save):
@@ -183,6 +190,48 @@ def test_a_missing_extra_is_named(save, monkeypatch):
     monkeypatch.setitem(sys.modules, "pyarrow", None)
     with pytest.raises(ModuleNotFoundError, match="extra 'parquet'"):
         read(save("", "log.parquet"))
+
+
+def test_episode_ids_may_be_folders_or_an_index(tmp_path):
+    frame = pd.DataFrame({"episode": ["a/b", "c", "c"], "action": 0, "reward": [1, 2, 3]})
+    frame.to_parquet(tmp_path, partition_cols=["episode"], index=False)
+    for source in (tmp_path, frame.set_index("episode")):
+        assert_same(read(source), read(frame))
+
+
+def test_like_keeps_a_vectors_order_and_misses_no_column():
+    frame = pd.DataFrame({"u_age": [30], "u_income": 1000, "u_click": 1, "action": 0})
+    first = read(frame, observation="u_*", reward="u_click")
+    assert first.observations.tolist() == [[30, 1000]]
+    turned = frame.iloc[:, ::-1]
+    assert_same(read(turned, observation="u_*", like=first), first)
+    assert_same(read(turned.rename(columns=str.upper), like=first), first)
+    assert from_arrays(turned[["u_income", "u_age"]], [0], [1], like=first).observations.tolist() == [[30, 1000]]
+    with pytest.raises(ValueError, match="Expected the observation in 'u_age', 'u_income'"):
+        read(frame.drop(columns="u_age"), like=first)
+    both = frame.assign(next_u_income=2000, next_u_age=31)
+    assert read(both, next_observation="next_*", like=first).next_observations.tolist() == [[31, 2000]]
+
+
+@pytest.mark.parametrize("cell", ["[14, 1]", "(14, 1)", "[np.int64(14), True]"])
+def test_a_vector_in_a_cell_is_numbers_but_an_interval_is_a_category(save, cell):
+    log = read(save(f'x,band,action,reward\n"{cell}","[18, 25)",0,0\n'), observation=["x", "band"])
+    assert (log.observations["x"].tolist(), log.observations["band"].tolist()) == ([[14, 1]], ["[18, 25)"])
+
+
+def test_decimal_commas_leave_text_alone_and_refuse_points(save):
+    text = "day;action;reward\n31.01.2026;a;1,5\n"
+    log = read(save(text), decimal=",")
+    assert (log.extras["day"].tolist(), log.rewards.tolist()) == (["31.01.2026"], [1.5])
+    with pytest.raises(ValueError, match=r"row 3 of .* is '1\.234'"):
+        read(save(text + "1.02.2026;a;1.234\n"), decimal=",")
+
+
+def test_flags_find_episodes_and_a_step_that_goes_back_is_refused():
+    frame = pd.DataFrame({"action": 0, "reward": 0, "terminated": [0, 0, 1], "done": [0, 1, 1], "step": [0, 1, 0]})
+    assert read(frame, terminated="terminated").truncated.tolist() == [False, True, False]
+    with pytest.raises(ValueError, match=r"row 2 .* goes back"):
+        read(frame.drop(columns="done"))
 
 
 NAMES = st.sampled_from(["NA", "None", "007", "null", "a,b", 'say "hi"', "a;b", "é", "two\nlines", "=1+1", "nan"])

@@ -93,3 +93,11 @@ def test_a_newer_format_is_refused_and_a_failed_write_loses_nothing(tmp_path, mo
     path.write_text(path.read_text().replace('version\\": 1', 'version\\": 2'))
     with pytest.raises(ValueError, match=r"format version 2.*Upgrade"):
         read(path)
+
+
+def test_a_table_that_has_lost_its_header_is_refused(tmp_path):
+    from_arrays(None, ["+1", "-1"], [0, 0]).write(tmp_path / "log.csv")
+    (frame := pd.read_csv(tmp_path / "log.csv"))[1:].to_csv(tmp_path / "rest.csv", index=False)
+    for source in (frame, tmp_path / "rest.csv"):
+        with pytest.raises(ValueError, match="apostrophes"):
+            read(source)

@@ -134,3 +134,14 @@ def test_the_uniform_policy_on_the_public_logs(public_data, path, gamma, size, v
     if path.startswith("obd"):
         assert plain["effective_sample_size"] == pytest.approx(340.38, abs=0.005)
         assert plain["lower"] < 0.0038 < plain["upper"]
+
+
+@pytest.mark.parametrize(("gamma", "time_limit", "value"), [(0.9, None, 10), (1, 30, 30)])
+def test_a_policy_may_outlast_every_logged_episode(gamma, time_limit, value):
+    """Each step pays 1, and action 0 ends the episode, so a policy that never takes it goes on."""
+    actions = np.append(np.random.default_rng(0).integers(2, size=300), 0)
+    ones = np.ones(301)
+    log = tfrl.logs.from_arrays(ones, actions, ones, ones / 2, terminated=actions == 0, time_limit=time_limit)
+    found = estimate(DM, lambda x: np.tile([0, 1], (len(x), 1)), log, gamma)
+    assert found["v_target"] == pytest.approx(value)
+    assert found["lower"] < found["upper"]

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import tfrl
-from tests.ope.problems import JUDGED, NAMES, about, bandit_rows, episode_rows, estimate, judged
+from tests.ope.problems import JUDGED, MEANS, NAMES, about, bandit_rows, episode_rows, estimate, judged
 from tfrl.logs import from_arrays
 from tfrl.ope import DirectMethod, ImportanceSampling, OffPolicyEstimate, OffPolicyEstimator
 from tfrl.specs import CategoricalSpec
@@ -69,8 +69,9 @@ def test_a_subclass_needs_only_estimate(policy):
 @pytest.mark.parametrize("name", NAMES)
 def test_processed_episodes_average_to_the_whole_in_any_order(name):
     rows = episode_rows(30)
-    whole = estimate(name, judged, rows, 0.9)
-    estimator = getattr(tfrl.ope, name)(judged, 0.9)
+    options = {"model": "table"} if name in NAMES[2:] else {}
+    whole = estimate(name, judged, rows, 0.9, **options)
+    estimator = getattr(tfrl.ope, name)(judged, 0.9, **options)
     if hasattr(estimator, "fit"):
         with pytest.raises(ValueError, match=r"fit\(log\)"):
             estimator.process(as_batch(rows))
@@ -135,3 +136,33 @@ def test_actions_are_matched_by_name_and_an_unknown_one_has_no_chance():
 def test_a_policy_that_gives_no_probabilities_is_refused(policy, message):
     with pytest.raises(ValueError, match=message):
         estimate(NAMES[0], policy, bandit_rows(5))
+
+
+def test_a_subclass_of_the_weighted_estimator_is_still_normalised_over_all():
+    class Noted(tfrl.ope.WeightedImportanceSampling):
+        def estimate(self, batch):
+            return super().estimate(batch)._replace(estimator_name="noted")
+
+    (estimator := Noted(judged)).process(as_batch(rows := episode_rows(10)))
+    names, found = zip(*estimator.get_metrics(), strict=True)
+    assert set(names) == {"noted"}
+    assert np.mean([one["v_target"] for one in found]) == pytest.approx(estimate(NAMES[1], judged, rows)["v_target"])
+
+
+def test_a_fragment_has_the_fitted_logs_actions_and_its_own_time():
+    estimator = DirectMethod(RllibPolicy()).fit(from_arrays(**episode_rows(5000)))
+    estimator.process({"obs": [0], "actions": [0], "rewards": [0], "t": [3]})
+    assert estimator.get_metrics()[0].metrics["v_target"] == pytest.approx(JUDGED[0] @ MEANS[0], abs=0.03)
+
+
+def test_compare_averages_a_subclasses_episodes():
+    class Doubling(OffPolicyEstimator):
+        def estimate(self, batch):
+            return OffPolicyEstimate(
+                "twice", {"v_behavior": sum(batch["rewards"]), "v_target": 2 * sum(batch["rewards"])}
+            )
+
+    report = tfrl.ope.compare(
+        from_arrays(None, [0] * 3, [1, 2, 3], episode_ids=[0, 0, 1]), {"p": judged}, 1, [Doubling]
+    )
+    assert (report.metrics["p"]["twice"]["v_target"], report.verdicts) == (6, {"p": "can't tell"})

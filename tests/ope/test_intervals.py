@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy import optimize, stats
 
-from tests.ope.problems import JUDGED, NAMES, about, bandit_rows, estimate, judged
+from tests.ope.problems import JUDGED, NAMES, about, bandit_rows, episode_rows, estimate, judged
 
 IS, WIS, DM, DR = NAMES
 
@@ -94,7 +94,7 @@ def test_an_estimate_outside_the_range_is_reported_as_it_is():
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"max_weight": 2}, r"row \d+, the weight is 3.5"),
+        ({"max_weight": 2}, r"row \d+, the weight is 3.[45]"),
         ({"max_weight": 0.5}, "max_weight must be at least 1"),
         ({"reward_range": (0, 0.5)}, r"row \d+, the reward is 1.0"),
         ({"reward_range": (1, 0)}, "reward_range must be"),
@@ -104,3 +104,27 @@ def test_an_estimate_outside_the_range_is_reported_as_it_is():
 def test_options_that_cannot_hold_are_refused(options, message):
     with pytest.raises(ValueError, match=message):
         estimate(IS, judged, bandit_rows(50), **options)
+
+
+def test_the_direct_method_is_unsure_of_an_arm_with_few_rows_and_no_clicks():
+    rows = {"observations": None, "actions": np.arange(2000) >= 1900, "rewards": np.arange(2000) < 10}
+    found = estimate(DM, lambda x: np.tile([0, 1], (len(x), 1)), rows)
+    assert (found["v_target"], found["upper"]) == pytest.approx(
+        (0, stats.binomtest(0, 100).proportion_ci(method="wilson").high)
+    )
+    assert found["delta_upper"] > 0
+
+
+def test_a_table_says_when_it_guesses():
+    states = np.arange(400) % 2
+    found = estimate(
+        DM, lambda x: np.tile([0, 1], (len(x), 1)), {"observations": states, "actions": states, "rewards": states}
+    )
+    assert found["lower"] <= 0.5
+    assert "50.0% of the policy's actions are never logged in such a situation" in found["warnings"][0]
+
+
+def test_shifting_the_rewards_of_equal_episodes_leaves_the_difference():
+    rows = episode_rows(3000, length=2)
+    base, shifted = (estimate(WIS, judged, rows | {"rewards": rows["rewards"] + shift}) for shift in (0, 1000))
+    assert (shifted["delta_lower"], shifted["delta_upper"]) == pytest.approx((base["delta_lower"], base["delta_upper"]))

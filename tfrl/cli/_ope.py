@@ -100,7 +100,7 @@ def _summary(log: Any) -> str:
         roles.append(f"{role} {first!r}" + f" and {len(more)} more" * bool(more))
     actions = tfrl.specs.Actions(log.action_spec)
     kind = f"{actions.choices:,} actions" if actions.kind == "discrete" else f"{actions.kind} actions"
-    return f"Read {len(log):,} rows with {kind}: {', '.join(roles)}."
+    return f"Read {len(log):,} rows with {kind}" + f": {', '.join(roles)}" * bool(roles) + "."
 
 
 def _finite(number: Any) -> Any:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from tfrl.logs._cells import mostly_numbers
+from tfrl.logs._spelling import mostly_numbers
 
 _MOST_CATEGORIES = 1000  # In one column. Each is a feature, and a linear model's cost grows with their square.
 _HEADER_HELP = "If it is data, pass --no-header; if it is a title, delete it."

@@ -2,7 +2,7 @@
 
 import dataclasses
 import numbers
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -10,13 +10,15 @@ import pandas as pd
 import tensorflow as tf
 
 from tfrl import _arguments
+from tfrl._memory import require_memory
+from tfrl.logs._arrays import arranged, as_column, frame_columns, in_order_of, nest_of_columns
 from tfrl.logs._cells import Column
-from tfrl.logs._episodes import Episodes, by_ends, by_ids, require_whole
+from tfrl.logs._episodes import Episodes, by_ends, by_ids, require_in_order, require_whole
 from tfrl.logs._log import Log
 from tfrl.logs._specs import NOTHING, typed_actions, typed_observations
 from tfrl.specs import Actions, DiscreteSpec
 from tfrl.specs._convert import as_spec
-from tfrl.specs._nests import label, leaves_by_path
+from tfrl.specs._nests import leaves_by_path
 from tfrl.specs._types import bounds
 
 
@@ -27,6 +29,7 @@ class Known:
     Attributes:
         grows: Whether new actions are appended to `action_spec`, and not refused.
         guessed: Whether `action_spec` began as a guess.
+        masses: Whether the probability of a continuous action at its bound is a mass, and not a density.
     """
 
     observation_spec: Any = None
@@ -35,13 +38,14 @@ class Known:
     guessed: bool = False
     scaled_actions: bool = False
     time_limit: int | None = None
+    masses: bool | None = None
 
     def told(self, like: Any, action_spec: Any, scaled_actions: Any, time_limit: Any) -> "Known":
         """With what a caller says, which wins."""
         known = dataclasses.replace(
             self,
             scaled_actions=_arguments.flag("scaled_actions", scaled_actions),
-            time_limit=_arguments.optional(_arguments.count)("time_limit", time_limit),
+            time_limit=_arguments.optional(_arguments.count)("time_limit", time_limit) or self.time_limit,
         )
         if like is not None:
             if not (hasattr(like, "observation_spec") and hasattr(like, "action_spec")):
@@ -55,7 +59,9 @@ class Known:
                 guessed=False,
             )
         if isinstance(action_spec, numbers.Number):
-            action_spec = DiscreteSpec((), tf.int64, 0, _arguments.count("action_spec", action_spec) - 1)
+            arms = _arguments.count("action_spec", action_spec)
+            require_memory(f"A log with {arms:,} actions", 64 * arms, "For ids, give a CategoricalSpec.")
+            action_spec = DiscreteSpec((), tf.int64, 0, arms - 1)
         if action_spec is not None:
             known = dataclasses.replace(known, action_spec=Actions(action_spec).spec, grows=False, guessed=False)
         return known
@@ -85,61 +91,20 @@ def from_arrays(
     arrays = {"action": actions, "reward": rewards, "probability": probabilities, "episode": episode_ids}
     arrays |= {"terminated": terminated, "truncated": truncated}
     columns: dict[str, Any] = {role: as_column(array, f"the {role}") for role, array in arrays.items()}
-    columns["observation"] = nest_of_columns(observations, ("observation",))
-    columns["next_observation"] = nest_of_columns(next_observations, ("next_observation",))
-    more = {name: as_column(array, f"the extra {name!r}") for name, array in (extras or {}).items()}
-    return build(columns, Known().told(like, action_spec, scaled_actions, time_limit), more)
-
-
-def as_column(values: Any, name: str) -> Any:
-    """A copy as a `Column`, or None for None."""
-    if values is None:
-        return None
-    categorical = isinstance(getattr(values, "dtype", None), pd.CategoricalDtype)
-    if isinstance(values, pd.Series) and not isinstance(values.dtype, np.dtype):
-        values = values.astype(object).to_numpy(na_value=None)  # Or ids beside a blank would become floats.
-    try:
-        cells = np.array(values)
-        if cells.dtype.kind in "US":
-            cells = np.array(values, object)  # Or a NaN among texts would become one.
-    except ValueError:
-        cells = np.fromiter(values, object)  # The rows differ in shape. What reads them will say which.
-    if not cells.ndim:
-        raise ValueError(f"Expected an array with a row for each step as {name}, but got {values!r}.")
-    return Column(cells, name, categorical=categorical)
-
-
-def nest_of_columns(values: Any, path: tuple[Any, ...]) -> Any:
-    """A list is always rows, never a nest."""
-    if isinstance(values, pd.DataFrame):
-        return side_by_side({name: as_column(cells, f"the column {name!r}") for name, cells in values.items()})
-    if isinstance(values, list) and values and all(isinstance(row, Mapping) for row in values):
-        values = {key: [row.get(key) for row in values] for key in values[0]}
-    if isinstance(values, Mapping):
-        return {key: nest_of_columns(part, (*path, key)) for key, part in values.items()}
-    if isinstance(values, tuple):
-        parts = [nest_of_columns(part, (*path, i)) for i, part in enumerate(values)]
-        return getattr(values, "_make", tuple)(parts)
-    return as_column(values, f"the {label(path)[1:-1]}")
-
-
-def side_by_side(columns: Mapping[Any, Column]) -> Any:
-    """Columns of single numbers become one matrix. With any other kind among them, they stay a dict."""
-    if not columns:
-        return None
-    if any(column.holds_categories() or column._holds_lists() or column.cells.ndim > 1 for column in columns.values()):
-        return dict(columns)
-    return stacked(list(columns.values()))
-
-
-def stacked(columns: Sequence[Column]) -> Column:
-    remedy = " If these are categories, list the column in the option categorical."
-    matrix = np.hstack([column.numbers(remedy).reshape(len(column), -1) for column in columns])
-    return Column(
-        matrix,
-        " with ".join(column.label for column in columns[:2]) + " and more" * (len(columns) > 2),
-        columns[0].where,
-    )
+    known, names = Known().told(like, action_spec, scaled_actions, time_limit), dict[str, Any]()
+    order = getattr(like, "_names", {}).get("observation")
+    for role, values in [("observation", observations), ("next_observation", next_observations)]:
+        if isinstance(values, pd.DataFrame):
+            found = in_order_of(order, frame_columns(values))
+            order = names.setdefault("observation", {name: name for name in found})
+            columns[role] = arranged(found, known.observation_spec, role)
+        else:
+            columns[role] = nest_of_columns(values, (role,))
+    if not (extras is None or hasattr(extras, "items")):
+        raise TypeError(f"extras must map names to arrays, but is {type(extras).__name__}.")
+    pairs = () if extras is None else extras.items()
+    more = {name: as_column(array, f"the extra {name!r}") for name, array in pairs if array is not None}
+    return build(columns, known, more, names)
 
 
 def build(
@@ -176,6 +141,8 @@ def build(
         action_spec=actions.spec,
         _episodes=episodes,
         _guessed=guessed,
+        _time_limit=known.time_limit,
+        _masses=known.masses,
         _names=names or {},
         _where=columns["reward"].where,
     )
@@ -221,6 +188,8 @@ def _episodes(columns: Mapping[str, Column], time_limit: int | None) -> tuple[An
         require_whole(episodes, ended, time_limit, columns["episode"].where)
     elif flags or time_limit:
         episodes = by_ends(ended, time_limit)
+        if "step" in columns:
+            require_in_order(episodes, columns["step"])
     else:
         episodes = Episodes(np.ones(rows, np.int64))
 

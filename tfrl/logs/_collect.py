@@ -1,5 +1,6 @@
 """A log of a policy's run."""
 
+import dataclasses
 from collections.abc import Callable
 from typing import Any
 
@@ -10,7 +11,7 @@ from tfrl._rollout import Rollout
 from tfrl.logs._build import from_arrays
 from tfrl.logs._log import Log
 from tfrl.policies import Policy
-from tfrl.policies._continuous import is_deterministic
+from tfrl.policies._continuous import has_mass_at_bounds, is_deterministic
 from tfrl.specs._nests import map_leaves, rows_of
 
 
@@ -39,7 +40,10 @@ def collect(
     joined = map_leaves(lambda *leaves: np.concatenate(leaves), *steps)
     joined = rows_of(joined, np.argsort(joined["id"], kind="stable"))
     step = joined["step"]
-    scored = isinstance(policy, Policy) and _has_probabilities(policy, rows_of(step.observation, [0]))
+    scored, masses = isinstance(policy, Policy), None
+    if isinstance(policy, Policy) and not policy._actions.discrete:
+        distribution = policy.distribution(policy._relevant(rows_of(step.observation, [0]), 1))
+        scored, masses = not is_deterministic(distribution), has_mass_at_bounds(distribution)
     fields = (
         step.observation,
         step.action,
@@ -48,8 +52,4 @@ def collect(
         joined["id"],
         step.next_observation,
     )
-    return from_arrays(*fields, step.terminated, step.truncated, like=env)
-
-
-def _has_probabilities(policy: Policy, observations: Any) -> bool:
-    return policy._actions.discrete or not is_deterministic(policy.distribution(policy._relevant(observations, 1)))
+    return dataclasses.replace(from_arrays(*fields, step.terminated, step.truncated, like=env), _masses=masses)

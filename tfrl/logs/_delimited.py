@@ -13,14 +13,16 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from tfrl.logs._cells import CODE
 from tfrl.logs._format import HEADER, text_columns
 from tfrl.logs._sources import File
+from tfrl.logs._spelling import CODE
 from tfrl.logs._table import Part, untyped
 
 SHAPE_HELP = "The header must be the first row, with no title above it, and all rows must be as wide."
 
 _SEPARATORS, _SAMPLE = ",;\t|", 1000
+# From 3.1 on, pandas always parses floats exactly.
+_EXACT = {"float_precision": "round_trip"} if tuple(map(int, pd.__version__.split(".")[:2])) < (3, 1) else {}
 _NO_WORD = re.compile(r"[-+\d.,e]*|[+-]?(nan|inf|infinity)|true|false", re.IGNORECASE)
 
 
@@ -30,19 +32,8 @@ class Dialect(NamedTuple):
     encoding: str
 
 
-class Hints(NamedTuple):
-    """Tests of a column's name, for cells that look like numbers.
-
-    Attributes:
-        text: Whether they are categories, to be kept as they are spelt.
-        ids: Whether they are if they are whole.
-    """
-
-    text: Callable[[str], bool]
-    ids: Callable[[str], bool]
-
-
-def read_delimited(file: File, dialect: Dialect, hints: Hints) -> Part:
+def read_delimited(file: File, dialect: Dialect, is_text: Callable[[str], bool]) -> Part:
+    """`is_text` tells by its name a column of categories, which must keep their spelling if they look like numbers."""
     with explained(file.name, dialect.encoding):
         skipped, separator = _start(file, dialect)
 
@@ -70,26 +61,32 @@ def read_delimited(file: File, dialect: Dialect, hints: Hints) -> Part:
         written = text_columns(parse(**body, usecols=[0], dtype=object)[0], file.name) if names[0] == HEADER else None
         if written is None:
             padded = functools.cache(lambda: _may_have_leading_zeros(file, separator, dialect.encoding))
-            dtypes = {i: _dtype(name, sample[i], dialect.decimal, hints, padded) for i, name in enumerate(names)}
+            dtypes = {i: _dtype(sample[i], dialect.decimal, is_text(name), padded) for i, name in enumerate(names)}
             frame = parse(**body, dtype={i: dtype for i, dtype in dtypes.items() if dtype})
             if frame.iloc[:, -1].hasnans:  # The parser fills a short row with blanks.
                 _require_wide(file, separator, dialect.encoding, len(names))
         else:
             text = [i for i, name in enumerate(names) if name in written]
-            frame = parse(**body, dtype=dict.fromkeys(text, object), float_precision="round_trip")
+            frame = parse(**body, dtype=dict.fromkeys(text, object), **_EXACT)
 
     numbers = range(skipped + 2, skipped + 2 + len(frame))
     if all(column.hasnans for _, column in frame.items()):
         frame = frame.dropna(how="all")
         numbers = frame.index + skipped + 2
+        for i, column in frame.select_dtypes(float).items():  # Those rows made floats of integers.
+            if _are_whole(sample[i]) and ((column % 1 == 0) & (column.abs() < 2**53)).all():
+                frame[i] = column.astype(np.int64)
     columns: dict[str, Any] = {}
     for i, column in frame.items():
         if names[i] in columns:
             raise ValueError(f"{file.name} has two columns named {names[i]!r}. {SHAPE_HELP}")
         if names[i] or column.notna().any():
             typed = written is not None or column.dtype.kind in "biuf"
-            columns[names[i] or f"Unnamed: {i}"] = column.to_numpy() if typed else _text(column, dialect.decimal)
-    return Part(file.name, columns, numbers)
+            cells = column.array if isinstance(column.dtype, pd.CategoricalDtype) else column.to_numpy()
+            columns[names[i] or f"Unnamed: {i}"] = cells if typed else untyped(cells, dialect.decimal)
+    part = Part(file.name, columns, numbers)
+    _require_closed_quotes(part, separator, len(names))
+    return part
 
 
 @contextlib.contextmanager
@@ -119,7 +116,7 @@ def _start(file: File, dialect: Dialect) -> tuple[int, str]:
     raise ValueError(f"{file.name} is empty.")
 
 
-def _dtype(name: str, sample: pd.Series, decimal: str, hints: Hints, padded: Callable[[], bool]) -> str | None:
+def _dtype(sample: pd.Series, decimal: str, text: bool, padded: Callable[[], bool]) -> str | None:
     """None where pandas may take a column for numbers."""
     cells = [cell.strip() for cell in sample.dropna().unique()]
     number = re.compile(rf"[+-]?\d*[{decimal}]?\d*([eE][+-]?\d+)?")
@@ -129,45 +126,58 @@ def _dtype(name: str, sample: pd.Series, decimal: str, hints: Hints, padded: Cal
         return "category" if words and len(cells) < len(sample) / 2 else "object"
     if any(map(re.compile(CODE).fullmatch, cells)):
         return "object"
-    if all(cell.removeprefix("-").isdecimal() for cell in cells):
-        return "object" if (hints.text(name) or hints.ids(name)) and padded() else None
-    return "object" if hints.text(name) else None
+    if _are_whole(sample):
+        return "object" if padded() else None
+    return "object" if text else None
+
+
+def _are_whole(sample: pd.Series) -> bool:
+    return all(cell.strip().removeprefix("-").isdecimal() for cell in sample.dropna().unique())
 
 
 def _may_have_leading_zeros(file: File, separator: str, encoding: str) -> bool:
-    """Whether a cell anywhere starts like 007. If none does, ids can be parsed as integers, which is far quicker."""
+    """Whether a cell anywhere starts like 007. If none does, pandas may parse the integers, which is far quicker."""
     if encoding != "utf-8-sig" or len(separator.encode()) > 1:
         return True
+
+    def between_cells(text: np.ndarray) -> np.ndarray:
+        below_comma = text <= ord(",")  # As white space and quotes are.
+        return below_comma | (text == ord(separator)) if separator > "," else below_comma
+
     with file.open() as stream:
         while block := stream.read(2**17) + stream.readline():
             text = np.frombuffer(b"\n%b\n\n" % block, np.uint8)
-            before = text[:-3]
-            found = before <= ord(",")  # White space and quotes are below the comma.
-            if separator > ",":
-                found |= before == ord(separator)
-            found &= text[1:-2] == ord("0")
-            found &= text[2:-1] - ord("0") < 10
-            if found.any() and np.any(text[3:][found] != ord(":")):  # Not 09:30.
-                return True
+            found = between_cells(text[:-2])
+            found &= text[1:-1] == ord("0")
+            found &= text[2:] - ord("0") < 10
+            ends = np.flatnonzero(found) + 3
+            while len(ends):  # 09:30 and 03a5 go on with something else.
+                if between_cells(text[ends]).any():
+                    return True
+                ends = ends[text[ends] - ord("0") < 10] + 1
     return False
 
 
-def _text(column: pd.Series, decimal: str) -> pd.Categorical:
-    cells = untyped(column.array if isinstance(column.dtype, pd.CategoricalDtype) else column.to_numpy())
-    if decimal == "," and len(cells.categories) and cells.categories.str.fullmatch(r"[-+\d.,eE\s]+").all():
-        return cells.rename_categories(lambda text: text.translate(str.maketrans(",.", ".,")))
-    return cells
+def _require_closed_quotes(part: Part, separator: str, width: int) -> None:
+    """A stray quote at the start of a cell makes one cell of all the rows up to the next quote."""
+    for name, cells in part.columns.items():
+        texts = cells.categories.tolist() if isinstance(cells, pd.Categorical) else []
+        for code, text in enumerate(texts if "\n" in "".join(texts) else []):
+            if (rows := text.count("\n")) and text.count(separator) == rows * (width - 1):
+                raise ValueError(
+                    f"In row {part.numbers[(cells.codes == code).argmax()]} of {part.name}, the column {name!r} "
+                    f"opens a quote that takes in the next {rows:,} rows. Remove it, or double it inside quotes."
+                )
 
 
 def _require_wide(file: File, separator: str, encoding: str, width: int) -> None:
     if len(separator) > 1:
         return
     with io.TextIOWrapper(file.open(), encoding, newline="") as stream:
-        rows = (
-            (number, row)
-            for number, row in enumerate(csv.reader(stream, delimiter=separator), 1)
-            if any(map(str.strip, row))
-        )
+        words = re.compile(rf'[^"\r\n {re.escape(separator)}][^"\r\n{re.escape(separator)}]*')
+        lines = (words.sub("x", line) if len(line) > 1000 else line for line in stream)  # csv refuses long cells.
+        numbered = enumerate(csv.reader(lines, delimiter=separator, skipinitialspace=True), 1)
+        rows = ((number, row) for number, row in numbered if any(map(str.strip, row)))
         named = [i for _, header in itertools.islice(rows, 1) for i, name in enumerate(header) if name.strip()]
         for number, row in rows:
             if len(row) <= named[-1]:

@@ -109,9 +109,20 @@ def by_ids(codes: np.ndarray, ids: np.ndarray, step: Column | None) -> Episodes:
                 earlier, row = order[later[wrong.argmax()] - 1 :][:2]
                 raise ValueError(
                     f"In {step.where(row)}, {step.label} {problem} that of {step.where(earlier)}, in the episode "
-                    f"{ids.tolist()[codes[row]]!r}. Each episode needs an id of its own, and each of its steps once."
+                    f"{ids.tolist()[codes[row]]!r}. Each episode needs an id of its own, and each of its steps once. "
+                    "If this is no count of steps, give step as False."
                 )
     return episodes
+
+
+def require_in_order(episodes: Episodes, step: Column) -> None:
+    """Without ids, a step that goes back shows that an episode began, though none ended."""
+    times = _times(step)
+    if (back := (times[1:] < times[:-1]) & (episodes.steps[1:] > 0)).any():
+        raise ValueError(
+            f"In {step.where(int(back.argmax()) + 1)}, {step.label} goes back, but no episode ended before it. Add a "
+            "column of episode ids, or give step as False if this is no count of steps."
+        )
 
 
 def require_whole(episodes: Episodes, ended: np.ndarray, time_limit: int | None, where: Where) -> None:
@@ -130,11 +141,11 @@ def require_whole(episodes: Episodes, ended: np.ndarray, time_limit: int | None,
 
 def _times(step: Column) -> np.ndarray:
     """Numbers that sort as the steps do. Text must be ISO 8601, since other dates don't sort."""
-    if step.cells.dtype.kind == "M":
+    if step.cells.dtype.kind in "mM":
         step.require(~np.isnat(step.cells), step.cells, "a time")
         return step.cells.astype(np.int64)
     if not step.holds_categories():
-        values = step._one_each(step.numbers())
+        values = step.one_each(step.numbers())
         return values.astype(np.int64) if np.all(values % 1 == 0) else values
     codes, texts = step.categories()
     return _parsed_times(step, codes, texts)[codes]

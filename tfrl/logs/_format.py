@@ -5,6 +5,8 @@ It is a plain table. The first cell of its first column, `tfrl`, is JSON that sa
     format_version      1
     observation_spec    and action_spec, as `specs._json` writes them
     guessed             whether the action spec began as a guess
+    time_limit          in steps, or null
+    masses              whether the probability of a continuous action at its bound is a mass; null if unknown
     roles               for each role, the name of its column; for observations, the prefix of their columns
     extras              from the name of each extra to that of its column
     columns             for each column: the dtype and the shape of a row, and how a cell is written
@@ -26,6 +28,8 @@ from tfrl.logs._table import Part, Table
 
 HEADER, FORMAT_VERSION = "tfrl", 1
 
+AS_PLAIN_TABLE = "Without that column it is read as a plain table, with any apostrophes that tfrl put before text."
+
 _UNSAFE = re.compile(r"[=+\-@'\s]|$")
 
 
@@ -41,6 +45,8 @@ def parse_header(cells: Any, name: str) -> dict[str, Any] | None:
         raise ValueError(
             f"{name} joins logs that tfrl wrote with different columns or specs. Read them as separate files."
         )
+    if len(cells) and found.empty:
+        raise ValueError(f"{name} has lost the header in its column {HEADER!r}. {AS_PLAIN_TABLE}")
     if not texts:
         return None
     try:
@@ -82,7 +88,7 @@ def restored(part: Part, header: dict[str, Any], *, delimited: bool) -> Part:
 
 def _numbers(column: Column, dtype: np.dtype, shape: list[int]) -> np.ndarray:
     """Cells that were edited into something else stay as they are, for the usual checks to name."""
-    cells = column._stacked() if shape else column.cells
+    cells = column.unboxed().cells if shape else column.cells
     dtype = np.dtype(np.int64) if dtype.kind in "mM" else dtype
     try:
         with np.errstate(invalid="ignore", over="ignore"):

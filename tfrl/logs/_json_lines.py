@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from tfrl.logs._delimited import explained
+from tfrl.logs._format import HEADER
 from tfrl.logs._packed import is_packed, unpack
 from tfrl.logs._sources import Budget, File
 from tfrl.logs._table import Part, joined
@@ -17,16 +18,19 @@ def read_json(file: File, encoding: str, budget: Budget) -> Part:
     numbers: list[int] = []
     records: list[dict[str, Any]] = []
     batches: list[dict[str, np.ndarray]] = []
-    unit = "line"
+    unit, written, policies = "line", False, set[str]()
     for unit, number, record in _records(file, encoding):
         where = f"{unit} {number} of {file.name}"
         if not isinstance(record, dict):
             raise ValueError(f"Expected a JSON object in {where}, but there is a {type(record).__name__}.")
-        if "policy_batches" in record or record.get("type") == "SampleBatch" or _is_batch(record):
-            batches.append(_batch(_single_agent(record, where), where, budget))
+        written = written or HEADER in record
+        if not written and ("policy_batches" in record or record.get("type") == "SampleBatch" or _is_batch(record)):
+            batches.append(_batch(_single_agent(record, policies, where), where, budget))
             numbers += [number] * len(batches[-1]["rewards"])
         else:
-            records.append(_flattened(record))
+            cells = _flattened(record)
+            packed = () if written else [name for name, cell in cells.items() if is_packed(cell)]
+            records.append(cells | {name: unpack(cells[name], budget, f"{name!r} in {where}") for name in packed})
             numbers.append(number)
         if records and batches:
             raise ValueError(f"Single steps and RLlib's batches are mixed in {file.name}, from {unit} {number} on.")
@@ -66,9 +70,11 @@ def _is_batch(record: Mapping[str, Any]) -> bool:
     return "actions" in record and (isinstance(record.get("rewards"), list) or is_packed(record.get("rewards")))
 
 
-def _single_agent(record: dict[str, Any], where: str) -> dict[str, Any]:
+def _single_agent(record: dict[str, Any], policies: set[str], where: str) -> dict[str, Any]:
+    """`policies` gathers the names of those met so far."""
     batches = record.get("policy_batches", {"": record})
-    if not isinstance(batches, dict) or len(batches) != 1:
+    policies.update(filter(None, batches) if isinstance(batches, dict) else ())
+    if not isinstance(batches, dict) or len(batches) != 1 or len(policies) > 1:
         raise ValueError(
             f"There is a multi-agent batch in {where}. Write the rows of one policy to a file of their own."
         )
@@ -80,20 +86,24 @@ def _single_agent(record: dict[str, Any], where: str) -> dict[str, Any]:
 
 def _batch(record: dict[str, Any], where: str, budget: Budget) -> dict[str, np.ndarray]:
     columns = {}
+    for key in ("obs", "new_obs"):
+        if isinstance(rows := record.get(key), list) and rows and all(isinstance(row, dict) for row in rows):
+            rows = list(map(_flattened, rows))
+            record = record | {key: {name: [row.get(name) for row in rows] for name in rows[0]}}
     for name, value in _flattened(record).items():
         what = f"The column {name!r} in {where}"
         if is_packed(value):
             columns[name] = np.atleast_1d(unpack(value, budget, what))
         elif isinstance(value, list):
             columns[name] = _cells([unpack(cell, budget, what) if is_packed(cell) else cell for cell in value])
-    rows = len(columns["rewards"])
+    count = len(columns["rewards"])
     for name, cells in columns.items():
         # Only a recurrent policy's states are stored for each sequence, and not for each step.
-        if len(cells) != rows and not name.startswith(("seq_lens", "state_")):
-            raise ValueError(f"There are {rows} rewards in {where}, but {len(cells)} rows of {name!r}.")
+        if len(cells) != count and not name.startswith(("seq_lens", "state_")):
+            raise ValueError(f"There are {count} rewards in {where}, but {len(cells)} rows of {name!r}.")
     if "action_prob" not in columns and "action_logp" in columns and columns["action_logp"].dtype.kind in "if":
         columns["action_prob"] = np.exp(columns["action_logp"].astype(np.float64))
-    return {name: cells for name, cells in columns.items() if len(cells) == rows}
+    return {name: cells for name, cells in columns.items() if len(cells) == count}
 
 
 def _flattened(record: dict[str, Any], prefix: str = "") -> dict[str, Any]:

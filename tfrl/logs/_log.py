@@ -57,6 +57,8 @@ class Log:
     action_spec: Any
     _episodes: Episodes
     _guessed: bool  # Whether nothing but the actions themselves says what the action spec is.
+    _time_limit: int | None
+    _masses: bool | None  # Whether the probability of a continuous action at its bound is a mass, and not a density.
     _names: Mapping[str, Any]  # The columns that it was read from, by role.
     _where: Where  # What a message calls each row.
 

@@ -18,7 +18,16 @@ def read_parquet(file: File, budget: Budget) -> Part:
             chunks = [group.column(i) for group in groups for i in range(group.num_columns)]
             # A run of equal values is stored as one, so the bytes alone don't tell the size.
             budget.spend(sum(max(chunk.total_uncompressed_size, chunk.num_values) for chunk in chunks), file.name)
-            table = reader.read()
+            categorical = frozenset(
+                field.name for field in reader.schema_arrow if arrow.types.is_dictionary(field.type)
+            )
+            # Text stays a dictionary, or one long string would be copied for each row that has it.
+            texts = [
+                leaf.path
+                for leaf in map(reader.schema.column, range(len(reader.schema)))
+                if leaf.physical_type == "BYTE_ARRAY"
+            ]
+            table = parquet.ParquetFile(stream, read_dictionary=texts).read()
     except (arrow.ArrowException, OSError) as error:
         raise ValueError(f"{file.name} can't be read as Parquet ({error}).") from None
     while any(map(arrow.types.is_struct, table.schema.types)):
@@ -26,14 +35,16 @@ def read_parquet(file: File, budget: Budget) -> Part:
     if len(set(table.column_names)) < table.num_columns:
         raise ValueError(f"{file.name} has two columns of one name.")
     columns = {name: _cells(table[name], arrow) for name in table.column_names}
-    categorical = frozenset(field.name for field in table.schema if arrow.types.is_dictionary(field.type))
     return Part(file.name, columns, range(1, table.num_rows + 1), categorical=categorical)
 
 
 def _cells(column: Any, arrow: Any) -> np.ndarray:
     kind = column.type
     if arrow.types.is_dictionary(kind):
-        return _cells(column.cast(kind.value_type), arrow)
+        column = column.unify_dictionaries().combine_chunks()
+        values = _cells(arrow.chunked_array([column.dictionary]), arrow)
+        values = np.append(values.astype(object), np.array(None)) if column.null_count else values
+        return values[column.indices.fill_null(-1).to_numpy()]
     if arrow.types.is_decimal(kind):
         return _cells(column.cast(arrow.string()).cast(arrow.float64()), arrow) if kind.scale else _objects(column, int)
     if arrow.types.is_integer(kind) and column.null_count:  # As floats, ids would be rounded.

@@ -18,17 +18,19 @@ USUAL = {
         "probability probabilities prob",
     ],
     "episode": ["episode episodes episode_id episode_ids eps_id", "trajectory trajectory_id"],
-    "step": ["step timestep time_step", "t"],
-    "observation": ["observation observations obs", "context contexts state states features"],
-    "next_observation": ["next_observation next_observations next_obs new_obs", "next_state next_states next_context"],
     "terminated": ["terminated terminateds terminal terminals is_terminal"],
     "truncated": ["truncated truncateds timeout timeouts"],
     "done": ["done dones"],
+    "step": ["step timestep time_step", "t"],
+    "observation": ["observation observations obs", "context contexts state states features"],
+    "next_observation": ["next_observation next_observations next_obs new_obs", "next_state next_states next_context"],
 }
 
 Found = str | dict[str, str]  # One column, or several by their keys.
 
-_SEVERAL = ("observation", "next_observation", "action")
+_OBSERVED = ("observation", "next_observation")
+_SEVERAL = (*_OBSERVED, "action")
+_NEEDS = {"step": {"episode", "terminated", "truncated", "done"}, "next_observation": {"observation"}}  # One of these.
 
 
 def plain(name: str) -> str:
@@ -48,32 +50,36 @@ def as_list(given: Any) -> list[str]:
 
 def assign(table: Table, given: Mapping[str, Any], earlier: Mapping[str, Any], *, guess: bool) -> dict[str, Found]:
     """The columns of each role: those `given`, or those of an `earlier` log, or with `guess` the usual ones."""
-    roles = {role: find(table, role, names) for role, names in given.items() if as_list(names)}
-    for role, groups in USUAL.items():
-        if given.get(role) is not None or (role == "step" and "episode" not in roles):
-            continue
-        if role == "next_observation" and "observation" not in roles:
-            continue
-        free = [name for name in table.names if name not in columns_of(roles)]
-        found = earlier.get(role)
-        if isinstance(found, str):
-            found = named(free, found, several=role in _SEVERAL)
-        elif found and not set(found.values()) <= set(free):
-            found = None
-        found = found or (_usual(free, role, groups, roles) if guess else None)
-        if found:
-            roles[role] = found
+    # A pattern takes what is left, or the reward would be among the features that "*" stands for.
+    patterns = [role for role in _OBSERVED if any("*" in name for name in as_list(given[role]))]
+    roles = {role: find(table, role, names) for role, names in given.items() if as_list(names) and role not in patterns}
+    for role in USUAL:
+        if role in patterns:
+            later = [
+                name for name in table.names if role == "observation" and matches(name, as_list(given[_OBSERVED[1]]))
+            ]
+            roles[role] = find(table, role, given[role], [*columns_of(roles), *later])
+        elif given[role] is None and (role not in _NEEDS or roles.keys() & _NEEDS[role]):
+            free = [name for name in table.names if name not in columns_of(roles)]
+            found = _again(free, role, earlier.get(role)) or (_usual(free, role, roles) if guess else None)
+            if found:
+                roles[role] = found
+            elif role in earlier and role in ("observation", "episode"):
+                raise ValueError(
+                    f"Expected the {role} in {listed(columns_of({role: earlier[role]}))}, but {table.name} lacks "
+                    f"some of that. Name its columns, or give {role} as False. {_choices(table)}"
+                )
     for role in ("action", "reward"):
         if role not in roles:
             raise ValueError(
                 f"No column of {table.name} has a usual name for the {role}, so name it. {_choices(table)}"
             )
-    if "step" in roles and "episode" not in roles:
+    if "step" in roles and not roles.keys() & _NEEDS["step"]:
         raise ValueError("step orders the rows of an episode, so name the episode column too.")
     return roles
 
 
-def find(table: Table, role: str, names: Any) -> Found:
+def find(table: Table, role: str, names: Any, taken: Sequence[str] = ()) -> Found:
     """The columns that a caller named. A name may be a pattern with *, or the stem of numbered or dotted columns."""
     several = role in (*_SEVERAL, "categorical")
     if not several and len(as_list(names)) != 1:
@@ -82,7 +88,7 @@ def find(table: Table, role: str, names: Any) -> Found:
     for name in as_list(names):
         part = named(table.names, name, several=several)
         if not part and several and "*" in name:
-            part = {column: column for column in table.names if matches(column, [name])}
+            part = {column: column for column in table.names if matches(column, [name]) and column not in taken}
         if not part:
             close = "".join(f" Did you mean {one!r}?" for one in difflib.get_close_matches(name, table.names, 1))
             raise ValueError(f"{role} names {name!r}, but {table.name} has no such column.{close} {_choices(table)}")
@@ -90,6 +96,21 @@ def find(table: Table, role: str, names: Any) -> Found:
     if not several or isinstance(names, str | int):
         return parts[0]
     return {column: column for column in columns_of(dict(enumerate(parts)))}
+
+
+def paired(current: Mapping[str, str], following: Mapping[str, str]) -> dict[str, str]:
+    """The next observation's columns under the observation's keys: by key, by a name such as next_age, or in order."""
+    if current.keys() == following.keys():
+        return {key: following[key] for key in current}
+    affix = re.compile(r"^(next|new)[_.]|[_.](next|new)$")
+    bare = {affix.sub("", plain(name)): name for name in following.values()}
+    if len(current) == len(following) and bare.keys() == set(map(plain, current.values())):
+        return {key: bare[plain(name)] for key, name in current.items()}
+    if len(current) != len(following) or any(key != name for key, name in following.items()):
+        raise ValueError(
+            f"The observation has {listed(list(current))}, but the next one has {listed(list(following))}."
+        )
+    return dict(zip(current, following.values(), strict=True))
 
 
 def columns_of(roles: Mapping[Any, Found]) -> list[str]:
@@ -111,14 +132,21 @@ def named(names: Sequence[str], name: str, *, several: bool) -> Found | None:
     return dotted if len(dotted) > len(numbered) else dict(sorted(numbered, key=lambda pair: int(pair[0]))) or None
 
 
-def _usual(names: Sequence[str], role: str, groups: Sequence[str], roles: Mapping[str, Found]) -> Found | None:
+def _again(names: Sequence[str], role: str, earlier: Found | None) -> Found | None:
+    if isinstance(earlier, str):
+        return named(names, earlier, several=role in _SEVERAL)
+    found: Any = {key: named(names, name, several=False) for key, name in (earlier or {}).items()}
+    return found if all(found.values()) else None
+
+
+def _usual(names: Sequence[str], role: str, roles: Mapping[str, Found]) -> Found | None:
     if role == "next_observation":  # age and country have next_age and next_country.
         current = roles["observation"]
         pairs = {"": current} if isinstance(current, str) else current
         following: Any = {key: named(names, f"next_{name}", several=False) for key, name in pairs.items()}
         if all(following.values()):
             return following[""] if isinstance(current, str) else following
-    for group in groups:
+    for group in USUAL[role]:
         found = [one for name in group.split() if (one := named(names, name, several=role in _SEVERAL))]
         if len(found) > 1:
             rivals = listed([one if isinstance(one, str) else next(iter(one.values())) for one in found])

@@ -2,13 +2,15 @@
 
 import gzip
 import io
+import lzma
 import os
 import re
 import zipfile
 import zlib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from pathlib import Path, PurePath
 from typing import Any, NamedTuple
+from urllib.parse import unquote
 
 BLOCK = 2**24
 FORMATS = {
@@ -18,15 +20,21 @@ FORMATS = {
 }
 
 _ALLOWANCE, _RATIO = 2**28, 100  # Real logs shrink 5 to 30 times, and a bomb 250 to 1,000 times.
-_NO_DATA = re.compile(r"[._]|~\$|(readme|licen[cs]e)\b|(desktop\.ini|thumbs\.db)$", re.IGNORECASE)
+_NO_DATA = re.compile(r"[._]|~\$|(readme|licen[cs]e)(\.md|\.txt|\.rst)?$|(desktop\.ini|thumbs\.db)$", re.IGNORECASE)
 
 
 class File(NamedTuple):
-    """One table. `content` is its path, or its bytes if it was in an archive."""
+    """One table.
+
+    Attributes:
+        content: Its path, or its bytes if it was packed.
+        partitions: The columns that its folders stand for, as day=2026-01-31 does, with their values.
+    """
 
     name: str
     format: str
     content: Path | bytes
+    partitions: dict[str, str | None]
 
     def open(self) -> Any:
         return io.BytesIO(self.content) if isinstance(self.content, bytes) else self.content.open("rb")
@@ -35,7 +43,7 @@ class File(NamedTuple):
 class Budget:
     """How much may be unpacked from all the files of one log."""
 
-    def __init__(self, paths: Sequence[Path], limit: int | None) -> None:
+    def __init__(self, paths: Iterable[Path], limit: int | None) -> None:
         self._limit = _ALLOWANCE + _RATIO * sum(path.stat().st_size for path in paths) if limit is None else limit
         self._spent = 0
 
@@ -55,30 +63,33 @@ class Budget:
         return joined.getvalue()
 
 
-def find_paths(source: Any) -> list[Path]:
-    """The files that a path, a folder or a list of them stands for."""
+def find_paths(source: Any) -> dict[Path, PurePath]:
+    """The files that a path, a folder or a list of them stands for, each with its name within its folder."""
     sources = source if isinstance(source, list | tuple) else [source]
     if not sources or not all(isinstance(one, str | os.PathLike) for one in sources):
         raise TypeError(f"source must be a path, a list of paths or a DataFrame, but is {type(source).__name__}.")
-    paths: dict[Path, Path] = {}
+    found, seen = {}, set()
     for one in (Path(one).expanduser() for one in sources):
         if not one.exists():
             raise FileNotFoundError(f"There is no file or folder {one}.")
-        found = [one]
+        root, names = one.parent, [PurePath(one.name)]
         if one.is_dir():
-            found = [one / name for name in _data_names(p.relative_to(one) for p in one.rglob("*") if not p.is_dir())]
-        if not found:
+            walk = os.walk(root := one, onerror=_raise, followlinks=True)
+            names = _data_names(Path(folder, name).relative_to(one) for folder, _, files in walk for name in files)
+        if not names:
             raise ValueError(f"The folder {one} has no log files.")
-        for path in found:
-            if paths.setdefault(path.resolve(), path) is not path:
-                raise ValueError(f"{path} is given twice, so its rows would count twice.")
-    return list(paths.values())
+        for name in names:
+            if (real := (root / name).resolve()) in seen:
+                raise ValueError(f"{root / name} is given twice, so its rows would count twice.")
+            seen.add(real)
+            found[root / name] = name
+    return found
 
 
-def unpacked(path: Path, budget: Budget) -> Iterator[File]:
+def unpacked(path: Path, name: PurePath, budget: Budget) -> Iterator[File]:
     try:
         if path.suffix.lower() != ".zip":
-            yield _file(str(path), path, budget)
+            yield _file(str(path), name, path, budget)
             return
         with zipfile.ZipFile(path) as archive:
             members = {PurePath(member.filename): member for member in archive.infolist() if not member.is_dir()}
@@ -86,16 +97,19 @@ def unpacked(path: Path, budget: Budget) -> Iterator[File]:
                 raise ValueError(f"The archive {path} has no log files.")
             if len(members) < sum(not member.is_dir() for member in archive.infolist()):
                 raise ValueError(f"The archive {path} has two files of one name.")
-            budget.spend(sum(members[name].file_size for name in names), str(path))
-            for name in names:
-                with archive.open(members[name]) as stream:  # It reads no more than the size that was stated.
-                    yield _file(f"{name} in {path}", stream.read(members[name].file_size), budget, name)
-    except (zipfile.BadZipFile, gzip.BadGzipFile, zlib.error, EOFError, RuntimeError) as error:
+            budget.spend(sum(members[inner].file_size for inner in names), str(path))
+            for inner in names:
+                with archive.open(members[inner]) as stream:  # It reads no more than the size that was stated.
+                    yield _file(f"{inner} in {path}", name / inner, stream.read(members[inner].file_size), budget)
+    except (zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, OSError, RuntimeError) as error:
         raise ValueError(f"{path} can't be unpacked ({error}).") from None
 
 
-def _file(label: str, content: Path | bytes, budget: Budget, name: PurePath | None = None) -> File:
-    name = PurePath(label) if name is None else name
+def _raise(error: OSError) -> None:
+    raise error
+
+
+def _file(label: str, name: PurePath, content: Path | bytes, budget: Budget) -> File:
     zipped = name.suffix.lower() == ".gz"
     suffix = (PurePath(name.stem) if zipped else name).suffix.lower()
     if suffix not in FORMATS:
@@ -103,7 +117,9 @@ def _file(label: str, content: Path | bytes, budget: Budget, name: PurePath | No
             f"{label} is no kind of log that tfrl reads. Names end in .csv, .tsv, .jsonl, .json or .parquet, perhaps "
             "with .gz, or in .zip. Save a spreadsheet as CSV. A pickle is never loaded."
         )
-    file = File(label, FORMATS[suffix], content)
+    pairs = [map(unquote, folder.split("=", 1)) for folder in name.parts[:-1] if "=" in folder]
+    partitions = {key: None if value == "__HIVE_DEFAULT_PARTITION__" else value for key, value in pairs}
+    file = File(label, FORMATS[suffix], content, partitions)
     if not zipped:
         return file
     with file.open() as packed, gzip.open(packed) as stream:

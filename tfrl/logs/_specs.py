@@ -9,7 +9,7 @@ import pandas as pd
 import tensorflow as tf
 
 from tfrl.envs._columns import number_spec
-from tfrl.logs._cells import Column
+from tfrl.logs._cells import AS_CATEGORIES, Column
 from tfrl.specs import Actions, CategoricalSpec, DiscreteSpec
 from tfrl.specs._nests import label, leaves_by_path, map_leaves, pack
 from tfrl.specs._types import bounds
@@ -17,7 +17,7 @@ from tfrl.specs._types import bounds
 NOTHING = tf.TensorSpec((0,), tf.float32)  # The observation of a log that has none.
 
 _LARGEST = float(np.finfo(np.float32).max)
-_AS_CATEGORIES = " If these are categories, list the column in the option categorical."
+_MOST_CHOICES = 1000  # In one entry of a vector of integers that is taken for choices.
 
 
 class Typed(NamedTuple):
@@ -40,7 +40,7 @@ def typed_actions(column: Column, spec: tf.TensorSpec | None, *, grows: bool, sc
     """With `grows`, actions that a discrete spec lacks are appended to it. With `scaled`, they are from -1 to 1."""
     if scaled and (spec is None or Actions(spec).kind != "continuous"):
         raise ValueError(f"scaled_actions needs an action_spec of floats with bounds, but it is {spec!r}.")
-    if isinstance(spec, CategoricalSpec) or (spec is None and column.holds_categories(any_text=True)):
+    if isinstance(spec, CategoricalSpec) or (spec is None and column.holds_categories(actions=True)):
         typed = _categories(column, spec, blank=False)
         if spec is not None and not grows and typed.spec != spec:
             column.require(pd.Index(typed.values).isin(spec.values), typed.values, f"in {spec!r}")
@@ -55,8 +55,16 @@ def typed_actions(column: Column, spec: tf.TensorSpec | None, *, grows: bool, sc
         values = np.clip(low + (values + 1.0) / 2 * (high - low), low, high)
     if (actions := Actions(spec)).discrete:
         column.require(values % 1 == 0, values, "a whole number")
-        if grows and actions.kind == "discrete" and spec.maximum < values.max() <= spec.maximum + len(values) + 1000:
-            actions = Actions(type(spec)((), spec.dtype, spec.minimum, values.max(), spec.name))
+        if (
+            grows
+            and actions.kind == "discrete"
+            and len(new := pd.unique(values[(values < spec.minimum) | (values > spec.maximum)]))
+        ):
+            if new.min() < spec.minimum or new.max() > int(spec.maximum) + 2 * len(new) + 2:  # So they were ids.
+                return _categories(
+                    column, CategoricalSpec(range(int(spec.minimum), int(spec.maximum) + 1)), blank=False
+                )
+            actions = Actions(type(spec)((), spec.dtype, spec.minimum, new.max(), spec.name))
     column.require((values >= actions._low) & (values <= actions._high), values, f"in {spec!r}")
     return Typed(actions.spec, values.astype(spec.dtype.as_numpy_dtype, copy=False))
 
@@ -95,9 +103,7 @@ def observations_for(policy: Any, observations: Any, rows: int) -> Any:
 def _feature(column: Column, spec: tf.TensorSpec | None) -> Typed:
     if isinstance(spec, CategoricalSpec) or (spec is None and column.holds_categories()):
         return _categories(column, spec, blank=True)
-    values = column.numbers(_AS_CATEGORIES * (spec is None))
-    if spec is None and values.ndim == 1 and values.dtype.kind in "iu" and values.max() > 2**53:
-        return _categories(column, None, blank=False)  # As numbers, such ids would run together.
+    values = column.numbers(AS_CATEGORIES * (spec is None))
     spec = number_spec(values) if spec is None else spec
     values = _shaped(column, values, spec)
     if values.dtype == np.float64 and spec.dtype != tf.float64:
@@ -124,15 +130,20 @@ def _shaped(column: Column, values: np.ndarray, spec: tf.TensorSpec) -> np.ndarr
 
 
 def _guessed_actions(column: Column, values: np.ndarray) -> Typed:
-    if values.dtype.kind == "f" and (values.ndim > 1 or np.any(values % 1)):
-        dtype = np.float64 if values.dtype == np.float64 and np.abs(values).max() > _LARGEST else np.float32
-        return Typed(tf.TensorSpec(values.shape[1:], dtype), values)
-    if values.size != len(values):
+    several = values.size != len(values)
+    if (values.dtype.kind == "f" and (values.ndim > 1 or np.any(values % 1))) or (
+        several and np.abs(values).max() > _MOST_CHOICES
+    ):
+        column.require(np.abs(values) <= _LARGEST, values, "a number that fits in a float32")
+        return Typed(tf.TensorSpec(values.shape[1:]), values.astype(np.result_type(values, np.float32), copy=False))
+    if several:
         values = values.astype(np.int64)
         return Typed(DiscreteSpec(values.shape[1:], tf.int64, np.minimum(values.min(0), 0), values.max(0)), values)
     values = values.reshape(-1)
-    low, high = int(values.min()), int(values.max())
-    # Numbers that count from 0 or 1 with few gaps are a range. Others are ids.
-    if low <= 1 and max(high, 0) - low < 2 * len(pd.unique(values)) + 2:
+    low, high, distinct = int(values.min()), int(values.max()), len(pd.unique(values))
+    # Numbers that count from 0, 1 or -1 are a range, if any gaps could be those of a small sample. Others are ids.
+    span = high - low + 1
+    by_chance = low == 0 and span < 2 * distinct and len(values) < span * (math.log(span) + 3)
+    if (distinct == span and low <= 1 and high >= 0) or by_chance:
         return Typed(DiscreteSpec((), tf.int64, low, high), values.astype(np.int64, copy=False))
     return _categories(Column(values, column.label, column.where), None, blank=False)

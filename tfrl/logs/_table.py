@@ -45,7 +45,8 @@ class _Places:
 class Table:
     """The rows of several parts, one after another."""
 
-    def __init__(self, parts: Sequence[Part]) -> None:
+    def __init__(self, parts: Sequence[Part], decimal: str = ".") -> None:
+        self._decimal = decimal
         self._parts = [part for part in parts if len(part.numbers)]  # A day without rows is no fault.
         if not self._parts:
             raise ValueError(f"{parts[0].name} has no rows.")
@@ -59,19 +60,19 @@ class Table:
             raise ValueError(f"{lacking[0].name} lacks the column {name!r}. It has {listed(list(lacking[0].columns))}.")
         pieces = [part.columns.get(name, np.full(len(part.numbers), np.nan)) for part in self._parts]
         categorical = categorical or any(name in part.categorical for part in self._parts)
-        return Column(joined(pieces), f"the column {name!r}", self.where, categorical)
+        return Column(joined(pieces, self._decimal), f"the column {name!r}", self.where, categorical, self._decimal)
 
 
 def listed(names: Sequence[str]) -> str:
     return ", ".join(map(repr, names[:30])) + f" and {len(names) - 30} more" * (len(names) > 30)
 
 
-def joined(pieces: Sequence[Any]) -> Any:
+def joined(pieces: Sequence[Any], decimal: str = ".") -> Any:
     """Cells of any kinds, one after another, without rounding an id."""
     if len(pieces) == 1:
         return pieces[0]
     if any(isinstance(piece, pd.Categorical) for piece in pieces) and all(piece.ndim == 1 for piece in pieces):
-        return union_categoricals([untyped(piece) for piece in pieces])
+        return union_categoricals([untyped(piece, decimal) for piece in pieces])
     pieces = list(map(np.asarray, pieces))
     if len({piece.shape[1:] for piece in pieces}) > 1:
         return np.fromiter((row for piece in pieces for row in piece), object)
@@ -80,14 +81,17 @@ def joined(pieces: Sequence[Any]) -> Any:
     return np.concatenate(pieces, dtype=None if exact else object)
 
 
-def untyped(cells: Any) -> pd.Categorical:
+def untyped(cells: Any, decimal: str = ".") -> pd.Categorical:
     """Cells as the text that a file without types would have."""
     if isinstance(cells, pd.Categorical):
         return cells.rename_categories(cells.categories.astype(object))
     codes, distinct = pd.factorize(cells)
     if pd.api.types.infer_dtype(distinct) != "string":
         # Beside a blank, pandas makes floats of integers.
-        texts = [str(x).removesuffix(".0") if isinstance(x, float) else str(x) for x in distinct.tolist()]
+        texts = [
+            str(x).removesuffix(".0").replace(".", decimal) if isinstance(x, float) else str(x)
+            for x in distinct.tolist()
+        ]
         places, distinct = pd.factorize(np.array(texts, object))
         codes = np.append(places, -1)[codes]
     return pd.Categorical.from_codes(codes, pd.Index(distinct, dtype=object), validate=False)

@@ -54,7 +54,7 @@ def _layout(log: "Log") -> tuple[dict[str, np.ndarray], dict[str, Any]]:
     episodes = log._episodes
     arrays = {
         "episode": log.episode_ids,
-        "step": None if episodes.order is None else episodes.unordered(episodes.steps),
+        "step": None if log.episode_ids is None else episodes.unordered(episodes.steps),
         "observation": log.observations,
         "action": log.actions,
         "probability": log.probabilities,
@@ -71,7 +71,7 @@ def _layout(log: "Log") -> tuple[dict[str, np.ndarray], dict[str, Any]]:
     extras = {}
     for key, values in log.extras.items():
         name = guarded(str(key).strip())
-        while name in (HEADER, *columns) or name.partition(".")[0] in arrays:
+        while name in (HEADER, *columns) or name.casefold().partition(".")[0] in arrays:
             name = f"extra.{name}"
         extras[str(key)], columns[name] = name, values
     header = {
@@ -79,6 +79,8 @@ def _layout(log: "Log") -> tuple[dict[str, np.ndarray], dict[str, Any]]:
         "observation_spec": None if log.observations is None else to_plain(log.observation_spec),
         "action_spec": to_plain(log.action_spec),
         "guessed": log._guessed,
+        "time_limit": log._time_limit,
+        "masses": log._masses,
         "roles": {role: role for role, nest in arrays.items() if nest is not None},
         "extras": extras,
         "columns": {
@@ -97,12 +99,19 @@ def _form(values: np.ndarray) -> str:
 
 def _cells(values: np.ndarray, form: str) -> list[Any]:
     if form == "json":
-        return [json.dumps(cell, default=lambda x: x.tolist() if hasattr(x, "tolist") else str(x)) for cell in values]
+        return [json.dumps(cell, default=_plain) for cell in values]
     if values.dtype.kind in "mM":
         values = values.astype(np.int64)
     elif values.dtype.kind == "f" and np.isnan(values).any():
         values = np.where(np.isnan(values), None, values.astype(object))  # type: ignore[call-overload]
     return list((values.reshape(len(values), -1) if form == "list" else values).tolist())
+
+
+def _plain(value: Any) -> Any:
+    """What JSON can't hold becomes text."""
+    if isinstance(value, bytes):
+        return value.decode(errors="backslashreplace")
+    return value.tolist() if hasattr(value, "tolist") else str(value)
 
 
 def _chunks(columns: dict[str, np.ndarray], header: dict[str, Any]) -> Iterator[dict[str, list[Any]]]:

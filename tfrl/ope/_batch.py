@@ -1,6 +1,6 @@
 """Between a `Log` and the mappings that RLlib calls batches."""
 
-import dataclasses
+import functools
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -8,8 +8,10 @@ import numpy as np
 import tensorflow as tf
 
 from tfrl.logs import Log
-from tfrl.logs._build import Known, as_column, build, nest_of_columns
+from tfrl.logs._arrays import as_column, nest_of_columns
+from tfrl.logs._build import Known, build
 from tfrl.logs._episodes import Episodes, by_ids
+from tfrl.logs._specs import typed_actions
 from tfrl.policies import Policy
 
 _KEYS = {
@@ -38,10 +40,12 @@ class Batch(dict[str, Any]):
 
     Attributes:
         whole: What it was cut from, and `rows` says which of its rows these are.
+        guess: A function that gives the action spec of the whole.
     """
 
     whole: Any = None
     rows: Any = slice(None)
+    guess: Any = None
 
     @property
     def count(self) -> int:
@@ -80,8 +84,8 @@ def as_batch(batch: Any) -> Any:
     return Batch(batch.extras | {key: values for key, values in fields.items() if values is not None})
 
 
-def as_log(batch: Any, policy: Any) -> Log:
-    """A mapping without `eps_id` is one episode."""
+def as_log(batch: Any, policy: Any, like: Log | None = None) -> Log:
+    """A mapping without `eps_id` is one episode. It may lack some actions, so a larger log says what they are."""
     if isinstance(batch, Log):
         return batch
     require_batch(batch, "actions", "rewards")
@@ -93,17 +97,18 @@ def as_log(batch: Any, policy: Any) -> Log:
     elif "t" in batch:
         columns["step"] = as_column(batch["t"], "'t'")
 
-    whole, known = getattr(batch, "whole", None), Known()
-    if isinstance(whole, Log):
-        known = Known(whole.observation_spec, whole.action_spec, guessed=whole._guessed)
-    elif isinstance(policy, Policy) and policy.action_spec.dtype.is_floating:
+    whole = getattr(batch, "whole", None)
+    like = like or (whole if isinstance(whole, Log) else None)
+    known = Known()
+    if isinstance(policy, Policy) and policy.action_spec.dtype.is_floating:
         known = Known(action_spec=tf.TensorSpec(policy.action_spec.shape, policy.action_spec.dtype))
-    log = build(columns, known, {})
-    if known.action_spec is None and log.actions.dtype.kind == "i" and log.actions.ndim == 1:
-        # A fragment may lack any action, so it can't say which is the first. In RLlib that is 0.
-        spec = Known().told(None, int(max(log.actions.max(), 0)) + 1, False, None).action_spec
-        log = dataclasses.replace(log, action_spec=spec) if log.actions.min() >= 0 else log
-    return log
+    elif like is not None:
+        known = Known(action_spec=like.action_spec, grows=True, guessed=like._guessed, masses=like._masses)
+    elif hasattr(policy, "compute_log_likelihoods") and columns["action"].cells.dtype.kind == "f":
+        known = Known(action_spec=tf.TensorSpec(columns["action"].cells.shape[1:]))
+    elif whole is not None:
+        known = Known(action_spec=batch.guess(), guessed=True)
+    return build(columns, known, {})
 
 
 def split_episodes(batch: Any) -> Iterator[Batch]:
@@ -121,10 +126,12 @@ def split_episodes(batch: Any) -> Iterator[Batch]:
         episodes = by_ids(codes, ids, step)
     else:
         episodes = Episodes(np.array([count]))
+    actions = as_column(mapping["actions"], "'actions'")
+    guess = functools.cache(lambda: typed_actions(actions, None, grows=False, scaled=False).spec)
     arrays = {key: _as_arrays(mapping[key], count) for key in mapping.keys()}  # noqa: SIM118
     for rows in np.split(episodes.ordered(np.arange(count)), np.cumsum(episodes.lengths)[:-1]):
         episode = Batch({key: _cut(values, rows, count) for key, values in arrays.items()})
-        episode.whole, episode.rows = batch, rows
+        episode.whole, episode.rows, episode.guess = batch, rows, guess
         yield episode
 
 

@@ -124,8 +124,10 @@ def _estimates(
             own = {name: value for name, value in own.items() if name not in _MODEL_OPTIONS}
         estimator = kind(policy, gamma, **own)
         if kind not in ESTIMATORS.values():
-            name, metrics = estimator.estimate(log)
-            found[name] = metrics_of(math.nan, math.nan, math.nan, getattr(log, "num_episodes", 0)) | metrics
+            name, metrics = (
+                estimator.estimate(log) if isinstance(estimator, StandardEstimator) else _averaged(estimator, log)
+            )
+            found[name] = metrics
             continue
         if not optional:
             estimator.check_can_estimate_for(log)
@@ -137,6 +139,15 @@ def _estimates(
     if not found:
         raise ValueError(f"No estimator can judge this policy from this log. {' '.join(dict.fromkeys(refusals))}")
     return found
+
+
+def _averaged(estimator: OffPolicyEstimator, log: Any) -> tuple[str, dict[str, Any]]:
+    """A user's estimator judges one episode at a time. The mean of its numbers has no interval."""
+    estimator.process(log)
+    names, metrics = zip(*estimator.get_metrics(), strict=True)
+    means = pd.DataFrame(metrics).mean(numeric_only=True).to_dict()
+    behavior, target = (means.get(key, math.nan) for key in ("v_behavior", "v_target"))
+    return names[0], means | metrics_of(behavior, target, math.nan, len(names))
 
 
 def _refusal(estimator: StandardEstimator, evidence: Evidence) -> str | None:

@@ -7,10 +7,11 @@ import numpy as np
 import pandas as pd
 
 from tfrl._random import derive
+from tfrl.logs import Log
 from tfrl.ope import _ranges
 from tfrl.ope._evidence import Evidence
 from tfrl.ope._network_model import NetworkModel
-from tfrl.ope._steps import Model, Steps, Task, steps_of
+from tfrl.ope._steps import Model, Steps, Support, Task, steps_of
 from tfrl.ope._table_model import TableModel
 
 _CHUNK_NUMBERS = 2**21  # About the most values that are predicted at once.
@@ -41,6 +42,7 @@ class Values(NamedTuple):
     least: np.ndarray
     most: np.ndarray
     by_fold: np.ndarray
+    support: Support
 
 
 class CrossFit:
@@ -55,8 +57,9 @@ class CrossFit:
             )
         self._seed, self._task = derive(recipe.seed, "cross-fit"), _task(evidence, recipe)
         self._steps = steps = steps_of(evidence, self._task.time_limit, self._seed)
-        self._source, self._ids = evidence, pd.Index(_ids(evidence))
+        self.source, self._ids = evidence, pd.Index(_ids(evidence))
         self._model = _model(self._task, steps, recipe, self._seed)
+        self._support = self._model.support(steps)
         count = min(recipe.folds, episodes.count)
         self._folds = np.random.default_rng(self._seed).permutation(episodes.count) % count
         trained = [np.flatnonzero(episodes.spread(self._folds != fold) & steps.known) for fold in range(count)]
@@ -69,10 +72,11 @@ class CrossFit:
     def values(self, evidence: Evidence) -> Values:
         """An episode whose id was in the fitted log keeps its fold. Where there are no ids, its place is its id."""
         episodes, steps, folds = evidence.episodes, self._steps, self._folds
-        if evidence is not self._source:
+        if evidence is not self.source:
             steps = steps_of(evidence, self._task.time_limit, self._seed)
             if steps.options is None and steps.chances.shape[1] != self._steps.chances.shape[1]:
                 raise ValueError("The policy has other actions than when the model was fitted. Call fit again.")
+            steps = _from_first_times(steps, evidence)
             folds = folds[self._ids.get_indexer(_ids(evidence))]  # Any fold will do for a new episode.
         rows, onward = len(steps.rewards), steps.following >= 0
         owners = np.concatenate([episodes.spread(folds), episodes.spread(folds)[steps.following >= rows]])
@@ -85,7 +89,9 @@ class CrossFit:
         starts = np.arange(rows)[episodes.firsts]
         compared = starts[:: -(-len(starts) // _COMPARED)]
         by_fold = np.array([self._appraise(fitted, steps, compared)[0].mean() for fitted in self._fitted])
-        return Values(expected[starts], np.where(steps.known, surprises, 0), least[:rows], most[:rows], by_fold)
+        return Values(
+            expected[starts], np.where(steps.known, surprises, 0), least[:rows], most[:rows], by_fold, self._support
+        )
 
     def _appraise(self, fitted: Any, steps: Steps, situations: np.ndarray) -> np.ndarray:
         """`[4, B]`: the policy's value, that of the action taken (if one was), and the least and most of an option."""
@@ -107,8 +113,8 @@ class CrossFit:
 
 def _task(evidence: Evidence, recipe: Recipe) -> Task:
     episodes, gamma = evidence.episodes, evidence.gamma
-    reach = min(3 / (1 - gamma) if gamma < 1 else np.inf, np.inf if evidence.cut_short.any() else 2 * episodes.longest)
-    returns = _ranges.possible(evidence, recipe.reward_range, evidence.horizon)
+    reach = 3 / (1 - gamma) if gamma < 1 else np.inf
+    returns = _ranges.possible(evidence, recipe.reward_range)
     time_limit = episodes.longest if evidence.limited else None
     return Task(evidence.log.observation_spec, gamma, time_limit, int(min(reach, evidence.horizon)), returns)
 
@@ -120,6 +126,15 @@ def _model(task: Task, steps: Steps, recipe: Recipe, seed: int) -> Model:
         return TableModel(task, steps)
     table = TableModel.if_suited(task, steps) if recipe.model == "auto" else None
     return table or NetworkModel(task, steps, recipe.hidden_sizes, seed)
+
+
+def _from_first_times(steps: Steps, evidence: Evidence) -> Steps:
+    """A fragment's `t` says how far into its episode it starts."""
+    if isinstance(evidence.batch, Log) or "t" not in evidence.batch:
+        return steps
+    episodes, rows = evidence.episodes, len(steps.rewards)
+    offsets = episodes.spread(episodes.ordered(np.asarray(evidence.batch["t"], np.int64))[episodes.firsts].clip(0))
+    return steps._replace(times=steps.times + np.concatenate([offsets, offsets[steps.following >= rows]]))
 
 
 def _ids(evidence: Evidence) -> np.ndarray:

@@ -1,10 +1,12 @@
 """What a reader should know before trusting an estimate, in plain sentences."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from typing import Any
 
 import numpy as np
 from scipy import special
 
+from tfrl.ope import _ranges
 from tfrl.ope._evidence import LARGEST_LOG_WEIGHT, Evidence
 from tfrl.ope._intervals import UNLOGGED, Weights
 
@@ -47,6 +49,21 @@ def about_mean_weight(weights: Weights) -> Iterator[str]:
             f"The mean weight is {weights.mean:.3g}, far above 1: the logged probabilities seem too low, or the "
             "policy has more actions than it was given. The interval relies on them."
         )
+
+
+def about_cells(unlogged: float, evidence: Evidence) -> Iterator[str]:
+    if unlogged > evidence.unlogged_share + 0.01:
+        yield f"{unlogged:.1%} of the policy's actions are never logged in such a situation, so the model guesses."
+
+
+def about_horizon(evidence: Evidence, reward_range: Any, metrics: Mapping[str, Any]) -> Iterator[str]:
+    if evidence.gamma == 1 and not (evidence.limited or evidence.log._time_limit):
+        low, high = _ranges.possible(evidence, reward_range, evidence.episodes.longest)
+        if metrics["lower"] < low[0] or metrics["upper"] > high[0]:
+            yield (
+                f"The policy's episodes may be longer than any in the log. Up to {evidence.horizon:,} steps were "
+                "allowed for; if there is a time limit, read the log with time_limit."
+            )
 
 
 def about_range(value: float, low: float, high: float) -> Iterator[str]:

@@ -59,12 +59,13 @@ class Drawn(Target):
         at_bound = ends.reshape(len(ratios), -1).any(axis=1)
         if self._policy._actions.discrete or not at_bound.any():
             return ratios
-        # A log doesn't say which it has. A mass is at most 1, times the densities of the action's other entries.
-        # A squashed action that was rounded to its bound has a density of up to a million instead.
-        logged: Any = self._log.probabilities
-        others = np.median(logged if at_bound.all() else logged[~at_bound]) ** (1 - 1 / self._policy._actions.size)
-        dense = np.median(logged[at_bound]) > 100 * others
-        return np.where(at_bound & (dense == self._clipped), -np.inf, ratios)
+        masses = self._log._masses
+        if masses is None:  # A density hits a bound only by rounding, but a mass is never above 1.
+            logged: Any = self._log.probabilities
+            masses = self._policy._actions.size > 1 or np.median(logged[at_bound]) <= 1
+            if np.median(np.abs(ratios[at_bound])) < 0.01:  # The policy gives the very numbers that were logged.
+                return ratios
+        return np.where(at_bound & (masses != self._clipped), -np.inf, ratios)
 
     def taken(self) -> np.ndarray:
         return self._floats(

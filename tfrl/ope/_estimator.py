@@ -65,7 +65,8 @@ class OffPolicyEstimator:
         rows = batch
         if not isinstance(batch, Log):  # Nothing else in it matters here.
             rows = Batch({key: batch[key] for key in ("obs", "actions") if key in batch})
-            rows["rewards"], rows.whole = np.zeros(rows.count), getattr(batch, "whole", None)
+            rows["rewards"] = np.zeros(rows.count)
+            vars(rows).update(vars(batch) if isinstance(batch, Batch) else {})
         return np.exp(bind(self.policy, as_log(rows, self.policy), batch).log_probs())
 
     def check_can_estimate_for(self, batch: Any) -> None:

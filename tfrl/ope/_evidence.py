@@ -14,6 +14,7 @@ from tfrl.ope._forms import bind
 
 LARGEST_LOG_WEIGHT = 300.0  # Weights are cut off at e to this power, so that their squares are finite.
 
+_LONGER = 10  # Without a discount or a time limit, episodes count up to this many times the longest one logged.
 _T = TypeVar("_T")
 
 
@@ -28,8 +29,8 @@ class Evidence:
         limited: Whether the longest episodes seem to have met a time limit, so that values depend on the time left.
     """
 
-    def __init__(self, policy: Any, batch: Any, gamma: float) -> None:
-        self.log: Log = as_log(batch, policy)
+    def __init__(self, policy: Any, batch: Any, gamma: float, like: Log | None = None) -> None:
+        self.batch, self.log = batch, as_log(batch, policy, like)
         self.target, self.gamma = bind(policy, self.log, batch), gamma
         self.episodes = episodes = self.log._episodes
         self.rewards = episodes.ordered(self.log.rewards)
@@ -59,8 +60,10 @@ class Evidence:
 
     @property
     def horizon(self) -> float:
-        """The steps over which a model values the policy."""
-        return self.episodes.longest if self.limited or self.gamma == 1 else math.inf
+        """The most steps that an episode could have. Another policy's may be longer than any that was logged."""
+        if self.limited:
+            return self.episodes.longest
+        return self.log._time_limit or (math.inf if self.gamma < 1 else _LONGER * self.episodes.longest)
 
     @functools.cached_property
     def log_weights(self) -> np.ndarray:

@@ -43,7 +43,10 @@ class WeightedImportanceSampling(StandardEstimator):
 
     def process(self, batch: Any) -> None:
         self._forget_removed()
+        before = len(self.new_estimates)
         super().process(batch)
+        if type(self).estimate is not StandardEstimator.estimate:  # A subclass has judged each episode alone.
+            self._keep(self.new_estimates[before:], self._evidence(batch))
 
     def get_metrics(self) -> list[OffPolicyEstimate]:
         """Returns `new_estimates` with weights scaled over all of them, so that their mean is the whole's estimate."""
@@ -53,7 +56,7 @@ class WeightedImportanceSampling(StandardEstimator):
             lengths, log_weights, rewards = map(np.concatenate, arrays)
             values = weighted_returns(Episodes(lengths), log_weights, rewards).tolist()
             for (_, metrics), value in zip((one for batch in estimates for one in batch), values, strict=True):
-                metrics.update(gains(metrics["v_behavior"], value))
+                metrics.update(gains(metrics.get("v_behavior", np.nan), value))
             self._processed.clear()
         return super().get_metrics()
 
@@ -64,7 +67,9 @@ class WeightedImportanceSampling(StandardEstimator):
         return _shared_intervals(self, evidence, possible)
 
     def _process(self, evidence: Evidence) -> list[OffPolicyEstimate]:
-        estimates = super()._process(evidence)
+        return self._keep(super()._process(evidence), evidence)
+
+    def _keep(self, estimates: list[OffPolicyEstimate], evidence: Evidence) -> list[OffPolicyEstimate]:
         arrays = evidence.episodes.lengths, evidence.log_weights, evidence.discounted_rewards
         self._processed.append(_Processed(estimates, *arrays))
         return estimates

@@ -95,17 +95,23 @@ def model_intervals(evidence: Evidence, settings: Settings, possible: Range, val
     """Student's t, from the spread between episodes and, by the jackknife, between the folds' models."""
     count, folds = evidence.episodes.count, len(values.by_fold)
     of_models = float(np.var(values.by_fold)) * (folds - 1)
-    unlogged = min(evidence.unlogged_share * float(evidence.episodes.lengths.mean()), 1)
+    unlogged = min(values.support.unlogged * float(evidence.episodes.lengths.mean()), 1)
+    down, up = values.most.max() - possible.low[0], possible.high[0] - values.least.min()
+    # Few rows that all paid the same show no spread. As in Wilson's interval, others could still have been missed.
+    missed = 1 / (1 + values.support.rows / special.ndtri((1 + settings.confidence) / 2) ** 2)
+    usual, value = _ranges.seen(evidence, possible), values.starts.mean()
+    floors = missed * max(value - usual.low[0], 0), missed * max(usual.high[0] - value, 0)
 
     def interval(each: np.ndarray) -> tuple[float, float]:
         of_episodes = float(each.var(ddof=1)) / count
         total = of_episodes + of_models
+        # Welch and Satterthwaite's degrees of freedom.
         freedom = (
             1 / ((of_episodes / total) ** 2 / (count - 1) + (of_models / total) ** 2 / (folds - 1)) if total else 1
         )
-        reach = special.stdtrit(freedom, (1 + settings.confidence) / 2) * math.sqrt(total)  # Welch and Satterthwaite.
-        down, up = values.most.max() - possible.low[0], possible.high[0] - values.least.min()
-        return each.mean() - reach - unlogged * down, each.mean() + reach + unlogged * up
+        reach = special.stdtrit(freedom, (1 + settings.confidence) / 2) * math.sqrt(total)
+        below, above = np.hypot(reach, floors)
+        return each.mean() - below - unlogged * down, each.mean() + above + unlogged * up
 
     return Intervals(interval(values.starts), interval(values.starts - evidence.returns))
 
@@ -126,9 +132,9 @@ def _capped(evidence: Evidence) -> np.ndarray:
 
 
 def _shares(returns: Range) -> np.ndarray:
-    """How wide the range of returns is at each step, against the first."""
-    widths = returns.high - returns.low
-    return np.minimum.accumulate(widths / widths[0])
+    """How wide the range of returns is from each step on, against the first."""
+    widths = np.maximum.accumulate((returns.high - returns.low)[::-1])[::-1]
+    return widths / widths[0]
 
 
 def _baseline(evidence: Evidence, returns: Range) -> tuple[float, np.ndarray, float, float]:

@@ -57,6 +57,9 @@ class _ModelledEstimator(StandardEstimator):
     def _obstacle(self, evidence: Evidence) -> str | None:
         return evidence.target.no_options
 
+    def _evidence(self, batch: Any) -> Evidence:
+        return Evidence(self.policy, batch, self.gamma, None if self._fitted is None else self._fitted.source.log)
+
     def _values(self, evidence: Evidence) -> Values:
         def compute() -> Values:
             single = evidence.episodes.count == 1
@@ -89,14 +92,12 @@ class DirectMethod(_ModelledEstimator):
     def _each(self, evidence: Evidence) -> np.ndarray:
         return self._values(evidence).starts
 
-    def _horizon(self, evidence: Evidence) -> float:
-        return evidence.horizon
-
     def _intervals(self, evidence: Evidence, possible: Range) -> Intervals:
         found = model_intervals(evidence, self._settings, possible, self._values(evidence))
         return with_remainders(found, evidence, possible)
 
     def _warnings(self, evidence: Evidence, possible: Range) -> Iterator[str]:
+        yield from _diagnostics.about_cells(self._values(evidence).support.unlogged, evidence)
         # Over many steps weights fade for any other policy, which is when a model is of most use.
         if evidence.has_weights and evidence.episodes.longest == 1:
             yield from _diagnostics.about_mean_weight(episode_weights(evidence, possible))
@@ -113,9 +114,6 @@ class DoublyRobust(_ModelledEstimator):
     def _each(self, evidence: Evidence) -> np.ndarray:
         values = self._values(evidence)
         return values.starts + evidence.episodes.totals(evidence.weights * evidence.discounted(values.surprises))
-
-    def _horizon(self, evidence: Evidence) -> float:
-        return evidence.horizon if evidence.cut_short.any() else evidence.episodes.longest
 
     def _intervals(self, evidence: Evidence, possible: Range) -> Intervals:
         found = weighted_intervals(evidence, self._settings, possible, self._values(evidence))

@@ -60,7 +60,9 @@ class NetworkModel(Model):
 
         with seeded_layers(seed):
             outputs = steps.chances.shape[1] + 1 if listed else 1
-            self._network = Network(preprocessor, outputs, action_size=extra.shape[1], hidden_sizes=hidden_sizes)
+            self._network = Network(
+                preprocessor, outputs, action_size=extra.shape[1], hidden_sizes=hidden_sizes, activation="silu"
+            )
         self._network.head.kernel.assign(tf.zeros_like(self._network.head.kernel))  # An untried action is average.
         self._rate = _Rate()
         self._learner = Learner([Objective("values", self._loss, [self._network])], learning_rate=self._rate)
@@ -108,9 +110,9 @@ class NetworkModel(Model):
         return fitted._replace(weights=weights)
 
     def _back_up(self, fitted: _Fitted, steps: Steps, rows: np.ndarray) -> _Fitted:
-        """Each round looks one step further ahead."""
-        rounds = min(2 * self._task.reach + 80, _MOST_ROUNDS)
-        for progress in np.arange(rounds) / rounds:
+        """Each round looks one step further ahead. Once the values stop drifting, the rate is lowered."""
+
+        def back_up(rate: float) -> float:
             drawn = self._rng.choice(rows, _BATCH_SIZE * _BATCHES)
             following = steps.following[drawn]
             if steps.options is None:
@@ -119,8 +121,16 @@ class NetworkModel(Model):
                 options = steps.options[following, self._rng.integers(steps.options.shape[1], size=len(drawn))]
                 onward = self._values(fitted, steps, following, options[:, None])[:, 0]
             targets = steps.rewards[drawn] + self._task.gamma * np.where(following < 0, 0, onward)
-            rate = _LEARNING_RATE * (1 - progress) ** 2 + 1e-5
-            self._round(fitted, steps, drawn, self._task.clip(targets, steps.times[drawn]), rate)
+            targets = self._task.clip(targets, steps.times[drawn])
+            self._round(fitted, steps, drawn, targets, rate)
+            return float(targets.mean())
+
+        means: list[float] = []
+        while len(means) < min(self._task.reach, _MOST_ROUNDS) and _drifts(means, fitted.scale):
+            means.append(back_up(_LEARNING_RATE))
+        rounds = int(np.clip(len(rows) // 40 + len(means), 80, _MOST_ROUNDS // 4))
+        for progress in np.arange(rounds) / rounds:
+            back_up(_LEARNING_RATE * (1 - progress) ** 2 + 1e-5)
         return fitted._replace(weights=self._weights())
 
     def _round(self, fitted: _Fitted, steps: Steps, rows: np.ndarray, targets: np.ndarray, rate: float) -> None:
@@ -169,3 +179,7 @@ class NetworkModel(Model):
     def _train_ops(self, rate: tf.Tensor, *leaves: tf.Tensor) -> list[tf.Tensor]:
         self._rate.value.assign(rate)
         return [self._learner._run(tf.constant(_BATCHES, tf.int64), lambda i, _: [tf.gather(x, i) for x in leaves])]
+
+
+def _drifts(means: Sequence[float], scale: float) -> bool:
+    return len(means) < 60 or abs(sum(means[-30:]) - sum(means[-60:-30])) / 30 > 0.02 * scale

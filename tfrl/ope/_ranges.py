@@ -27,18 +27,31 @@ def reward_range(evidence: Evidence, given: tuple[float, float] | None) -> tuple
     return given
 
 
-def possible(evidence: Evidence, given: tuple[float, float] | None, horizon: float) -> Range:
-    """What the range of rewards allows, when an episode may end after any step."""
-    (low, high), gamma = reward_range(evidence, given), evidence.gamma
-    left = np.maximum(horizon - np.arange(evidence.episodes.longest + 1), 1)
-    spans = left if gamma == 1 else (1 - gamma**left) / (1 - gamma)
-    return Range(np.minimum(low, low * spans), np.maximum(high, high * spans))
+def possible(evidence: Evidence, given: tuple[float, float] | None, horizon: float | None = None) -> Range:
+    """What the range of rewards allows, when an episode may end after any step.
+
+    By default, rewards that came only in last steps, such as that for reaching a goal, count once.
+    """
+    episodes, gamma = evidence.episodes, evidence.gamma
+    last = running = reward_range(evidence, given)
+    if given is None and episodes.longest > 1 and not evidence.cut_short.any():
+        before = np.delete(evidence.rewards, episodes.lasts)
+        running = (before.min(), before.max()) if evidence.rewards.any() else last
+    left = np.maximum((horizon or evidence.horizon) - np.arange(episodes.longest + 1), 1)
+    spans = left - 1 if gamma == 1 else (1 - gamma ** (left - 1)) / (1 - gamma)
+    low, high = (each * spans + gamma ** (left - 1) * end for each, end in zip(running, last, strict=True))
+    return Range(np.minimum(last[0], low), np.maximum(last[1], high))
 
 
 def seen(evidence: Evidence, within: Range) -> Range:
-    """Narrowed to the returns in the log, from any step on, unless those are all equal."""
-    if evidence.episodes.longest == 1:
+    """Narrowed to the returns in the log, unless those are all equal. Episodes of one length narrow each step's own."""
+    episodes = evidence.episodes
+    if episodes.longest == 1:
         return within
-    returns = evidence.episodes.to_go(evidence.rewards, evidence.gamma)
-    narrowed = Range(np.clip(returns.min(), *within), np.clip(returns.max(), *within))
+    returns = episodes.to_go(evidence.rewards, evidence.gamma)
+    ends = returns.min(), returns.max()
+    if episodes.lengths.min() == episodes.longest and np.ptp(evidence.returns) > 0:
+        by_step = returns.reshape(episodes.count, -1)
+        ends = np.append(by_step.min(axis=0), 0), np.append(by_step.max(axis=0), 0)
+    narrowed = Range(*(np.clip(end, *within) for end in ends))
     return narrowed if narrowed.low[0] < narrowed.high[0] else within

@@ -53,13 +53,13 @@ class StandardEstimator(OffPolicyEstimator, abc.ABC):
     def estimate(self, batch: Any) -> OffPolicyEstimate:
         """What the policy would have earned in an episode, with intervals and warnings."""
         self.check_can_estimate_for(batch)
-        return self._judge(Evidence(self.policy, batch, self.gamma))
+        return self._judge(self._evidence(batch))
 
     def process(self, batch: Any) -> None:
         if type(self).estimate is not StandardEstimator.estimate:
             return super().process(batch)
         self.check_can_estimate_for(batch)
-        self._process(Evidence(self.policy, batch, self.gamma))
+        self._process(self._evidence(batch))
 
     @abc.abstractmethod
     def _each(self, evidence: Evidence) -> np.ndarray:
@@ -72,8 +72,8 @@ class StandardEstimator(OffPolicyEstimator, abc.ABC):
         """Why this estimator can't judge the policy, if it can't."""
         return evidence.target.no_weights
 
-    def _horizon(self, evidence: Evidence) -> float:
-        return evidence.episodes.longest
+    def _evidence(self, batch: Any) -> Evidence:
+        return Evidence(self.policy, batch, self.gamma)
 
     def _warnings(self, evidence: Evidence, possible: Range) -> Iterator[str]:
         yield from _diagnostics.about_sample_size(evidence)
@@ -90,6 +90,7 @@ class StandardEstimator(OffPolicyEstimator, abc.ABC):
             delta = inside - metrics["v_behavior"]
             metrics["delta_lower"], metrics["delta_upper"] = _fenced(found.delta, delta, low - high, high - low)
             metrics["warnings"] += [*self._warnings(evidence, possible), *_diagnostics.about_actions(evidence)]
+            metrics["warnings"] += _diagnostics.about_horizon(evidence, self._settings.reward_range, metrics)
         if count > 1 or self._settings.reward_range:
             metrics["warnings"] += _diagnostics.about_range(value, low, high)
         metrics["warnings"] += _diagnostics.about_episodes(evidence)
@@ -117,7 +118,7 @@ class StandardEstimator(OffPolicyEstimator, abc.ABC):
             Column(weights, "the weight", evidence.log._where).require(
                 weights <= limit * (1 + 1e-6), weights, f"at most {limit:g}", remedy
             )
-        return _ranges.possible(evidence, self._settings.reward_range, self._horizon(evidence))
+        return _ranges.possible(evidence, self._settings.reward_range)
 
 
 def metrics_of(behavior: float, target: float, effective_sample_size: float, episodes: int) -> dict[str, Any]:

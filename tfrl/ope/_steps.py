@@ -4,10 +4,13 @@ import abc
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy import sparse
 
 from tfrl.ope._evidence import Evidence
 from tfrl.ope._ranges import Range
 from tfrl.specs._nests import map_leaves, rows_of
+
+_MOST_CHANCES = 2**23  # More are sampled.
 
 
 class Steps(NamedTuple):
@@ -56,8 +59,41 @@ class Task(NamedTuple):
         return np.clip(values, self.returns.low[times], self.returns.high[times])
 
 
+class Support(NamedTuple):
+    """What stands behind a model's values.
+
+    Attributes:
+        unlogged: The policy's mean chance of an action that was never taken, in situations that the model tells apart.
+        rows: The effective number of rows behind its other actions.
+    """
+
+    unlogged: float
+    rows: float
+
+
 class Model(abc.ABC):
     """The policy's action values, by fitted Q evaluation. Where nothing follows a step, that is a model of rewards."""
+
+    def support(self, steps: Steps) -> Support:
+        rows = len(steps.actions)
+        if steps.options is not None:
+            return Support(0, rows)
+        groups, width = self._groups(steps)[:rows], steps.chances.shape[1] + 1
+        counts = np.bincount(groups * width + steps.actions, minlength=(groups.max() + 1) * width).reshape(-1, width)[
+            :, :-1
+        ]
+        some = np.arange(0, rows, rows * width // _MOST_CHANCES + 1)
+        shares = sparse.csr_array(
+            (np.full(len(some), 1 / len(some)), (groups[some], np.arange(len(some)))), (len(counts), len(some))
+        )
+        masses = shares @ steps.chances[some]
+        return Support(
+            masses[counts == 0].sum(), 1 / max(np.sum(masses[counts > 0] ** 2 / counts[counts > 0]), 1 / rows)
+        )
+
+    def _groups(self, steps: Steps) -> np.ndarray:
+        """Numbers `[M]`, such that nothing is learnt across situations with different ones."""
+        return np.zeros(len(steps.times), np.int64)
 
     @abc.abstractmethod
     def fit(self, steps: Steps, rows: np.ndarray) -> Any:

@@ -71,6 +71,9 @@ class TableModel(Model):
         states = self._index.get_indexer(self._keys(steps, situations))
         return fitted[np.where(states < 0, len(self._index) + self._time(steps.times[situations]), states)]
 
+    def _groups(self, steps: Steps) -> np.ndarray:
+        return self._states
+
     def _time(self, times: np.ndarray) -> np.ndarray:
         return np.minimum(times, self._times - 1)
 
