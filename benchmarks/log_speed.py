@@ -14,7 +14,7 @@ import harness
 import numpy as np
 import pandas as pd
 
-RUNS = 5
+RUNS = 7
 FLAGS = ["--policy", "uniform", "--estimators", "is", "wis", "--json"]
 
 

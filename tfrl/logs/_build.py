@@ -191,7 +191,7 @@ def _episodes(columns: Mapping[str, Column], time_limit: int | None) -> tuple[An
         if "step" in columns:
             require_in_order(episodes, columns["step"])
     else:
-        episodes = Episodes(np.ones(rows, np.int64))
+        episodes = Episodes(np.broadcast_to(np.int64(1), rows))
 
     if done is not None and terminated is None:
         terminated = done if truncated is None else done & ~truncated

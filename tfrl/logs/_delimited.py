@@ -2,7 +2,6 @@
 
 import contextlib
 import csv
-import functools
 import io
 import itertools
 import re
@@ -36,6 +35,7 @@ def read_delimited(file: File, dialect: Dialect, is_text: Callable[[str], bool])
     """`is_text` tells by its name a column of categories, which must keep their spelling if they look like numbers."""
     with explained(file.name, dialect.encoding):
         skipped, separator = _start(file, dialect)
+        spaces, zeros = _padding(file, separator, dialect.encoding)
 
         def parse(**options: Any) -> pd.DataFrame:
             with warnings.catch_warnings():
@@ -51,7 +51,7 @@ def read_delimited(file: File, dialect: Dialect, is_text: Callable[[str], bool])
                     keep_default_na=False,
                     na_values=[""],
                     skip_blank_lines=False,
-                    skipinitialspace=True,
+                    skipinitialspace=spaces,
                     **options,
                 )
 
@@ -60,8 +60,7 @@ def read_delimited(file: File, dialect: Dialect, is_text: Callable[[str], bool])
         sample = parse(**body, nrows=_SAMPLE, dtype=object)
         written = text_columns(parse(**body, usecols=[0], dtype=object)[0], file.name) if names[0] == HEADER else None
         if written is None:
-            padded = functools.cache(lambda: _may_have_leading_zeros(file, separator, dialect.encoding))
-            dtypes = {i: _dtype(sample[i], dialect.decimal, is_text(name), padded) for i, name in enumerate(names)}
+            dtypes = {i: _dtype(sample[i], dialect.decimal, is_text(name), zeros) for i, name in enumerate(names)}
             frame = parse(**body, dtype={i: dtype for i, dtype in dtypes.items() if dtype})
             if frame.iloc[:, -1].hasnans:  # The parser fills a short row with blanks.
                 _require_wide(file, separator, dialect.encoding, len(names))
@@ -116,7 +115,7 @@ def _start(file: File, dialect: Dialect) -> tuple[int, str]:
     raise ValueError(f"{file.name} is empty.")
 
 
-def _dtype(sample: pd.Series, decimal: str, text: bool, padded: Callable[[], bool]) -> str | None:
+def _dtype(sample: pd.Series, decimal: str, text: bool, zeros: bool) -> str | None:
     """None where pandas may take a column for numbers."""
     cells = [cell.strip() for cell in sample.dropna().unique()]
     number = re.compile(rf"[+-]?\d*[{decimal}]?\d*([eE][+-]?\d+)?")
@@ -127,7 +126,7 @@ def _dtype(sample: pd.Series, decimal: str, text: bool, padded: Callable[[], boo
     if any(map(re.compile(CODE).fullmatch, cells)):
         return "object"
     if _are_whole(sample):
-        return "object" if padded() else None
+        return "object" if zeros else None
     return "object" if text else None
 
 
@@ -135,27 +134,31 @@ def _are_whole(sample: pd.Series) -> bool:
     return all(cell.strip().removeprefix("-").isdecimal() for cell in sample.dropna().unique())
 
 
-def _may_have_leading_zeros(file: File, separator: str, encoding: str) -> bool:
-    """Whether a cell anywhere starts like 007. If none does, pandas may parse the integers, which is far quicker."""
-    if encoding != "utf-8-sig" or len(separator.encode()) > 1:
-        return True
-
-    def between_cells(text: np.ndarray) -> np.ndarray:
-        below_comma = text <= ord(",")  # As white space and quotes are.
-        return below_comma | (text == ord(separator)) if separator > "," else below_comma
-
+def _padding(file: File, separator: str, encoding: str) -> tuple[bool, bool]:
+    """Whether a cell may start with a space, and whether one may be like 007. Without either, pandas is far quicker."""
+    spaces = zeros = encoding != "utf-8-sig" or len(separator.encode()) > 1
     with file.open() as stream:
-        while block := stream.read(2**17) + stream.readline():
-            text = np.frombuffer(b"\n%b\n\n" % block, np.uint8)
-            found = between_cells(text[:-2])
-            found &= text[1:-1] == ord("0")
-            found &= text[2:] - ord("0") < 10
-            ends = np.flatnonzero(found) + 3
-            while len(ends):  # 09:30 and 03a5 go on with something else.
-                if between_cells(text[ends]).any():
-                    return True
-                ends = ends[text[ends] - ord("0") < 10] + 1
-    return False
+        while not (spaces and zeros) and (lines := stream.read(2**17) + stream.readline()):
+            block = b"\n%b\n\n" % lines
+            spaces = spaces or (
+                b" " in block and any(f"{start} ".encode() in block for start in (separator, "\n", "\r"))
+            )
+            zeros = zeros or _has_leading_zero(np.frombuffer(block, np.uint8), separator)
+    return spaces, zeros
+
+
+def _has_leading_zero(text: np.ndarray, separator: str) -> bool:
+    def between_cells(some: np.ndarray) -> np.ndarray:
+        below_comma = some <= ord(",")  # As white space and quotes are.
+        return below_comma | (some == ord(separator)) if separator > "," else below_comma
+
+    found = between_cells(text[:-2])
+    found &= text[1:-1] == ord("0")
+    found &= text[2:] - ord("0") < 10
+    ends = np.flatnonzero(found) + 3
+    while len(ends) and not between_cells(text[ends]).any():  # 09:30 and 03a5 go on with something else.
+        ends = ends[text[ends] - ord("0") < 10] + 1
+    return len(ends) > 0
 
 
 def _require_closed_quotes(part: Part, separator: str, width: int) -> None:

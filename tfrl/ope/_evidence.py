@@ -74,7 +74,8 @@ class Evidence:
 
     @functools.cached_property
     def weights(self) -> np.ndarray:
-        return np.exp(np.minimum(self.log_weights, LARGEST_LOG_WEIGHT))
+        capped = np.minimum(self.log_weights, LARGEST_LOG_WEIGHT)
+        return np.exp(capped, out=capped)
 
     @functools.cached_property
     def effective_sample_size(self) -> float:

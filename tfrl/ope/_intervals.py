@@ -79,14 +79,15 @@ def weighted_intervals(evidence: Evidence, settings: Settings, possible: Range, 
         slopes, heaviest = (low, high), float(weights.excess.max()) + 1
         if not missing:  # Weight too scarce to be missed is taken to earn within a standard deviation of the rest.
             middle = float(np.clip(corrections.mean() / weights.mean, low, high))
-            spread = float(episodes.totals(surprises).std())
+            totals = episodes.totals(surprises)
+            spread = math.sqrt(max(dot(totals, totals) / episodes.count - totals.mean() ** 2, 0))
             slopes = max(low, middle - spread), min(high, middle + spread)
 
     heaviest, first, last = max(heaviest, 1 + 1e-9), float(np.min(starts)), float(np.max(starts))
     z, unit = heaviest - 1, high - low
     value = [(-1, first), (-1, last), (z, first + heaviest * low), (z, last + heaviest * high)]
     delta = [(-1, first - returns.high[0]), (-1, last - returns.low[0]), (z, z * low), (z, z * high)]
-    x = corrections + starts
+    x = np.add(corrections, starts, out=corrections)
     problems = [(x, Unseen(value, slopes, unit)), (x - evidence.returns, Unseen(delta, slopes, unit))]
     return Intervals(*_likelihood.intervals(weights.excess, problems, settings.confidence))
 

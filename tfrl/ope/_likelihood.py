@@ -6,13 +6,14 @@ distribution may put mass on outcomes that weren't seen, which is what keeps the
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 from scipy import optimize, special
 
 _MOST_POINTS = 4096  # More are merged into cells.
+_BLOCK = 2**15  # Points at a time. Fresh memory for whole arrays would cost more than the arithmetic.
 _LEVELS = 128  # Of a value's distance from the mean, on each side: four for each doubling.
 
 
@@ -36,37 +37,40 @@ def intervals(
     """For each `x` with its unseen outcomes, the interval of its mean."""
     count = len(z)
     allowance = special.stdtrit(count - 1, (1 + confidence) / 2) ** 2 / (2 * count)  # Of the mean log-likelihood.
-    z_cells = _cells(z) * (2 * _LEVELS) if count > _MOST_POINTS else None
+    xs = [x for x, _ in problems]
+    samples = _merged(z, xs) if count > _MOST_POINTS else [(np.stack([z, x]), np.full(count, 1 / count)) for x in xs]
     found = []
-    for x, unseen in problems:
-        points, shares = (np.stack([z, x]), np.full(count, 1 / count)) if z_cells is None else _merged(z, x, z_cells)
+    for (points, shares), (_, unseen) in zip(samples, problems, strict=True):
         problem = _Problem(points, shares, unseen)
         budget = problem.misfit() + allowance
         found.append((problem.least_mean(budget, 1), -problem.least_mean(budget, -1)))
     return found
 
 
-def _merged(z: np.ndarray, x: np.ndarray, z_cells: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The mean point of each cell, and its share of the points."""
-    cells = (z_cells + _cells(x)).astype(np.intp)
-    counts = np.bincount(cells)
-    filled = counts > 0
-    return np.stack([np.bincount(cells, v)[filled] / counts[filled] for v in (z, x)]), counts[filled] / len(z)
+def _merged(z: np.ndarray, xs: Sequence[np.ndarray]) -> list[tuple[np.ndarray, np.ndarray]]:
+    """For each x, the mean point of each cell, and its share of the points."""
+    totals = np.zeros((len(xs), 3, (2 * _LEVELS) ** 2))
+    for (z_block, z_cells), *others in zip(*map(_in_cells, [z, *xs]), strict=True):
+        for sums, (x_block, x_cells) in zip(totals, others, strict=True):
+            x_cells += z_cells * (2 * _LEVELS)
+            for row, values in zip(sums, (None, z_block, x_block), strict=True):
+                added = np.bincount(x_cells, values)
+                row[: len(added)] += added
+    filled = [sums[:, sums[0] > 0] for sums in totals]
+    return [(sums[1:] / sums[0], sums[0] / len(z)) for sums in filled]
 
 
-def _cells(values: np.ndarray) -> np.ndarray:
-    """Numbers that are equal for values within a fifth of their distance from the mean.
+def _in_cells(values: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Blocks of values, with numbers that are equal for values within a fifth of their distance from the mean.
 
     Merging such points keeps their mean, and loses under half a percent of their variance. The number is
     a float's exponent and leading bits, which is far quicker than a logarithm.
     """
-    distances = np.subtract(values, values.mean(), dtype=np.float64)
-    below = distances < 0
-    np.abs(distances, out=distances)
-    distances *= 8 / max(distances.mean(), 1e-300)
-    distances += 1
-    levels = np.minimum((distances.view(np.int64) >> 50).astype(np.uint16) - (1023 << 2), _LEVELS - 1)
-    return levels * 2 + below
+    blocks, mean = [values[start : start + _BLOCK] for start in range(0, len(values), _BLOCK)], values.mean()
+    scale = 8 * len(values) / max(sum(np.abs(block - mean).sum() for block in blocks), 1e-290)
+    for block in blocks:
+        levels = ((np.abs(block - mean) * scale + 1).view(np.int64) >> 50) - (1023 << 2)
+        yield block, np.minimum(levels, _LEVELS - 1) * 2 + (block < mean)
 
 
 class _Problem:

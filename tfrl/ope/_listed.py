@@ -100,7 +100,8 @@ class _Listed(Target):
         if isinstance(spec, CategoricalSpec):
             codes, distinct = pd.factorize(actions)
             return pd.Index(spec.values).get_indexer(distinct)[codes]
-        return actions.astype(np.int64, copy=False) - int(spec.minimum)
+        numbers = actions.astype(np.int64, copy=False)
+        return numbers - int(spec.minimum) if spec.minimum else numbers
 
 
 class Function(_Listed):
@@ -217,7 +218,8 @@ class Uniform(Discrete):
     def _summary(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         count = self._policy._actions.choices
         taken = self._known(count)
-        return taken, (taken < count) / count, np.full(count, 1 / count)
+        logged = np.broadcast_to(1 / count, len(taken)) if taken.max() < count else (taken < count) / count
+        return taken, logged, np.full(count, 1 / count)
 
     def _chances(self, following: np.ndarray | None) -> Iterator[np.ndarray]:
         count = self._policy._actions.choices

@@ -46,7 +46,9 @@ class Target(abc.ABC):
         """Of the logged actions, `[N]`."""
 
     def log_ratios(self) -> np.ndarray:
-        return self.log_probs() - np.log(self._log.probabilities)  # type: ignore[arg-type]
+        logged: Any = self._log.probabilities
+        logs = np.log(logged)
+        return np.subtract(self.log_probs(), logs, out=logs)  # type: ignore[arg-type]
 
     def unlogged_share(self) -> float:
         """The mean chance of an action that is nowhere in the log, or 0 if that can't be told."""
