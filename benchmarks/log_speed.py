@@ -9,12 +9,13 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+from typing import Any
 
 import harness
 import numpy as np
 import pandas as pd
 
-RUNS = 7
+RUNS = 11
 FLAGS = ["--policy", "uniform", "--estimators", "is", "wis", "--json"]
 
 
@@ -50,23 +51,24 @@ FILES = {
 }
 
 
-def measure(library: str, work: dict[str, str]) -> dict[str, float]:
-    """Start-up is set aside by running on a small file first."""
+def measure(work: dict[str, str]) -> dict[str, Any]:
+    """Both take turns in one process. Start-up is set aside by running on a small file first."""
+    from tfrl.cli import main
 
-    def run(path: str) -> None:
-        if library == "pandas":
-            pd.read_csv(path)
-            return
-        from tfrl.cli import main
-
+    def judge(path: str) -> None:
         with contextlib.redirect_stdout(io.StringIO()):
             if main(["ope", path, *FLAGS]):
                 sys.exit(1)
 
-    run(work["small"])
-    before, start = peak(), time.perf_counter()
-    run(work["path"])
-    return {"seconds": time.perf_counter() - start, "megabytes": peak() - before}
+    judge(work["small"])
+    before = peak()
+    judge(work["path"])
+    found: dict[str, Any] = {"megabytes": peak() - before, "tfrl": [], "pandas": []}
+    for name, run in [("pandas", pd.read_csv), ("tfrl", judge)] * RUNS:
+        start = time.perf_counter()
+        run(work["path"])
+        found[name].append(time.perf_counter() - start)
+    return found
 
 
 def peak() -> float:
@@ -85,17 +87,14 @@ def main() -> None:
         for name, make in FILES.items():
             (frame := make()).to_csv(work["path"], index=False)
             frame[-100:].to_csv(work["small"], index=False)
-            runs = [
-                [harness.run(sys.executable, __file__, who, work) for who in ("tfrl", "pandas")] for _ in range(RUNS)
-            ]
-            ours, theirs = ([run[i]["seconds"] for run in runs] for i in range(2))
-            ratio = statistics.median(ours) / statistics.median(theirs)
-            times = " | ".join(harness.median_and_range(seconds, ".2f") for seconds in (ours, theirs))
-            print(f"| {name} | {times} | {ratio:.1f} | {max(run[0]['megabytes'] for run in runs):,.0f} |", flush=True)
+            found = harness.run(sys.executable, __file__, "tfrl", work)
+            ratio = statistics.median(found["tfrl"]) / statistics.median(found["pandas"])
+            times = " | ".join(harness.median_and_range(found[who], ".2f") for who in ("tfrl", "pandas"))
+            print(f"| {name} | {times} | {ratio:.1f} | {found['megabytes']:,.0f} |", flush=True)
 
 
 if __name__ == "__main__":
     if len(sys.argv) > 1:
-        print(json.dumps(measure(sys.argv[1], json.loads(sys.argv[2]))))
+        print(json.dumps(measure(json.loads(sys.argv[2]))))
     else:
         main()

@@ -36,7 +36,7 @@ def about_sample_size(evidence: Evidence) -> Iterator[str]:
 
 
 def about_mean_weight(weights: Weights) -> Iterator[str]:
-    by_chance = special.stdtrit(len(weights.excess) - 1, 0.999) * weights.error
+    by_chance = special.stdtrit(len(weights.each) - 1, 0.999) * weights.error
     if abs(weights.mean - 1) <= max(by_chance, 0.01):
         return
     if weights.mean < 1:

@@ -93,10 +93,16 @@ class Evidence:
         return self.target.unlogged_share()
 
     @functools.cached_property
-    def weighted_returns(self) -> np.ndarray:
+    def logged_value(self) -> float:
+        """Summed as the weighted rewards are, so that weights of 1 give the very same number."""
+        rewards = self.discounted_rewards
+        return dot(np.broadcast_to(1.0, len(rewards)), rewards) / self.episodes.count
+
+    @functools.cached_property
+    def weighted_value(self) -> float:
         if self.episodes.longest == 1 and abs(self.log_weights.max()) < 100:
-            return self.weights * self.rewards / self.weights.mean()
-        return weighted_returns(self.episodes, self.log_weights, self.discounted_rewards)
+            return dot(self.weights, self.rewards) / float(self.weights.sum())
+        return float(weighted_returns(self.episodes, self.log_weights, self.discounted_rewards).mean())
 
 
 def weighted_returns(episodes: Episodes, log_weights: np.ndarray, discounted_rewards: np.ndarray) -> np.ndarray:
@@ -112,8 +118,9 @@ def weighted_returns(episodes: Episodes, log_weights: np.ndarray, discounted_rew
 
 
 def dot(first: np.ndarray, second: np.ndarray) -> float:
-    """Not through BLAS, whose threads cost more than they save here."""
-    return float(np.einsum("i,i", first, second))
+    """In blocks: that is nearly as exact as NumPy's own sums, and makes no array of all the products."""
+    starts = range(0, len(first), 2**15)
+    return math.fsum(np.sum(first[start : start + 2**15] * second[start : start + 2**15]) for start in starts)
 
 
 def _log_sums(logs: np.ndarray, groups: np.ndarray, count: int) -> np.ndarray:

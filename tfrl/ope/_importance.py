@@ -7,7 +7,7 @@ import numpy as np
 
 from tfrl.logs._episodes import Episodes
 from tfrl.ope._estimator import OffPolicyEstimate
-from tfrl.ope._evidence import Evidence, weighted_returns
+from tfrl.ope._evidence import Evidence, dot, weighted_returns
 from tfrl.ope._intervals import Intervals, weighted_intervals
 from tfrl.ope._ranges import Range
 from tfrl.ope._standard import StandardEstimator, gains
@@ -20,6 +20,9 @@ class ImportanceSampling(StandardEstimator):
 
     def _each(self, evidence: Evidence) -> np.ndarray:
         return evidence.episodes.totals(evidence.weights * evidence.discounted_rewards)
+
+    def _value(self, evidence: Evidence) -> float:
+        return dot(evidence.weights, evidence.discounted_rewards) / evidence.episodes.count
 
     def _intervals(self, evidence: Evidence, possible: Range) -> Intervals:
         return _shared_intervals(self, evidence, possible)
@@ -61,7 +64,10 @@ class WeightedImportanceSampling(StandardEstimator):
         return super().get_metrics()
 
     def _each(self, evidence: Evidence) -> np.ndarray:
-        return evidence.weighted_returns
+        return weighted_returns(evidence.episodes, evidence.log_weights, evidence.discounted_rewards)
+
+    def _value(self, evidence: Evidence) -> float:
+        return evidence.weighted_value
 
     def _intervals(self, evidence: Evidence, possible: Range) -> Intervals:
         return _shared_intervals(self, evidence, possible)

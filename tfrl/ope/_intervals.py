@@ -33,11 +33,11 @@ class Weights(NamedTuple):
     """One weight for each episode: the mean of its steps', each counting by how much reward it stands for.
 
     Attributes:
-        excess: That weight minus 1, `[n]`. Its mean is 0 in the long run, if the log could have had every action.
-        mean: Of the weights, with its standard `error`.
+        each: `[n]`.
+        mean: With its standard `error`. It is 1 in the long run, if the log could have had every action.
     """
 
-    excess: np.ndarray
+    each: np.ndarray
     mean: float
     error: float
 
@@ -50,9 +50,7 @@ def episode_weights(evidence: Evidence, returns: Range) -> Weights:
             later = np.roll(stakes, -1)
             later[episodes.lasts] = 0
             weights = episodes.totals((stakes - later) * weights)
-        excess, count = weights - 1, episodes.count
-        mean = float(excess.mean())
-        return Weights(excess, mean + 1, math.sqrt(max(dot(excess, excess) / count - mean**2, 0) / max(count - 1, 1)))
+        return Weights(weights, float(weights.mean()), _deviation(weights) / math.sqrt(max(episodes.count - 1, 1)))
 
     return evidence.once(("weights", _shares(returns).tobytes()), compute)
 
@@ -72,24 +70,20 @@ def weighted_intervals(evidence: Evidence, settings: Settings, possible: Range, 
         _baseline(evidence, returns) if values is None else _modelled(evidence, returns, values)
     )
     surprises = evidence.discounted(surprises)
-    corrections = episodes.totals(_capped(evidence) * surprises)
-    if limit is not None and limit < math.inf:
-        slopes, heaviest = None, limit
-    else:
-        slopes, heaviest = (low, high), float(weights.excess.max()) + 1
-        if not missing:  # Weight too scarce to be missed is taken to earn within a standard deviation of the rest.
-            middle = float(np.clip(corrections.mean() / weights.mean, low, high))
-            totals = episodes.totals(surprises)
-            spread = math.sqrt(max(dot(totals, totals) / episodes.count - totals.mean() ** 2, 0))
-            slopes = max(low, middle - spread), min(high, middle + spread)
+    spread = _deviation(episodes.totals(surprises))
+    corrections = episodes.totals(np.multiply(surprises, _capped(evidence), out=surprises))
+    slopes, heaviest = (None, limit) if limit and limit < math.inf else ((low, high), float(weights.each.max()))
+    if slopes and not missing:  # Weight too scarce to be missed is taken to earn within a deviation of the rest.
+        middle = float(np.clip(corrections.mean() / weights.mean, low, high))
+        slopes = max(low, middle - spread), min(high, middle + spread)
 
     heaviest, first, last = max(heaviest, 1 + 1e-9), float(np.min(starts)), float(np.max(starts))
     z, unit = heaviest - 1, high - low
     value = [(-1, first), (-1, last), (z, first + heaviest * low), (z, last + heaviest * high)]
     delta = [(-1, first - returns.high[0]), (-1, last - returns.low[0]), (z, z * low), (z, z * high)]
     x = np.add(corrections, starts, out=corrections)
-    problems = [(x, Unseen(value, slopes, unit)), (x - evidence.returns, Unseen(delta, slopes, unit))]
-    return Intervals(*_likelihood.intervals(weights.excess, problems, settings.confidence))
+    unseen = [Unseen(corners, slopes, unit) for corners in (value, delta)]
+    return Intervals(*_likelihood.intervals(weights.each, x, evidence.returns, unseen, settings.confidence))
 
 
 def model_intervals(evidence: Evidence, settings: Settings, possible: Range, values: Values) -> Intervals:
@@ -125,6 +119,11 @@ def with_remainders(found: Intervals, evidence: Evidence, possible: Range) -> In
     return found._replace(delta=(found.delta[0] - max(high, 0), found.delta[1] - min(low, 0)))
 
 
+def _deviation(values: np.ndarray) -> float:
+    """`values.std()`, without a copy of them."""
+    return math.sqrt(max(dot(values, values) / len(values) - values.mean() ** 2, 0))
+
+
 def _capped(evidence: Evidence) -> np.ndarray:
     weights = evidence.weights
     return evidence.once(
@@ -141,7 +140,7 @@ def _shares(returns: Range) -> np.ndarray:
 def _baseline(evidence: Evidence, returns: Range) -> tuple[float, np.ndarray, float, float]:
     """A stand-in for a model: the value of each step is the same share of the way through its range."""
     episodes, (low, high) = evidence.episodes, returns
-    share = float(np.clip((evidence.weighted_returns.mean() - low[0]) / (high[0] - low[0]), 0, 1))
+    share = float(np.clip((evidence.weighted_value - low[0]) / (high[0] - low[0]), 0, 1))
     values = low + share * (high - low)
     surprises = evidence.rewards - episodes.at_steps(values)
     if episodes.longest > 1:
@@ -155,4 +154,4 @@ def _modelled(evidence: Evidence, returns: Range, values: Values) -> tuple[np.nd
     """The values of the starts, each step's surprise, and how far below and above its value a return could be."""
     low, high, shares = (evidence.episodes.at_steps(x) for x in (*returns, np.maximum(_shares(returns), 1e-12)))
     below, above = (low - np.clip(values.most, low, high)) / shares, (high - np.clip(values.least, low, high)) / shares
-    return values.starts, values.surprises, float(below.min()), float(above.max())
+    return values.starts, values.surprises.copy(), float(below.min()), float(above.max())

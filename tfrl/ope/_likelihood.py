@@ -6,7 +6,7 @@ distribution may put mass on outcomes that weren't seen, which is what keeps the
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -32,45 +32,47 @@ class Unseen(NamedTuple):
 
 
 def intervals(
-    z: np.ndarray, problems: Sequence[tuple[np.ndarray, Unseen]], confidence: float
-) -> list[tuple[float, float]]:
-    """For each `x` with its unseen outcomes, the interval of its mean."""
-    count = len(z)
+    weights: np.ndarray, values: np.ndarray, returns: np.ndarray, unseen: Sequence[Unseen], confidence: float
+) -> Iterator[tuple[float, float]]:
+    """That of the mean of `values`, and then that of `values - returns`, each with its unseen outcomes."""
+    count = len(weights)
     allowance = special.stdtrit(count - 1, (1 + confidence) / 2) ** 2 / (2 * count)  # Of the mean log-likelihood.
-    xs = [x for x, _ in problems]
-    samples = _merged(z, xs) if count > _MOST_POINTS else [(np.stack([z, x]), np.full(count, 1 / count)) for x in xs]
-    found = []
-    for (points, shares), (_, unseen) in zip(samples, problems, strict=True):
-        problem = _Problem(points, shares, unseen)
+
+    def blocks() -> Iterator[np.ndarray]:
+        for start in range(0, count, _BLOCK):
+            block = np.stack([array[start : start + _BLOCK] for array in (weights, values, returns)])
+            block[0] -= 1
+            np.subtract(block[1], block[2], out=block[2])
+            yield block
+
+    if count > _MOST_POINTS:
+        samples = _merged(blocks, np.array([[weights.mean() - 1], [mean := values.mean()], [mean - returns.mean()]]))
+    else:
+        samples = [(np.hstack(list(blocks()))[[0, row]], np.ones(count)) for row in (1, 2)]
+    for (points, counts), outcomes in zip(samples, unseen, strict=True):
+        problem = _Problem(points, counts / count, outcomes)
         budget = problem.misfit() + allowance
-        found.append((problem.least_mean(budget, 1), -problem.least_mean(budget, -1)))
-    return found
+        yield problem.least_mean(budget, 1), -problem.least_mean(budget, -1)
 
 
-def _merged(z: np.ndarray, xs: Sequence[np.ndarray]) -> list[tuple[np.ndarray, np.ndarray]]:
-    """For each x, the mean point of each cell, and its share of the points."""
-    totals = np.zeros((len(xs), 3, (2 * _LEVELS) ** 2))
-    for (z_block, z_cells), *others in zip(*map(_in_cells, [z, *xs]), strict=True):
-        for sums, (x_block, x_cells) in zip(totals, others, strict=True):
-            x_cells += z_cells * (2 * _LEVELS)
-            for row, values in zip(sums, (None, z_block, x_block), strict=True):
-                added = np.bincount(x_cells, values)
+def _merged(blocks: Callable[[], Iterator[np.ndarray]], means: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
+    """From rows of z and two x: for each x, the mean point of each cell, and how many points it has.
+
+    A cell spans a fifth of its distance from the mean, so merging loses under half a percent of the variance.
+    Its number is a float's exponent and leading bits, which is far quicker than a logarithm.
+    """
+    distances, counts = zip(*((np.abs(block - means).sum(axis=1), block.shape[1]) for block in blocks()), strict=True)
+    scales = 8 / np.maximum(np.sum(distances, axis=0) / sum(counts), 1e-290)[:, None]
+    totals = np.zeros((2, 3, (2 * _LEVELS) ** 2))
+    for block in blocks():
+        levels = ((np.abs(block - means) * scales + 1).view(np.int64) >> 50) - (1023 << 2)
+        levels = np.minimum(levels, _LEVELS - 1) + (block < means) * _LEVELS
+        for sums, x, cells in zip(totals, block[1:], levels[1:] + levels[0] * (2 * _LEVELS), strict=True):
+            for row, summed in zip(sums, (None, block[0], x), strict=True):
+                added = np.bincount(cells, summed)
                 row[: len(added)] += added
     filled = [sums[:, sums[0] > 0] for sums in totals]
-    return [(sums[1:] / sums[0], sums[0] / len(z)) for sums in filled]
-
-
-def _in_cells(values: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """Blocks of values, with numbers that are equal for values within a fifth of their distance from the mean.
-
-    Merging such points keeps their mean, and loses under half a percent of their variance. The number is
-    a float's exponent and leading bits, which is far quicker than a logarithm.
-    """
-    blocks, mean = [values[start : start + _BLOCK] for start in range(0, len(values), _BLOCK)], values.mean()
-    scale = 8 * len(values) / max(sum(np.abs(block - mean).sum() for block in blocks), 1e-290)
-    for block in blocks:
-        levels = ((np.abs(block - mean) * scale + 1).view(np.int64) >> 50) - (1023 << 2)
-        yield block, np.minimum(levels, _LEVELS - 1) * 2 + (block < mean)
+    return [(sums[1:] / sums[0], sums[0]) for sums in filled]
 
 
 class _Problem:

@@ -68,6 +68,9 @@ class StandardEstimator(OffPolicyEstimator, abc.ABC):
     @abc.abstractmethod
     def _intervals(self, evidence: Evidence, possible: Range) -> Intervals: ...
 
+    def _value(self, evidence: Evidence) -> float:
+        return float(self._each(evidence).mean())
+
     def _obstacle(self, evidence: Evidence) -> str | None:
         """Why this estimator can't judge the policy, if it can't."""
         return evidence.target.no_weights
@@ -81,8 +84,8 @@ class StandardEstimator(OffPolicyEstimator, abc.ABC):
 
     def _judge(self, evidence: Evidence) -> OffPolicyEstimate:
         possible = self._admit(evidence)
-        count, value = evidence.episodes.count, float(self._each(evidence).mean())
-        metrics = metrics_of(float(evidence.returns.mean()), value, evidence.effective_sample_size, count)
+        count, value = evidence.episodes.count, self._value(evidence)
+        metrics = metrics_of(evidence.logged_value, value, evidence.effective_sample_size, count)
         low, high = float(possible.low[0]), float(possible.high[0])
         if count > 1:
             found, inside = self._intervals(evidence, possible), min(max(value, low), high)

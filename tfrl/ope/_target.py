@@ -48,7 +48,7 @@ class Target(abc.ABC):
     def log_ratios(self) -> np.ndarray:
         logged: Any = self._log.probabilities
         logs = np.log(logged)
-        return np.subtract(self.log_probs(), logs, out=logs)  # type: ignore[arg-type]
+        return np.subtract(self.log_probs(), logs, out=logs)
 
     def unlogged_share(self) -> float:
         """The mean chance of an action that is nowhere in the log, or 0 if that can't be told."""
