@@ -53,3 +53,9 @@ def test_a_mistake_is_one_message(run, flags, log, message):
     status, out, err = run(*flags, log=log)
     assert (status, out, err.count("\n")) == (2, "", 1)
     assert message in err
+
+
+@pytest.mark.filterwarnings("default")
+def test_actions_that_look_alike_get_a_warning(run):
+    status, _, err = run("--estimators", "is", log=LOG.replace("b,", "A.,", 1))
+    assert (status, err.startswith("tfrl: warning: In the column 'item', ['A.', 'a'] look alike")) == (0, True)

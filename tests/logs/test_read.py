@@ -50,7 +50,7 @@ def save(tmp_path):
         (CLEAN.replace(",", "\t").encode("utf-16"), {"encoding": "utf-16"}),
         (("\n" + HEADER + "\n" + ROWS).replace("\n", ",,\n") + "\n\n", {}),
         ("\n".join(",".join(f'"{cell}"' for cell in line.split(",")) for line in CLEAN.split()), {}),
-        (CLEAN.replace("click,propensity", "Click,Propensity Score"), {}),
+        (HEADER.upper().replace("PROPENSITY", "Propensity Score") + ROWS, {}),
         (CLEAN.replace(",1,", ",TRUE,").replace(",0,", ",FALSE,"), {}),
     ],
 )

@@ -57,12 +57,13 @@ def _run(arguments: argparse.Namespace) -> None:
 
 
 def _simulate(arguments: argparse.Namespace) -> dict[str, Any]:
-    from tfrl.cli._tables import lookalikes, read_table
+    from tfrl.cli._tables import read_table
+    from tfrl.logs._spelling import lookalikes
 
     bandit_class, options = chosen_agent(arguments)
     how = {name: getattr(arguments, name) for name in ("header", "separator", "encoding", "categorical", "ignore")}
     table = read_table(arguments.file, arguments.label, **how)
-    if alike := lookalikes(table.labels):
+    if alike := lookalikes(table.labels.unique()):
         print(f"tfrl: warning: the labels {alike} look alike, but count as different classes.", file=sys.stderr)
     steps = len(table.labels) if arguments.steps is None else _arguments.count("--steps", arguments.steps)
     # Keyed by position, so that a run doesn't depend on what the columns are called.

@@ -1,6 +1,8 @@
 """The flags that say how to read a log."""
 
 import argparse
+import sys
+import warnings
 from typing import Any
 
 import tfrl
@@ -56,4 +58,8 @@ def read_log(arguments: argparse.Namespace) -> Any:
     if arguments.action_range:
         size = _arguments.count("--action-size", arguments.action_size)
         spec = tfrl.specs.BoundedTensorSpec([size], "float32", *arguments.action_range)
-    return tfrl.logs.read(arguments.log, action_spec=spec, **options)
+    with warnings.catch_warnings(record=True) as caught:
+        log = tfrl.logs.read(arguments.log, action_spec=spec, **options)
+    for warning in caught:
+        print(f"tfrl: warning: {warning.message}", file=sys.stderr)
+    return log

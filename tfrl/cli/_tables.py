@@ -66,14 +66,6 @@ def read_table(
     return Table(pd.DataFrame(numbers, index=cells.index), categories, labels, header)
 
 
-def lookalikes(labels: pd.Series) -> list[str]:
-    """The first labels that differ only in case, width or a closing period. They may be slips, or not: a and A."""
-    spellings: dict[str, list[str]] = {}
-    for label in labels.unique():
-        spellings.setdefault(unicodedata.normalize("NFKC", label).casefold().rstrip("."), []).append(label)
-    return next((group for group in spellings.values() if len(group) > 1), [])
-
-
 def _read_cells(path: Path, separator: str | None, encoding: str) -> pd.DataFrame:
     """Every cell as trimmed text, indexed by its row's number from 1. Rows and columns with nothing in them go."""
     try:

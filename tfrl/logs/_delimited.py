@@ -99,8 +99,9 @@ def explained(name: Any, encoding: str) -> Iterator[None]:
             "option encoding, such as cp1252 or utf-16."
         ) from None
     except (pd.errors.ParserError, pd.errors.ParserWarning, pd.errors.EmptyDataError, csv.Error) as error:
+        cause = "its rows have more cells than the first" if isinstance(error, Warning) else str(error).strip()
         raise ValueError(
-            f"{name} isn't a table ({str(error).strip()}). {SHAPE_HELP} Numbers with commas need quotes or another "
+            f"{name} isn't a table ({cause}). {SHAPE_HELP} Numbers with commas need quotes or another "
             "separator. If all that holds, give the option separator."
         ) from None
 

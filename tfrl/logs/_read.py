@@ -137,5 +137,5 @@ def _columns(table: Table, role: str, roles: Mapping[str, Any], marked: list[str
     }
     if role == "action":
         return stacked(list(columns.values()), keep_one=True)
-    dotted = any(key != name and not key.isdecimal() for key, name in current.items())
+    dotted = any(_roles.plain(key) != _roles.plain(name) and not key.isdecimal() for key, name in current.items())
     return columns if dotted and spec is None else arranged(columns, spec, role)

@@ -95,7 +95,8 @@ def find(table: Table, role: str, names: Any, taken: Sequence[str] = ()) -> Foun
         parts.append(part)
     if not several or isinstance(names, str | int):
         return parts[0]
-    return {column: column for column in columns_of(dict(enumerate(parts)))}
+    typed = {part: name for name, part in zip(as_list(names), parts, strict=True) if isinstance(part, str)}
+    return {typed.get(column, column): column for column in columns_of(dict(enumerate(parts)))}
 
 
 def paired(current: Mapping[str, str], following: Mapping[str, str]) -> dict[str, str]:
@@ -106,7 +107,7 @@ def paired(current: Mapping[str, str], following: Mapping[str, str]) -> dict[str
     bare = {affix.sub("", plain(name)): name for name in following.values()}
     if len(current) == len(following) and bare.keys() == set(map(plain, current.values())):
         return {key: bare[plain(name)] for key, name in current.items()}
-    if len(current) != len(following) or any(key != name for key, name in following.items()):
+    if len(current) != len(following) or any(plain(key) != plain(name) for key, name in following.items()):
         raise ValueError(
             f"The observation has {listed(list(current))}, but the next one has {listed(list(following))}."
         )

@@ -1,6 +1,7 @@
 """Observations and actions with their specs, which are given, taken over from another log, or guessed."""
 
 import math
+import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -10,6 +11,7 @@ import tensorflow as tf
 
 from tfrl.envs._columns import number_spec
 from tfrl.logs._cells import AS_CATEGORIES, Column
+from tfrl.logs._spelling import lookalikes
 from tfrl.specs import Actions, CategoricalSpec, DiscreteSpec
 from tfrl.specs._nests import label, leaves_by_path, map_leaves, pack
 from tfrl.specs._types import bounds
@@ -118,6 +120,8 @@ def _categories(column: Column, spec: CategoricalSpec | None, *, blank: bool) ->
     codes, distinct = column.categories(text=None if spec is None else spec.dtype == tf.string, blank=blank)
     known = () if spec is None else spec.values
     new = sorted(set(distinct.tolist()).difference(known))
+    if new and distinct.dtype == object and set(alike := lookalikes([*known, *new])).intersection(new):
+        warnings.warn(f"In {column.label}, {alike} look alike, but count as different categories.", stacklevel=2)
     return Typed(CategoricalSpec([*known, *new], getattr(spec, "name", None)) if new else spec, distinct[codes])
 
 

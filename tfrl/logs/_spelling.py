@@ -2,6 +2,8 @@
 
 import json
 import re
+import unicodedata
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -83,6 +85,14 @@ def as_array(cell: Any) -> np.ndarray:
     if not (array := np.asarray(cell)).ndim:
         raise ValueError("It is no list.")
     return array
+
+
+def lookalikes(texts: Iterable[str]) -> list[str]:
+    """The first that differ only in case, width, spaces or a closing period. They may be slips, or not: a and A."""
+    spellings: dict[str, list[str]] = {}
+    for text in texts:
+        spellings.setdefault(unicodedata.normalize("NFKC", text).casefold().strip().rstrip("."), []).append(text)
+    return next((group for group in spellings.values() if len(group) > 1), [])
 
 
 def remedy_for(cell: Any, decimal: str) -> str:
