@@ -6,6 +6,8 @@ Subpackages load on first use, so that `import tfrl` doesn't wait for TensorFlow
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from tfrl._version import __version__ as __version__
+
 if TYPE_CHECKING:
     from tfrl import (
         agents,
@@ -24,8 +26,6 @@ if TYPE_CHECKING:
     )
     from tfrl.data import StepType, Trajectory, Transition
     from tfrl.training import History, evaluate, plot_regret, train, train_offline
-
-__version__ = "0.1.0"
 
 __all__ = [
     "History",

@@ -9,7 +9,7 @@ from typing import Any
 
 import pandas as pd
 
-import tfrl
+from tfrl._version import __version__
 from tfrl.agents import Agent
 from tfrl.bandits import Bandit
 from tfrl.training._history import History
@@ -29,7 +29,7 @@ class RunFolder:
         config = {field.name: getattr(agent.config, field.name) for field in dataclasses.fields(agent.config)}
         run = {
             "format_version": FORMAT_VERSION,
-            "tfrl_version": tfrl.__version__,
+            "tfrl_version": __version__,
             "agent": type(agent).__name__,
             "config": config,
         }
