@@ -46,7 +46,6 @@ def regret_curves(axes: Axes, curves: Mapping[str, np.ndarray]) -> None:
 
 def loss_curve(axes: Axes, updates: pd.DataFrame) -> None:
     """The loss of offline training, as rows were taken in."""
-    updates = updates.drop_duplicates("env_steps")
     axes.plot(updates.env_steps, updates.loss, linewidth=2)
     _finish(axes, "rows", "loss")
 

@@ -10,8 +10,9 @@ from tfrl.bandits._bandit import Bandit
 from tfrl.bandits._chances import CELLS, beta_thompson
 from tfrl.bandits._config import BanditConfig, exploration
 from tfrl.bandits._model import Belief, Model, counted, state
-from tfrl.bandits._problem import NOTHING, Problem, Rows
+from tfrl.bandits._problem import Problem, Rows
 from tfrl.policies import Decision
+from tfrl.specs._types import NOTHING
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -14,12 +14,9 @@ from tfrl.specs import Actions, BoundedTensorSpec, CategoricalSpec, DiscreteSpec
 from tfrl.specs._convert import as_spec
 from tfrl.specs._nests import label, leaves_by_path
 from tfrl.specs._schema import ONE_OR_BATCH, Layout, Schema, unboxed_shape
-from tfrl.specs._types import category_index, positions
-
-NOTHING = tf.TensorSpec((0,), tf.float32)  # The features of a bandit that has none.
+from tfrl.specs._types import LARGEST, NOTHING, category_index, positions
 
 _ROWS = Layout({"": "one", "B": "a batch", "BT": "B sequences of T steps"})
-_LARGEST = float(np.finfo(np.float32).max)  # Squares of products of such numbers still fit in float64.
 
 
 class Rows(NamedTuple):
@@ -99,7 +96,7 @@ class Problem:
     def is_sound(self, leaves: Sequence[tf.Tensor]) -> tf.Tensor:
         """In a graph, whether the values of `outcomes` would have passed the checks made eagerly."""
         checks = [*self.features.inspect(leaves[:-2]), leaves[-2] >= 0, leaves[-2] < self.arms]
-        checks += [tf.abs(leaf) <= _LARGEST for leaf in leaves if leaf.dtype == tf.float64]
+        checks += [tf.abs(leaf) <= LARGEST for leaf in leaves if leaf.dtype == tf.float64]
         return tf.reduce_all([tf.reduce_all(check) for check in checks])
 
     def split(self, leaves: Sequence[tf.Tensor]) -> tuple[Any, tf.Tensor]:
@@ -182,7 +179,7 @@ def with_rows(spec: tf.TensorSpec, rows: int | None) -> tf.TensorSpec:
 
 def _require_modest(schema: Schema, leaves: Sequence[Any], caller: str) -> None:
     for path, leaf in zip(schema.paths, leaves, strict=True):
-        if isinstance(leaf, np.ndarray) and leaf.dtype == np.float64 and np.abs(leaf).max(initial=0) > _LARGEST:
+        if isinstance(leaf, np.ndarray) and leaf.dtype == np.float64 and np.abs(leaf).max(initial=0) > LARGEST:
             raise ValueError(f"{caller}: {label(path)} reaches {np.abs(leaf).max():g}, but must fit in a float32.")
 
 

@@ -75,6 +75,7 @@ def _column(log: Any, name: str) -> Any:
     from tfrl.logs._cells import Column
     from tfrl.logs._roles import named
     from tfrl.logs._table import listed
+    from tfrl.ope._forms import new_probabilities
 
     columns = dict(log.extras)
     if "probability" in log._names:
@@ -83,11 +84,7 @@ def _column(log: Any, name: str) -> Any:
         raise ValueError(
             f"--policy must be uniform or a column, but is {name!r}. The columns left are {listed(list(columns))}."
         )
-    column = Column(columns[found], f"the column {found!r}", log._where)
-    values = column.scalars()
-    most = 1 if tfrl.specs.Actions(log.action_spec).discrete else math.inf
-    column.require((values >= 0) & (values <= most + 1e-6), values, f"from 0 to {most}")
-    return values
+    return new_probabilities(Column(columns[found], f"the column {found!r}", log._where), log)
 
 
 def _summary(log: Any) -> str:

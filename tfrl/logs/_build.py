@@ -15,11 +15,11 @@ from tfrl.logs._arrays import arranged, as_column, frame_columns, in_order_of, n
 from tfrl.logs._cells import Column
 from tfrl.logs._episodes import Episodes, by_ends, by_ids, require_in_order, require_whole
 from tfrl.logs._log import Log
-from tfrl.logs._specs import NOTHING, typed_actions, typed_observations
+from tfrl.logs._specs import typed_actions, typed_observations
 from tfrl.specs import Actions, DiscreteSpec
 from tfrl.specs._convert import as_spec
 from tfrl.specs._nests import leaves_by_path
-from tfrl.specs._types import bounds
+from tfrl.specs._types import NOTHING, bounds
 
 
 @dataclasses.dataclass(frozen=True)

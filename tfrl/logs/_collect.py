@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from tfrl import _arguments
 from tfrl._rollout import Rollout
 from tfrl.logs._build import from_arrays
 from tfrl.logs._log import Log
@@ -28,7 +27,6 @@ def collect(
     The seed makes both the environment and the policy's draws repeatable. A plain function has no
     probabilities, nor has a deterministic policy with continuous actions, whose mass is no density.
     """
-    seed = _arguments.optional(_arguments.integer)("seed", seed)
     rollout = Rollout(policy, env, episodes, seed, max_episode_steps)
     env, rows = rollout.env, rollout.env.num_envs
     first_ids, done = np.cumsum(rollout.shares) - rollout.shares, np.zeros(rows, np.int64)
@@ -44,12 +42,15 @@ def collect(
     if isinstance(policy, Policy) and not policy._actions.discrete:
         distribution = policy.distribution(policy._relevant(rows_of(step.observation, [0]), 1))
         scored, masses = not is_deterministic(distribution), has_mass_at_bounds(distribution)
-    fields = (
+    log = from_arrays(
         step.observation,
         step.action,
         step.reward,
         joined["p"] if scored else None,
         joined["id"],
         step.next_observation,
+        step.terminated,
+        step.truncated,
+        like=env,
     )
-    return dataclasses.replace(from_arrays(*fields, step.terminated, step.truncated, like=env), _masses=masses)
+    return dataclasses.replace(log, _masses=masses)

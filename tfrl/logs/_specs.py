@@ -14,11 +14,8 @@ from tfrl.logs._cells import AS_CATEGORIES, Column
 from tfrl.logs._spelling import lookalikes
 from tfrl.specs import Actions, CategoricalSpec, DiscreteSpec
 from tfrl.specs._nests import label, leaves_by_path, map_leaves, pack
-from tfrl.specs._types import bounds
+from tfrl.specs._types import LARGEST, bounds
 
-NOTHING = tf.TensorSpec((0,), tf.float32)  # The observation of a log that has none.
-
-_LARGEST = float(np.finfo(np.float32).max)
 _MOST_CHOICES = 1000  # In one entry of a vector of integers that is taken for choices.
 
 
@@ -109,7 +106,7 @@ def _feature(column: Column, spec: tf.TensorSpec | None) -> Typed:
     spec = number_spec(values) if spec is None else spec
     values = _shaped(column, values, spec)
     if values.dtype == np.float64 and spec.dtype != tf.float64:
-        column.require(np.abs(values) <= _LARGEST, values, "a number that fits in a float32")
+        column.require(np.abs(values) <= LARGEST, values, "a number that fits in a float32")
     if isinstance(spec, DiscreteSpec):
         low, high = bounds(spec)
         column.require((values >= low) & (values <= high) & (values % 1 == 0), values, f"in {spec!r}")
@@ -138,7 +135,7 @@ def _guessed_actions(column: Column, values: np.ndarray) -> Typed:
     if (values.dtype.kind == "f" and (values.ndim > 1 or np.any(values % 1))) or (
         several and np.abs(values).max() > _MOST_CHOICES
     ):
-        column.require(np.abs(values) <= _LARGEST, values, "a number that fits in a float32")
+        column.require(np.abs(values) <= LARGEST, values, "a number that fits in a float32")
         return Typed(tf.TensorSpec(values.shape[1:]), values.astype(np.result_type(values, np.float32), copy=False))
     if several:
         values = values.astype(np.int64)

@@ -44,6 +44,11 @@ class Given(Target):
 
     def log_probs(self) -> np.ndarray:
         column = Column(own_rows(self._policy, self._log, self._batch), "the new probability")
-        values, most = column.scalars(), 1 + 1e-6 if Actions(self._log.action_spec).discrete else np.inf
-        column.require((values >= 0) & (values <= most), values, "from 0 to 1" if most < np.inf else "at least 0")
-        return log_of(values)
+        return log_of(new_probabilities(column, self._log))
+
+
+def new_probabilities(column: Column, log: Log) -> np.ndarray:
+    """Those of the log's actions under the judged policy, checked. Unlike a logged one, any may be 0."""
+    values, most = column.scalars(), 1 + 1e-6 if Actions(log.action_spec).discrete else np.inf
+    column.require((values >= 0) & (values <= most), values, "from 0 to 1" if most < np.inf else "at least 0")
+    return values

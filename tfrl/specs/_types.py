@@ -8,6 +8,9 @@ import numpy as np
 import tensorflow as tf
 from numpy.typing import ArrayLike
 
+NOTHING = tf.TensorSpec((0,), tf.float32)  # The observation of a bandit or a log that has none.
+LARGEST = float(np.finfo(np.float32).max)  # Squares of products of such numbers still fit in float64.
+
 
 class BoundedTensorSpec(tf.TensorSpec):
     """Numbers from `minimum` to `maximum`, both included. The bounds broadcast to `shape`."""
