@@ -93,3 +93,8 @@ def test_the_public_pendulum_logs(public_data):
     np.testing.assert_allclose(log.actions, 2 * stored.actions, atol=1e-6)
     np.testing.assert_allclose(log.probabilities, stored.probabilities / 2)
     assert read(public_data / "rllib" / "pendulum_small.json").observations.shape == (40, 3)
+
+
+def test_a_key_that_the_first_observation_lacks_is_not_lost(lines):
+    log = read(lines(batch(obs=[{"age": 1}, {"age": 2, "os": "ios"}])))
+    assert log.observations["os"].tolist() == ["", "ios"]

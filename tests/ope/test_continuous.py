@@ -1,8 +1,11 @@
 """Continuous actions, and the network that models them."""
 
+import dataclasses
+
 import numpy as np
 import pytest
 import tensorflow as tf
+from scipy import stats
 
 import tfrl
 from tests.ope.problems import NAMES, estimate
@@ -73,3 +76,16 @@ def test_a_network_models_rewards_from_numbers_and_text():
     found = tfrl.ope.compare(log, {"best": best}, estimators=["dm", "dr"], folds=2).metrics["best"]
     assert found["dm"]["v_target"] == pytest.approx(101, abs=0.08)
     assert found["dr"]["v_target"] == pytest.approx(101, abs=0.03)
+
+
+def test_each_episode_knows_whether_its_log_has_masses():
+    class OneByOne(tfrl.ope.ImportanceSampling):
+        def estimate(self, batch):
+            return super().estimate(batch)
+
+    log = tfrl.logs.from_arrays([[1.0]], [[1.0]], [1], [0.5], action_spec=SPEC)
+    estimator = OneByOne(Following(clipped_normal, 0.8, 0.7))
+    for masses in (True, False):
+        estimator.process(dataclasses.replace(log, _masses=masses))
+    tail = stats.norm.sf(1, 0.8, 0.7)
+    assert [metrics["v_target"] for _, metrics in estimator.get_metrics()] == pytest.approx([tail / 0.5, 0], rel=1e-5)

@@ -8,7 +8,7 @@ import pandas as pd
 import tensorflow as tf
 
 from tfrl.logs._cells import AS_CATEGORIES, Column
-from tfrl.logs._table import listed
+from tfrl.logs._table import by_key, listed
 from tfrl.specs._nests import label, leaves_by_path, pack
 
 _PLAIN = ("integer", "floating", "boolean")
@@ -40,7 +40,7 @@ def as_column(values: Any, name: str) -> Any:
 def nest_of_columns(values: Any, path: tuple[Any, ...]) -> Any:
     """A list is always rows, never a nest."""
     if isinstance(values, list) and values and all(isinstance(row, Mapping) for row in values):
-        values = {key: [row.get(key) for row in values] for key in dict.fromkeys(key for row in values for key in row)}
+        values = by_key(values)
     if isinstance(values, Mapping):
         return {key: nest_of_columns(part, (*path, key)) for key, part in values.items() if part is not None}
     if isinstance(values, pd.DataFrame):

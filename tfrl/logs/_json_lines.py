@@ -11,7 +11,7 @@ from tfrl.logs._delimited import explained
 from tfrl.logs._format import HEADER
 from tfrl.logs._packed import is_packed, unpack
 from tfrl.logs._sources import Budget, File
-from tfrl.logs._table import Part, joined
+from tfrl.logs._table import Part, by_key, joined
 
 
 def read_json(file: File, encoding: str, budget: Budget) -> Part:
@@ -38,8 +38,7 @@ def read_json(file: File, encoding: str, budget: Budget) -> Part:
         names = dict.fromkeys(name for batch in batches for name in batch)
         columns = {name: joined([b.get(name, np.full(len(b["rewards"]), np.nan)) for b in batches]) for name in names}
     else:
-        names = dict.fromkeys(name for record in records for name in record)
-        columns = {name: _cells([record.get(name) for record in records]) for name in names}
+        columns = {name: _cells(values) for name, values in by_key(records).items()}
     if len(np.unique(columns.get("agent_index", 0))) > 1 and batches:
         raise ValueError(
             f"{file.name} is a multi-agent log, with several values of agent_index. Write one agent's rows."
@@ -88,8 +87,7 @@ def _batch(record: dict[str, Any], where: str, budget: Budget) -> dict[str, np.n
     columns = {}
     for key in ("obs", "new_obs"):
         if isinstance(rows := record.get(key), list) and rows and all(isinstance(row, dict) for row in rows):
-            rows = list(map(_flattened, rows))
-            record = record | {key: {name: [row.get(name) for row in rows] for name in rows[0]}}
+            record = record | {key: by_key(list(map(_flattened, rows)))}
     for name, value in _flattened(record).items():
         what = f"The column {name!r} in {where}"
         if is_packed(value):

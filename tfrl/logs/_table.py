@@ -1,7 +1,7 @@
 """Named columns from one or several files, which remember where each row came from."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -65,6 +65,11 @@ class Table:
 
 def listed(names: Sequence[str]) -> str:
     return ", ".join(map(repr, names[:30])) + f" and {len(names) - 30} more" * (len(names) > 30)
+
+
+def by_key(rows: Sequence[Mapping[Any, Any]]) -> dict[Any, list[Any]]:
+    """Rows as columns, with None where a row lacks a key."""
+    return {key: [row.get(key) for row in rows] for key in dict.fromkeys(key for row in rows for key in row)}
 
 
 def joined(pieces: Sequence[Any], decimal: str = ".") -> Any:

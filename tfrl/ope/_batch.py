@@ -101,9 +101,10 @@ def as_log(batch: Any, policy: Any, like: Log | None = None) -> Log:
     like = like or (whole if isinstance(whole, Log) else None)
     known = Known()
     if isinstance(policy, Policy) and policy.action_spec.dtype.is_floating:
-        known = Known(action_spec=tf.TensorSpec(policy.action_spec.shape, policy.action_spec.dtype))
+        unbounded = tf.TensorSpec(policy.action_spec.shape, policy.action_spec.dtype)
+        known = Known(action_spec=unbounded, masses=None if like is None else like._masses)
     elif like is not None:
-        known = Known(action_spec=like.action_spec, grows=True, guessed=like._guessed, masses=like._masses)
+        known = Known(action_spec=like.action_spec, grows=True, guessed=like._guessed)
     elif hasattr(policy, "compute_log_likelihoods") and columns["action"].cells.dtype.kind == "f":
         known = Known(action_spec=tf.TensorSpec(columns["action"].cells.shape[1:]))
     elif whole is not None:
