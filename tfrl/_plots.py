@@ -45,9 +45,10 @@ def regret_curves(axes: Axes, curves: Mapping[str, np.ndarray]) -> None:
 
 
 def loss_curve(axes: Axes, updates: pd.DataFrame) -> None:
-    """The loss of offline training, as rows were taken in."""
-    axes.plot(updates.env_steps, updates.loss, linewidth=2)
-    _finish(axes, "rows", "loss")
+    """The loss of offline training, as a bandit took rows in, or as a deep agent took gradient steps."""
+    by_rows = updates.env_steps.iloc[0] > 0 and updates.env_steps.is_unique
+    axes.plot(updates.env_steps if by_rows else updates.gradient_steps, updates.loss, linewidth=2)
+    _finish(axes, "rows" if by_rows else "gradient steps", "loss")
 
 
 def estimates(axes: Axes, frame: pd.DataFrame, label: str) -> None:

@@ -14,6 +14,7 @@ import numpy as np
 import tensorflow as tf
 from tensorflow.python.eager import context, execute
 from tensorflow.python.framework.ops import EagerTensor
+from tensorflow.python.ops.control_flow_util import GraphOrParentsInXlaContext
 
 # These attributes only hold names, and don't affect what a function computes.
 _LABELS = {"_class", "_gradient_op_type", "_user_specified_name"}
@@ -39,6 +40,11 @@ class Program:
         if self._xla:  # The options that a call carries are for the graph optimiser, and are slow to pass.
             return execute.quick_execute(self._name, self._outputs, inputs + self._captures, (), runtime)
         return runtime.call_function(self._name, inputs + self._captures, self._outputs) or []
+
+
+def under_xla() -> bool:
+    """Whether ops made now are for XLA to compile."""
+    return not tf.executing_eagerly() and GraphOrParentsInXlaContext(tf.compat.v1.get_default_graph())
 
 
 def _share(function: Any) -> str:

@@ -40,6 +40,17 @@ class Stream(tf.Module):
         """The seed for a position that the caller counts."""
         return tf.cast(tf.stack([self._state[0] + position // 2**32, position]), tf.int32)
 
+    def uniform(self, first: tf.Tensor, second: tf.Tensor) -> tf.Tensor:
+        """A float64 from 0 to below 1 for each pair of int64 positions, which broadcast.
+
+        A stateless op takes one seed for a whole tensor. Here each number depends on its own pair alone,
+        however the pairs are batched.
+        """
+        bits = tf.bitcast(self._state[0], tf.uint64)
+        for position in (first, second):
+            bits = _mix(_mix(bits) + tf.bitcast(position, tf.uint64) * np.uint64(0x9E3779B97F4A7C15))
+        return tf.cast(tf.bitwise.right_shift(bits, np.uint64(32)), tf.float64) / 2**32
+
     def restart(self, seed: int) -> None:
         """Starts again, as the stream of this seed."""
         self._state.assign([derive(seed, self._purpose), 0])
@@ -57,6 +68,13 @@ class Stream(tf.Module):
     def take_back(self) -> None:
         """Undoes the last `next`, whose seeds went unused."""
         self._state.assign_sub([0, 1])
+
+
+def _mix(bits: tf.Tensor) -> tf.Tensor:
+    """The output function of the SplitMix64 generator."""
+    for shift, factor in np.array([(30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1)], np.uint64):
+        bits = tf.bitwise.bitwise_xor(bits, tf.bitwise.right_shift(bits, shift)) * factor
+    return bits
 
 
 @contextlib.contextmanager

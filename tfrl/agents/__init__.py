@@ -1,28 +1,41 @@
 """Agents: specs decide the networks, a buffer feeds a learner, and the learner minimises the losses."""
 
 from tfrl.agents._agent import Agent
-from tfrl.agents._config import AgentConfig, OffPolicyConfig, OnPolicyConfig
+from tfrl.agents._bc import BC, BCConfig
+from tfrl.agents._bootstrapped_dqn import BootstrappedDQN, BootstrappedDQNConfig
+from tfrl.agents._config import AgentConfig, MaskOption, OffPolicyConfig, OnPolicyConfig
+from tfrl.agents._cql import CQL, CQLConfig
 from tfrl.agents._ddpg import DDPG, DDPGConfig
 from tfrl.agents._dqn import DQN, DQNConfig
 from tfrl.agents._ppo import PPO, PPOConfig
 from tfrl.agents._sac import SAC, SACConfig
 from tfrl.agents._td3 import TD3, TD3Config
+from tfrl.agents._td3bc import TD3BC, TD3BCConfig
 from tfrl.agents._wiring import Wiring
 
 __all__ = [
+    "BC",
+    "CQL",
     "DDPG",
     "DQN",
     "PPO",
     "SAC",
     "TD3",
+    "TD3BC",
     "Agent",
     "AgentConfig",
+    "BCConfig",
+    "BootstrappedDQN",
+    "BootstrappedDQNConfig",
+    "CQLConfig",
     "DDPGConfig",
     "DQNConfig",
+    "MaskOption",
     "OffPolicyConfig",
     "OnPolicyConfig",
     "PPOConfig",
     "SACConfig",
+    "TD3BCConfig",
     "TD3Config",
     "Wiring",
 ]

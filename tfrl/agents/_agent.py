@@ -13,12 +13,12 @@ import numpy as np
 import tensorflow as tf
 
 from tfrl._compiled import Compiled, pad
-from tfrl._random import derive, seeded_layers
+from tfrl._random import Stream, derive, seeded_layers
 from tfrl.agents._config import AgentConfig, OffPolicyConfig, OnPolicyConfig, make_config
 from tfrl.agents._epochs import Epochs
 from tfrl.agents._experience import EXTRAS, Experience, is_trajectory
 from tfrl.agents._replay import Replay
-from tfrl.agents._wiring import Wiring
+from tfrl.agents._wiring import Head, Wiring
 from tfrl.buffers._ring import item_bytes
 from tfrl.data import Trajectory, Transition
 from tfrl.learners import Metrics
@@ -26,6 +26,7 @@ from tfrl.learners._minimizer import raw
 from tfrl.networks import Network, Preprocessor
 from tfrl.policies import NetworkPolicy, Policy, UniformPolicy
 from tfrl.specs import Actions
+from tfrl.specs._masks import ActionMask
 from tfrl.specs._schema import ONE_OR_BATCH
 
 _PARCEL_BYTES = 2**16  # Transitions reach the buffer in parcels of one size, so that storing compiles once.
@@ -53,6 +54,7 @@ class Agent(tf.Module, metaclass=abc.ABCMeta):
     """
 
     config_class: ClassVar[type[AgentConfig]] = OffPolicyConfig
+    _bootstraps = True  # Whether it learns from what follows a step.
 
     def __init__(self, observation_spec: Any, action_spec: Any, **options: Any) -> None:
         super().__init__()
@@ -64,7 +66,9 @@ class Agent(tf.Module, metaclass=abc.ABCMeta):
         self.config = config
         self.actions = Actions(action_spec)
         self.exploration_steps = tf.Variable(0, dtype=tf.int64, trainable=False)
-        self._preprocessor = Preprocessor(observation_spec, normalize=config.normalize_observations)
+        self._mask_key = key = getattr(config, "action_mask", None)
+        self._mask = None if key is None else ActionMask(key, observation_spec, self.actions)
+        self._preprocessor = Preprocessor(observation_spec, normalize=config.normalize_observations, action_mask=key)
         self._networks: list[Network] = []
         with seeded_layers(config.seed):
             wiring = self.build()
@@ -74,13 +78,19 @@ class Agent(tf.Module, metaclass=abc.ABCMeta):
             raise ValueError(f"{type(self).__name__} sets self.{name}, which is the base's. Choose another name.")
 
         on_policy = isinstance(config, OnPolicyConfig)
-        self._experience = Experience(self.observation_spec, self.actions, on_policy=on_policy)
-        self._regime = (Epochs if on_policy else Replay)(config, wiring, self._experience)
+        heads = len(wiring.bootstrap_probabilities)
+        extras = EXTRAS if on_policy else {"masks": tf.TensorSpec([heads], tf.bool)} if heads else {}
+        self._experience = Experience(self.observation_spec, self.actions, self._mask, extras, on_policy=on_policy)
+        self._lock = threading.RLock()
+        self._make_policies(wiring)
+        explore = functools.partial(self.collect_policy._apply, wiring.collect_policy)
+        self._regime = (
+            Epochs(config, wiring, self._experience, explore) if on_policy else Replay(config, wiring, self._experience)
+        )
         self.buffer, self.learner, self.env_steps = self._regime.buffer, self._regime.learner, self._regime.env_steps
         self._fault = tf.Variable(0, dtype=tf.int64, trainable=False)
         self._in_callers_graph = False
-        self._make_policies(wiring)
-        self._lock = self.buffer._lock = self.policy._lock = self.collect_policy._lock = threading.RLock()
+        self.buffer._lock = self._lock
 
         self._parcel_rows = min(
             max(_PARCEL_BYTES // item_bytes(self.buffer._schema.specs), 1), self._regime.parcel_rows
@@ -97,12 +107,15 @@ class Agent(tf.Module, metaclass=abc.ABCMeta):
     def build(self) -> Wiring:
         """Makes the networks, with `make_network`, and declares how they act and learn."""
 
-    def make_network(self, outputs: int, *, action_size: int = 0, name: str | None = None) -> Network:
-        """A new network as the config describes it."""
+    def make_network(
+        self, outputs: int, *, action_size: int = 0, heads: int | None = None, name: str | None = None
+    ) -> Network:
+        """A new network as the config describes it. With `heads`, that many share its encoder."""
         network = Network(
             self._preprocessor,
             outputs,
             action_size=action_size,
+            heads=heads,
             hidden_sizes=self.config.hidden_sizes,
             activation=self.config.activation,
             encoder=self.config.encoder,
@@ -118,6 +131,13 @@ class Agent(tf.Module, metaclass=abc.ABCMeta):
             network._action_mask = self.actions._free
         self._networks.append(network)
         return network
+
+    def legal_actions(self, observations: Any) -> tf.Tensor | None:
+        """In a loss, which actions are legal, as bool `[B, size * choices]`; None without the option `action_mask`.
+
+        A mask may be empty where an episode has ended. It then says nothing, and every action counts.
+        """
+        return None if self._mask is None else self._mask.legal(observations)
 
     @property
     def observation_spec(self) -> Any:
@@ -147,7 +167,7 @@ class Agent(tf.Module, metaclass=abc.ABCMeta):
         """Stores one step, of one environment or of a batch in which row i is always environment i. It does not learn.
 
         An on-policy agent records the action's log-probability under `collect_policy` as it is now,
-        unless `extras` is `{"log_prob": ...}`.
+        unless `extras` is `{"log_prob": ...}`. Bootstrap masks are drawn unless it is `{"masks": ...}`.
         """
         with self._lock:
             self._enter("observe")
@@ -206,19 +226,38 @@ class Agent(tf.Module, metaclass=abc.ABCMeta):
             return f"{type(self).__name__}(env_steps={int(self.env_steps)}, gradient_steps={int(self.learner.step)})"
 
     def _make_policies(self, wiring: Wiring) -> None:
-        def options(purpose: str) -> dict[str, Any]:
-            return {"seed": derive(self.config.seed, purpose), "jit_compile": self.config.jit_compile}
-
-        self.policy = NetworkPolicy(wiring.network, wiring.policy, self.action_spec, **options("policy"))
-        self.collect_policy = NetworkPolicy(
-            wiring.network, wiring.collect_policy, self.action_spec, **options("collect_policy")
-        )
+        self._acting = wiring.network
+        self.policy = self._make_policy(wiring.policy)
+        self.collect_policy = self._make_policy(wiring.collect_policy, "collect_policy")
         # What exploring may depend on besides the network, so that the policy can be checkpointed alone.
         loose = [part for goal in wiring.objectives for part in goal.trains if not isinstance(part, keras.Layer)]
         self.collect_policy._head_state = [self.exploration_steps, *map(raw, loose)]
+        self._episode_policy = wiring.episode_policy
+        self._episode_draws = wiring.episode_policy and Stream(self.config.seed, "episodes")
         self._warm_up_policy: Policy = self.collect_policy
         if self.actions.kind != "unbounded":
-            self._warm_up_policy = UniformPolicy(self.observation_spec, self.action_spec, **options("warm-up"))
+            self._warm_up_policy = UniformPolicy(self.observation_spec, self.action_spec, **self._options("warm-up"))
+
+    def _make_policy(self, head: Head, purpose: str = "policy") -> NetworkPolicy:
+        policy = NetworkPolicy(self._acting, head, self.action_spec, **self._options(purpose))
+        policy._lock = self._lock
+        return policy
+
+    def _options(self, purpose: str) -> dict[str, Any]:
+        """For a policy."""
+        seed = derive(self.config.seed, purpose)
+        return {"action_mask": self._mask_key, "seed": seed, "jit_compile": self.config.jit_compile}
+
+    def _explore_ops(self, leaves: Sequence[tf.Tensor], lengths: tf.Tensor, waiting: Any = 0) -> tf.Tensor:
+        """What `tfrl.train` does in episodes of these lengths so far, while steps are `waiting` to be stored."""
+        policy = self.collect_policy
+        if self._episode_policy is None or self._episode_draws is None:
+            return policy._decide_ops(*leaves, scored=False)[0]
+        # An episode is named by its environment and its first step, so no state has to follow it.
+        envs = lengths.shape[0]
+        draws = self._episode_draws.uniform(self.env_steps + waiting - envs * lengths, np.arange(envs))
+        observations = policy._observations.pack(leaves)
+        return policy._sample(policy._checked(policy._apply(self._episode_policy, observations, draws)), observations)
 
     def _last_parcel(self, leaves: Sequence[np.ndarray]) -> list[Any]:
         """Stores all of `leaves` but the last parcel, and returns that: its count, then its padded leaves."""
@@ -251,7 +290,8 @@ class Agent(tf.Module, metaclass=abc.ABCMeta):
                 raise self._not_finite()
             raise ValueError(
                 "train, inside a tf.function, skipped a batch with an action, category or discount outside its "
-                "spec, or a 'next_step_type' unlike the next 'step_type'. Call it eagerly to see which."
+                "spec, a mask that is empty or forbids the action, or a 'next_step_type' unlike the next 'step_type'. "
+                "Call it eagerly to see which."
             )
 
     def _not_finite(self) -> FloatingPointError:
@@ -270,12 +310,15 @@ class Agent(tf.Module, metaclass=abc.ABCMeta):
     def _learn_ops(self, count: tf.Tensor) -> list[tf.Tensor]:
         return [self._regime.learn_ops(count)]
 
+    def _imply_steps_ops(self) -> None:
+        implied = self._regime.transitions_implied()
+        self.exploration_steps.assign(tf.where(self.env_steps == 0, implied, self.exploration_steps))
+
     def _train_ops(self, *leaves: tf.Tensor, trajectory: bool) -> list[tf.Tensor]:
         valid = self._experience.is_valid(leaves, trajectory=trajectory)
         finite = tf.reduce_all([tf.reduce_all(tf.math.is_finite(x)) for x in leaves if x.dtype.is_floating])
         report = self._regime.train_ops(leaves, valid & finite, trajectory=trajectory)
-        implied = self._regime.transitions_implied()
-        self.exploration_steps.assign(tf.where(self.env_steps == 0, implied, self.exploration_steps))
+        self._imply_steps_ops()
         finite &= ~tf.reduce_all(tf.math.is_nan(report))
         fault = tf.cast(tf.where(finite, tf.where(valid, 0, _INVALID), _NOT_FINITE), tf.int64)
         self._fault.assign(tf.where(fault > 0, fault, self._fault))

@@ -72,6 +72,12 @@ def _encoder(name: str, value: Any) -> Any:
     return value
 
 
+def key(name: str, value: Any) -> str:
+    if not isinstance(value, str):
+        raise TypeError(f"{name} must be a key of the observation, as a string, but is {value!r}.")
+    return value
+
+
 def share(name: str, value: Any) -> float:
     """Above 0, and at most 1."""
     return positive(name, fraction(name, value))
@@ -130,6 +136,13 @@ class AgentConfig(NetworkOptions):
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
+class MaskOption(Options):
+    """A further base for the config of whatever can keep to legal actions."""
+
+    action_mask: str | None = option(None, optional(key), "The observation's key that holds the legal actions.")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class OffPolicyConfig(AgentConfig):
     """The options of every agent that learns from a replay buffer."""
 
@@ -141,6 +154,13 @@ class OffPolicyConfig(AgentConfig):
     gradient_steps: int = option(1, count, "Gradient steps in each round.")
     target_update_interval: int = option(1, count, "Gradient steps between moves of the target networks.")
     tau: float = option(0.005, share, "How far each move takes a target network; 1 copies.")
+    n_step: int = option(1, count, "Rewards summed in each target before it bootstraps; fewer at an episode's end.")
+    prioritized: bool = option(False, flag, "Replay a transition more often if its last error was large.")
+    priority_exponent: float = option(0.6, fraction, "If prioritized, its chance goes with that error to this power.")
+    importance_exponent: float = option(
+        0.4, fraction, "If prioritized, how far weights make up for those chances at first; 1 does so fully."
+    )
+    importance_steps: int = option(100_000, count, "Gradient steps over which that rises to 1, in a straight line.")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -11,7 +11,7 @@ from tfrl.agents._agent import Agent
 from tfrl.agents._config import OffPolicyConfig, option
 from tfrl.agents._wiring import Head, Wiring
 from tfrl.learners import Batch, Objective
-from tfrl.losses import ddpg
+from tfrl.losses import ddpg, returns
 from tfrl.policies import clipped_normal, deterministic
 
 
@@ -56,11 +56,12 @@ class DDPG(Agent):
             targets=[(self.critic, self._target_critic), (self.actor, self._target_actor)],
         )
 
-    def _critic_loss(self, batch: Batch, seed: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
+    def _critic_loss(self, batch: Batch, seed: Tensor) -> tuple[Tensor, dict[str, Tensor], Tensor]:
         q_tp1 = self._target_critic(batch.next_observation, tf.tanh(self._target_actor(batch.next_observation)))
         q_t = self.critic(batch.observation, batch.action, training=True)
         loss = ddpg.build_critic_loss(q_t, batch.reward, q_tp1, batch.terminated, batch.discount, batch.weight)
-        return loss, {"q": tf.reduce_mean(batch.weight * q_t[:, 0])}
+        errors = returns.build_td_errors(q_t, batch.reward, q_tp1, batch.terminated, batch.discount)
+        return loss, {"q": tf.reduce_mean(batch.weight * q_t[:, 0])}, errors
 
     def _actor_loss(self, batch: Batch, seed: Tensor) -> Tensor:
         action_t = tf.tanh(self.actor(batch.observation, training=True))

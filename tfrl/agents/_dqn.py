@@ -1,6 +1,7 @@
 """Deep Q-learning (Mnih et al., 2015), double (arXiv:1509.06461) and dueling (arXiv:1511.06581)."""
 
 import dataclasses
+from typing import Any
 
 import tensorflow as tf
 import tensorflow_probability as tfp
@@ -8,7 +9,7 @@ from tensorflow import Tensor
 
 from tfrl._arguments import count, flag, fraction, optional, positive
 from tfrl.agents._agent import Agent
-from tfrl.agents._config import OffPolicyConfig, option
+from tfrl.agents._config import MaskOption, OffPolicyConfig, option
 from tfrl.agents._wiring import Wiring
 from tfrl.learners import Batch, Objective
 from tfrl.losses import dqn
@@ -16,7 +17,7 @@ from tfrl.policies import categorical, epsilon_greedy
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class DQNConfig(OffPolicyConfig):
+class DQNConfig(MaskOption, OffPolicyConfig):
     """The options of `DQN`."""
 
     learning_rate: float = 5e-4
@@ -54,13 +55,13 @@ class DQN(Agent):
     config: DQNConfig
 
     def build(self) -> Wiring:
-        self.actions.require("DQN", "discrete")
+        self.actions.require(type(self).__name__, "discrete")
         outputs = self.actions.choices + self.config.dueling
         self.network, self._target = (self.make_network(outputs, name=name) for name in ("q", "target"))
         return Wiring(
             network=self.network,
-            policy=lambda outputs: epsilon_greedy(self._q(outputs)),
-            collect_policy=lambda outputs: self._explore(self._q(outputs)),
+            policy=lambda outputs, legal=None: epsilon_greedy(self._q(outputs), legal=legal),
+            collect_policy=lambda outputs, legal=None: self._explore(self._q(outputs), legal),
             objectives=[Objective("td", self._loss, [self.network])],
             targets=[(self.network, self._target)],
         )
@@ -71,18 +72,22 @@ class DQN(Agent):
         value, advantages = outputs[:, :1], outputs[:, 1:]
         return value + advantages - tf.reduce_mean(advantages, axis=1, keepdims=True)
 
-    def _explore(self, q: Tensor) -> tfp.distributions.Distribution:
+    def _explore(self, q: Tensor, legal: Tensor | None) -> tfp.distributions.Distribution:
         if self.config.temperature is not None:
-            return categorical(q / self.config.temperature, self.action_spec)
-        return epsilon_greedy(q, self.config.epsilon(self.exploration_steps))
+            return categorical(q / self.config.temperature, self.action_spec, legal=legal)
+        return epsilon_greedy(q, self.config.epsilon(self.exploration_steps), legal=legal)
 
-    def _loss(self, batch: Batch, seed: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
+    def _loss(self, batch: Batch, seed: Tensor) -> tuple[Tensor, dict[str, Tensor], Tensor]:
         q_tp1 = self._q(self._target(batch.next_observation))
         selector_tp1 = self._q(self.network(batch.next_observation)) if self.config.double else None
         q_t = self._q(self.network(batch.observation, training=True))
-        loss = dqn.build_loss(
-            *(q_t, batch.action, batch.reward, q_tp1, batch.terminated, batch.discount, selector_tp1),
-            weights=batch.weight,
-            delta=self.config.huber_delta,
-        )
-        return loss, {"q": tf.reduce_mean(batch.weight * tf.reduce_max(q_t, axis=1))}
+        legal_tp1 = self.legal_actions(batch.next_observation)
+        step = (q_t, batch.action, batch.reward, q_tp1, batch.terminated, batch.discount, selector_tp1, legal_tp1)
+        loss = dqn.build_loss(*step, weights=batch.weight, delta=self.config.huber_delta)
+        best = epsilon_greedy(q_t, legal=self.legal_actions(batch.observation)).mode()
+        metrics = {"q": tf.reduce_mean(batch.weight * tf.gather(q_t, best, batch_dims=1))}
+        return *self._regularized(loss, metrics, q_t, batch), dqn.build_td_errors(*step)
+
+    def _regularized(self, loss: Tensor, metrics: dict[str, Tensor], q_t: Tensor, batch: Batch) -> tuple[Tensor, Any]:
+        """Where a subclass adds a loss on the same values."""
+        return loss, metrics

@@ -1,6 +1,6 @@
 """On-policy learning."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import numpy as np
@@ -8,7 +8,8 @@ import tensorflow as tf
 
 from tfrl._random import Stream
 from tfrl.agents._config import OnPolicyConfig
-from tfrl.agents._experience import EXTRAS, Experience
+from tfrl.agents._experience import Experience
+from tfrl.agents._memory import differs
 from tfrl.agents._regime import Regime
 from tfrl.agents._reward_scale import RewardScale
 from tfrl.agents._wiring import Wiring
@@ -28,14 +29,18 @@ class Epochs(Regime):
 
     parcel_rows = 256
 
-    def __init__(self, config: OnPolicyConfig, wiring: Wiring, experience: Experience) -> None:
+    def __init__(
+        self, config: OnPolicyConfig, wiring: Wiring, experience: Experience, explore: Callable[[Any], Any]
+    ) -> None:
         if wiring.value is None or wiring.targets:
             raise ValueError("An on-policy agent's Wiring needs a value network, and takes no targets.")
+        if wiring.episode_policy or len(wiring.bootstrap_probabilities):
+            raise ValueError("A Wiring's episode_policy and bootstrap_probabilities are for off-policy agents.")
         super().__init__(config, wiring, experience)
-        self._config, self._wiring, self._value = config, wiring, wiring.value
+        self._config, self._explore, self._value = config, explore, wiring.value
         self._shuffles = Stream(config.seed, "epochs")
         self._reward_scale = RewardScale() if config.normalize_rewards else None
-        self.buffer = RolloutBuffer(experience.stored_spec._replace(extras=EXTRAS), config.rollout_steps)
+        self.buffer = RolloutBuffer(experience.stored_spec, config.rollout_steps)
 
     def variant(self) -> Hashable:
         return self.buffer._shape()
@@ -79,11 +84,8 @@ class Epochs(Regime):
         self.buffer._held.assign_sub(held)
         kept = tf.range(length * width, dtype=tf.int64) < held
         # A user's loop may reset an environment without saying so. Then the next step starts elsewhere.
-        jumped = [
-            tf.reduce_any(tf.reshape(after != tf.roll(now, -width, 0), [length * width, -1]), 1)
-            for after, now in zip(*map(tf.nest.flatten, (steps.next_observation, steps.observation)), strict=True)
-        ]
-        jumped = tf.reduce_any(jumped, 0) & (tf.range(length * width, dtype=tf.int64) < held - width)
+        following = tf.nest.map_structure(lambda now: tf.roll(now, -width, 0), steps.observation)
+        jumped = differs(steps.next_observation, following) & (tf.range(length * width, dtype=tf.int64) < held - width)
         steps = steps._replace(truncated=steps.truncated | jumped)
         return self._run(steps, tf.ones_like(steps.reward), kept, width, continues=True)
 
@@ -98,7 +100,7 @@ class Epochs(Regime):
     def _with_log_prob(self, steps: Transition) -> Transition:
         if steps.extras:
             return steps
-        distribution = self._wiring.collect_policy(self._wiring.network(steps.observation))
+        distribution = self._explore(steps.observation)
         log_prob = sum_rows(distribution.log_prob(self._scorable(steps)))
         return steps._replace(extras={"log_prob": tf.cast(log_prob, tf.float32)})
 

@@ -8,6 +8,7 @@ import tensorflow as tf
 
 from tfrl.data import StepType, Trajectory, Transition
 from tfrl.specs import Actions, BoundedTensorSpec, DiscreteSpec
+from tfrl.specs._masks import ActionMask
 from tfrl.specs._nests import leaves_by_path
 from tfrl.specs._schema import BATCH, Layout, Schema
 
@@ -20,11 +21,20 @@ class Experience:
     """Checks transitions and trajectories for one agent.
 
     Checked experience travels as flat leaves, with strings replaced by their indices, since XLA has none.
-    If the agent is on-policy and was given `EXTRAS`, they are one more leaf at the end.
+    If it came with the `extras` that the agent records, they are more leaves at the end.
     """
 
-    def __init__(self, observation_spec: Any, actions: Actions, *, on_policy: bool) -> None:
-        self.actions = actions
+    def __init__(
+        self,
+        observation_spec: Any,
+        actions: Actions,
+        mask: ActionMask | None,
+        extras: dict[str, tf.TensorSpec],
+        *,
+        on_policy: bool,
+    ) -> None:
+        self.actions, self.mask = actions, mask
+        self._extras_schema = Schema(extras, "extras") if extras else None
         self.on_policy = on_policy
         number, flag = tf.TensorSpec((), tf.float32), tf.TensorSpec((), tf.bool)
         step_type, discount = DiscreteSpec((), tf.int32, 0, 2), BoundedTensorSpec((), tf.float32, 0, 1)
@@ -32,12 +42,17 @@ class Experience:
         self.trajectories = Schema(
             Trajectory(step_type, observation_spec, actions.spec, (), step_type, number, discount)
         )
-        self.stored_spec = self.transitions.coded_spec
+        self.stored_spec = self.transitions.coded_spec._replace(extras=extras or ())
 
     def transition_leaves(self, transition: Any, caller: str, layout: Layout = BATCH) -> list[Any]:
         """The checked leaves `[B, ...]` of anything with a `Transition`'s fields."""
         fields = _fields(transition, Transition._fields[:-1], caller)
         leaves = self._checked(self.transitions, fields, caller, layout)
+        if self.mask is not None and tf.executing_eagerly():
+            steps = self.transitions.pack(leaves)
+            self.mask.check(steps.observation, caller)
+            self.mask.check(steps.next_observation, caller, "next_observation", steps.terminated | steps.truncated)
+            self._require_legal(steps, np.False_, caller)
         return leaves + self._extras(transition, "extras", leaves[0], caller, layout)
 
     def trajectory_leaves(self, trajectory: Any, caller: str) -> list[Any]:
@@ -58,7 +73,12 @@ class Experience:
                 )
             for value in steps.discount[(steps.discount < 0) | (steps.discount > 1)]:
                 raise ValueError(f"{caller}: 'discount' must be from 0 to 1, but holds {value}.")
-        return leaves + self._extras(trajectory, "policy_info", leaves[0], caller, _SEQUENCES)
+            if self.mask is not None:
+                self.mask.check(steps.observation, caller, ended=steps.step_type == StepType.LAST)
+                self._require_legal(steps, _starts_nothing(steps).numpy(), caller)
+        return leaves + (
+            self._extras(trajectory, "policy_info", leaves[0], caller, _SEQUENCES) if self.on_policy else []
+        )
 
     def steps(self, leaves: Sequence[tf.Tensor], *, trajectory: bool) -> tuple[Transition, tf.Tensor, tf.Tensor]:
         """A row for each transition, the factor on its gamma, and whether it counts.
@@ -69,7 +89,8 @@ class Experience:
 
         def rows(part: slice) -> tuple[Any, Any]:
             found = [_time_major(leaf[:, part]) for leaf in leaves] if trajectory else leaves
-            return schema.pack(found), {"log_prob": found[-1]} if len(found) > len(schema.specs) else ()
+            extras = found[len(schema.specs) :]
+            return schema.pack(found), self._extras_schema.pack(extras) if self._extras_schema and extras else ()
 
         now, extras = rows(slice(None, -1))
         if not trajectory:
@@ -89,14 +110,35 @@ class Experience:
                 steps.discount >= 0,
                 steps.discount <= 1,
             ]
+        if self.mask is not None:
+            if trajectory:
+                checks.append(self.mask.has_choice(steps.observation) | (steps.step_type == StepType.LAST))
+            else:
+                ended = steps.terminated | steps.truncated
+                checks += [
+                    self.mask.has_choice(steps.observation),
+                    self.mask.has_choice(steps.next_observation) | ended,
+                ]
+            if self.on_policy:
+                checks.append(
+                    self.mask.allows(steps.observation, steps.action) | (trajectory and _starts_nothing(steps))
+                )
         return tf.reduce_all([tf.reduce_all(check) for check in checks])
+
+    def _require_legal(self, steps: Any, exempt: np.ndarray | np.bool_, caller: str) -> None:
+        """An off-policy agent can learn from any action, but an on-policy one only from what it could have drawn."""
+        if self.on_policy and self.mask is not None:
+            for index in np.argwhere(~self.mask.allows(steps.observation, tf.constant(steps.action)).numpy() & ~exempt):
+                raise ValueError(
+                    f"{caller}: 'action' at index {index.tolist()} is one that 'observation.{self.mask.key}' forbids."
+                )
 
     def _extras(self, record: Any, field: str, like: Any, caller: str, layout: Layout) -> list[Any]:
         given = getattr(record, field, ())
-        if not (self.on_policy and any(leaves_by_path(given))):
+        if self._extras_schema is None or not any(leaves_by_path(given)):
             return []
         sizes = dict(zip(layout.axes, like.shape, strict=False))
-        return Schema(EXTRAS, field).conform(given, caller, layout._replace(sizes=sizes))
+        return Schema(self._extras_schema.spec, field).conform(given, caller, layout._replace(sizes=sizes))
 
     def _checked(self, schema: Schema, fields: dict[str, Any], caller: str, layout: Layout) -> list[Any]:
         leaves = schema.conform(fields, caller, layout)
@@ -107,6 +149,12 @@ class Experience:
 
 def is_trajectory(experience: Any) -> bool:
     return hasattr(experience, "step_type")
+
+
+def _starts_nothing(trajectory: Trajectory) -> tf.Tensor:
+    """`[B, T]`: the rows whose action leads to no transition."""
+    length = tf.shape(trajectory.step_type)[1]
+    return tf.equal(trajectory.step_type, StepType.LAST) | (tf.range(length) == length - 1)
 
 
 def _time_major(leaf: tf.Tensor) -> tf.Tensor:

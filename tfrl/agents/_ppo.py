@@ -2,22 +2,20 @@
 
 import dataclasses
 
-import keras
 import tensorflow as tf
 import tensorflow_probability as tfp
 from tensorflow import Tensor
 
 from tfrl._arguments import finite, non_negative, optional, positive
-from tfrl.agents._agent import Agent
-from tfrl.agents._config import OnPolicyConfig, option
+from tfrl.agents._actor import StochasticActor
+from tfrl.agents._config import MaskOption, OnPolicyConfig, option
 from tfrl.agents._wiring import Wiring
 from tfrl.learners import Objective, RolloutBatch
 from tfrl.losses import ppo
-from tfrl.policies import categorical, clipped_normal, deterministic
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class PPOConfig(OnPolicyConfig):
+class PPOConfig(MaskOption, OnPolicyConfig):
     """The options of `PPO`."""
 
     batch_size: int = 64
@@ -37,7 +35,7 @@ class PPOConfig(OnPolicyConfig):
     )
 
 
-class PPO(Agent):
+class PPO(StochasticActor):
     """Proximal policy optimisation, for every kind of action. The options are the fields of `PPOConfig`.
 
     Attributes:
@@ -50,35 +48,19 @@ class PPO(Agent):
     config: PPOConfig
 
     def build(self) -> Wiring:
-        actions = self.actions
-        self.actor = self.make_network(actions.size * (actions.choices or 1), name="actor")
-        self.actor.head.kernel.assign(0.01 * self.actor.head.kernel)  # The first policy prefers no action.
+        trains = self._make_actor(self.config.initial_log_std)
         self.value = self.make_network(1, name="value")
-        trains = [self.actor, self.value]
-        if not actions.discrete:
-            self.log_std = keras.Variable([self.config.initial_log_std] * actions.size, dtype="float32", name="log_std")
-            trains.append(self.log_std)
         return Wiring(
             network=self.actor,
             policy=self._likeliest,
             collect_policy=self._distribution,
-            objectives=[Objective("ppo", self._loss, trains)],
+            objectives=[Objective("ppo", self._loss, [*trains, self.value])],
             value=self.value,
         )
 
-    def _likeliest(self, outputs: Tensor) -> tfp.distributions.Distribution:
-        if self.actions.discrete:
-            return categorical(outputs, self.action_spec, greedy=True)
-        return deterministic(outputs, self.action_spec)
-
-    def _distribution(self, outputs: Tensor) -> tfp.distributions.Distribution:
-        if self.actions.discrete:
-            return categorical(outputs, self.action_spec)
-        return clipped_normal(outputs, tf.exp(self.log_std), self.action_spec)
-
     def _loss(self, batch: RolloutBatch, seed: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
         config, outputs = self.config, self.actor(batch.observation, training=True)
-        distribution = self._distribution(outputs)
+        distribution = self._distribution(outputs, self.legal_actions(batch.observation))
         log_probs = tf.cast(distribution.log_prob(batch.action), tf.float32)
         if self.actions.discrete:
             entropy = distribution.entropy()

@@ -1,16 +1,20 @@
 """Off-policy learning."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
 from tfrl import _arguments
+from tfrl._random import Stream
 from tfrl.agents._config import OffPolicyConfig
 from tfrl.agents._experience import Experience
+from tfrl.agents._memory import Memory, n_steps
 from tfrl.agents._regime import Regime
 from tfrl.agents._wiring import Wiring
-from tfrl.buffers import TFUniformReplayBuffer
+from tfrl.data import Transition
 from tfrl.learners import Batch
 
 
@@ -26,12 +30,22 @@ class Replay(Regime):
         super().__init__(
             config, wiring, experience, targets=wiring.targets, tau=config.tau, target_update_interval=interval
         )
-        self._config = config
+        self._config, self._mask_chances = config, np.array(wiring.bootstrap_probabilities)
+        self._mask_draws = Stream(config.seed, "bootstrap") if len(self._mask_chances) else None
         self.learning_starts = config.learning_starts
         self.storing_changes_policy = config.normalize_observations
-        self.buffer = TFUniformReplayBuffer(
-            experience.stored_spec, max_length=config.buffer_size, seed=config.seed, jit_compile=config.jit_compile
-        )
+        self._memory = self.new_memory(config.buffer_size)
+        self.buffer = self._memory.buffer
+
+    def new_memory(self, size: int) -> Memory:
+        return Memory(self._experience.stored_spec, self._config, size)
+
+    def reserve(self, steps: int, num_envs: int, caller: str) -> int:
+        self._memory.expect(num_envs)
+        return 0
+
+    def note_restarts(self, restarted: np.ndarray) -> None:
+        self._memory.note_restarts(restarted)
 
     def due(self, before: Any, num_envs: int, held: Any) -> Any:
         every, larger = self._config.train_every, max if isinstance(before, int) else tf.maximum
@@ -44,27 +58,44 @@ class Replay(Regime):
         return _arguments.count("gradient_steps", steps)
 
     def store_ops(self, count: tf.Tensor, leaves: Sequence[tf.Tensor]) -> None:
-        self.buffer._in_turn(self.buffer._add_ops, count, *(leaf[None] for leaf in leaves))
-        observations = self._experience.transitions.pack(leaves).observation
-        self._preprocessor.update(observations, tf.range(leaves[0].shape[0], dtype=tf.int64) < count)
+        self.store_in(self._memory, self.env_steps, count, leaves)
 
     def learn_ops(self, count: tf.Tensor) -> tf.Tensor:
-        def sample(_: tf.Tensor, seed: tf.Tensor) -> Batch:
-            ids, _ = self.buffer._ring.draw([self._config.batch_size], 1, seed)
-            steps = self._experience.transitions.pack(self.buffer._ring.read(ids))
-            ones = tf.ones_like(steps.reward)
-            return self._batch(steps, ones, ones)
+        return self.learn_from(self._memory, count)
 
-        return self.learner._run(count, sample)
+    def store_in(self, memory: Memory, number: tf.Tensor, count: tf.Tensor, leaves: Sequence[tf.Tensor]) -> None:
+        """`store_ops` for any memory. `number` is that of the first transition, and decides the bootstrap masks."""
+        steps, _, _ = self._experience.steps(leaves, trajectory=False)
+        memory.store_ops(count, self._with_masks(steps, number))
+        self._preprocessor.update(steps.observation, tf.range(leaves[0].shape[0], dtype=tf.int64) < count)
+
+    def learn_from(self, memory: Memory, count: tf.Tensor) -> tf.Tensor:
+        """`learn_ops` for any memory."""
+
+        def sample(_: tf.Tensor, seed: tf.Tensor) -> Batch:
+            return self._batch(*memory.sample_ops(seed, self.learner.step, self._gamma()))
+
+        def reprioritize(batch: Batch, priorities: tf.Tensor, applied: tf.Tensor) -> None:
+            buffer: Any = memory.buffer
+            buffer._in_turn(buffer._update_ops, batch.ids, tf.where(applied, priorities, math.nan))
+
+        return self.learner._run(count, sample, reprioritize if self._config.prioritized else None)
 
     def train_ops(self, leaves: Sequence[tf.Tensor], usable: tf.Tensor, *, trajectory: bool) -> tf.Tensor:
         steps, discount, kept = self._experience.steps(leaves, trajectory=trajectory)
-        weight = tf.cast(kept, tf.float32)
+        weight, discount = tf.cast(kept, tf.float32), self._gamma() * discount
         if trajectory:
+            rows, width = tf.range(tf.size(kept, tf.int64)), tf.shape(leaves[0], tf.int64)[0]
+            goes_on = ~steps.truncated & (rows < tf.size(kept, tf.int64) - width)
+            table = (steps, discount, width * tf.cast(goes_on, tf.int64))
+
+            def read(items: tf.Tensor) -> Any:
+                return tf.nest.map_structure(lambda x: tf.gather(x, tf.minimum(items, rows[-1])), table)
+
             # XLA needs fixed shapes, so a dropped row is replaced by a kept one: it then can't put a
             # pair from two episodes before a network.
-            rows = tf.where(kept, tf.range(tf.size(kept)), tf.argmax(weight, output_type=tf.int32))
-            steps, discount = tf.nest.map_structure(lambda x: tf.gather(x, rows), (steps, discount))
+            steps, discount = n_steps(read, tf.where(kept, rows, tf.argmax(weight)), self._config.n_step)
+        steps = self._with_masks(steps, -(self.learner.step + 1) * 2**24)  # No stored transition has these numbers.
         batch = self._batch(steps, discount, tf.math.divide_no_nan(weight, tf.reduce_mean(weight)))
         # Where nothing is observed, the batches are all that the normaliser can learn from.
         self._preprocessor.update(steps.observation, kept & usable & (self.env_steps == 0))
@@ -73,13 +104,22 @@ class Replay(Regime):
     def transitions_implied(self) -> tf.Tensor:
         return self.learner.step * self._config.train_every // self._config.gradient_steps
 
-    def _batch(self, steps: Any, discount: tf.Tensor, weight: tf.Tensor) -> Batch:
+    def _with_masks(self, steps: Transition, number: tf.Tensor) -> Transition:
+        if self._mask_draws is None or steps.extras:
+            return steps
+        numbers = number + tf.range(tf.size(steps.reward, tf.int64))
+        draws = self._mask_draws.uniform(numbers[:, None], np.arange(len(self._mask_chances)))
+        return steps._replace(extras={"masks": draws < self._mask_chances})
+
+    def _batch(self, steps: Transition, discount: tf.Tensor, weight: tf.Tensor, ids: Any = None) -> Batch:
         return Batch(
             observation=steps.observation,
             action=self._experience.actions.encode(steps.action),
             reward=steps.reward,
             next_observation=steps.next_observation,
             terminated=steps.terminated,
-            discount=self._gamma() * discount,
+            discount=discount,
             weight=weight,
+            masks=dict(steps.extras).get("masks"),
+            ids=ids,
         )

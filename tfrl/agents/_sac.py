@@ -14,7 +14,7 @@ from tfrl.agents._agent import Agent
 from tfrl.agents._config import OffPolicyConfig, option
 from tfrl.agents._wiring import Wiring
 from tfrl.learners import Batch, Objective
-from tfrl.losses import sac
+from tfrl.losses import returns, sac
 from tfrl.networks import Network
 from tfrl.policies import deterministic, squashed_normal
 from tfrl.specs import BoundedTensorSpec
@@ -92,7 +92,7 @@ class SAC(Agent):
         """The temperature now."""
         return tf.exp(self._log_alpha) if self.config.alpha == "auto" else tf.constant(self.config.alpha)
 
-    def _critic_loss(self, batch: Batch, seed: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
+    def _critic_loss(self, batch: Batch, seed: Tensor) -> tuple[Tensor, dict[str, Tensor], Tensor]:
         if self.config.value_network:
             v_tp1 = self._target_value(batch.next_observation)
         else:
@@ -101,7 +101,9 @@ class SAC(Agent):
             v_tp1 = sac.build_soft_value(q1_tp1, q2_tp1, log_prob_tp1, self.alpha)
         q_t = _values(self.critics, batch.observation, batch.action, training=True)
         losses = [sac.build_q_loss(q, batch.reward, v_tp1, batch.terminated, batch.discount, batch.weight) for q in q_t]
-        return tf.add_n(losses), {"q": tf.reduce_mean(batch.weight * tf.minimum(*q_t)[:, 0])}
+        errors = [returns.build_td_errors(q, batch.reward, v_tp1, batch.terminated, batch.discount) for q in q_t]
+        metrics = {"q": tf.reduce_mean(batch.weight * tf.minimum(*q_t)[:, 0])}
+        return tf.add_n(losses), metrics, tf.reduce_mean(tf.abs(errors), axis=0)
 
     def _actor_loss(self, batch: Batch, seed: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
         action_t, log_prob_t = self._sample(batch.observation, seed, training=True)

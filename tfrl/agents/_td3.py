@@ -45,7 +45,7 @@ class TD3(Agent):
     config: TD3Config
 
     def build(self) -> Wiring:
-        self.actions.require("TD3", "continuous")
+        self.actions.require(type(self).__name__, "continuous")
         size = self.actions.size
         self.actor, self._target_actor = (self.make_network(size, name=name) for name in ("actor", "target_actor"))
         self.critics, self._target_critics = (
@@ -63,7 +63,7 @@ class TD3(Agent):
             targets=[*zip(self.critics, self._target_critics, strict=True), (self.actor, self._target_actor)],
         )
 
-    def _critic_loss(self, batch: Batch, seed: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
+    def _critic_loss(self, batch: Batch, seed: Tensor) -> tuple[Tensor, dict[str, Tensor], Tensor]:
         action_tp1 = tf.tanh(self._target_actor(batch.next_observation))
         noise = tf.random.stateless_normal(tf.shape(action_tp1), seed, stddev=self.config.target_noise)
         action_tp1 = td3.build_smoothed_action(action_tp1, noise, self.config.target_noise_clip)
@@ -71,7 +71,8 @@ class TD3(Agent):
         target = td3.build_target(batch.reward, q1_tp1, q2_tp1, batch.terminated, batch.discount)
         q1_t, q2_t = (critic(batch.observation, batch.action, training=True) for critic in self.critics)
         loss = td3.build_critic_loss(q1_t, q2_t, target, batch.weight)
-        return loss, {"q": tf.reduce_mean(batch.weight * tf.minimum(q1_t, q2_t)[:, 0])}
+        errors = td3.build_td_errors(q1_t, q2_t, target)
+        return loss, {"q": tf.reduce_mean(batch.weight * tf.minimum(q1_t, q2_t)[:, 0])}, errors
 
     def _actor_loss(self, batch: Batch, seed: Tensor) -> Tensor:
         action_t = tf.tanh(self.actor(batch.observation, training=True))

@@ -4,13 +4,7 @@ import dataclasses
 from typing import Any
 
 from tfrl._arguments import flag, fraction, non_negative, optional, positive
-from tfrl.agents._config import Options, option, share
-
-
-def _key(name: str, value: Any) -> str:
-    if not isinstance(value, str):
-        raise TypeError(f"{name} must be the name of a key in the observation, but is {value!r}.")
-    return value
+from tfrl.agents._config import Options, key, option, share
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -20,7 +14,7 @@ class BanditConfig(Options):
     regularization: float = option(1.0, positive, "The weight of the prior, in rows.")
     forgetting: float = option(1.0, share, "Earlier evidence shrinks by this factor in each call that learns.")
     min_probability: float = option(0.0, fraction, "Each legal arm gets at least this chance.")
-    action_mask: str | None = option(None, optional(_key), "The observation's key that holds the legal arms, [K].")
+    action_mask: str | None = option(None, optional(key), "The observation's key that holds the legal arms, [K].")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -28,7 +22,7 @@ class ContextualConfig(BanditConfig):
     """The options of every bandit that reads contexts."""
 
     arm_features: str | None = option(
-        None, optional(_key), "The observation's key that describes the arms, [K, d]. They then share one model."
+        None, optional(key), "The observation's key that describes the arms, [K, d]. They then share one model."
     )
 
 

@@ -54,6 +54,15 @@ class Ring(tf.Module):
         with tf.control_dependencies(writes):  # Whoever sees the new span, such as a mutex, waits for the items.
             self._span.assign([tf.maximum(start, end + count - self.length), end + count])
 
+    def edit(self, column: int, ids: tf.Tensor, values: tf.Tensor, where: tf.Tensor) -> None:
+        """Replaces one leaf of some items `[N]`, if they are still held."""
+        slots = tf.where(where & self.holds(ids), ids % (self.length * self.rows), self.length * self.rows)
+        self._columns[column].scatter_nd_update(slots[:, None], values)
+
+    def holds(self, ids: tf.Tensor) -> tf.Tensor:
+        start, end = self.span()
+        return (ids >= start * self.rows) & (ids < end * self.rows)
+
     def read(self, ids: tf.Tensor) -> list[tf.Tensor]:
         """The items with these ids, each leaf shaped `[*ids.shape, ...]`."""
         slots = ids % (self.length * self.rows)

@@ -183,7 +183,7 @@ class TFUniformReplayBuffer(tf.Module):
         with tf.init_scope():
             held = self._count()
         return (
-            f"TFUniformReplayBuffer(holding {held:,} of at most {self.capacity:,} "
+            f"{type(self).__name__}(holding {held:,} of at most {self.capacity:,} "
             f"item{'s' * (self.capacity != 1)}: batch_size={self.batch_size} x max_length={self.max_length})"
         )
 
@@ -223,14 +223,19 @@ class TFUniformReplayBuffer(tf.Module):
         self._ring.write(leaves, count)
         return [self.num_frames()]
 
+    def _draw_ops(self, shape: Sequence[int], window: int, seed: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        """The first ids of runs of `window` steps, and the float64 chance of each, which is 0 if there is no run."""
+        ids, choices = self._ring.draw(shape, window, seed)
+        return ids, tf.fill(shape, tf.math.reciprocal_no_nan(tf.cast(choices, tf.float64)))
+
     def _sample_ops(self, *, shape: tuple[int, ...], window: int | None) -> list[tf.Tensor]:
-        ids, choices = self._ring.draw(shape, window or 1, *self._stream.next())
+        ids, chances = self._draw_ops(shape, window or 1, *self._stream.next())
         if window is not None:
             ids = ids[..., None] + tf.range(window, dtype=tf.int64) * self.batch_size
-        probabilities = tf.fill(shape, tf.math.reciprocal_no_nan(tf.cast(choices, tf.float32)))
         # A caller's XLA function can't raise, so what it must not use is marked. An agent refuses NaN.
-        leaves = [tf.where(choices > 0, x, math.nan) if x.dtype.is_floating else x for x in self._ring.read(ids)]
-        return [probabilities, tf.where(choices > 0, ids, -1), *leaves]
+        found = tf.reduce_all(chances > 0)
+        leaves = [tf.where(found, x, math.nan) if x.dtype.is_floating else x for x in self._ring.read(ids)]
+        return [tf.cast(chances, tf.float32), tf.where(found, ids, -1), *leaves]
 
     def _gather_ops(self, *, steps: int) -> list[tf.Tensor]:
         start, end = self._ring.span()

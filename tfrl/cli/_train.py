@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import functools
 import json
 import sys
 import time
@@ -16,7 +17,9 @@ from tfrl.cli._runs import add_run_command, chosen_agent, train
 
 def add_command(commands: Any, arguments: list[str]) -> None:
     summary = "train an agent on a gymnasium environment, and evaluate it"
-    parser = add_run_command(commands, arguments, "train", summary, "agents", ["SAC", "TD3", "DDPG", "DQN", "PPO"])
+    parser = add_run_command(
+        commands, arguments, "train", summary, "agents", ["SAC", "TD3", "DDPG", "DQN", "BootstrappedDQN", "PPO"]
+    )
     parser.add_argument("env", help="A gymnasium id, such as Pendulum-v1, or module:Id to import a module first.")
     for flag, default, text in [
         ("--steps", 20_000, "Transitions to train for."),
@@ -30,7 +33,22 @@ def add_command(commands: Any, arguments: list[str]) -> None:
         default="gymnasium",
         help="What runs the task in training: tf compiles it with the agent. Default: gymnasium.",
     )
+    parser.add_argument(
+        "--env-option",
+        type=_assignment,
+        action="append",
+        default=[],
+        metavar="NAME=VALUE",
+        help="An argument for the environment, such as size=20. It may be repeated.",
+    )
     parser.set_defaults(run=_run)
+
+
+def _assignment(text: str) -> tuple[str, Any]:
+    name, equals, given = text.partition("=")
+    if not (name.isidentifier() and equals):
+        raise argparse.ArgumentTypeError(f"expected NAME=VALUE, but got {text!r}")
+    return name, {"true": True, "false": False}.get(given.lower(), value(given))
 
 
 def _run(arguments: argparse.Namespace) -> None:
@@ -55,7 +73,9 @@ def _train_and_evaluate(arguments: argparse.Namespace) -> dict[str, Any]:
     seed = options.get("seed")
     if ":" in arguments.env:  # The module may be in this folder, where `python -m tfrl` would find it too.
         sys.path.append(str(Path.cwd()))
-    with contextlib.closing(tfrl.envs.make(arguments.env, arguments.num_envs, seed, arguments.backend)) as env:
+    task: dict[str, Any] = {"action_mask": options.get("action_mask"), **dict(arguments.env_option)}
+    make = functools.partial(tfrl.envs.make, arguments.env, **task)
+    with contextlib.closing(make(num_envs=arguments.num_envs, seed=seed, backend=arguments.backend)) as env:
         agent = agent_class(env.observation_spec, env.action_spec, **options)
         start = time.perf_counter()
         train(agent, env, steps, arguments)
@@ -70,7 +90,7 @@ def _train_and_evaluate(arguments: argparse.Namespace) -> dict[str, Any]:
         "std": None,
     }
     if episodes:
-        with contextlib.closing(tfrl.envs.make(arguments.env, min(episodes, 10))) as env:
+        with contextlib.closing(make(num_envs=min(episodes, 10))) as env:
             evaluation = tfrl.evaluate(agent.policy, env, episodes, derive(seed, "evaluation"))
         result.update(mean=evaluation.mean, std=evaluation.std)
     return result

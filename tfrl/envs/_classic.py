@@ -6,22 +6,13 @@ Each takes its constants from the gymnasium environment that it copies, and like
 import math
 from typing import Any
 
-import gymnasium
 import tensorflow as tf
-from gymnasium.envs.classic_control import CartPoleEnv, PendulumEnv
 from tensorflow import Tensor
 
-from tfrl.envs._tf_env import TFEnv
+from tfrl.envs._tf_env import Twin
 
 
-class _Twin(TFEnv):
-    def __init__(self, env: gymnasium.Env[Any, Any]) -> None:
-        self.observation_spec, self.action_spec = env.observation_space, env.action_space
-        self.max_episode_steps = env.spec.max_episode_steps if env.spec else None
-        self._task: Any = env.unwrapped
-
-
-class _CartPole(_Twin):
+class CartPoleTwin(Twin):
     """The state is `[B, 4]`: the cart's position and speed, and the pole's angle and angular speed."""
 
     def reset(self, num_envs: int, seed: Tensor) -> tuple[Tensor, Tensor]:
@@ -41,7 +32,7 @@ class _CartPole(_Twin):
         return state, state, rewards, fell
 
 
-class _Pendulum(_Twin):
+class PendulumTwin(Twin):
     """The state is the angle from upright and the angular speed, each `[B]`."""
 
     def reset(self, num_envs: int, seed: Tensor) -> tuple[Any, Tensor]:
@@ -61,9 +52,3 @@ class _Pendulum(_Twin):
 
     def _seen(self, angle: Tensor, spin: Tensor) -> tuple[Any, Tensor]:
         return (angle, spin), tf.stack([tf.cos(angle), tf.sin(angle), spin], axis=1)
-
-
-def twin(env: gymnasium.Env[Any, Any]) -> TFEnv | None:
-    """The same task in the graph, if there is one. It stands for the bare environment and its time limit."""
-    kind = {CartPoleEnv: _CartPole, PendulumEnv: _Pendulum}.get(type(env.unwrapped))
-    return None if kind is None or env.spec is None or env.spec.additional_wrappers else kind(env)

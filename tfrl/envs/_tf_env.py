@@ -3,6 +3,7 @@
 import abc
 from typing import Any
 
+import gymnasium
 import tensorflow as tf
 
 
@@ -37,3 +38,12 @@ class TFEnv(abc.ABC):
     def _regrets(self, state: Any, actions: tf.Tensor) -> tf.Tensor:
         """The expected reward that each action gives up, as float64, if the task `_has_regret`."""
         return tf.zeros([0], tf.float64)
+
+
+class Twin(TFEnv):
+    """The task of a gymnasium environment, from which it takes its constants."""
+
+    def __init__(self, env: gymnasium.Env[Any, Any]) -> None:
+        self.observation_spec, self.action_spec = env.observation_space, env.action_space
+        self.max_episode_steps = env.spec.max_episode_steps if env.spec else None
+        self._task: Any = env.unwrapped

@@ -13,8 +13,11 @@ from keras.optimizers.schedules import LearningRateSchedule
 from tfrl import _arguments
 from tfrl._random import Stream
 from tfrl.learners._metrics import Metrics
-from tfrl.learners._minimizer import REPORT_SIZE, Minimizer, on_multiples, raw
+from tfrl.learners._minimizer import REPORT_SIZE, Minimizer, Proposal, on_multiples, raw
 from tfrl.learners._objective import Objective
+
+# Called after each step with its batch, the priorities of the rows, and whether the step was applied.
+Feedback = Callable[[Any, tf.Tensor, tf.Tensor], None]
 
 
 class Learner(tf.Module):
@@ -80,14 +83,16 @@ class Learner(tf.Module):
         """The weights of the target networks, in their order."""
         return [variable for pair in self._pairs for variable in pair.target.weights]
 
-    def _run(self, count: tf.Tensor, next_batch: Callable[[tf.Tensor, tf.Tensor], Any]) -> tf.Tensor:
+    def _run(
+        self, count: tf.Tensor, next_batch: Callable[[tf.Tensor, tf.Tensor], Any], feedback: Feedback | None = None
+    ) -> tf.Tensor:
         """Graph ops for `count` steps, the i-th on `next_batch(i, seed)`. They stop at one that isn't finite.
 
         Returns a report for `_metrics`, which is all NaN if they stopped.
         """
 
         def advance(taken: tf.Tensor, finite: tf.Tensor, totals: tf.Tensor) -> tuple[tf.Tensor, ...]:
-            finite, report = self._update(functools.partial(next_batch, taken))
+            finite, report = self._update(functools.partial(next_batch, taken), feedback)
             return taken + 1, finite, totals + report
 
         # `count` is a tensor and this a while loop, so one compiled program serves every count.
@@ -112,7 +117,7 @@ class Learner(tf.Module):
                 metrics.update({name: row[1 + i] for i, name in enumerate(minimizer.metric_names)})
         return metrics
 
-    def _update(self, next_batch: Callable[[tf.Tensor], Any]) -> tuple[tf.Tensor, tf.Tensor]:
+    def _update(self, next_batch: Callable[[tf.Tensor], Any], feedback: Feedback | None) -> tuple[tf.Tensor, tf.Tensor]:
         batch_seed, *seeds = self._stream.next(1 + len(self._minimizers))
         batch, step = next_batch(batch_seed), self.step + 1
         statistics = [variable.read_value() for variable in self._statistics]
@@ -130,6 +135,8 @@ class Learner(tf.Module):
 
         finite = tf.reduce_all([proposal.finite for proposal in proposals])
         tf.cond(finite, commit, undo)
+        if feedback is not None:  # Outside the branches, which would copy the variables that it changes.
+            feedback(batch, _priorities(proposals), finite)
         return finite, tf.stack([proposal.report for proposal in proposals])
 
     def _move_targets(self) -> None:
@@ -177,6 +184,15 @@ class _Pair:
                 weight.assign((1 - share) * weight.value + share * source.value)
             else:
                 weight.assign(source.value)
+
+
+def _priorities(proposals: Sequence[Proposal]) -> tf.Tensor:
+    if not (found := [proposal.priorities for proposal in proposals if proposal.priorities is not None]):
+        raise ValueError(
+            "prioritized=True needs an objective that runs at every step and returns (loss, metrics, errors), "
+            "with an error for each row."
+        )
+    return tf.add_n(found)
 
 
 def _clone(optimizer: str | keras.Optimizer, rate: Callable[[], tf.Tensor]) -> keras.Optimizer:

@@ -7,6 +7,8 @@ import keras
 import tensorflow as tf
 
 from tfrl.learners._objective import Objective
+from tfrl.losses import per_sample
+from tfrl.networks._convolutions import quick_convolutions
 
 # A loop must know the size of what it carries before its body is traced, and only tracing a loss
 # tells what it reports. So every report has this many slots.
@@ -17,6 +19,7 @@ class Proposal(NamedTuple):
     gradients: list[tf.Tensor]
     finite: tf.Tensor
     report: tf.Tensor  # [REPORT_SIZE]: 1 if the objective ran, its loss, then its metrics.
+    priorities: tf.Tensor | None = None
 
 
 class Minimizer:
@@ -51,10 +54,10 @@ class Minimizer:
 
     def _differentiate(self, batch: Any, seed: tf.Tensor) -> Proposal:
         name, sources = self.objective.name, [raw(variable) for variable in self.variables]
-        with tf.GradientTape(watch_accessed_variables=False) as tape:
+        with tf.GradientTape(watch_accessed_variables=False) as tape, quick_convolutions(self.layers):
             tape.watch(sources)
             result = self.objective.loss(batch, seed)
-            loss, metrics = result if isinstance(result, tuple) else (result, {})
+            loss, metrics, *errors = result if isinstance(result, tuple) else (result, {})
             if loss.shape.rank != 0:
                 raise ValueError(f"The objective {name!r} must return a scalar loss, but gave shape {loss.shape}.")
             for key, value in metrics.items():
@@ -81,7 +84,10 @@ class Minimizer:
         values = [1.0, *(tf.cast(value, tf.float32) for value in (loss, *metrics.values()))]
         report = tf.pad(tf.stack(values), [[0, REPORT_SIZE - len(values)]])
         stride = norm * tf.cast(self.optimizer.learning_rate, norm.dtype)  # This may overflow where neither does.
-        return Proposal(gradients, tf.math.is_finite(loss) & tf.math.is_finite(stride), report)
+        priorities = (
+            tf.abs(tf.cast(*per_sample(errors=errors[0]), tf.float32)) if errors and self.objective.every == 1 else None
+        )
+        return Proposal(gradients, tf.math.is_finite(loss) & tf.math.is_finite(stride), report, priorities)
 
 
 def on_multiples(

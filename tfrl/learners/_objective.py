@@ -15,10 +15,12 @@ class Batch(NamedTuple):
     Attributes:
         observation: Ready for a `Network`, as is `next_observation`.
         action: In a network's units: see `tfrl.specs.Actions.encode`.
-        reward: float32.
+        reward: float32. With `n_step`, the discounted sum over the steps up to `next_observation`.
         terminated: Whether nothing follows `next_observation`.
         discount: The factor on the value of `next_observation`: pass it to a loss as `gamma`.
         weight: How much each row counts: pass it to a loss as `weights`.
+        masks: bool `[B, K]`, if the `Wiring` has K `bootstrap_probabilities`.
+        ids: Of the items in the agent's buffer. None for a batch given to `train`.
     """
 
     observation: Any
@@ -28,6 +30,8 @@ class Batch(NamedTuple):
     terminated: tf.Tensor
     discount: tf.Tensor
     weight: tf.Tensor
+    masks: tf.Tensor | None = None
+    ids: tf.Tensor | None = None
 
 
 class RolloutBatch(NamedTuple):
@@ -58,8 +62,9 @@ class Objective:
 
     Attributes:
         name: Metrics report the loss as `<name>_loss`.
-        loss: A function of a batch and a fresh stateless seed. It returns a scalar, or a scalar and a
-            dict of scalars to report. It is traced without AutoGraph.
+        loss: A function of a batch and a fresh stateless seed. It returns a scalar; or that and a dict of
+            scalars to report; or those and each row's error `[B]`, whose size is its priority in
+            prioritised replay. It is traced without AutoGraph.
         trains: Keras layers and models, whose regularisers are added to the loss, and variables.
         every: It is minimised in the gradient steps whose number is a multiple of this.
     """

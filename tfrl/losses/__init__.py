@@ -7,8 +7,22 @@ terminated, as bool, int or float. `gamma`, `alpha` and `weights` are numbers or
 stopped inside, so callers needn't.
 """
 
-from tfrl.losses import bandit, bootstrapped_dqn, ddpg, dqn, ppo, returns, sac, td3
+from tfrl.losses import bandit, bc, bootstrapped_dqn, cql, ddpg, dqn, ppo, returns, sac, td3, td3bc
 from tfrl.losses._shapes import per_sample
 from tfrl.losses._targets import one_step_target
 
-__all__ = ["bandit", "bootstrapped_dqn", "ddpg", "dqn", "one_step_target", "per_sample", "ppo", "returns", "sac", "td3"]
+__all__ = [
+    "bandit",
+    "bc",
+    "bootstrapped_dqn",
+    "cql",
+    "ddpg",
+    "dqn",
+    "one_step_target",
+    "per_sample",
+    "ppo",
+    "returns",
+    "sac",
+    "td3",
+    "td3bc",
+]

@@ -22,9 +22,14 @@ def huber(error: Tensor, delta: Tensor = 1) -> Tensor:
     return inner * (tf.abs(error) - inner / 2)
 
 
+def is_action(q: Tensor, actions: Tensor) -> Tensor:
+    """Along the last axis of `q`, whether each place is that of the action."""
+    return actions[..., None] == tf.range(tf.shape(q, out_type=tf.int64)[-1])
+
+
 def pick(q: Tensor, actions: Tensor) -> Tensor:
     """`q[..., action]`. An action out of range gives NaN, where a gather under XLA would clamp it."""
-    chosen = actions[..., None] == tf.range(tf.shape(q, out_type=tf.int64)[-1])
+    chosen = is_action(q, actions)
     value = tf.reduce_sum(tf.where(chosen, q, tf.zeros_like(q)), axis=-1)
     return tf.where(tf.reduce_any(chosen, axis=-1), value, tf.constant(math.nan, q.dtype))
 

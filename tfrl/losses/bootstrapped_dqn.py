@@ -6,7 +6,7 @@ from tensorflow import Tensor
 from tfrl.losses._shapes import Axes, number
 from tfrl.losses._targets import huber, one_step_target, only_legal, pick
 
-__all__ = ["build_loss"]
+__all__ = ["build_loss", "build_td_errors"]
 
 
 @tf.function(autograph=False)
@@ -31,6 +31,44 @@ def build_loss(
     actions count. An action outside 0 to A - 1 makes the loss NaN.
     """
     axes = Axes()
+    errors = _errors(axes, q_t, prior_t, actions_t, rewards_tp1, q_tp1, prior_tp1, dones_tp1, gamma, beta, legal_tp1)
+    weights = axes.floats("weights", weights, "B")[:, None]
+    if masks is not None:
+        weights *= axes.floats("masks", masks, "BK")
+    return tf.reduce_sum(tf.reduce_mean(weights * huber(errors), axis=0))
+
+
+@tf.function(autograph=False)
+def build_td_errors(
+    q_t: Tensor,
+    prior_t: Tensor,
+    actions_t: Tensor,
+    rewards_tp1: Tensor,
+    q_tp1: Tensor,
+    prior_tp1: Tensor,
+    dones_tp1: Tensor,
+    gamma: Tensor,
+    beta: Tensor,
+    legal_tp1: Tensor | None = None,
+) -> Tensor:
+    """Each head's target in `build_loss` minus its value, as `[B, K]` and without a gradient, for priorities."""
+    errors = _errors(Axes(), q_t, prior_t, actions_t, rewards_tp1, q_tp1, prior_tp1, dones_tp1, gamma, beta, legal_tp1)
+    return tf.stop_gradient(errors)
+
+
+def _errors(
+    axes: Axes,
+    q_t: Tensor,
+    prior_t: Tensor,
+    actions_t: Tensor,
+    rewards_tp1: Tensor,
+    q_tp1: Tensor,
+    prior_tp1: Tensor,
+    dones_tp1: Tensor,
+    gamma: Tensor,
+    beta: Tensor,
+    legal_tp1: Tensor | None,
+) -> Tensor:
     q_t, q_tp1 = axes.floats("q_t", q_t, "BKA"), axes.floats("q_tp1", q_tp1, "BKA")
     beta = number("beta", beta, q_t)
     q_t += tf.stop_gradient(beta * axes.floats("prior_t", prior_t, "BKA"))
@@ -38,11 +76,7 @@ def build_loss(
     if legal_tp1 is not None:
         q_tp1 = only_legal(q_tp1, axes.floats("legal_tp1", legal_tp1, "BA")[:, None])
     actions_t = axes.indices("actions_t", actions_t)[:, None]
-    rewards_tp1, dones_tp1, gamma, weights = (  # each [B, 1], against the heads' [B, K]
-        value[:, None]
-        for value in axes.each(rewards_tp1=rewards_tp1, dones_tp1=dones_tp1, gamma=gamma, weights=weights)
+    rewards_tp1, dones_tp1, gamma = (  # each [B, 1], against the heads' [B, K]
+        value[:, None] for value in axes.each(rewards_tp1=rewards_tp1, dones_tp1=dones_tp1, gamma=gamma)
     )
-    if masks is not None:
-        weights *= axes.floats("masks", masks, "BK")
-    target = one_step_target(rewards_tp1, tf.reduce_max(q_tp1, axis=-1), dones_tp1, gamma)
-    return tf.reduce_sum(tf.reduce_mean(weights * huber(target - pick(q_t, actions_t)), axis=0))
+    return one_step_target(rewards_tp1, tf.reduce_max(q_tp1, axis=-1), dones_tp1, gamma) - pick(q_t, actions_t)

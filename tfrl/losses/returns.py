@@ -6,7 +6,30 @@ from tensorflow import Tensor
 from tfrl.losses._shapes import Axes, number, per_sample
 from tfrl.losses._targets import one_step_target
 
-__all__ = ["build_gae", "build_standardized"]
+__all__ = ["build_gae", "build_n_step", "build_standardized", "build_td_errors"]
+
+
+@tf.function(autograph=False)
+def build_td_errors(v_t: Tensor, rewards_tp1: Tensor, v_tp1: Tensor, dones_tp1: Tensor, gamma: Tensor) -> Tensor:
+    """The one-step target from `v_tp1` minus `v_t`, as `[B]` and without a gradient, for priorities."""
+    v_t, rewards_tp1, v_tp1, dones_tp1, gamma = per_sample(
+        v_t=v_t, rewards_tp1=rewards_tp1, v_tp1=v_tp1, dones_tp1=dones_tp1, gamma=gamma
+    )
+    return tf.stop_gradient(one_step_target(rewards_tp1, v_tp1, dones_tp1, gamma) - v_t)
+
+
+@tf.function(autograph=False)
+def build_n_step(rewards: Tensor, ended: Tensor, gamma: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """Folds windows of N steps into one step each. Every tensor is `[B, N]`, and no gradient flows.
+
+    A window stops after its first step that `ended`. The results, each `[B]`, are its discounted sum of rewards,
+    the discount on the value that follows it, and how many steps it took, as int64.
+    """
+    rewards, ended, gamma = Axes().each("BN", rewards=rewards, ended=ended, gamma=gamma)
+    counted = tf.cumsum(ended, axis=1, exclusive=True) == 0
+    terms = tf.where(counted, tf.math.cumprod(gamma, axis=1, exclusive=True) * rewards, 0)
+    total, discount = tf.reduce_sum(terms, axis=1), tf.reduce_prod(tf.where(counted, gamma, 1), axis=1)
+    return tf.stop_gradient(total), tf.stop_gradient(discount), tf.reduce_sum(tf.cast(counted, tf.int64), axis=1)
 
 
 @tf.function(autograph=False)

@@ -6,7 +6,7 @@ from tensorflow import Tensor
 from tfrl.losses._shapes import Axes, number, per_sample
 from tfrl.losses._targets import one_step_target
 
-__all__ = ["build_actor_loss", "build_critic_loss", "build_smoothed_action", "build_target"]
+__all__ = ["build_actor_loss", "build_critic_loss", "build_smoothed_action", "build_target", "build_td_errors"]
 
 
 @tf.function(autograph=False)
@@ -33,6 +33,13 @@ def build_critic_loss(q1_t: Tensor, q2_t: Tensor, target: Tensor, weights: Tenso
     q1_t, q2_t, target, weights = per_sample(q1_t=q1_t, q2_t=q2_t, target=target, weights=weights)
     target = tf.stop_gradient(target)
     return tf.reduce_mean(weights * (tf.square(target - q1_t) + tf.square(target - q2_t)))
+
+
+@tf.function(autograph=False)
+def build_td_errors(q1_t: Tensor, q2_t: Tensor, target: Tensor) -> Tensor:
+    """The mean size of the two critics' errors, as `[B]` and without a gradient, for priorities."""
+    q1_t, q2_t, target = per_sample(q1_t=q1_t, q2_t=q2_t, target=target)
+    return tf.stop_gradient(tf.abs(target - q1_t) + tf.abs(target - q2_t)) / 2
 
 
 @tf.function(autograph=False)

@@ -2,5 +2,6 @@
 
 from tfrl.networks._network import Network
 from tfrl.networks._preprocessor import Preprocessor
+from tfrl.networks._prior import WithPrior
 
-__all__ = ["Network", "Preprocessor"]
+__all__ = ["Network", "Preprocessor", "WithPrior"]

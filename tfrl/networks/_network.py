@@ -7,11 +7,15 @@ from typing import Any
 import keras
 import tensorflow as tf
 
+from tfrl import _arguments
+from tfrl.networks._dense import Hidden, Parallel
+from tfrl.networks._images import ImageEncoder
 from tfrl.networks._preprocessor import Preprocessor
+from tfrl.specs._types import is_image
 
 
 class Network(keras.Model):
-    """Observations, and perhaps actions, to float32 `[B, outputs]`.
+    """Observations, and perhaps actions, to float32 `[B, outputs]`, or `[B, heads, outputs]`.
 
     The observation goes through the preprocessor and the encoder, is flattened, is joined by the
     action, and goes through dense layers. The network is built at once. Call it as
@@ -22,9 +26,11 @@ class Network(keras.Model):
         observation_spec: A nest of specs, or a `Preprocessor` to share with other networks.
         outputs: The width of the last, linear layer.
         action_size: The width of the action input `[B, action_size]`; 0 for none.
+        heads: How many sets of dense layers follow the one encoder. They run as one batched computation.
         hidden_sizes: The widths of the dense layers before the last.
         activation: Their activation, as a Keras name or a function.
         encoder: A function from the spec of the preprocessed observation to a new Keras layer or model.
+            Without one, each image goes through convolutions that suit its size.
 
     Attributes:
         head: The last layer.
@@ -36,6 +42,7 @@ class Network(keras.Model):
         outputs: int,
         *,
         action_size: int = 0,
+        heads: int | None = None,
         hidden_sizes: Sequence[int] = (256, 256),
         activation: str | Callable[..., Any] = "relu",
         encoder: Callable[[Any], keras.Layer] | None = None,
@@ -47,8 +54,18 @@ class Network(keras.Model):
         self.encoder = None if encoder is None else encoder(self.preprocessor.output_spec)
         if encoder is not None and not isinstance(self.encoder, keras.Layer):
             raise TypeError(f"encoder must return a Keras 3 layer or model, but returned {self.encoder!r}.")
-        self.hidden = [_Hidden(size, activation, name=f"hidden_{i}") for i, size in enumerate(hidden_sizes)]
-        self.head = keras.layers.Dense(outputs, dtype="float32")
+        images = [tuple(spec.shape) if is_image(spec) else None for spec in tf.nest.flatten(self.observation_spec)]
+        if encoder is None and any(images):
+            self.encoder = ImageEncoder(images)
+        self.heads = _arguments.optional(_arguments.count)("heads", heads)
+        if self.heads is None:
+            self.hidden = [Hidden(size, activation, name=f"hidden_{i}") for i, size in enumerate(hidden_sizes)]
+            self.head = keras.layers.Dense(outputs, dtype="float32")
+        else:
+            self.hidden = [
+                Parallel(self.heads, size, activation, name=f"hidden_{i}") for i, size in enumerate(hidden_sizes)
+            ]
+            self.head = Parallel(self.heads, outputs, None, dtype="float32")
         self._action_mask: Any = None  # 0 for each entry of the action to ignore.
         self.built = True
         blank = tf.nest.map_structure(lambda spec: tf.zeros([1, *spec.shape], spec.dtype), self.observation_spec)
@@ -61,8 +78,13 @@ class Network(keras.Model):
     def observation_spec(self) -> Any:
         return self.preprocessor.observation_spec
 
+    @property
+    def output_shape(self) -> tuple[int | None, ...]:
+        return (None, self.head.units) if self.heads is None else (None, self.heads, self.head.units)
+
     def call(self, observations: Any, actions: tf.Tensor | None = None, training: bool = False) -> tf.Tensor:
-        return self.head(self._features(observations, actions, training))
+        outputs = self.head(self._features(observations, actions, training))
+        return outputs if self.heads is None else tf.transpose(outputs, [1, 0, 2])
 
     def _features(self, observations: Any, actions: tf.Tensor | None = None, training: bool = False) -> tf.Tensor:
         """What the last layer is given."""
@@ -76,17 +98,3 @@ class Network(keras.Model):
         for layer in self.hidden:
             x = layer(x)
         return x
-
-
-class _Hidden(keras.layers.Dense):
-    """A dense layer whose kernel and bias start uniform within 1 / sqrt(inputs).
-
-    With Keras's zero biases every ReLU starts by bending at the origin. DQN and PPO learnt less steadily from there.
-    """
-
-    def build(self, input_shape: Any) -> None:
-        limit = max(input_shape[-1], 1) ** -0.5
-        self.kernel_initializer, self.bias_initializer = (
-            keras.initializers.RandomUniform(-limit, limit) for _ in range(2)
-        )
-        super().build(input_shape)

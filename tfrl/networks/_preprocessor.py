@@ -16,18 +16,20 @@ class Preprocessor(tf.Module):
 
     Categories become one-hot, images are divided by 255, and other numbers stay as they are. With
     `normalize`, those numbers are standardised by the mean and variance of all that `update` was
-    given, and clipped to 10 standard deviations. An agent's networks share one preprocessor.
+    given, and clipped to 10 standard deviations. The entry under the key `action_mask` never is.
+    An agent's networks share one preprocessor.
     """
 
-    def __init__(self, observation_spec: Any, *, normalize: bool = False) -> None:
+    def __init__(self, observation_spec: Any, *, normalize: bool = False, action_mask: str | None = None) -> None:
         super().__init__()
         self._schema = Schema(observation_spec, "observation")
         for spec in self._schema.specs:
             if spec.dtype == tf.string and not isinstance(spec, CategoricalSpec):
                 raise TypeError(f"A network can't read free text. List the values of {spec!r} in a CategoricalSpec.")
+        mask = None if action_mask is None else ("observation", action_mask)
         self._moments = [
-            Moments(spec.shape) if normalize and not (is_category(spec) or is_image(spec)) else None
-            for spec in self._schema.specs
+            Moments(spec.shape) if normalize and not (is_category(spec) or is_image(spec) or path == mask) else None
+            for path, spec in zip(self._schema.paths, self._schema.specs, strict=True)
         ]
 
     @property

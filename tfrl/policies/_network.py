@@ -6,33 +6,50 @@ from typing import Any
 import tensorflow as tf
 import tensorflow_probability as tfp
 
-from tfrl.networks import Network
+from tfrl.networks import Network, WithPrior
 from tfrl.policies._policy import Policy
+from tfrl.specs._masks import ActionMask
 
 
 class NetworkPolicy(Policy):
-    """A live view of a network, whose outputs `head` turns into a distribution over actions."""
+    """A live view of a network, whose outputs `head` turns into a distribution over actions.
+
+    With `action_mask`, the key in an observation of the legal actions, `head` also gets those, as `legal=`.
+    """
 
     def __init__(
         self,
-        network: Network,
-        head: Callable[[tf.Tensor], tfp.distributions.Distribution],
+        network: Network | WithPrior,
+        head: Callable[..., tfp.distributions.Distribution],
         action_spec: Any,
         *,
+        action_mask: str | None = None,
         seed: int | None = None,
         jit_compile: bool = True,
     ) -> None:
         super().__init__(network.observation_spec, action_spec, seed=seed, jit_compile=jit_compile)
         self.network = network
         self._head = head
+        self._mask = None if action_mask is None else ActionMask(action_mask, network.observation_spec, self._actions)
         self._state = (network._state, network.preprocessor)  # So that `variables` sees them.
         self._head_state: list[tf.Variable] = []
 
     @tf.autograph.experimental.do_not_convert
     def distribution(self, observations: Any) -> tfp.distributions.Distribution:
-        observations = self._observations.tensors(observations, "distribution")
+        observations = self._tensors(observations, "distribution")
         with self._lock:
-            return self._head(self.network(observations, training=False))
+            return self._apply(self._head, observations)
+
+    def _outputs(self, observations: Any, caller: str) -> tf.Tensor:
+        """The network's, for a user's batch."""
+        observations = self._observations.tensors(observations, caller)
+        with self._lock:
+            return self.network(observations, training=False)
+
+    def _apply(self, head: Callable[..., Any], observations: Any, *more: tf.Tensor) -> tfp.distributions.Distribution:
+        """Any head's distribution for checked observations."""
+        legal = {} if self._mask is None else {"legal": self._mask.legal(observations)}
+        return head(self.network(observations, training=False), *more, **legal)
 
     def _reads(self, variable: tf.Variable) -> bool:
         """Whether the head may depend on a variable."""
@@ -40,7 +57,14 @@ class NetworkPolicy(Policy):
             return True  # A head that is being debugged may not be traceable.
 
         def draw(outputs: tf.Tensor) -> tf.Tensor:
-            return self._checked(self._head(outputs)).sample(seed=tf.zeros([2], tf.int32))
+            legal = (
+                {}
+                if self._mask is None
+                else {"legal": tf.ones([1, self._actions.size * self._actions.choices], tf.bool)}
+            )
+            return self._checked(self._head(outputs, **legal)).sample(seed=tf.zeros([2], tf.int32))
 
-        traced = tf.function(draw, autograph=False).get_concrete_function(tf.TensorSpec([1, self.network.head.units]))
+        traced = tf.function(draw, autograph=False).get_concrete_function(
+            tf.TensorSpec([1, *self.network.output_shape[1:]])
+        )
         return any(variable is read for read in traced.variables)

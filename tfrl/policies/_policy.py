@@ -13,7 +13,9 @@ import tensorflow_probability as tfp
 from tfrl import _arguments
 from tfrl._compiled import Compiled, in_chunks
 from tfrl._random import Stream
+from tfrl.policies._discrete import NEVER
 from tfrl.specs import Actions
+from tfrl.specs._masks import ActionMask
 from tfrl.specs._schema import ONE_OR_BATCH, Schema, unboxed_shape
 
 CHUNK = 1024  # The most rows in one compiled call.
@@ -41,6 +43,8 @@ class Policy(tf.Module, metaclass=abc.ABCMeta):
         seed: Makes the draws repeatable.
         jit_compile: Whether `act` and `choose` use XLA. With strings in a spec they never do.
     """
+
+    _mask: ActionMask | None = None
 
     def __init__(
         self, observation_spec: Any, action_spec: Any, *, seed: int | None = None, jit_compile: bool = True
@@ -97,7 +101,10 @@ class Policy(tf.Module, metaclass=abc.ABCMeta):
             return self._score(self._checked(self.distribution(observations)), actions)
 
     def _tensors(self, observations: Any, caller: str) -> Any:
-        return self._observations.tensors(observations, caller)
+        observations = self._observations.tensors(observations, caller)
+        if self._mask is not None and tf.executing_eagerly():
+            self._mask.check(observations, caller)
+        return observations
 
     def _run(self, caller: str, observation: Any, *, scored: bool) -> list[Any]:
         """The actions and, if `scored`, their probabilities."""
@@ -105,6 +112,8 @@ class Policy(tf.Module, metaclass=abc.ABCMeta):
             raise TypeError(f"{caller} returns NumPy values. Inside a tf.function, call policy(observations).")
         given = self._observations.flatten(observation, caller)
         leaves = self._observations.check(given, caller, ONE_OR_BATCH)
+        if self._mask is not None:
+            self._mask.check(self._observations.pack(leaves), caller)
         if not len(leaves[0]):
             return [
                 np.empty((0, *self.action_spec.shape), self.action_spec.dtype.as_numpy_dtype),
@@ -176,7 +185,7 @@ class Policy(tf.Module, metaclass=abc.ABCMeta):
         known = self._actions.contains(actions)
         indices = tf.cast(tf.where(known, self._actions.encode(actions), 0), distribution.dtype)
         log_prob = sum_rows(distribution.log_prob(indices))
-        return log_prob + sum_rows(tf.math.log(tf.cast(known, log_prob.dtype)))
+        return tf.where(log_prob < NEVER / 2, -np.inf, log_prob) + sum_rows(tf.math.log(tf.cast(known, log_prob.dtype)))
 
 
 def sum_rows(values: tf.Tensor) -> tf.Tensor:

@@ -7,25 +7,39 @@ import tensorflow_probability as tfp
 
 from tfrl.policies._discrete import categorical
 from tfrl.policies._policy import Policy
+from tfrl.specs._masks import ActionMask
 from tfrl.specs._types import bounds
 
 tfd = tfp.distributions
 
 
 class UniformPolicy(Policy):
-    """Takes every action with the same probability, whatever it observes."""
+    """Takes every action with the same probability, whatever it observes.
+
+    With `action_mask`, the key in an observation of the legal actions, it takes only those.
+    """
 
     def __init__(
-        self, observation_spec: Any, action_spec: Any, *, seed: int | None = None, jit_compile: bool = True
+        self,
+        observation_spec: Any,
+        action_spec: Any,
+        *,
+        action_mask: str | None = None,
+        seed: int | None = None,
+        jit_compile: bool = True,
     ) -> None:
         super().__init__(observation_spec, action_spec, seed=seed, jit_compile=jit_compile)
         self._actions.require("UniformPolicy", "continuous", "discrete", "multi-discrete")
+        self._mask = None if action_mask is None else ActionMask(action_mask, observation_spec, self._actions)
 
     def distribution(self, observations: Any) -> tfp.distributions.Distribution:
-        rows = tf.shape(tf.nest.flatten(self._observations.tensors(observations, "distribution"))[0])[0]
-
+        observations = self._tensors(observations, "distribution")
+        rows = tf.shape(tf.nest.flatten(observations)[0])[0]
         if self._actions.discrete:
-            return categorical(tf.zeros([rows, self._actions.size * self._actions.choices]), self.action_spec)
+            legal = None if self._mask is None else self._mask.legal(observations)
+            return categorical(
+                tf.zeros([rows, self._actions.size * self._actions.choices]), self.action_spec, legal=legal
+            )
         shape = self.action_spec.shape
         parts = _Uniform(*(tf.broadcast_to(bound, [rows, *shape]) for bound in bounds(self.action_spec)))
         return tfd.Independent(parts, shape.rank) if shape.rank else parts

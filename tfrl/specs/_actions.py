@@ -21,13 +21,14 @@ from tfrl.specs._types import (
 Kind = Literal["continuous", "unbounded", "discrete", "multi-discrete"]
 
 _REMEDIES: dict[Kind, str] = {
-    "continuous": "Continuous actions need SAC, TD3, DDPG or PPO.",
+    "continuous": "Continuous actions need SAC, TD3, DDPG or PPO or, for a log, TD3BC or BC.",
     "unbounded": (
         "SAC, TD3 and DDPG squash each action into a range, so every bound must be finite. "
-        "Give the action space bounds, or use PPO, which takes unbounded actions."
+        "Give the action space bounds, or use PPO, which takes unbounded actions. "
+        "For a log, give its reader an action_spec."
     ),
-    "discrete": "Discrete actions need DQN or PPO, or a bandit.",
-    "multi-discrete": "MultiDiscrete and MultiBinary actions need PPO.",
+    "discrete": "Discrete actions need DQN or PPO, BootstrappedDQN, a bandit or, for a log, CQL or BC.",
+    "multi-discrete": "MultiDiscrete and MultiBinary actions need PPO or, for a log, BC.",
 }
 _UNBOUNDED = 1e38  # Many environments write "no bound" as the largest float32.
 

@@ -1,5 +1,6 @@
 """Training a deep agent on environments that Python steps."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -34,8 +35,10 @@ class HostLoop(Loop):
     def advance(self, most: int) -> int:
         env, regime, rows = self._env, self._agent._regime, self._env.num_envs
         before = env._leaves()
+        self._check_masks(before, env._steps + 1)
         actions, self._actions = self._act(before) if self._actions is None else self._actions, None
         outcome = env._step(env._group.actions.check([actions], "The agent", env._layout))
+        self._check_masks(outcome[0], env._steps, *outcome[2:])
         self._waiting.append(self._trainee.transition_leaves(before, actions, outcome))
         self._held += rows
         due = regime.due(self.env_steps, rows, self._held)
@@ -52,9 +55,16 @@ class HostLoop(Loop):
             with self._agent._lock:
                 self._agent._store(*self._last_parcel())
 
+    def _check_masks(
+        self, observations: list[np.ndarray], step: int, terminated: Any = False, truncated: Any = False
+    ) -> None:
+        if (mask := self._agent._mask) is not None:
+            ended = np.logical_or(terminated, truncated)
+            mask.check(self._trainee.observations(observations), f"Step {step} of the environment", ended=ended)
+
     def _act(self, observations: list[np.ndarray]) -> np.ndarray:
         waiting = np.int64(len(self._waiting) * self._env.num_envs)
-        warming_up = self.env_steps < self._agent._regime.learning_starts
+        warming_up = self.env_steps < self._trainee.uniform_steps
         with self._agent._lock:
             return self._calls.act(waiting, *self._seen(observations), warming_up=warming_up)[0].numpy()
 
@@ -75,7 +85,9 @@ class HostLoop(Loop):
         return agent._last_parcel(agent._experience.transitions.cast(leaves))
 
     def _seen(self, observations: list[np.ndarray]) -> list[np.ndarray]:
-        return self._agent.policy._observations.cast(self._trainee.ordered(observations))
+        """What acting takes: the observations and, if the agent explores by episodes, their lengths so far."""
+        lengths = [self._env._lengths] if self._agent._episode_policy else []
+        return self._agent.policy._observations.cast(self._trainee.ordered(observations)) + lengths
 
 
 class _Calls:
@@ -86,17 +98,19 @@ class _Calls:
         self.act = Compiled(self._act_ops, jit_compile=agent.config.jit_compile)
         self.round = agent._compile(self._round_ops)
 
-    def _act_ops(self, waiting: tf.Tensor, *observations: tf.Tensor, warming_up: bool) -> list[tf.Tensor]:
+    def _act_ops(self, waiting: tf.Tensor, *seen: tf.Tensor, warming_up: bool) -> list[tf.Tensor]:
         agent = self._agent
         # Schedules count the steps that wait too, so that a run doesn't depend on when they are stored.
         agent.exploration_steps.assign_add(waiting)
-        actions = (agent._warm_up_policy if warming_up else agent.collect_policy)._decide_ops(
-            *observations, scored=False
-        )
+        actions = agent._warm_up_policy._decide_ops(*seen, scored=False) if warming_up else self._explore(seen, waiting)
         agent.exploration_steps.assign_sub(waiting)
         return actions
 
     def _round_ops(self, count: tf.Tensor, rows: tf.Tensor, *leaves: tf.Tensor) -> list[tf.Tensor]:
         agent, split = self._agent, len(self._agent._experience.transitions.specs)
         agent._store_ops(rows, *leaves[:split])
-        return agent._learn_ops(count) + agent.collect_policy._decide_ops(*leaves[split:], scored=False)
+        return agent._learn_ops(count) + self._explore(leaves[split:], 0)
+
+    def _explore(self, seen: Sequence[tf.Tensor], waiting: Any) -> list[tf.Tensor]:
+        count = len(self._agent.policy._observations.specs)
+        return [self._agent._explore_ops(seen[:count], seen[-1], waiting)]

@@ -2,25 +2,21 @@
 
 import os
 from collections.abc import Iterable
-from typing import Any
 
 from tqdm.auto import tqdm
 
 from tfrl import _arguments
+from tfrl.agents import Agent
 from tfrl.bandits import Bandit
-from tfrl.learners import Metrics
 from tfrl.logs import Log
-from tfrl.logs._specs import observations_for
-from tfrl.specs import CategoricalSpec
 from tfrl.training._history import History
+from tfrl.training._lessons import BanditLesson, DeepLesson
 from tfrl.training._loop import Callback, as_callbacks, call_all
 from tfrl.training._run_folder import RunFolder
 
-_PIECES, _FEWEST_ROWS = 50, 1024  # Each piece of the log is a point on the curve, and a chance for Ctrl-C.
-
 
 def train_offline(
-    agent: Bandit,
+    agent: Agent | Bandit,
     log: Log,
     gradient_steps: int | None = None,
     progress: bool = True,
@@ -28,55 +24,47 @@ def train_offline(
     callback_every: int = 1000,
     out: str | os.PathLike[str] | None = None,
 ) -> History:
-    """Lets a bandit learn from each row of a log, once. It gains the arms that only the log has.
+    """Lets an agent learn from a log. If a row is refused, nothing changes.
 
-    The whole log counts as one call for `forgetting`. If a row is refused, nothing changes.
+    A deep agent samples the whole log and nothing else; its own buffer and `env_steps` stay as they are. A bandit
+    takes each row once, all as one call for `forgetting`, and gains the arms that only the log has.
 
     Args:
-        agent: A bandit.
+        agent: A bandit, or an off-policy agent. `BC`, `TD3BC` and `CQL` are made for this.
         log: From any policy. It needs no probabilities.
-        gradient_steps: How many `NeuralLinear` takes in all. By default, as many as they would have earned
-            live. The other bandits are solved exactly, and take none.
+        gradient_steps: How many to take. By default a deep agent takes 10,000, or ten passes over the log if
+            that is more, and `NeuralLinear` as many as the rows would have earned live. The other bandits are
+            solved exactly, and take none.
         progress: Whether to show a progress bar.
         callbacks: Functions `f(agent, metrics)`. One that returns `False` stops the training. The metrics are
-            `env_steps`, `gradient_steps`, and `loss`, the mean squared error on the latest rows before learning.
-        callback_every: They are called whenever `agent.env_steps`, the rows learnt from, crosses a multiple of this.
+            `env_steps`, `gradient_steps`, and those of the latest steps. A bandit's `loss` is the mean squared
+            error on the latest rows before learning.
+        callback_every: They are called whenever a deep agent's `learner.step`, or a bandit's `env_steps`,
+            crosses a multiple of this.
         out: A folder for the options, a table of those metrics, and the curve of the loss.
     """
-    if not isinstance(agent, Bandit):
-        raise TypeError(f"train_offline takes a bandit, but got {type(agent).__name__}.")
+    if not isinstance(agent, Agent | Bandit):
+        raise TypeError(f"agent must be a tfrl agent or bandit, but is {agent!r}.")
     if not isinstance(log, Log):
         raise TypeError(f"log must be a Log, as from tfrl.logs.read, but is {type(log).__name__}.")
     gradient_steps = _arguments.optional(_arguments.integer)("gradient_steps", gradient_steps)
     callbacks, callback_every = as_callbacks(callbacks), _arguments.count("callback_every", callback_every)
-    history = History()
     with agent._lock:
         agent._enter("train_offline")
-        arms = _new_arms(agent, log)
-        contexts = observations_for(agent.policy, log._contexts, len(log))
-        leaves = agent._problem.with_more_arms(arms).outcomes(contexts, log.actions, log.rewards, "train_offline")
-        agent._require_rewards(leaves[-1], "train_offline")
+        lesson = (
+            DeepLesson(agent, log, gradient_steps)
+            if isinstance(agent, Agent)
+            else BanditLesson(agent, log, gradient_steps)
+        )
         folder = None if out is None else RunFolder.open(out, agent)
-        agent.add_arms(arms)
-    model, rows, done = agent._model, len(log), 0
+        lesson.begin()
 
-    bar = tqdm(desc=type(agent).__name__, total=rows, unit="row", disable=not progress)
+    history, total, done = History(), lesson.total, 0
+    bar = tqdm(desc=type(agent).__name__, total=total, unit=lesson.unit, disable=not progress)
     try:
-        while done < rows:
-            until_callbacks = callback_every - int(agent.env_steps) % callback_every if callbacks else rows + 1
-            size = min(rows - done, until_callbacks, max(rows // _PIECES, _FEWEST_ROWS))
-            part = [leaf[done : done + size] for leaf in leaves]
-            steps = (
-                None
-                if gradient_steps is None
-                else _share(gradient_steps, done + size, rows) - _share(gradient_steps, done, rows)
-            )
-            with agent._lock:
-                if agent._model is not model:
-                    raise ValueError("train_offline: arms were added during the run.")
-                loss = agent._squared_error(part)
-                latest = Metrics(agent._learn(part, "train_offline", done, steps), loss=loss)
-            metrics = Metrics(env_steps=int(agent.env_steps), gradient_steps=model.gradient_steps(), **latest)
+        while done < total:
+            until_callbacks = callback_every - lesson.counter() % callback_every if callbacks else total + 1
+            size, metrics = lesson.advance(done, min(total - done, until_callbacks))
             history._updates.append(metrics)
             done += size
             bar.update(size)
@@ -87,30 +75,3 @@ def train_offline(
         if folder is not None:
             folder.add(history)
     return history
-
-
-def _share(steps: int, done: int, rows: int) -> int:
-    """The gradient steps taken after that many rows. Most come late, when there is most to learn from."""
-    return steps * done**3 // rows**3
-
-
-def _new_arms(bandit: Bandit, log: Log) -> Any:
-    """What `add_arms` takes to give the bandit every arm of the log."""
-    ours, theirs = bandit.action_spec, log.action_spec
-    if not (
-        theirs.shape == ()
-        and not theirs.dtype.is_floating
-        and (ours.dtype.name == "string") == (theirs.dtype.name == "string")
-    ):
-        raise ValueError(
-            f"The bandit's arms are {ours!r}, but the log's actions are {theirs!r}. Read it with like=bandit."
-        )
-    if isinstance(ours, CategoricalSpec):
-        names = theirs.values if isinstance(theirs, CategoricalSpec) else sorted(set(log.actions.tolist()))
-        return [name for name in names if name not in ours._positions]
-    more = max(int(log.actions.max() if isinstance(theirs, CategoricalSpec) else theirs.maximum) - int(ours.maximum), 0)
-    if isinstance(theirs, CategoricalSpec) and more > len(theirs.values):
-        raise ValueError(
-            f"The bandit's arms are numbered, {ours!r}, but the log's are ids, {theirs!r}. Use its action_spec."
-        )
-    return more

@@ -55,8 +55,8 @@ def train(
     require_match(agent.collect_policy, env, "agent")
     if env._action_mask not in (None, getattr(agent.config, "action_mask", None)):
         raise ValueError(
-            f"The agent would take illegal arms, since the environment has action_mask={env._action_mask!r}. "
-            "Build a bandit with the same option."
+            f"The agent would take illegal actions, since the environment has action_mask={env._action_mask!r}. "
+            "Build it with the same option."
         )
     loop = _loop(agent, env)
     folder = None if out is None else RunFolder.open(out, agent)

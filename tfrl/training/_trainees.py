@@ -2,7 +2,7 @@
 
 import abc
 from collections.abc import Hashable, Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import tensorflow as tf
@@ -10,7 +10,7 @@ import tensorflow as tf
 from tfrl.agents import Agent
 from tfrl.bandits import Bandit
 from tfrl.envs._groups import Group
-from tfrl.envs._in_graph import Step
+from tfrl.envs._in_graph import InGraph, Step
 from tfrl.learners import Metrics
 from tfrl.specs import CategoricalSpec
 from tfrl.specs._types import categories, positions
@@ -20,7 +20,7 @@ class Trainee(abc.ABC):
     """Methods named `*_ops` build graph ops, on leaves as an environment in the graph has them.
 
     Attributes:
-        learning_starts: The transitions of the warm-up.
+        learning_starts: The transitions before any round of learning.
         problems: What it means when each of its own checks of a step fails.
     """
 
@@ -77,11 +77,23 @@ class DeepTrainee(Trainee):
                 f"train: {type(agent).__name__} can't run on an environment with strings. Number them, or use a bandit."
             )
         self.learning_starts = agent._regime.learning_starts
+        self.uniform_steps = 0 if agent._episode_policy else self.learning_starts  # Those of the warm-up.
+        if agent._mask is not None:
+            self.problems = [f"the mask {agent._mask.key!r} allows no action, but the episode hasn't ended"]
         # Specs match by path, so the agent may keep an observation's leaves in another order.
         self._order = [group.observations.paths.index(path) for path in agent.policy._observations.paths]
 
     def ordered(self, observations: Sequence[Any]) -> list[Any]:
         return [observations[i] for i in self._order]
+
+    def observations(self, leaves: Sequence[Any]) -> Any:
+        return self.agent.policy._observations.pack(self.ordered(leaves))
+
+    def check_ops(self, before: list[tf.Tensor], step: Step) -> list[tf.Tensor]:
+        if (mask := self.agent._mask) is None:
+            return []
+        goes_on = mask.has_choice(self.observations(step.observations)) | step.terminated | step.truncated
+        return [tf.reduce_all(mask.has_choice(self.observations(before)) & goes_on)]
 
     def transition_leaves(self, before: Any, actions: Any, outcome: Any) -> list[Any]:
         """A step's leaves in the order of the agent's `transition_spec`."""
@@ -101,16 +113,16 @@ class DeepTrainee(Trainee):
         return int(self.agent.learner.step)
 
     def act_ops(self, observations: list[tf.Tensor]) -> tuple[tf.Tensor, tf.Tensor]:
-        agent = self.agent
+        agent, group = self.agent, cast(InGraph, self._group)
         observations = _cast(self.ordered(observations), agent.policy._observations.specs)
 
         def explore() -> tf.Tensor:
-            return agent.collect_policy._decide_ops(*observations, scored=False)[0]
+            return agent._explore_ops(observations, group.lengths)
 
         def warm_up() -> tf.Tensor:
             return agent._warm_up_policy._decide_ops(*observations, scored=False)[0]
 
-        starts = self.learning_starts
+        starts = self.uniform_steps
         actions = tf.cond(agent.env_steps < starts, warm_up, explore) if starts else explore()
         return tf.cast(actions, self._group.actions.specs[0].dtype), actions
 

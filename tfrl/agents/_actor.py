@@ -1,0 +1,42 @@
+"""The actor that PPO and BC share."""
+
+from collections.abc import Callable
+from typing import Any
+
+import keras
+import tensorflow as tf
+import tensorflow_probability as tfp
+from tensorflow import Tensor
+
+from tfrl.agents._agent import Agent
+from tfrl.policies import categorical, clipped_normal, deterministic
+
+
+class StochasticActor(Agent):
+    """An agent with a softmax over discrete actions, or a clipped normal over floats.
+
+    Attributes:
+        actor: From observations to logits or, for float actions, to their mean with the bounds at -1 and 1.
+        log_std: For float actions, the log of their standard deviation `[size]`, whatever is observed.
+    """
+
+    def _make_actor(self, log_std: float, constraint: Callable[[Tensor], Tensor] | None = None) -> list[Any]:
+        """Returns what an objective must train."""
+        actions = self.actions
+        self.actor = self.make_network(actions.size * (actions.choices or 1), name="actor")
+        self.actor.head.kernel.assign(0.01 * self.actor.head.kernel)  # The first policy prefers no action.
+        if actions.discrete:
+            return [self.actor]
+        self.log_std = keras.Variable([log_std] * actions.size, dtype="float32", name="log_std")
+        self.log_std.constraint = constraint
+        return [self.actor, self.log_std]
+
+    def _likeliest(self, outputs: Tensor, legal: Tensor | None = None) -> tfp.distributions.Distribution:
+        if self.actions.discrete:
+            return categorical(outputs, self.action_spec, greedy=True, legal=legal)
+        return deterministic(outputs, self.action_spec)
+
+    def _distribution(self, outputs: Tensor, legal: Tensor | None = None) -> tfp.distributions.Distribution:
+        if self.actions.discrete:
+            return categorical(outputs, self.action_spec, legal=legal)
+        return clipped_normal(outputs, tf.exp(self.log_std), self.action_spec)

@@ -1,0 +1,118 @@
+"""Bootstrapped DQN with randomised priors (Osband, Aslanides and Cassirer, 2018, arXiv:1806.03335)."""
+
+import dataclasses
+from typing import Any
+
+import tensorflow as tf
+import tensorflow_probability as tfp
+from tensorflow import Tensor
+
+from tfrl._arguments import count, integer, non_negative
+from tfrl.agents._agent import Agent
+from tfrl.agents._config import MaskOption, OffPolicyConfig, option, share
+from tfrl.agents._wiring import Wiring
+from tfrl.learners import Batch, Objective
+from tfrl.losses import bootstrapped_dqn
+from tfrl.networks import WithPrior
+from tfrl.policies import Policy, epsilon_greedy
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class BootstrappedDQNConfig(MaskOption, OffPolicyConfig):
+    """The options of `BootstrappedDQN`."""
+
+    learning_rate: float = 1e-3
+    batch_size: int = 128
+    hidden_sizes: tuple[int, ...] = (50, 50)
+    max_grad_norm: float | None = 10.0
+    buffer_size: int = 100_000
+    learning_starts: int = 128
+    target_update_interval: int = 4
+    tau: float = 1.0
+
+    num_heads: int = option(20, count, "How many value functions there are, each with hidden_sizes of its own.")
+    prior_scale: float = option(5.0, non_negative, "The weight of each head's fixed random prior in its values.")
+    bootstrap_probability: float = option(0.5, share, "The chance that a head learns from a transition.")
+
+
+class BootstrappedDQN(Agent):
+    """Explores deeply, by following one of K value functions for a whole episode. It takes one discrete action.
+
+    `policy` is the heads' vote. `collect_policy` draws a head at each call, and `tfrl.train` at each episode.
+    The options are the fields of `BootstrappedDQNConfig`.
+
+    Attributes:
+        network: From observations to the trainable part of each head's values, `[B, K, A]`.
+        prior: Likewise to the random part, before `prior_scale`. It is never trained.
+    """
+
+    config_class = BootstrappedDQNConfig
+    config: BootstrappedDQNConfig
+
+    def build(self) -> Wiring:
+        self.actions.require("BootstrappedDQN", "discrete")
+        config = self.config
+        self.network, self._target, self.prior = (
+            self.make_network(self.actions.choices, heads=config.num_heads, name=name)
+            for name in ("q", "target", "prior")
+        )
+        return Wiring(
+            network=WithPrior(self.network, self.prior, config.prior_scale),
+            policy=_vote,
+            collect_policy=lambda q, legal=None: tfp.distributions.Categorical(probs=_vote_shares(q, legal)),
+            episode_policy=lambda q, draws, legal=None: _follow(q, tf.cast(draws * config.num_heads, tf.int64), legal),
+            objectives=[Objective("td", self._loss, [self.network])],
+            targets=[(self.network, self._target)],
+            bootstrap_probabilities=[config.bootstrap_probability] * config.num_heads,
+        )
+
+    def head_policy(self, k: int) -> Policy:
+        """The policy that is greedy for head k, from 0. To explore deeply in your own loop, draw k for each episode."""
+        if (k := integer("k", k)) >= self.config.num_heads:
+            raise ValueError(f"k must be below num_heads, which is {self.config.num_heads}, but is {k}.")
+        with self._lock, tf.init_scope():
+            policies: dict[int, Policy] = vars(self._kept).setdefault("head_policies", {})
+            if k not in policies:
+                head = tf.Variable(k, dtype=tf.int64, trainable=False)  # So that all heads share one program.
+                policies[k] = self._make_policy(lambda q, legal=None: _follow(q, tf.fill(tf.shape(q)[:1], head), legal))
+            return policies[k]
+
+    def head_values(self, observations: Any) -> Tensor:
+        """For a batch, each head's value of each action, prior included: `[B, K, A]`."""
+        return self.policy._outputs(observations, "head_values")
+
+    def uncertainty(self, observations: Any) -> Tensor:
+        """For a batch, the standard deviation between the heads' values of each action: `[B, A]`."""
+        return tf.math.reduce_std(self.head_values(observations), axis=1)
+
+    def _loss(self, batch: Batch, seed: Tensor) -> tuple[Tensor, dict[str, Tensor], Tensor]:
+        q_t, prior_t = self.network(batch.observation, training=True), self.prior(batch.observation)
+        q_tp1, prior_tp1 = self._target(batch.next_observation), self.prior(batch.next_observation)
+        beta, legal_tp1 = self.config.prior_scale, self.legal_actions(batch.next_observation)
+        step = (q_t, prior_t, batch.action, batch.reward, q_tp1, prior_tp1, batch.terminated, batch.discount, beta)
+        loss = bootstrapped_dqn.build_loss(*step, batch.masks, legal_tp1, batch.weight)
+        errors = bootstrapped_dqn.build_td_errors(*step, legal_tp1)  # [B, K]
+        taken = tf.gather(q_t + beta * prior_t, batch.action, axis=2, batch_dims=1)  # [B, K]
+        metrics = {
+            "q": tf.reduce_mean(batch.weight * tf.reduce_mean(taken, axis=1)),
+            "uncertainty": tf.reduce_mean(batch.weight * tf.math.reduce_std(taken, axis=1)),
+        }
+        # A head that never learns from a transition would keep its error, and so its priority, for good.
+        masks = tf.cast(batch.masks, errors.dtype)
+        return loss, metrics, tf.math.divide_no_nan(tf.reduce_sum(masks * tf.abs(errors), 1), tf.reduce_sum(masks, 1))
+
+
+def _follow(q: Tensor, heads: Tensor, legal: Tensor | None) -> tfp.distributions.Distribution:
+    return epsilon_greedy(tf.gather(q, heads, batch_dims=1), legal=legal)
+
+
+def _vote_shares(q: Tensor, legal: Tensor | None) -> Tensor:
+    """From `[B, K, A]`, the share of the heads that find each action best: `[B, A]`."""
+    votes = epsilon_greedy(q, legal=None if legal is None else legal[:, None]).probs_parameter()
+    return tf.reduce_mean(votes, axis=1)
+
+
+def _vote(q: Tensor, legal: Tensor | None = None) -> tfp.distributions.Distribution:
+    """The action with the most votes. Of several, that with the highest mean value."""
+    shares = _vote_shares(q, legal)
+    return epsilon_greedy(tf.reduce_mean(q, axis=1), legal=shares == tf.reduce_max(shares, axis=1, keepdims=True))

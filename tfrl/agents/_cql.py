@@ -1,0 +1,36 @@
+"""Conservative Q-learning, for learning from a log (Kumar et al., 2020, arXiv:2006.04779)."""
+
+import dataclasses
+from typing import Any
+
+from tensorflow import Tensor
+
+from tfrl._arguments import non_negative
+from tfrl.agents._config import option
+from tfrl.agents._dqn import DQN, DQNConfig
+from tfrl.learners import Batch
+from tfrl.losses import cql
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class CQLConfig(DQNConfig):
+    """The options of `CQL`."""
+
+    normalize_observations: bool = True
+    buffer_size: int = 100_000
+    huber_delta: float = 1.0
+
+    conservative_weight: float = option(
+        1.0, non_negative, "The weight of the penalty on valuing other actions above the logged ones. 0 gives DQN."
+    )
+
+
+class CQL(DQN):
+    """`DQN` that pushes down the values of actions which the log lacks. The options are the fields of `CQLConfig`."""
+
+    config_class = CQLConfig
+    config: CQLConfig
+
+    def _regularized(self, loss: Tensor, metrics: dict[str, Tensor], q_t: Tensor, batch: Batch) -> tuple[Tensor, Any]:
+        penalty = cql.build_penalty_loss(q_t, batch.action, self.legal_actions(batch.observation), batch.weight)
+        return loss + self.config.conservative_weight * penalty, {**metrics, "penalty": penalty}

@@ -1,0 +1,111 @@
+"""A replay buffer that samples by priority (Schaul et al., 2015, arXiv:1511.05952)."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from tfrl import _arguments
+from tfrl._compiled import Compiled, bucket, pad
+from tfrl.buffers._priorities import Priorities
+from tfrl.buffers._uniform import TFUniformReplayBuffer
+from tfrl.specs._schema import BATCH, Schema
+
+
+class PrioritizedReplayBuffer(TFUniformReplayBuffer):
+    """Like `TFUniformReplayBuffer`, but an item's chance is in proportion to its priority, raised to a power.
+
+    A new item gets the highest priority held, or 1 if there is none. A window of `num_steps` has the priority
+    of its first item. The time to sample or to update grows with the logarithm of the capacity.
+
+    Args:
+        priority_exponent: That power, from 0, which samples uniformly, to 1.
+        min_priority: A lower priority counts as this, so that an error of 0 leaves its item within reach.
+    """
+
+    def __init__(
+        self,
+        data_spec: Any,
+        batch_size: int = 1,
+        max_length: int = 1000,
+        *,
+        priority_exponent: float = 1.0,
+        min_priority: float = 1e-4,
+        seed: int | None = None,
+        device: str | None = None,
+        jit_compile: bool = True,
+    ) -> None:
+        self._exponent = _arguments.fraction("priority_exponent", priority_exponent)
+        self._floor = max(_arguments.positive("min_priority", min_priority), float(np.finfo(np.float32).tiny))
+        super().__init__(data_spec, batch_size, max_length, seed=seed, device=device, jit_compile=jit_compile)
+        with tf.init_scope(), tf.device(self._ring._span.device):
+            self._priorities = Priorities(self.capacity)
+        self._update = Compiled(functools.partial(self._in_turn, self._update_ops), jit_compile=self._mutex is None)
+
+    @tf.autograph.experimental.do_not_convert
+    def update_priorities(self, ids: Any, priorities: Any) -> None:
+        """Gives the items with these ids, from a `BufferInfo`, new priorities: one for each, or one for all.
+
+        An item that has been overwritten or cleared since is left out, and one that is named twice gets the
+        larger. A priority that is negative or not finite is an error; inside a graph, it is left out too.
+        """
+        eager, shape = tf.executing_eagerly(), _shape(ids)
+        if not (_shape(priorities).rank == 0 or _shape(priorities).is_compatible_with(shape)):
+            raise ValueError(
+                f"update_priorities: 'priorities' has shape {_shape(priorities)}, but 'ids' has {shape}. "
+                "For windows of num_steps, give their first ids, as in ids[:, 0]."
+            )
+        if eager:
+            flat = np.ravel(ids), np.broadcast_to(priorities, shape).ravel()
+        else:
+            flat = tf.reshape(ids, [-1]), tf.reshape(tf.broadcast_to(priorities, tf.shape(ids)), [-1])
+        ids, priorities = _UPDATE.check(flat, "update_priorities", BATCH)
+        with self._lock:
+            if eager:
+                if not len(ids):
+                    return
+                for priority in priorities[priorities < 0]:
+                    raise ValueError(f"update_priorities: 'priorities' holds {priority}. Give errors without a sign.")
+                for id_ in ids[ids >= self._ring._span.numpy()[1] * self.batch_size]:
+                    raise ValueError(f"update_priorities: 'ids' holds {id_}, which no item of this buffer has had.")
+                ids, priorities = (pad(x, bucket(len(ids))) for x in (ids, priorities))
+            self._update(ids, priorities)
+
+    def _update_ops(self, ids: tf.Tensor, priorities: tf.Tensor) -> list[tf.Tensor]:
+        usable = self._ring.holds(ids) & (priorities >= 0) & tf.math.is_finite(priorities)
+        self._priorities.set(ids % self.capacity, tf.maximum(priorities, self._floor) ** self._exponent, usable)
+        return [self._priorities.highest()]
+
+    def _add_ops(self, count: tf.Tensor, *leaves: tf.Tensor) -> list[tf.Tensor]:
+        _, end = self._ring.span()
+        ids = tf.reshape(self._ring.ids(end + tf.range(tf.shape(leaves[0], out_type=tf.int64)[1])), [-1])
+        results, highest = super()._add_ops(count, *leaves), self._priorities.highest()
+        self._priorities.set(ids % self.capacity, tf.where(highest > 0, highest, 1), self._ring.holds(ids))
+        return [*results, self._priorities.highest()]
+
+    def _draw_ops(self, shape: Sequence[int], window: int, seed: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        start, end = self._ring.span()
+        if window == 1:
+            slots, chances = self._priorities.draw(shape, seed)
+        else:  # The newest items start no whole window, so they sit this draw out.
+            newest = tf.reshape(self._ring.ids(end - tf.range(1, window, dtype=tf.int64)), [-1])
+            held, places = self._ring.holds(newest), newest % self.capacity
+            masses = self._priorities.get(places)
+            self._priorities.set(places, tf.zeros_like(masses), held)
+            slots, chances = self._priorities.draw(shape, seed)
+            self._priorities.set(places, masses, held)
+        first = start * self.batch_size
+        return first + (slots - first) % self.capacity, chances
+
+    def _clear_ops(self) -> list[tf.Tensor]:
+        self._priorities.clear()
+        return [*super()._clear_ops(), self._priorities.highest()]
+
+
+_UPDATE = Schema({"ids": tf.TensorSpec((), tf.int64), "priorities": tf.TensorSpec((), tf.float32)})
+
+
+def _shape(values: Any) -> tf.TensorShape:
+    return values.shape if tf.is_tensor(values) else tf.TensorShape(np.shape(values))

@@ -1,0 +1,200 @@
+"""How a bandit, and how a deep agent, works through a log."""
+
+import abc
+import functools
+import time
+import weakref
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from tfrl._compiled import Compiled, bucket, pad
+from tfrl.agents import Agent
+from tfrl.agents._replay import Replay
+from tfrl.bandits import Bandit
+from tfrl.buffers._ring import item_bytes
+from tfrl.learners import Metrics
+from tfrl.logs import Log
+from tfrl.logs._specs import observations_for
+from tfrl.logs._transitions import transitions_of
+from tfrl.specs import CategoricalSpec
+
+_PIECES = 50  # Each piece is a point on the curve, and a chance for Ctrl-C.
+_FEWEST_ROWS = 1024  # In a bandit's piece.
+_SECONDS = 0.2  # How long a deep agent's call should last.
+_PARCEL_BYTES = 2**22
+_FEWEST_STEPS, _PASSES = 10_000, 10  # A deep agent's default is that many steps, or passes over the log if more.
+
+
+class Lesson(abc.ABC):
+    """Building one checks the log, and changes nothing.
+
+    Attributes:
+        total: How many of its `unit` there are to do.
+    """
+
+    total: int
+    unit: str
+
+    @abc.abstractmethod
+    def begin(self) -> None: ...
+
+    @abc.abstractmethod
+    def counter(self) -> int:
+        """The agent's count of that unit, which times the callbacks."""
+
+    @abc.abstractmethod
+    def advance(self, done: int, most: int) -> tuple[int, Metrics]:
+        """Does the next piece, and returns its size and its metrics."""
+
+
+class BanditLesson(Lesson):
+    """Each row once."""
+
+    unit = "row"
+
+    def __init__(self, agent: Bandit, log: Log, gradient_steps: int | None) -> None:
+        self._agent, self._steps, self.total = agent, gradient_steps, len(log)
+        self._arms = _new_arms(agent, log)
+        contexts = observations_for(agent.policy, log._contexts, len(log))
+        problem = agent._problem.with_more_arms(self._arms)
+        self._leaves = problem.outcomes(contexts, log.actions, log.rewards, "train_offline")
+        agent._require_rewards(self._leaves[-1], "train_offline")
+
+    def begin(self) -> None:
+        self._agent.add_arms(self._arms)
+        self._model = self._agent._model
+
+    def counter(self) -> int:
+        return int(self._agent.env_steps)
+
+    def advance(self, done: int, most: int) -> tuple[int, Metrics]:
+        agent, rows = self._agent, self.total
+        size = min(most, max(rows // _PIECES, _FEWEST_ROWS))
+        part = [leaf[done : done + size] for leaf in self._leaves]
+        steps = (
+            None if self._steps is None else _share(self._steps, done + size, rows) - _share(self._steps, done, rows)
+        )
+        with agent._lock:
+            if agent._model is not self._model:
+                raise ValueError("train_offline: arms were added during the run.")
+            loss = agent._squared_error(part)
+            latest = Metrics(agent._learn(part, "train_offline", done, steps), loss=loss)
+        return size, Metrics(env_steps=self.counter(), gradient_steps=self._model.gradient_steps(), **latest)
+
+
+class DeepLesson(Lesson):
+    """Gradient steps on samples of the log, which has a buffer of its own so that all of it fits."""
+
+    unit = "step"
+
+    def __init__(self, agent: Agent, log: Log, gradient_steps: int | None) -> None:
+        if not isinstance(agent._regime, Replay):
+            raise TypeError(
+                f"train_offline: {type(agent).__name__} learns only from its own latest steps. For a log, use BC, "
+                "TD3BC for continuous actions, or CQL for discrete ones."
+            )
+        self._agent, self._pace = agent, 1
+        self._leaves = _usable(agent, log)
+        rows = len(self._leaves[0])
+        default = max(_FEWEST_STEPS, _PASSES * rows // agent.config.batch_size)
+        self.total = default if gradient_steps is None else gradient_steps
+        shelves = vars(agent._kept).setdefault("shelves", weakref.WeakKeyDictionary())
+        if log not in shelves or shelves[log].rows != rows:
+            shelves[log] = _Shelf(agent, agent._regime, rows)
+        self._shelf: _Shelf = shelves[log]
+
+    def begin(self) -> None:
+        self._shelf.fill(self._leaves)
+        self._leaves = []
+
+    def counter(self) -> int:
+        return int(self._agent.learner.step)
+
+    def advance(self, done: int, most: int) -> tuple[int, Metrics]:
+        agent, steps, start = self._agent, min(most, self._pace, max(self.total // _PIECES, 1)), time.perf_counter()
+        with agent._lock:
+            latest = agent._metrics(*self._shelf.learn(np.int64(steps)))
+        self._pace = max(min(int(steps / (time.perf_counter() - start) * _SECONDS), 4 * self._pace), 1)
+        return steps, Metrics(env_steps=int(agent.env_steps), gradient_steps=self.counter(), **latest)
+
+
+class _Shelf:
+    """A log's buffer and its compiled calls, which are kept for as long as the log is."""
+
+    def __init__(self, agent: Agent, regime: Replay, rows: int) -> None:
+        self.rows, self._agent, self._regime = rows, agent, regime
+        with tf.device(agent.env_steps.device):
+            self._memory = regime.new_memory(rows)
+        compiled = functools.partial(Compiled, jit_compile=agent.config.jit_compile)
+        self.learn, self._store = compiled(self._learn_ops), compiled(self._store_ops)
+
+    def fill(self, leaves: list[np.ndarray]) -> None:
+        """Every call starts afresh, so that nothing outside the agent's own variables decides how it goes on."""
+        buffer = self._memory.buffer
+        size = bucket(min(_PARCEL_BYTES // item_bytes(buffer._schema.specs), self.rows))
+        buffer.clear()
+        buffer._ring._span.assign([0, 0])
+        for start in range(0, self.rows, size):
+            parcel = (pad(leaf[start : start + size], size) for leaf in leaves)
+            self._store(np.int64(start), np.int64(min(self.rows - start, size)), *parcel)
+
+    def _store_ops(self, start: tf.Tensor, count: tf.Tensor, *leaves: tf.Tensor) -> list[tf.Tensor]:
+        self._regime.store_in(self._memory, start, count, leaves)
+        return []
+
+    def _learn_ops(self, count: tf.Tensor) -> list[tf.Tensor]:
+        report = self._regime.learn_from(self._memory, count)
+        self._agent._imply_steps_ops()
+        return [report]
+
+
+def _usable(agent: Agent, log: Log) -> list[np.ndarray]:
+    """The checked leaves of the transitions that the agent can learn from, episode after episode."""
+    steps = transitions_of(log, agent.policy)
+    try:
+        leaves = agent._experience.transition_leaves(steps, "train_offline")
+    except (TypeError, ValueError) as error:
+        raise type(error)(f"{error} Build the agent from the log's specs, or read the log with like=agent.") from None
+    rows = log._episodes.ordered(np.arange(len(log)))
+    if log.next_observations is None and agent._bootstraps:
+        # Nothing shows where a step that was cut off led, so its episode stops at the one before.
+        cut = steps.truncated[rows]
+        if cut.all():
+            raise ValueError(
+                "train_offline: every episode was cut off at its first step, and the log has no next observations, "
+                "so no row shows what an action led to."
+            )
+        steps.truncated[rows[:-1]] |= cut[1:] & ~steps.terminated[rows[:-1]]
+        leaves[agent._experience.transitions.paths.index(("truncated",))], rows = steps.truncated, rows[~cut]
+    elif log._episodes.order is None:
+        return leaves
+    return [leaf[rows] for leaf in leaves]
+
+
+def _share(steps: int, done: int, rows: int) -> int:
+    """The gradient steps taken after that many rows. Most come late, when there is most to learn from."""
+    return steps * done**3 // rows**3
+
+
+def _new_arms(bandit: Bandit, log: Log) -> Any:
+    """What `add_arms` takes to give the bandit every arm of the log."""
+    ours, theirs = bandit.action_spec, log.action_spec
+    if not (
+        theirs.shape == ()
+        and not theirs.dtype.is_floating
+        and (ours.dtype.name == "string") == (theirs.dtype.name == "string")
+    ):
+        raise ValueError(
+            f"The bandit's arms are {ours!r}, but the log's actions are {theirs!r}. Read it with like=bandit."
+        )
+    if isinstance(ours, CategoricalSpec):
+        names = theirs.values if isinstance(theirs, CategoricalSpec) else sorted(set(log.actions.tolist()))
+        return [name for name in names if name not in ours._positions]
+    more = max(int(log.actions.max() if isinstance(theirs, CategoricalSpec) else theirs.maximum) - int(ours.maximum), 0)
+    if isinstance(theirs, CategoricalSpec) and more > len(theirs.values):
+        raise ValueError(
+            f"The bandit's arms are numbered, {ours!r}, but the log's are ids, {theirs!r}. Use its action_spec."
+        )
+    return more
