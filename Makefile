@@ -3,6 +3,7 @@ BIN := .venv/bin
 INSTALLED := .venv/.installed
 
 .PHONY: demo test notebooks lint format benchmark scores bandit-benchmark regret intervals log-benchmark
+.PHONY: deep-sea pixels pong offline-scores replay-benchmark
 
 demo: $(INSTALLED)
 	@$(BIN)/tfrl train sac Pendulum-v1 --steps 8000 --hidden-sizes 64 64 --learning-rate 1e-3 \
@@ -43,6 +44,21 @@ intervals: $(INSTALLED)
 
 log-benchmark: $(INSTALLED)
 	$(BIN)/python benchmarks/log_speed.py
+
+deep-sea: $(INSTALLED)
+	$(BIN)/python benchmarks/deep_sea.py
+
+pixels: $(INSTALLED)
+	$(BIN)/python benchmarks/pixels.py
+
+pong: $(INSTALLED)
+	$(BIN)/python benchmarks/pong.py
+
+offline-scores: $(INSTALLED)
+	$(BIN)/python benchmarks/offline_scores.py "$(DATA)"
+
+replay-benchmark: $(INSTALLED)
+	$(BIN)/python benchmarks/replay_speed.py
 
 $(INSTALLED): setup.cfg pyproject.toml
 	$(PYTHON) -m venv .venv

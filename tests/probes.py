@@ -2,6 +2,7 @@
 
 import functools
 import re
+import types
 from pathlib import Path
 
 import gymnasium
@@ -149,6 +150,36 @@ def small(kind, observation_spec=UNIT, action_spec=UNIT, **options):
 
 small_sac = functools.partial(small, tfrl.agents.SAC)
 small_dqn = functools.partial(small, tfrl.agents.DQN, action_spec=SIGNS)
+
+
+class Recorder(tfrl.agents.Agent):
+    """Keeps the last batch that its objective was given. A row's error is its reward."""
+
+    def build(self):
+        self.network, rows = self.make_network(1), self.config.batch_size
+        fields = dict.fromkeys(["observation", "next_observation"], tuple(self.observation_spec.shape))
+        fields |= dict.fromkeys(["reward", "terminated", "discount", "weight"], ())
+        self.last = {name: tf.Variable(tf.zeros([rows, *shape]), trainable=False) for name, shape in fields.items()}
+        head = functools.partial(tfrl.policies.deterministic, action_spec=self.action_spec)
+        objectives = [tfrl.learners.Objective("record", self.record, [self.network])]
+        return tfrl.agents.Wiring(network=self.network, policy=head, collect_policy=head, objectives=objectives)
+
+    def record(self, batch, seed):
+        for name, variable in self.last.items():
+            variable.assign(tf.cast(getattr(batch, name), tf.float32))
+        return tf.reduce_sum(self.network.head.bias**2), {}, batch.reward
+
+    def seen(self):
+        return types.SimpleNamespace(**{name: variable.numpy() for name, variable in self.last.items()})
+
+    def sample(self):
+        self.learn(1)
+        return self.seen()
+
+
+def recorder(observation_spec, **options):
+    defaults = {"hidden_sizes": (), "batch_size": 512, "gamma": 0.5, "train_every": 10**6, "optimizer": "sgd"}
+    return small(Recorder, observation_spec, **defaults | options)
 
 
 def rewinder(agent):

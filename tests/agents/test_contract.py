@@ -207,7 +207,7 @@ class Contract:
         actions = agent.policy.act(seen)
         np.testing.assert_array_equal(actions, agent.policy.act(dict(reversed(seen.items()))))
         assert same(values(agent.policy.network.variables), before)
-        moving = [weight.numpy() for weight in agent.policy.network.weights if not weight.trainable]
+        moving = [weight.numpy() for weight in self.actor(agent).weights if not weight.trainable]
         assert len(moving) == 2 and not np.isin(moving, [0, 1]).any()
 
         path = tf.train.Checkpoint(policy=agent.collect_policy).save(tmp_path / "p")
@@ -234,6 +234,9 @@ class Contract:
         graph_env.reset(seed=0)
         train(agent, graph_env, 64)
         assert int(agent.learner.step) == self.steps_in_64
+
+    def actor(self, agent):
+        return agent.policy.network
 
     def check_targets(self, agent):
         assert agent.learner.target_variables == []
@@ -272,6 +275,17 @@ class OffPolicyContract(Contract):
         env = self.env(Match)
         assert targets_after([lambda agent: train(agent, env, 4)] * 8)[1] == [False, True, True, True] * 2
 
+    def test_runs_as_a_plain_graph(self, graph_env):
+        """And with both kinds of better replay: the one step that surprises it is replayed most."""
+        agent = self.build(jit_compile=False, prioritized=True, n_step=2, learning_rate=0)
+        steps = transitions(ENVS, action_space=self.action_space)
+        agent.observe(steps._replace(reward=[0, 0, -1e4, 0], terminated=np.ones(ENVS, bool)))
+        graph_env.reset(seed=0)
+        train(agent, graph_env, 64)
+        assert int(agent.learner.step) == self.steps_in_64
+        items, info = agent.buffer.get_next(100)
+        assert items.reward[np.argmax(info.probabilities)] == -1e4 and np.max(info.probabilities) > 0.25
+
     def test_a_target_moves_by_tau(self, agent):
         agent.observe(transitions(50, action_space=self.action_space))
         before = values(self.critic(agent).weights)
@@ -295,10 +309,22 @@ class TestDQN(OffPolicyContract):
 
 
 class TestQuantileDQNFromTheDocs(TestDQN):
-    kind, options = probes.documented("QRDQN"), (("epsilon_steps", 800), ("quantiles", 4))
+    kind = probes.documented("QRDQN")
+    options = (("epsilon_steps", 800), ("quantiles", 4), ("prioritized", True), ("n_step", 2))
 
     def value(self, agent):
         return np.max(agent.q(agent.network(ZERO)))
+
+
+class TestBootstrappedDQN(TestDQN):
+    kind, options = tfrl.agents.BootstrappedDQN, (("num_heads", 8), ("prior_scale", 1), ("bootstrap_probability", 0.8))
+    test_both_loops_do_what_a_users_own_loop_does = None  # They keep to one head, as test_bootstrapped_dqn.py shows.
+
+    def actor(self, agent):
+        return agent.network
+
+    def value(self, agent):
+        return np.max(agent.head_values(ZERO), axis=2).mean()
 
 
 class TestDDPG(OffPolicyContract):

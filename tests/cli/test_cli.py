@@ -48,6 +48,7 @@ def test_an_environment_registered_by_a_module_in_this_folder(tmp_path, monkeypa
         ("dqn CartPole-v1 --learning-starts 2 --train-every 2 --dueling --temperature 1", 3),
         ("ddpg Pendulum-v1 --learning-starts 6", 2),
         ("td3 Pendulum-v1 --learning-starts 6 --target-update-interval none", 2),
+        ("bootstrapped-dqn DeepSea-v0 --env-option size=3 --learning-starts 6 --train-every 1 --n-step 2", 2),
         ("ppo CartPole-v1 --backend tf --num-envs 2 --rollout-steps 4 --epochs 5", 5),
     ],
 )
@@ -57,7 +58,7 @@ def test_every_agent_trains(arguments, gradient_steps, capsys):
     assert json.loads(capsys.readouterr().out)["gradient_steps"] == gradient_steps
 
 
-@pytest.mark.parametrize("agent", ["DQN", "DDPG", "TD3", "SAC", "PPO"])
+@pytest.mark.parametrize("agent", ["DQN", "BootstrappedDQN", "DDPG", "TD3", "SAC", "PPO"])
 def test_every_plain_option_is_a_flag(agent, capsys):
     with pytest.raises(SystemExit):
         main(["train", agent, "--help"])
@@ -84,6 +85,9 @@ def test_an_earlier_run_is_replaced_only_when_asked(tmp_path, capsys):
         ("sac Pendulum-v1 --steps many", "--steps must be an integer"),
         ("sac Pendulum-v1 --learning-rte 1", "Did you mean --learning-rate?"),
         ("ppo Acrobot-v1 --backend tf", "backend='tf' has CartPole-v1"),
+        ("dqn DeepSea-v0 --env-option size", "expected NAME=VALUE"),
+        ("dqn DeepSea-v0 --env-option size=0", "size must be an integer of at least 1"),
+        ("dqn CartPole-v1 --action-mask legal", "info has only"),
         ("sax Pendulum-v1", "invalid choice"),
     ],
 )

@@ -1,11 +1,14 @@
 """Priorities in a tree of sums, so that neither drawing an item nor changing one scans the rest."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
 import tensorflow as tf
 
 _BRANCHES = 16  # Each level costs a few ops, which cost more than their math, so the tree is wide and shallow.
+_CHILDREN = np.arange(_BRANCHES)
+_BEFORE = np.triu(np.ones([_BRANCHES] * 2), 1)  # A product with this sums the earlier children.
 
 
 class Priorities(tf.Module):
@@ -20,7 +23,7 @@ class Priorities(tf.Module):
         nodes = [size // _BRANCHES + 1]
         while nodes[-1] > 1:
             nodes.append(-(-nodes[-1] // _BRANCHES))
-        self._masses = _zeros([nodes[0], _BRANCHES], tf.float32)
+        self._masses = _zeros([nodes[0] * _BRANCHES], tf.float32)
         # From the bottom up, for each node: the sum of the masses under each of its children, and the largest.
         self._levels = [_zeros([count, _BRANCHES, 2], tf.float64) for count in nodes[1:]]
 
@@ -28,37 +31,33 @@ class Priorities(tf.Module):
         return tf.cast(tf.reduce_max(self._levels[-1][..., 1] if self._levels else self._masses), tf.float32)
 
     def get(self, slots: tf.Tensor) -> tf.Tensor:
-        return tf.gather_nd(self._masses, _place(slots))
+        return tf.gather(self._masses, slots)
 
     def set(self, slots: tf.Tensor, masses: tf.Tensor, where: tf.Tensor) -> None:
         """Sets the masses `[N]` of some slots `[N]`. A slot that comes twice gets the larger."""
         slots, masses = tf.where(where, slots, self._spare), tf.where(where, masses, 0)
-        place = _place(slots)
-        cleared = tf.tensor_scatter_nd_update(self._masses, place, tf.zeros_like(masses))
-        self._masses.assign(tf.tensor_scatter_nd_max(cleared, place, masses))
+        self._masses.scatter_update(tf.IndexedSlices(tf.zeros_like(masses), slots))
+        self._masses.scatter_max(tf.IndexedSlices(masses, slots))
         nodes = slots // _BRANCHES
-        sums = largest = tf.cast(tf.gather(self._masses, nodes), tf.float64)
+        sums = largest = self._masses_under(nodes)
         for level in self._levels:
-            level.scatter_nd_update(_place(nodes), tf.stack([tf.reduce_sum(sums, 1), tf.reduce_max(largest, 1)], 1))
-            nodes //= _BRANCHES
+            nodes, children = nodes // _BRANCHES, nodes % _BRANCHES
+            summaries = tf.stack([tf.reduce_sum(sums, 1), tf.reduce_max(largest, 1)], 1)
+            level.scatter_nd_update(tf.stack([nodes, children], 1), summaries)
             sums, largest = tf.unstack(tf.gather(level, nodes), axis=2)
 
     def draw(self, shape: Sequence[int], seed: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         """Slots drawn in proportion to their masses, and the probability of each. With no mass, that is 0."""
-        count = int(np.prod(shape))
+        count = math.prod(shape)
         # A fresh point at each level, since one for all would lose a small mass in the rounding of large ones.
         points = tf.random.stateless_uniform([len(self._levels) + 1, count, 1], seed, dtype=tf.float64)
         nodes, chances = tf.zeros([count], tf.int64), tf.ones([count], tf.float64)
-        for level, point in zip([*reversed(self._levels), self._masses], tf.unstack(points), strict=True):
-            masses = tf.gather(level, nodes)
-            masses = tf.cast(masses, tf.float64) if level is self._masses else masses[..., 0]
-            totals = masses @ np.triu(np.ones([_BRANCHES] * 2))  # Running sums.
-            starts = tf.pad(totals[:, :-1], [[0, 0], [1, 0]])
+        for level, point in zip([*reversed(self._levels), None], tf.unstack(points), strict=True):
+            masses = self._masses_under(nodes) if level is None else tf.gather(level, nodes)[..., 0]
+            starts, total = masses @ _BEFORE, tf.reduce_sum(masses, 1)
             # The last child that starts at or before the point. Rounding must not choose one without mass.
-            child = tf.reduce_max(
-                tf.where((starts <= point * totals[:, -1:]) & (masses > 0), np.arange(_BRANCHES), 0), 1
-            )
-            chances *= tf.math.divide_no_nan(tf.gather(masses, child, batch_dims=1), totals[:, -1])
+            child = tf.reduce_max(tf.where((starts <= point * total[:, None]) & (masses > 0), _CHILDREN, 0), 1)
+            chances *= tf.math.divide_no_nan(tf.gather(masses, child, batch_dims=1), total)
             nodes = nodes * _BRANCHES + child
         return tf.reshape(nodes, shape), tf.reshape(chances, shape)
 
@@ -66,11 +65,9 @@ class Priorities(tf.Module):
         for level in (self._masses, *self._levels):
             level.assign(tf.zeros(level.shape, level.dtype))
 
+    def _masses_under(self, nodes: tf.Tensor) -> tf.Tensor:
+        return tf.cast(self.get(nodes[:, None] * _BRANCHES + _CHILDREN), tf.float64)
+
 
 def _zeros(shape: list[int], dtype: tf.DType) -> tf.Variable:
     return tf.Variable(tf.zeros(shape, dtype), trainable=False)
-
-
-def _place(nodes: tf.Tensor) -> tf.Tensor:
-    """Each one's parent, and which of its children it is."""
-    return tf.stack([nodes // _BRANCHES, nodes % _BRANCHES], -1)

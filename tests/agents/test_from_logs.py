@@ -1,0 +1,112 @@
+"""`train_offline` with deep agents, and the agents that are made for it."""
+
+import functools
+
+import numpy as np
+import pandas as pd
+import pytest
+from gymnasium import spaces
+
+import tfrl
+from tests.probes import SIGNS, UNIT, recorder, rewinder, same, small, transitions, values
+from tfrl.agents import BC, CQL, DQN, PPO, TD3BC
+from tfrl.logs import from_arrays
+
+offline = functools.partial(tfrl.train_offline, progress=False)
+SIDES = np.resize([-1.0, 1.0], (400, 1))
+
+
+def windows(agent, log):
+    """Each distinct row that is learnt from: its observation, reward, next observation (or None) and discount."""
+    offline(agent, log, 1)
+    batch = agent.seen()
+    after = np.where(batch.terminated, None, batch.next_observation[:, 0])
+    return sorted(set(zip(batch.observation[:, 0], batch.reward, after, batch.discount, strict=True)))
+
+
+def test_episodes_end_or_stop_as_the_log_says():
+    """Three interleaved episodes: the 1s terminate, the 10s are truncated, and the 20s are unfinished."""
+    seen = np.array([1, 10, 20, 2, 11, 21, 12, 3.0])
+    columns = {"episode_ids": seen // 10, "terminated": seen == 3, "truncated": seen == 12}
+    log = functools.partial(from_arrays, seen, np.full(8, 0.5), seen, **columns)
+    agent = recorder(UNIT, n_step=2, buffer_size=1)
+    ending = [(1, 1 + 2 / 2, 3, 0.25), (2, 2 + 3 / 2, None, 0.25), (3, 3, None, 0.5), (10, 10 + 11 / 2, 12, 0.25)]
+    assert windows(agent, log()) == [*ending, (11, 11, 12, 0.5), (20, 20, 21, 0.5)]
+    known = [(11, 11 + 12 / 2, 13, 0.25), (12, 12, 13, 0.5), (20, 20 + 21 / 2, 22, 0.25), (21, 21, 22, 0.5)]
+    assert windows(agent, log(next_observations=seen + 1)) == ending + known
+    assert windows(agent, from_arrays([1.0, 2.0], [0.5, 0.5], [5, 6])) == [(1, 5, None, 0.5), (2, 6, None, 0.5)]
+    assert (int(agent.env_steps), int(agent.buffer.num_frames())) == (0, 0)
+
+
+def test_calls_and_callbacks_do_not_change_the_run(tmp_path):
+    steps, seen = transitions(50, 0, SIGNS), []
+    log = from_arrays(*steps[:3], next_observations=steps.next_observation, terminated=steps.terminated)
+    rewind = rewinder(small(DQN, UNIT, SIGNS, hidden_sizes=(), target_update_interval=4))
+    offline(agent := rewind(), log, 25)
+    whole = values(agent.variables)
+    offline(rewind(), log, 7)
+    callbacks = [lambda _, metrics: seen.append(metrics.gradient_steps)]
+    history = offline(agent, log, 18, callbacks=callbacks, callback_every=10, out=tmp_path)
+    assert same(values(agent.variables), whole) and seen == [10, 20] and int(agent.exploration_steps) == 100
+    pd.testing.assert_frame_equal(pd.read_csv(tmp_path / "updates.csv"), history.to_frame())
+    assert history.plot().axes[0].get_xlabel() == "gradient steps"
+    offline(agent, log, callbacks=lambda *_: False, callback_every=10)
+    assert int(agent.learner.step) == 30
+
+
+@pytest.mark.parametrize(
+    ("kind", "log", "message"),
+    [
+        (PPO, from_arrays([0.0], [0], [0]), "PPO learns only from its own latest steps.*BC"),
+        (DQN, from_arrays([0.0, 0.0], [0, 2], [0, 0]), "'action' .*2.*like=agent"),
+        (DQN, from_arrays(np.zeros((1, 2)), [0], [0]), r"'observation' has shape \(1, 2\)"),
+        (DQN, from_arrays([0.0], [0], [0], truncated=[True]), "no row shows what an action led to"),
+    ],
+)
+def test_a_refused_log_changes_nothing(kind, log, message):
+    agent = small(kind, UNIT, SIGNS, hidden_sizes=(), normalize_observations=True)
+    before = values(agent.variables)
+    with pytest.raises((TypeError, ValueError), match=message):
+        offline(agent, log, 1)
+    assert same(values(agent.variables), before)
+
+
+def test_bc_learns_the_logging_policy_from_every_row():
+    """The actions have names, and every episode was cut off."""
+    names = np.where(SIDES[:, 0] < 0, "left", np.resize(["a", "a", "b", "b", "b", "b", "b", "b"], 400))
+    log = from_arrays(1000 + SIDES, names, np.zeros(400), truncated=np.ones(400, bool))
+    agent = small(BC, log.observation_spec, log.action_spec, hidden_sizes=(), batch_size=256, learning_rate=0.01)
+    offline(agent, log, 600)
+    assert agent.policy(np.array([[999.0], [1001]])).numpy().tolist() == [b"left", b"b"]
+    chances = np.exp(agent.collect_policy.log_prob(np.full((3, 1), 1001), ["a", "b", "left"]))
+    assert chances == pytest.approx([0.25, 0.75, 0], abs=0.04)
+
+
+def test_bc_learns_the_mean_and_spread_of_floats_and_survives_an_expert_without_any():
+    space = spaces.Box(np.float32([0, -1]), np.float32([20, 1]))
+    actions = np.c_[10 + 4 * SIDES + np.random.default_rng(0).normal(size=(400, 1)), np.zeros(400)]
+    agent = small(BC, UNIT, space, hidden_sizes=(), batch_size=256, learning_rate=0.01)
+    offline(agent, from_arrays(SIDES, actions, np.zeros(400)), 1500)
+    np.testing.assert_allclose(agent.policy(SIDES[:2]), [[6, 0], [14, 0]], atol=0.25)
+    assert np.exp(agent.log_std.numpy()) == pytest.approx([0.1, 0.005], abs=0.012)
+    assert agent.log_std.numpy().min() >= -7
+
+
+def test_td3bc_trades_value_against_the_logged_actions():
+    """With q = 1 + a, and logged actions around 0, a² - value_weight * q / |q| is least where 2a(1 + a) = 0.48."""
+    actions = np.linspace(-1, 1, 400)[:, None]
+    agent = small(TD3BC, value_weight=0.48, learning_rate=3e-3, batch_size=256)
+    offline(agent, from_arrays(np.zeros((400, 1)), actions, 1 + actions[:, 0]), 1500)
+    assert agent.policy(np.zeros((1, 1))).numpy() == pytest.approx(0.2, abs=0.05)
+
+
+def test_cql_shuns_an_action_that_the_log_lacks_but_still_seeks_reward():
+    """Every logged reward is negative, so DQN prefers the action that it never saw."""
+    actions = np.resize([-1, -1, 0], 300)
+    log = from_arrays(np.zeros((300, 1)), actions, 4.0 * actions - 5)
+    for weight, best in [(0, 1), (1, 0)]:
+        agent = small(
+            CQL, UNIT, SIGNS, hidden_sizes=(), learning_rate=0.05, conservative_weight=weight, jit_compile=False
+        )
+        offline(agent, log, 800)
+        assert agent.policy(np.zeros((1, 1)))[0] == best
