@@ -22,7 +22,7 @@ class BootstrappedDQNConfig(MaskOption, OffPolicyConfig):
     """The options of `BootstrappedDQN`."""
 
     learning_rate: float = 1e-3
-    batch_size: int = 128
+    batch_size: int = 64
     hidden_sizes: tuple[int, ...] = (50, 50)
     max_grad_norm: float | None = 10.0
     buffer_size: int = 100_000
@@ -30,9 +30,9 @@ class BootstrappedDQNConfig(MaskOption, OffPolicyConfig):
     target_update_interval: int = 4
     tau: float = 1.0
 
-    num_heads: int = option(20, count, "How many value functions there are, each with hidden_sizes of its own.")
+    num_heads: int = option(10, count, "How many value functions there are, each with hidden_sizes of its own.")
     prior_scale: float = option(5.0, non_negative, "The weight of each head's fixed random prior in its values.")
-    bootstrap_probability: float = option(0.5, share, "The chance that a head learns from a transition.")
+    bootstrap_probability: float = option(1.0, share, "The chance that a head learns from a transition.")
 
 
 class BootstrappedDQN(Agent):

@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from tfrl import _arguments
 from tfrl._compiled import Compiled, bucket, pad
-from tfrl.buffers._priorities import Priorities
+from tfrl.buffers._priorities import Priorities, Run
 from tfrl.buffers._uniform import TFUniformReplayBuffer
 from tfrl.specs._schema import BATCH, Schema
 
@@ -87,15 +87,9 @@ class PrioritizedReplayBuffer(TFUniformReplayBuffer):
 
     def _draw_ops(self, shape: Sequence[int], window: int, seed: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         start, end = self._ring.span()
-        if window == 1:
-            slots, chances = self._priorities.draw(shape, seed)
-        else:  # The newest items start no whole window, so they sit this draw out.
-            newest = tf.reshape(self._ring.ids(end - tf.range(1, window, dtype=tf.int64)), [-1])
-            held, places = self._ring.holds(newest), newest % self.capacity
-            masses = self._priorities.get(places)
-            self._priorities.set(places, tf.zeros_like(masses), held)
-            slots, chances = self._priorities.draw(shape, seed)
-            self._priorities.set(places, masses, held)
+        skipped = (window - 1) * self.batch_size  # The newest items start no whole window.
+        newest = Run(end * self.batch_size - skipped, skipped) if skipped else None
+        slots, chances = self._priorities.draw(shape, seed, newest)
         first = start * self.batch_size
         return first + (slots - first) % self.capacity, chances
 
