@@ -1,7 +1,7 @@
 """Priorities in a tree of sums, so that neither drawing an item nor changing one scans the rest."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -31,19 +31,24 @@ class Priorities(tf.Module):
         nodes = [size // _BRANCHES + 1]
         while nodes[-1] > 1:
             nodes.append(-(-nodes[-1] // _BRANCHES))
-        self._masses = _zeros([nodes[0] * _BRANCHES], tf.float32)
-        # From the bottom up, for each node: the sum of the masses under each of its children, and the largest.
-        self._levels = [_zeros([count, _BRANCHES, 2], tf.float64) for count in nodes[1:]]
+        # Each has a row for each node, from the bottom up, and a column for each child: the masses, their sums under
+        # that child, and the largest there. Drawing reads no more than it needs, since the cache decides its speed.
+        self._masses = _zeros(nodes[0], tf.float32)
+        self._sums = [_zeros(count, tf.float64) for count in nodes[1:]]
+        self._largest = [_zeros(count, tf.float32) for count in nodes[1:]]
 
     def highest(self) -> tf.Tensor:
-        return tf.cast(tf.reduce_max(self._levels[-1][..., 1] if self._levels else self._masses), tf.float32)
+        return tf.reduce_max([self._masses, *self._largest][-1])
 
     def set(self, slots: tf.Tensor, masses: tf.Tensor, where: tf.Tensor) -> None:
         """Sets the masses `[N]` of some slots `[N]`. A slot that comes twice gets the larger."""
         slots, masses = tf.where(where, slots, self._size), tf.where(where, masses, 0)
-        self._masses.scatter_update(tf.IndexedSlices(tf.zeros_like(masses), slots))
-        self._masses.scatter_max(tf.IndexedSlices(masses, slots))
+        self._masses.scatter_nd_update(_cells(slots), tf.zeros_like(masses))
+        rows = masses[:, None] * tf.one_hot(slots % _BRANCHES, _BRANCHES)  # XLA takes a maximum only of whole rows.
+        self._masses.scatter_max(tf.IndexedSlices(rows, slots // _BRANCHES))
         self._sum_above(slots)
+        nodes = slots // _BRANCHES
+        _carry_up(self._largest, nodes, tf.gather(self._masses, nodes), tf.reduce_max)
 
     def draw(self, shape: Sequence[int], seed: tf.Tensor, skipped: Run | None = None) -> tuple[tf.Tensor, tf.Tensor]:
         """Slots drawn in proportion to their masses, and the probability of each. With no mass, that is 0."""
@@ -57,25 +62,20 @@ class Priorities(tf.Module):
         return slots, chances
 
     def clear(self) -> None:
-        for level in (self._masses, *self._levels):
+        for level in (self._masses, *self._sums, *self._largest):
             level.assign(tf.zeros(level.shape, level.dtype))
 
     def _sum_above(self, slots: tf.Tensor, skipped: Run | None = None) -> None:
         nodes = slots // _BRANCHES
-        sums = largest = self._masses_under(nodes, skipped)
-        for level in self._levels:
-            nodes, children = nodes // _BRANCHES, nodes % _BRANCHES
-            summaries = tf.stack([tf.reduce_sum(sums, 1), tf.reduce_max(largest, 1)], 1)
-            level.scatter_nd_update(tf.stack([nodes, children], 1), summaries)
-            sums, largest = tf.unstack(tf.gather(level, nodes), axis=2)
+        _carry_up(self._sums, nodes, self._masses_under(nodes, skipped), tf.reduce_sum)
 
     def _descend(self, shape: Sequence[int], seed: tf.Tensor, skipped: Run | None) -> tuple[tf.Tensor, tf.Tensor]:
         count = math.prod(shape)
         # A fresh point at each level, since one for all would lose a small mass in the rounding of large ones.
-        points = tf.random.stateless_uniform([len(self._levels) + 1, count, 1], seed, dtype=tf.float64)
+        points = tf.random.stateless_uniform([len(self._sums) + 1, count, 1], seed, dtype=tf.float64)
         nodes, chances = tf.zeros([count], tf.int64), tf.ones([count], tf.float64)
-        for level, point in zip([*reversed(self._levels), None], tf.unstack(points), strict=True):
-            masses = self._masses_under(nodes, skipped) if level is None else tf.gather(level, nodes)[..., 0]
+        for level, point in zip([*reversed(self._sums), None], tf.unstack(points), strict=True):
+            masses = self._masses_under(nodes, skipped) if level is None else tf.gather(level, nodes)
             starts, total = masses @ _BEFORE, tf.reduce_sum(masses, 1)
             # The last child that starts at or before the point. Rounding must not choose one without mass.
             child = tf.reduce_max(tf.where((starts <= point * total[:, None]) & (masses > 0), _CHILDREN, 0), 1)
@@ -84,12 +84,26 @@ class Priorities(tf.Module):
         return tf.reshape(nodes, shape), tf.reshape(chances, shape)
 
     def _masses_under(self, nodes: tf.Tensor, skipped: Run | None) -> tf.Tensor:
-        slots = nodes[:, None] * _BRANCHES + _CHILDREN
-        masses = tf.cast(tf.gather(self._masses, slots), tf.float64)
-        return (
-            masses if skipped is None else tf.where((slots - skipped.first) % self._size >= skipped.length, masses, 0)
-        )
+        masses = tf.cast(tf.gather(self._masses, nodes), tf.float64)
+        if skipped is None:
+            return masses
+        ahead = nodes[:, None] * _BRANCHES + _CHILDREN - skipped.first % self._size
+        return tf.where(tf.where(ahead < 0, ahead + self._size, ahead) < skipped.length, tf.zeros_like(masses), masses)
 
 
-def _zeros(shape: list[int], dtype: tf.DType) -> tf.Variable:
-    return tf.Variable(tf.zeros(shape, dtype), trainable=False)
+def _carry_up(
+    levels: Sequence[tf.Variable], nodes: tf.Tensor, rows: tf.Tensor, summary: Callable[..., tf.Tensor]
+) -> None:
+    """Writes the summary of each of the bottom nodes' rows in its parent's, and so on to the root."""
+    for level in levels:
+        level.scatter_nd_update(_cells(nodes), summary(rows, axis=1))
+        nodes //= _BRANCHES
+        rows = tf.gather(level, nodes)
+
+
+def _cells(children: tf.Tensor) -> tf.Tensor:
+    return tf.stack([children // _BRANCHES, children % _BRANCHES], 1)
+
+
+def _zeros(nodes: int, dtype: tf.DType) -> tf.Variable:
+    return tf.Variable(tf.zeros([nodes, _BRANCHES], dtype), trainable=False)
