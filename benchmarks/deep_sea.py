@@ -29,7 +29,7 @@ def measure(name: str, work: dict[str, Any]) -> dict[str, Any]:
     env = tfrl.envs.make("DeepSea-v0", seed=seed, backend=work["backend"], size=size, mapping_seed=seed)
     agent = getattr(tfrl.agents, name)(env.observation_spec, env.action_spec, seed=seed, **work["options"])
     paid = np.zeros(0, bool)
-    while len(paid) < work["episodes"]:
+    while len(paid) < work["episodes"] and np.sum(~paid) < 0.9 * work["episodes"]:  # Beyond that, it is too late.
         paid = np.append(paid, tfrl.train(agent, env, CHECK_EVERY * size, progress=False).episode_returns > 0.5)
         if (solved := np.cumsum(paid) > 0.1 * np.arange(1, len(paid) + 1)).any():
             return {"episodes": int(solved.argmax()) + 1, "seconds": time.perf_counter() - start}

@@ -54,9 +54,8 @@ class Memory(tf.Module):
             earlier = self.buffer._ring.span()[1] + offsets - self._width
         leaves = self.buffer._schema.flatten(steps, "observe")
         self.buffer._in_turn(self.buffer._add_ops, count, *(leaf[None] for leaf in leaves))
-        if (
-            self._linked
-        ):  # A user's loop may reset an environment without saying so. Then its next step starts elsewhere.
+        if self._linked:
+            # A user's loop may reset an environment without saying so. Then its next step starts elsewhere.
             before = self._read(earlier)
             jumped = differs(before.next_observation, steps.observation)
             self._unlink(earlier, jumped & (offsets < count) & (before.extras["link"] == self._width))

@@ -26,9 +26,8 @@ class DeepSea(gymnasium.Env[np.ndarray, Any]):
     def __init__(self, size: int = 10, mapping_seed: int = 0) -> None:
         self.size = size = _arguments.count("size", size)
         self.cost = 0.01 / size
-        self.right = np.random.default_rng(_arguments.integer("mapping_seed", mapping_seed)).integers(
-            2, size=(size, size)
-        )
+        rng = np.random.default_rng(_arguments.integer("mapping_seed", mapping_seed))
+        self.right = rng.integers(2, size=(size, size))
         self.observation_space, self.action_space = spaces.Box(0, 1, (size, size)), spaces.Discrete(2)
         self._row = self._column = 0
 

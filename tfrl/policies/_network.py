@@ -57,11 +57,7 @@ class NetworkPolicy(Policy):
             return True  # A head that is being debugged may not be traceable.
 
         def draw(outputs: tf.Tensor) -> tf.Tensor:
-            legal = (
-                {}
-                if self._mask is None
-                else {"legal": tf.ones([1, self._actions.size * self._actions.choices], tf.bool)}
-            )
+            legal = {"legal": tf.ones([1, self._actions.size * self._actions.choices], tf.bool)} if self._mask else {}
             return self._checked(self._head(outputs, **legal)).sample(seed=tf.zeros([2], tf.int32))
 
         traced = tf.function(draw, autograph=False).get_concrete_function(
