@@ -52,6 +52,19 @@ def flag(name: str, value: Any) -> bool:
     return bool(value)
 
 
+def key(name: str, value: Any) -> str:
+    if not isinstance(value, str):
+        raise TypeError(f"{name} must be a key of the observation, as a string, but is {value!r}.")
+    return value
+
+
+def mask_key(name: str, value: Any) -> str | None:
+    """A key, or None for no mask. True stands for the usual key."""
+    if value is None or isinstance(value, bool):
+        return "action_mask" if value else None
+    return key(name, value)
+
+
 def optional(check: Check) -> Check:
     """`check`, but letting None through."""
     return lambda name, value: None if value is None else check(name, value)

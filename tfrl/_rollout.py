@@ -1,6 +1,7 @@
 """A policy stepping an environment."""
 
 import contextlib
+import warnings
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -14,7 +15,7 @@ from tfrl.envs import Environment
 from tfrl.envs._environment import Episode
 from tfrl.envs._groups import row
 from tfrl.envs._make import as_environment
-from tfrl.policies import Policy
+from tfrl.policies import NetworkPolicy, Policy, UniformPolicy
 from tfrl.specs import Actions, BoundedTensorSpec, CategoricalSpec, DiscreteSpec
 from tfrl.specs._nests import label, leaves_by_path
 from tfrl.specs._schema import Layout
@@ -33,9 +34,12 @@ def require_match(policy: Policy, env: Environment, who: str) -> None:
         ours, theirs = (dict(leaves_by_path(spec, (name,))) for spec in specs)
         for path in ours | theirs:
             if not (path in ours and path in theirs and _fits(ours[path], theirs[path], name == "action")):
+                unlifted = policy._mask is not None and ("observation", policy._mask.key) not in theirs
                 raise ValueError(
                     f"The {who} doesn't fit the environment: its {label(path)} is {ours.get(path, 'missing')}, "
                     f"but the environment's is {theirs.get(path, 'missing')}."
+                    + " If the mask is in its info, make it with tfrl.envs.make(action_mask=...)."
+                    * (unlifted and name == "observation")
                 )
 
 
@@ -55,6 +59,11 @@ class Rollout:
         env = as_environment(env)
         if isinstance(policy, Policy):
             require_match(policy, env, "policy")
+        if env._action_mask and isinstance(policy, NetworkPolicy | UniformPolicy) and policy._mask is None:
+            warnings.warn(
+                f"The policy may take illegal actions: it was built without action_mask={env._action_mask!r}.",
+                stacklevel=3,
+            )
         self.env: Environment = env._borrow(seed)
         self.shares = (episodes + np.arange(env.num_envs)[::-1]) // env.num_envs
         self.finished: list[Episode] = []

@@ -45,13 +45,17 @@ def test_the_loss_equals_a_numpy_loop_over_heads_and_the_prior_never_changes():
         np.testing.assert_array_equal(agent.head_policy(k)(batch.observation), q.argmax(1) - 1)
 
     before = values(agent.prior.weights)
-    assert agent.train(batch._replace(extras={"masks": masks})).loss == pytest.approx(total, rel=1e-5)
+    assert agent.train(batch._replace(extras={"bootstrap_masks": masks})).loss == pytest.approx(total, rel=1e-5)
     for _ in range(5):
-        agent.train(batch._replace(extras={"masks": masks & [True, True, True, False]}))
+        agent.train(batch._replace(extras={"bootstrap_masks": masks & [True, True, True, False]}))
     assert same(values(agent.prior.weights), before)
     assert not any(
         np.allclose(new, old) for new, old in zip(values(agent.learner.target_variables), target, strict=True)
     )
+
+
+def test_the_heads_disagree_at_an_observation_of_zero():
+    assert np.min(build().uncertainty(ZERO)) > 0.1
 
 
 def test_the_vote_its_shares_and_the_spread():
@@ -99,7 +103,7 @@ def test_masks_are_drawn_once_however_steps_are_batched():
         agent = build(seed=seed, bootstrap_probability=0.3, hidden_sizes=())
         for rows in np.split(np.arange(1000), cuts):
             agent.observe(tfrl.Transition(*(leaf[rows] for leaf in steps[:6])))
-        found.append(agent.buffer.gather_all().extras["masks"].numpy()[0])
+        found.append(agent.buffer.gather_all().extras["bootstrap_masks"].numpy()[0])
     np.testing.assert_array_equal(found[0], found[1])
     both = np.c_[found[0][1:], found[0][:-1], found[2][1:]]
     assert both.mean(0) == pytest.approx([0.3] * 12, abs=0.05)
@@ -107,11 +111,12 @@ def test_masks_are_drawn_once_however_steps_are_batched():
 
 
 def test_a_head_learns_only_from_the_transitions_whose_stored_mask_has_it():
-    agent = build(num_heads=2, hidden_sizes=(), learning_rate=0.02)
-    ended, masks = [True, True], {"masks": np.eye(2, dtype=bool)}
+    agent = build(num_heads=2, hidden_sizes=(), learning_rate=0.05, n_step=2)
+    ended, masks = [True, True], {"bootstrap_masks": np.eye(2, dtype=bool)}
     agent.observe(tfrl.Transition(np.zeros((2, 1)), [0, 0], [1, -1], np.zeros((2, 1)), ended, ended, masks))
     agent.learn(400)
     assert agent.head_values(ZERO)[0, :, 1].numpy() == pytest.approx([1, -1], abs=0.02)
+    assert agent.train(agent.buffer.get_next(4)[0]).loss < 1e-3
 
 
 def test_it_finds_the_reward_in_deep_sea():

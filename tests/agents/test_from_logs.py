@@ -6,9 +6,10 @@ import numpy as np
 import pandas as pd
 import pytest
 from gymnasium import spaces
+from scipy.stats import norm
 
 import tfrl
-from tests.probes import SIGNS, UNIT, recorder, rewinder, same, small, transitions, values
+from tests.probes import SIGNS, UNIT, GraphMatch, Probe, recorder, rewinder, same, small, stored, transitions, values
 from tfrl.agents import BC, CQL, DQN, PPO, TD3BC
 from tfrl.logs import from_arrays
 
@@ -35,13 +36,15 @@ def test_episodes_end_or_stop_as_the_log_says():
     known = [(11, 11 + 12 / 2, 13, 0.25), (12, 12, 13, 0.5), (20, 20 + 21 / 2, 22, 0.25), (21, 21, 22, 0.5)]
     assert windows(agent, log(next_observations=seen + 1)) == ending + known
     assert windows(agent, from_arrays([1.0, 2.0], [0.5, 0.5], [5, 6])) == [(1, 5, None, 0.5), (2, 6, None, 0.5)]
+    loose = from_arrays([1.0, 2.0], [0.5, 0.5], [5, 6], next_observations=[2.0, 9.0])
+    assert windows(agent, loose) == [(1, 5, 2, 0.5), (2, 6, 9, 0.5)]
     assert (int(agent.env_steps), int(agent.buffer.num_frames())) == (0, 0)
 
 
 def test_calls_and_callbacks_do_not_change_the_run(tmp_path):
     steps, seen = transitions(50, 0, SIGNS), []
     log = from_arrays(*steps[:3], next_observations=steps.next_observation, terminated=steps.terminated)
-    rewind = rewinder(small(DQN, UNIT, SIGNS, hidden_sizes=(), target_update_interval=4))
+    rewind = rewinder(small(DQN, UNIT, SIGNS, hidden_sizes=(), target_update_interval=4, normalize_observations=True))
     offline(agent := rewind(), log, 25)
     whole = values(agent.variables)
     offline(rewind(), log, 7)
@@ -58,7 +61,7 @@ def test_calls_and_callbacks_do_not_change_the_run(tmp_path):
     ("kind", "log", "message"),
     [
         (PPO, from_arrays([0.0], [0], [0]), "PPO learns only from its own latest steps.*BC"),
-        (DQN, from_arrays([0.0, 0.0], [0, 2], [0, 0]), "'action' .*2.*like=agent"),
+        (DQN, from_arrays([0.0, 0.0], [0, 2], [0, 0]), "'action' .*2.*must fit the specs"),
         (DQN, from_arrays(np.zeros((1, 2)), [0], [0]), r"'observation' has shape \(1, 2\)"),
         (DQN, from_arrays([0.0], [0], [0], truncated=[True]), "no row shows what an action led to"),
     ],
@@ -69,6 +72,26 @@ def test_a_refused_log_changes_nothing(kind, log, message):
     with pytest.raises((TypeError, ValueError), match=message):
         offline(agent, log, 1)
     assert same(values(agent.variables), before)
+
+
+def test_a_log_that_would_be_misread_gets_a_warning():
+    masks = {"legal": np.eye(3, dtype=bool)}
+    named = from_arrays(masks, ["wait", "buy", "sell"], np.zeros(3))
+    with pytest.warns(UserWarning, match=r"3 of 3 logged actions are forbidden.*'buy', 'sell', 'wait'"):
+        offline(small(BC, named.observation_spec, named.action_spec, action_mask="legal", jit_compile=False), named, 0)
+    prices = from_arrays([0.0, 1.0], [99.5, 100.5], np.zeros(2))
+    with pytest.warns(UserWarning, match="about 100 in size and lack bounds"):
+        offline(small(BC, prices.observation_spec, prices.action_spec, jit_compile=False), prices, 0)
+
+
+def test_an_agent_that_has_learnt_from_a_log_takes_no_uniform_actions():
+    options = {"learning_starts": 100, "epsilon_start": 0, "epsilon_end": 0, "learning_rate": 0, "jit_compile": False}
+    agent = small(DQN, UNIT, SIGNS, hidden_sizes=(), **options)
+    agent.network.head.bias.assign([0, 0, 100])
+    offline(agent, from_arrays([0.0], [0], [0]), 1)
+    for task in (Probe(action_space=SIGNS), GraphMatch(SIGNS)):
+        tfrl.train(agent, task, 20, progress=False)
+    assert stored(agent).action.tolist() == [1] * 40
 
 
 def test_bc_learns_the_logging_policy_from_every_row():
@@ -83,13 +106,21 @@ def test_bc_learns_the_logging_policy_from_every_row():
 
 
 def test_bc_learns_the_mean_and_spread_of_floats_and_survives_an_expert_without_any():
-    space = spaces.Box(np.float32([0, -1]), np.float32([20, 1]))
-    actions = np.c_[10 + 4 * SIDES + np.random.default_rng(0).normal(size=(400, 1)), np.zeros(400)]
+    """The last entry is clipped in a third of the rows."""
+    space, noise = (
+        spaces.Box(np.float32([0, -1, 0.1]), np.float32([20, 1, 0.7])),
+        norm.ppf((np.arange(400) + 0.5) / 400),
+    )
+    actions = np.c_[10 + 4 * SIDES[:, 0] + noise, np.zeros(400), np.clip(0.64 + 0.15 * noise, 0.1, 0.7)]
     agent = small(BC, UNIT, space, hidden_sizes=(), batch_size=256, learning_rate=0.01)
-    offline(agent, from_arrays(SIDES, actions, np.zeros(400)), 1500)
-    np.testing.assert_allclose(agent.policy(SIDES[:2]), [[6, 0], [14, 0]], atol=0.25)
-    assert np.exp(agent.log_std.numpy()) == pytest.approx([0.1, 0.005], abs=0.012)
-    assert agent.log_std.numpy().min() >= -7
+    offline(agent, log := from_arrays(SIDES, actions, np.zeros(400)), 1500)
+    means = agent.policy(SIDES[:2]).numpy()
+    np.testing.assert_allclose(means[:, :2], [[6, 0], [14, 0]], atol=0.25)
+    np.testing.assert_allclose(means[:, 2], 0.64, atol=0.02)
+    assert np.exp(agent.log_std.numpy()) == pytest.approx([0.1, 0.005, 0.5], abs=0.012, rel=0.06)
+    agent.log_std.assign([0, -8, 0])
+    offline(agent, log, 1)
+    assert agent.log_std.numpy()[1] == -7
 
 
 def test_td3bc_trades_value_against_the_logged_actions():

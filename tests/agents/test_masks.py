@@ -183,8 +183,8 @@ def test_several_entries_have_their_masks_side_by_side():
 @pytest.mark.parametrize(
     ("space", "actions", "message"),
     [
-        (UNIT, SIGNS, "must be a dict.*give tfrl.envs.make action_mask='legal'"),
-        (spaces.Dict(legal=spaces.MultiBinary(2)), SIGNS, r"TensorSpec\(\[3\], tf.bool\)"),
+        (UNIT, SIGNS, "must be a dict.*lifts a mask from an environment's info"),
+        (spaces.Dict(legal=spaces.MultiBinary(2)), SIGNS, r"has shape \(2,\), but must be \[3\]"),
         (SPACE, UNIT, "is for discrete actions"),
     ],
 )

@@ -42,7 +42,7 @@ def held(agent):
 def test_windows_stay_in_their_episode_and_behind_the_write_position():
     """The ring wraps, environments come and go in mid-episode, and a user's loop resets without saying so."""
     agent, lengths = recorder(Counter.observation_space, n_step=3, buffer_size=23), set()
-    for envs, steps in [(2, 14), (3, 9), (3, 12), (1, 5), (3, 6), (70, 140), (2, 40)]:
+    for envs, steps in [(2, 14), (3, 9), (3, 12), (1, 5), (3, 6), (1, 7), (6, 6), (70, 140), (2, 40)]:
         env = make(Counter, envs, seed=envs + steps, lengths=(2, 9))
         if envs == 3:
             for _ in range(steps // envs):
@@ -59,6 +59,20 @@ def test_a_reset_to_the_same_observation_ends_a_window():
     for reward in (1, 100):
         train(agent, make(Probe(ending=(), reward=lambda action, reward=reward: reward)), 2)
     assert set(agent.sample().reward) == {1, 1.5, 100, 150}
+    first, second = (make(Probe(ending=(), reward=lambda action, reward=reward: reward)) for reward in (1, 100))
+    for env in (first, second, first):  # So does a turn of another environment.
+        train(agent, env, 2)
+    assert set(agent.sample().reward) == {1, 1.5, 100, 150}
+
+
+def test_a_checkpoint_without_links_or_priorities_is_refused_by_name(tmp_path):
+    (plain := recorder(UNIT)).observe(transitions(4))
+    path = tf.train.Checkpoint(agent=plain).save(tmp_path / "plain")
+    for options in ({"n_step": 2}, {"prioritized": True}):
+        agent = recorder(UNIT, **options)
+        with pytest.raises(ValueError, match="n_step=1 and prioritized=False"):
+            tf.train.Checkpoint(agent=agent).restore(path)
+        assert int(agent.env_steps) == int(agent.buffer.num_frames()) == 0
 
 
 def test_a_trajectory_gives_each_step_its_window():

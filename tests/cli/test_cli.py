@@ -87,6 +87,7 @@ def test_an_earlier_run_is_replaced_only_when_asked(tmp_path, capsys):
         ("ppo Acrobot-v1 --backend tf", "backend='tf' has CartPole-v1"),
         ("dqn DeepSea-v0 --env-option size", "expected NAME=VALUE"),
         ("dqn DeepSea-v0 --env-option size=0", "size must be an integer of at least 1"),
+        ("dqn DeepSea-v0 --env-option seed=1", "a flag of its own, --seed"),
         ("dqn CartPole-v1 --action-mask legal", "info has only"),
         ("sax Pendulum-v1", "invalid choice"),
     ],

@@ -162,7 +162,7 @@ def changing(index, change):
 @pytest.mark.parametrize(
     ("call", "error", "message"),
     [
-        (lambda: make("Acrobot-v1", backend="tf"), ValueError, "CartPole-v1 and Pendulum-v1.*TFEnv"),
+        (lambda: make("Acrobot-v1", backend="tf"), ValueError, "CartPole-v1, Pendulum-v1 and DeepSea-v0.*TFEnv"),
         (lambda: make(gymnasium.make("CartPole-v1"), backend="tf"), ValueError, "by id"),
         (lambda: make("Pendulum-v1", backend="tf", render_mode="rgb_array"), ValueError, "without rendering"),
         (lambda: make("Pendulum-v1", backend="tf", gravity=1), TypeError, "gravity"),

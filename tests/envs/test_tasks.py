@@ -1,5 +1,6 @@
 """Deep Sea, Atari, and masks that are lifted from the info."""
 
+import functools
 import itertools
 import sys
 
@@ -16,7 +17,10 @@ from tfrl.envs import make
 @pytest.mark.parametrize("backend", ["gymnasium", "tf"])
 def test_every_dive_in_a_small_deep_sea(backend):
     dives = np.array(list(itertools.product([0, 1], repeat=4)))
-    env, right = make("DeepSea-v0", 16, backend=backend, size=4), gymnasium.make("DeepSea-v0", size=4).unwrapped.right
+    env, right = (
+        make("DeepSea-v0", 16, backend=backend, size=4),
+        gymnasium.make("DeepSea-v0", size=4, render_mode=None).unwrapped.right,
+    )
     for seed in (0, 1):
         observations, columns, totals, rights = env.reset(seed), np.zeros(16, int), 0, 0
         for row, actions in enumerate(dives.T):
@@ -39,7 +43,7 @@ def test_deep_seas_mapping_is_random_and_follows_its_own_seed():
 
 
 def test_pong_has_the_usual_preprocessing():
-    env = make("ALE/Pong-v5", seed=0, max_episode_steps=3)
+    env = make("ale_py:ALE/Pong-v5", seed=0, max_episode_steps=3)
     assert env.observation_spec == tfrl.specs.BoundedTensorSpec((4, 84, 84), "uint8", 0, 255)
     game = env._group.cores[0].ale
     env.reset()
@@ -65,6 +69,11 @@ def test_taxis_mask_is_lifted_into_every_observation():
             np.testing.assert_array_equal(seen["action_mask"], [taxi.action_mask(s) for s in seen["observation"]])
     with pytest.raises(ValueError, match=r"illegal actions.*action_mask='action_mask'"):
         tfrl.train(small_dqn(env.observation_spec, action_spec=env.action_spec), env, 1)
+    uniform = functools.partial(tfrl.policies.UniformPolicy, env.observation_spec, env.action_spec, jit_compile=False)
+    with pytest.warns(UserWarning, match="may take illegal actions"):
+        tfrl.evaluate(uniform(), env, 2)
+    with pytest.raises(ValueError, match=r"in its info, make it with tfrl.envs.make\(action_mask="):
+        tfrl.evaluate(uniform(action_mask=True), name)
 
 
 class Informing(Probe):

@@ -168,6 +168,14 @@ def test_two_candidates_for_a_role_are_refused():
         read(pd.DataFrame({"action": [0], "reward": 0, "rewards": 1}))
 
 
+def test_columns_that_cannot_be_named_so():
+    frame = pd.DataFrame({"x": [0], "action": 0, "reward": 0})
+    with pytest.raises(TypeError, match=r"not a dict.*from_arrays"):
+        read(frame, observation={"x": "x"})
+    with pytest.raises(ValueError, match="add a column of zeros"):
+        read(frame, reward=False)
+
+
 def test_an_archive_that_unpacks_past_the_limit_is_refused(tmp_path, save, monkeypatch):
     monkeypatch.setattr("tfrl.logs._sources._ALLOWANCE", 1000)
     text = b"action,reward\n" + b"0,0\n" * 10**6

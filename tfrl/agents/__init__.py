@@ -3,7 +3,7 @@
 from tfrl.agents._agent import Agent
 from tfrl.agents._bc import BC, BCConfig
 from tfrl.agents._bootstrapped_dqn import BootstrappedDQN, BootstrappedDQNConfig
-from tfrl.agents._config import AgentConfig, MaskOption, OffPolicyConfig, OnPolicyConfig
+from tfrl.agents._config import AgentConfig, MaskConfig, OffPolicyConfig, OnPolicyConfig
 from tfrl.agents._cql import CQL, CQLConfig
 from tfrl.agents._ddpg import DDPG, DDPGConfig
 from tfrl.agents._dqn import DQN, DQNConfig
@@ -30,7 +30,7 @@ __all__ = [
     "CQLConfig",
     "DDPGConfig",
     "DQNConfig",
-    "MaskOption",
+    "MaskConfig",
     "OffPolicyConfig",
     "OnPolicyConfig",
     "PPOConfig",

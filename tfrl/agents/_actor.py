@@ -21,15 +21,15 @@ class StochasticActor(Agent):
     """
 
     def _make_actor(self, log_std: float, constraint: Callable[[Tensor], Tensor] | None = None) -> list[Any]:
-        """Returns what an objective must train."""
+        """Returns the variables that an objective must train besides the actor."""
         actions = self.actions
         self.actor = self.make_network(actions.size * (actions.choices or 1), name="actor")
         self.actor.head.kernel.assign(0.01 * self.actor.head.kernel)  # The first policy prefers no action.
         if actions.discrete:
-            return [self.actor]
+            return []
         self.log_std = keras.Variable([log_std] * actions.size, dtype="float32", name="log_std")
         self.log_std.constraint = constraint
-        return [self.actor, self.log_std]
+        return [self.log_std]
 
     def _likeliest(self, outputs: Tensor, legal: Tensor | None = None) -> tfp.distributions.Distribution:
         if self.actions.discrete:

@@ -79,7 +79,7 @@ class Agent(tf.Module, metaclass=abc.ABCMeta):
 
         on_policy = isinstance(config, OnPolicyConfig)
         heads = len(wiring.bootstrap_probabilities)
-        extras = EXTRAS if on_policy else {"masks": tf.TensorSpec([heads], tf.bool)} if heads else {}
+        extras = EXTRAS if on_policy else {"bootstrap_masks": tf.TensorSpec([heads], tf.bool)} if heads else {}
         self._experience = Experience(self.observation_spec, self.actions, self._mask, extras, on_policy=on_policy)
         self._lock = threading.RLock()
         self._make_policies(wiring)
@@ -88,6 +88,9 @@ class Agent(tf.Module, metaclass=abc.ABCMeta):
             Epochs(config, wiring, self._experience, explore) if on_policy else Replay(config, wiring, self._experience)
         )
         self.buffer, self.learner, self.env_steps = self._regime.buffer, self._regime.learner, self._regime.env_steps
+        # What exploring may depend on besides the network, so that the policy can be checkpointed alone.
+        loose = [part for goal in wiring.objectives for part in goal.trains if not isinstance(part, keras.Layer)]
+        self.collect_policy._head_state = [self.exploration_steps, *map(raw, loose)]
         self._fault = tf.Variable(0, dtype=tf.int64, trainable=False)
         self._in_callers_graph = False
         self.buffer._lock = self._lock
@@ -167,7 +170,7 @@ class Agent(tf.Module, metaclass=abc.ABCMeta):
         """Stores one step, of one environment or of a batch in which row i is always environment i. It does not learn.
 
         An on-policy agent records the action's log-probability under `collect_policy` as it is now,
-        unless `extras` is `{"log_prob": ...}`. Bootstrap masks are drawn unless it is `{"masks": ...}`.
+        unless `extras` is `{"log_prob": ...}`. An ensemble likewise draws its "bootstrap_masks".
         """
         with self._lock:
             self._enter("observe")
@@ -229,9 +232,6 @@ class Agent(tf.Module, metaclass=abc.ABCMeta):
         self._acting = wiring.network
         self.policy = self._make_policy(wiring.policy)
         self.collect_policy = self._make_policy(wiring.collect_policy, "collect_policy")
-        # What exploring may depend on besides the network, so that the policy can be checkpointed alone.
-        loose = [part for goal in wiring.objectives for part in goal.trains if not isinstance(part, keras.Layer)]
-        self.collect_policy._head_state = [self.exploration_steps, *map(raw, loose)]
         self._episode_policy = wiring.episode_policy
         self._episode_draws = wiring.episode_policy and Stream(self.config.seed, "episodes")
         self._warm_up_policy: Policy = self.collect_policy

@@ -3,20 +3,20 @@
 import dataclasses
 
 import tensorflow as tf
-import tensorflow_probability as tfp
 from tensorflow import Tensor
 
 from tfrl.agents._actor import StochasticActor
-from tfrl.agents._config import MaskOption, OffPolicyConfig
+from tfrl.agents._config import MaskConfig, OffPolicyConfig
 from tfrl.agents._wiring import Wiring
 from tfrl.learners import Batch, Objective
 from tfrl.losses import bc
+from tfrl.specs._types import bounds
 
 _LEAST_LOG_STD = -7.0  # Without it, the likelihood of an expert who makes no noise would grow without end.
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class BCConfig(MaskOption, OffPolicyConfig):
+class BCConfig(MaskConfig, OffPolicyConfig):
     """The options of `BC`. It reads no reward, so those of discounts and targets do nothing."""
 
     learning_rate: float = 1e-3
@@ -35,12 +35,12 @@ class BC(StochasticActor):
     _bootstraps = False
 
     def build(self) -> Wiring:
-        trains = self._make_actor(0.0, lambda log_std: tf.maximum(log_std, _LEAST_LOG_STD))
+        spread = self._make_actor(0.0, lambda log_std: tf.maximum(log_std, _LEAST_LOG_STD))
         return Wiring(
             network=self.actor,
             policy=self._likeliest,
             collect_policy=self._distribution,
-            objectives=[Objective("cloning", self._loss, trains)],
+            objectives=[Objective("cloning", self._loss, [self.actor, *spread])],
         )
 
     def _loss(self, batch: Batch, seed: Tensor) -> tuple[Tensor, dict[str, Tensor], Tensor]:
@@ -51,7 +51,10 @@ class BC(StochasticActor):
             log_probs = self._distribution(outputs, legal).log_prob(batch.action)
             errors = -tf.math.expm1(log_probs)  # The chance of another action.
         else:
-            normal = tfp.distributions.Normal(outputs, tf.exp(self.log_std))
-            log_probs = tf.reduce_sum(self.actions._free * normal.log_prob(batch.action), axis=1)
-            errors = tf.reduce_mean(self.actions._free * tf.abs(batch.action - outputs), axis=1)
+            # An action at a bound has the tail's mass, so rounding must not move it inside.
+            low, high = (self.actions.encode(bound[None]) for bound in bounds(self.action_spec))
+            outward = tf.cast(batch.action > high - 1e-6, tf.float32) - tf.cast(batch.action < low + 1e-6, tf.float32)
+            log_probs = self._distribution(outputs).log_prob(self.actions.decode(batch.action + outward))
+            errors = tf.reduce_mean(tf.abs(batch.action - tf.clip_by_value(outputs, low, high)), axis=1)
+        log_probs = tf.cast(log_probs, tf.float32)
         return bc.build_loss(log_probs, batch.weight), {"error": tf.reduce_mean(batch.weight * errors)}, errors

@@ -9,7 +9,7 @@ from tensorflow import Tensor
 
 from tfrl._arguments import count, integer, non_negative
 from tfrl.agents._agent import Agent
-from tfrl.agents._config import MaskOption, OffPolicyConfig, option, share
+from tfrl.agents._config import MaskConfig, OffPolicyConfig, option, share
 from tfrl.agents._wiring import Wiring
 from tfrl.learners import Batch, Objective
 from tfrl.losses import bootstrapped_dqn
@@ -18,7 +18,7 @@ from tfrl.policies import Policy, epsilon_greedy
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class BootstrappedDQNConfig(MaskOption, OffPolicyConfig):
+class BootstrappedDQNConfig(MaskConfig, OffPolicyConfig):
     """The options of `BootstrappedDQN`."""
 
     learning_rate: float = 1e-3
@@ -83,14 +83,14 @@ class BootstrappedDQN(Agent):
 
     def uncertainty(self, observations: Any) -> Tensor:
         """For a batch, the standard deviation between the heads' values of each action: `[B, A]`."""
-        return tf.math.reduce_std(self.head_values(observations), axis=1)
+        return tf.math.reduce_std(self.policy._outputs(observations, "uncertainty"), axis=1)
 
     def _loss(self, batch: Batch, seed: Tensor) -> tuple[Tensor, dict[str, Tensor], Tensor]:
         q_t, prior_t = self.network(batch.observation, training=True), self.prior(batch.observation)
         q_tp1, prior_tp1 = self._target(batch.next_observation), self.prior(batch.next_observation)
         beta, legal_tp1 = self.config.prior_scale, self.legal_actions(batch.next_observation)
         step = (q_t, prior_t, batch.action, batch.reward, q_tp1, prior_tp1, batch.terminated, batch.discount, beta)
-        loss = bootstrapped_dqn.build_loss(*step, batch.masks, legal_tp1, batch.weight)
+        loss = bootstrapped_dqn.build_loss(*step, batch.bootstrap_masks, legal_tp1, batch.weight)
         errors = bootstrapped_dqn.build_td_errors(*step, legal_tp1)  # [B, K]
         taken = tf.gather(q_t + beta * prior_t, batch.action, axis=2, batch_dims=1)  # [B, K]
         metrics = {
@@ -98,7 +98,7 @@ class BootstrappedDQN(Agent):
             "uncertainty": tf.reduce_mean(batch.weight * tf.math.reduce_std(taken, axis=1)),
         }
         # A head that never learns from a transition would keep its error, and so its priority, for good.
-        masks = tf.cast(batch.masks, errors.dtype)
+        masks = tf.cast(batch.bootstrap_masks, errors.dtype)
         return loss, metrics, tf.math.divide_no_nan(tf.reduce_sum(masks * tf.abs(errors), 1), tf.reduce_sum(masks, 1))
 
 

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import keras
 from keras.optimizers.schedules import LearningRateSchedule
 
-from tfrl._arguments import Check, count, flag, fraction, integer, non_negative, optional, positive
+from tfrl._arguments import Check, count, flag, fraction, integer, mask_key, non_negative, optional, positive
 
 Config = TypeVar("Config", bound="Options")
 
@@ -72,12 +72,6 @@ def _encoder(name: str, value: Any) -> Any:
     return value
 
 
-def key(name: str, value: Any) -> str:
-    if not isinstance(value, str):
-        raise TypeError(f"{name} must be a key of the observation, as a string, but is {value!r}.")
-    return value
-
-
 def share(name: str, value: Any) -> float:
     """Above 0, and at most 1."""
     return positive(name, fraction(name, value))
@@ -136,10 +130,10 @@ class AgentConfig(NetworkOptions):
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class MaskOption(Options):
+class MaskConfig(Options):
     """A further base for the config of whatever can keep to legal actions."""
 
-    action_mask: str | None = option(None, optional(key), "The observation's key that holds the legal actions.")
+    action_mask: str | None = option(None, mask_key, "The observation's key that holds the legal actions.")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -148,7 +142,7 @@ class OffPolicyConfig(AgentConfig):
 
     buffer_size: int = option(1_000_000, count, "How many transitions the buffer holds.")
     learning_starts: int = option(
-        100, integer, "Transitions that tfrl.train collects, with uniform actions, before it learns."
+        100, integer, "Transitions that tfrl.train collects before it learns, with uniform actions if it never has."
     )
     train_every: int = option(1, count, "Transitions, over all environments, between rounds of learning.")
     gradient_steps: int = option(1, count, "Gradient steps in each round.")

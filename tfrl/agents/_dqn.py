@@ -9,7 +9,7 @@ from tensorflow import Tensor
 
 from tfrl._arguments import count, flag, fraction, optional, positive
 from tfrl.agents._agent import Agent
-from tfrl.agents._config import MaskOption, OffPolicyConfig, option
+from tfrl.agents._config import MaskConfig, OffPolicyConfig, option
 from tfrl.agents._wiring import Wiring
 from tfrl.learners import Batch, Objective
 from tfrl.losses import dqn
@@ -17,7 +17,7 @@ from tfrl.policies import categorical, epsilon_greedy
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class DQNConfig(MaskOption, OffPolicyConfig):
+class DQNConfig(MaskConfig, OffPolicyConfig):
     """The options of `DQN`."""
 
     learning_rate: float = 5e-4

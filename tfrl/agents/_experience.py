@@ -1,6 +1,6 @@
 """Experience as users give it, checked and brought into one form."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -137,6 +137,8 @@ class Experience:
         given = getattr(record, field, ())
         if self._extras_schema is None or not any(leaves_by_path(given)):
             return []
+        if isinstance(given, Mapping):  # A sample of the agent's own buffer may have its links too.
+            given = {key: value for key, value in given.items() if key != "link"}
         sizes = dict(zip(layout.axes, like.shape, strict=False))
         return Schema(self._extras_schema.spec, field).conform(given, caller, layout._replace(sizes=sizes))
 

@@ -1,5 +1,6 @@
 """The transitions that an off-policy agent keeps, and the batches that are drawn from them."""
 
+import json
 from collections.abc import Callable
 from typing import Any
 
@@ -25,6 +26,7 @@ class Memory(tf.Module):
         if self._linked:
             spec = spec._replace(extras={**dict(spec.extras), "link": tf.TensorSpec((), tf.int64)})
             self._width = tf.Variable(1, dtype=tf.int64, trainable=False)  # The environments that step together.
+        self._layout = _Layout(linked=self._linked, prioritized=config.prioritized)
         options: dict[str, Any] = {"max_length": size, "seed": config.seed, "jit_compile": config.jit_compile}
         self.buffer = (
             PrioritizedReplayBuffer(spec, priority_exponent=config.priority_exponent, **options)
@@ -41,9 +43,9 @@ class Memory(tf.Module):
     def note_restarts(self, restarted: np.ndarray) -> None:
         """Records that the next steps of these environments `[num_envs]` are the first of an episode."""
         if self._linked and restarted.any():
-            self._unlink(
-                self.buffer._ring.span()[1] - len(restarted) + tf.range(len(restarted), dtype=tf.int64), restarted
-            )
+            newest = self.buffer._ring.span()[1] - len(restarted) + tf.range(len(restarted), dtype=tf.int64)
+            # Items from before the number of environments changed have been dealt with.
+            self._unlink(newest, restarted & (self._read(newest).extras["link"] == len(restarted)))
 
     def store_ops(self, count: tf.Tensor, steps: Transition) -> None:
         """Stores the first `count` of these transitions."""
@@ -84,6 +86,24 @@ class Memory(tf.Module):
 
     def _unlink(self, ids: tf.Tensor, where: Any) -> None:
         self.buffer._ring.edit(self.buffer._schema.paths.index(("extras", "link")), ids, tf.zeros_like(ids), where)
+
+
+class _Layout(tf.train.experimental.PythonState):
+    """Refuses a checkpoint whose buffer is laid out for other options, before any variable is restored."""
+
+    def __init__(self, *, linked: bool, prioritized: bool) -> None:
+        self._linked, self._prioritized = linked, prioritized
+
+    def serialize(self) -> str:
+        return json.dumps([self._linked, self._prioritized])
+
+    def deserialize(self, string_value: str) -> None:
+        linked, prioritized = json.loads(string_value)
+        if linked != self._linked or prioritized < self._prioritized:
+            raise ValueError(
+                f"The checkpoint's buffer needs an agent with n_step{' above ' if linked else '='}1"
+                f"{'' if prioritized else ' and prioritized=False'}. To change that, restore only the policy."
+            )
 
 
 def n_steps(

@@ -8,14 +8,14 @@ from tensorflow import Tensor
 
 from tfrl._arguments import finite, non_negative, optional, positive
 from tfrl.agents._actor import StochasticActor
-from tfrl.agents._config import MaskOption, OnPolicyConfig, option
+from tfrl.agents._config import MaskConfig, OnPolicyConfig, option
 from tfrl.agents._wiring import Wiring
 from tfrl.learners import Objective, RolloutBatch
 from tfrl.losses import ppo
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class PPOConfig(MaskOption, OnPolicyConfig):
+class PPOConfig(MaskConfig, OnPolicyConfig):
     """The options of `PPO`."""
 
     batch_size: int = 64
@@ -48,13 +48,13 @@ class PPO(StochasticActor):
     config: PPOConfig
 
     def build(self) -> Wiring:
-        trains = self._make_actor(self.config.initial_log_std)
+        spread = self._make_actor(self.config.initial_log_std)
         self.value = self.make_network(1, name="value")
         return Wiring(
             network=self.actor,
             policy=self._likeliest,
             collect_policy=self._distribution,
-            objectives=[Objective("ppo", self._loss, [*trains, self.value])],
+            objectives=[Objective("ppo", self._loss, [self.actor, self.value, *spread])],
             value=self.value,
         )
 

@@ -36,6 +36,7 @@ class Replay(Regime):
         self.storing_changes_policy = config.normalize_observations
         self._memory = self.new_memory(config.buffer_size)
         self.buffer = self._memory.buffer
+        self.last_log = tf.Variable(-1, dtype=tf.int64, trainable=False)  # A checksum of what it last learnt offline.
 
     def new_memory(self, size: int) -> Memory:
         return Memory(self._experience.stored_spec, self._config, size)
@@ -58,16 +59,21 @@ class Replay(Regime):
         return _arguments.count("gradient_steps", steps)
 
     def store_ops(self, count: tf.Tensor, leaves: Sequence[tf.Tensor]) -> None:
-        self.store_in(self._memory, self.env_steps, count, leaves)
+        self.store_in(self._memory, self.env_steps, count, leaves, tf.constant(True))
 
     def learn_ops(self, count: tf.Tensor) -> tf.Tensor:
         return self.learn_from(self._memory, count)
 
-    def store_in(self, memory: Memory, number: tf.Tensor, count: tf.Tensor, leaves: Sequence[tf.Tensor]) -> None:
-        """`store_ops` for any memory. `number` is that of the first transition, and decides the bootstrap masks."""
+    def store_in(
+        self, memory: Memory, number: tf.Tensor, count: tf.Tensor, leaves: Sequence[tf.Tensor], new: tf.Tensor
+    ) -> None:
+        """`store_ops` for any memory. `number` is that of the first transition, and decides the bootstrap masks.
+
+        The normaliser counts the transitions only if they are `new`.
+        """
         steps, _, _ = self._experience.steps(leaves, trajectory=False)
         memory.store_ops(count, self._with_masks(steps, number))
-        self._preprocessor.update(steps.observation, tf.range(leaves[0].shape[0], dtype=tf.int64) < count)
+        self._preprocessor.update(steps.observation, new & (tf.range(leaves[0].shape[0], dtype=tf.int64) < count))
 
     def learn_from(self, memory: Memory, count: tf.Tensor) -> tf.Tensor:
         """`learn_ops` for any memory."""
@@ -109,7 +115,7 @@ class Replay(Regime):
             return steps
         numbers = number + tf.range(tf.size(steps.reward, tf.int64))
         draws = self._mask_draws.uniform(numbers[:, None], np.arange(len(self._mask_chances)))
-        return steps._replace(extras={"masks": draws < self._mask_chances})
+        return steps._replace(extras={"bootstrap_masks": draws < self._mask_chances})
 
     def _batch(self, steps: Transition, discount: tf.Tensor, weight: tf.Tensor, ids: Any = None) -> Batch:
         return Batch(
@@ -120,6 +126,6 @@ class Replay(Regime):
             terminated=steps.terminated,
             discount=discount,
             weight=weight,
-            masks=dict(steps.extras).get("masks"),
+            bootstrap_masks=dict(steps.extras).get("bootstrap_masks"),
             ids=ids,
         )

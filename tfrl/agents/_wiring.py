@@ -27,7 +27,7 @@ class Wiring:
         episode_policy: Off-policy, what explores under `tfrl.train`, from the first step on. It gets the outputs,
             and a uniform float64 `[B]` from 0 to below 1 that each environment draws once for an episode.
         bootstrap_probabilities: Off-policy, the chances of K bits that are drawn once for each transition, and
-            stored with it. Objectives get them as `batch.masks`.
+            stored with it. Objectives get them as `batch.bootstrap_masks`.
     """
 
     network: Network | WithPrior

@@ -3,8 +3,8 @@
 import dataclasses
 from typing import Any
 
-from tfrl._arguments import flag, fraction, non_negative, optional, positive
-from tfrl.agents._config import Options, key, option, share
+from tfrl._arguments import flag, fraction, key, mask_key, non_negative, optional, positive
+from tfrl.agents._config import Options, option, share
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -14,7 +14,7 @@ class BanditConfig(Options):
     regularization: float = option(1.0, positive, "The weight of the prior, in rows.")
     forgetting: float = option(1.0, share, "Earlier evidence shrinks by this factor in each call that learns.")
     min_probability: float = option(0.0, fraction, "Each legal arm gets at least this chance.")
-    action_mask: str | None = option(None, optional(key), "The observation's key that holds the legal arms, [K].")
+    action_mask: str | None = option(None, mask_key, "The observation's key that holds the legal arms, [K].")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -55,7 +55,7 @@ class PrioritizedReplayBuffer(TFUniformReplayBuffer):
         if not (_shape(priorities).rank == 0 or _shape(priorities).is_compatible_with(shape)):
             raise ValueError(
                 f"update_priorities: 'priorities' has shape {_shape(priorities)}, but 'ids' has {shape}. "
-                "For windows of num_steps, give their first ids, as in ids[:, 0]."
+                "Give one for each id or, for windows of num_steps, for each first id, as in ids[:, 0]."
             )
         if eager:
             flat = np.ravel(ids), np.broadcast_to(priorities, shape).ravel()

@@ -48,6 +48,8 @@ def _assignment(text: str) -> tuple[str, Any]:
     name, equals, given = text.partition("=")
     if not (name.isidentifier() and equals):
         raise argparse.ArgumentTypeError(f"expected NAME=VALUE, but got {text!r}")
+    if name in ("seed", "num_envs", "backend"):
+        raise argparse.ArgumentTypeError(f"{name} has a flag of its own, --{name.replace('_', '-')}")
     return name, {"true": True, "false": False}.get(given.lower(), value(given))
 
 

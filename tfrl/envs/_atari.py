@@ -5,20 +5,25 @@ from typing import Any
 import gymnasium
 from gymnasium.wrappers import AtariPreprocessing, FrameStackObservation
 
+from tfrl._arguments import count
 from tfrl._extras import require_extra
 
 _PREPROCESSING = ("noop_max", "frame_skip", "screen_size", "terminal_on_life_loss")
 
 
-def make_atari(name: str, /, frame_stack: int = 4, **kwargs: Any) -> gymnasium.Env[Any, Any]:
-    """The last `frame_stack` grey 84 x 84 frames. A step repeats its action 4 times, and pools 2 screens."""
+def make_atari(name: str, /, **kwargs: Any) -> gymnasium.Env[Any, Any]:
+    """The last `frame_stack` grey 84 x 84 frames. A step repeats its action 4 times, and pools 2 screens.
+
+    With an `obs_type` other than "grayscale", it is the game as it is.
+    """
     for module in ("ale_py", "cv2"):
         require_extra(module, "atari", name)
-    if kwargs.get("obs_type") == "ram":
+    if kwargs.get("obs_type", "grayscale") != "grayscale":
         return gymnasium.make(name, **kwargs)
+    frame_stack = count("frame_stack", kwargs.pop("frame_stack", 4))
     preprocessing = {key: kwargs.pop(key) for key in _PREPROCESSING if key in kwargs}
     if "frameskip" in kwargs:  # The game's own would skip again under the wrapper's.
-        preprocessing["frame_skip"] = kwargs.pop("frameskip")
+        preprocessing["frame_skip"] = count("frameskip", kwargs.pop("frameskip"))
     limit = kwargs.pop("max_episode_steps", None)  # In the agent's steps, not in frames.
     game = gymnasium.make(name, **{"obs_type": "grayscale", **kwargs}, frameskip=1)
     env = FrameStackObservation(AtariPreprocessing(game, **preprocessing), frame_stack)

@@ -23,7 +23,9 @@ class DeepSea(gymnasium.Env[np.ndarray, Any]):
         mapping_seed: Decides which of the two actions goes right in each cell. `reset` doesn't change that.
     """
 
-    def __init__(self, size: int = 10, mapping_seed: int = 0) -> None:
+    def __init__(self, size: int = 10, mapping_seed: int = 0, render_mode: None = None) -> None:
+        if render_mode is not None:
+            raise ValueError("Deep Sea has no render_mode. Its observation is a picture already.")
         self.size = size = _arguments.count("size", size)
         self.cost = 0.01 / size
         rng = np.random.default_rng(_arguments.integer("mapping_seed", mapping_seed))

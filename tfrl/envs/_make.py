@@ -54,9 +54,7 @@ def make(
     seed = _arguments.optional(_arguments.integer)("seed", seed)
     if backend not in ("gymnasium", "tf"):
         raise ValueError(f"backend must be 'gymnasium' or 'tf', but is {backend!r}.")
-    if not isinstance(action_mask, str | bool | None):
-        raise TypeError(f"action_mask must be a key, as a string, or True, but is {action_mask!r}.")
-    key = "action_mask" if action_mask is True else action_mask or None
+    key = _arguments.mask_key("action_mask", action_mask)
     made = Environment(_group(env, num_envs, backend, key, kwargs), seed)
     if key is not None:
         made._action_mask = ActionMask(key, made.observation_spec, Actions(made.action_spec)).key
@@ -122,6 +120,8 @@ def _in_graph(given: Any, env: Any) -> TFEnv:
 
 def _from_id(name: str, /, **kwargs: Any) -> gymnasium.Env[Any, Any]:
     try:
-        return make_atari(name, **kwargs) if name.startswith("ALE/") else gymnasium.make(name, **kwargs)
+        if name.rpartition(":")[2].startswith("ALE/"):
+            return make_atari(name, **kwargs)
+        return gymnasium.make(name, **kwargs)
     except gymnasium.error.Error as error:
         raise ValueError(f"Can't make the environment {name!r}: {error}") from error

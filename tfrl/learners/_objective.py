@@ -19,7 +19,7 @@ class Batch(NamedTuple):
         terminated: Whether nothing follows `next_observation`.
         discount: The factor on the value of `next_observation`: pass it to a loss as `gamma`.
         weight: How much each row counts: pass it to a loss as `weights`.
-        masks: bool `[B, K]`, if the `Wiring` has K `bootstrap_probabilities`.
+        bootstrap_masks: bool `[B, K]`, if the `Wiring` has K `bootstrap_probabilities`.
         ids: Of the items in the agent's buffer. None for a batch given to `train`.
     """
 
@@ -30,7 +30,7 @@ class Batch(NamedTuple):
     terminated: tf.Tensor
     discount: tf.Tensor
     weight: tf.Tensor
-    masks: tf.Tensor | None = None
+    bootstrap_masks: tf.Tensor | None = None
     ids: tf.Tensor | None = None
 
 

@@ -50,6 +50,11 @@ def as_list(given: Any) -> list[str]:
 
 def assign(table: Table, given: Mapping[str, Any], earlier: Mapping[str, Any], *, guess: bool) -> dict[str, Found]:
     """The columns of each role: those `given`, or those of an `earlier` log, or with `guess` the usual ones."""
+    if any(isinstance(given[role], Mapping) for role in _OBSERVED):
+        raise TypeError(
+            "An observation's columns are a name, a list or a pattern, not a dict. To group them under keys, give "
+            "tfrl.logs.from_arrays a dict of DataFrames."
+        )
     # A pattern takes what is left, or the reward would be among the features that "*" stands for.
     patterns = [role for role in _OBSERVED if any("*" in name for name in as_list(given[role]))]
     roles = {role: find(table, role, names) for role, names in given.items() if as_list(names) and role not in patterns}
@@ -69,6 +74,8 @@ def assign(table: Table, given: Mapping[str, Any], earlier: Mapping[str, Any], *
                     f"Expected the {role} in {listed(columns_of({role: earlier[role]}))}, but {table.name} lacks "
                     f"some of that. Name its columns, or give {role} as False. {_choices(table)}"
                 )
+    if given["reward"] is False:
+        raise ValueError("A log needs rewards. For demonstrations that have none, add a column of zeros.")
     for role in ("action", "reward"):
         if role not in roles:
             raise ValueError(

@@ -20,6 +20,8 @@ def transitions_of(log: Log, policy: Any) -> Transition:
     last = episodes.unordered(episodes.steps + 1 == episodes.spread(episodes.lengths))
     terminated = last & episodes.unordered(episodes.spread(log._ends()[0]))
     after = log.next_observations
+    if after is not None and log.terminated is None and log.num_episodes == rows:
+        terminated = np.zeros(rows, bool)  # These are loose steps of a task that goes on, and no bandit's rounds.
     if after is None:
         following = episodes.unordered(np.roll(episodes.ordered(np.arange(rows)), -1))
         after = rows_of(log._contexts, np.where(last, np.arange(rows), following))

@@ -31,11 +31,14 @@ class Parallel(keras.Layer):
 
     def build(self, input_shape: Any) -> None:
         inputs = input_shape[-1]
-        shape = (inputs, self.heads * self.units) if len(input_shape) == 2 else (self.heads, inputs, self.units)
+        first = len(input_shape) == 2
+        shape = (inputs, self.heads * self.units) if first else (self.heads, inputs, self.units)
         self.kernel = self.add_weight(
             shape=shape, initializer=keras.initializers.TruncatedNormal(0, max(inputs, 1) ** -0.5), name="kernel"
         )
-        self.bias = self.add_weight(shape=(self.heads, 1, self.units), initializer="zeros", name="bias")
+        # Without the first biases, all heads would agree at an input of 0. Later ones would drown out a sparse input.
+        bias = fan_in_uniform(inputs) if first else "zeros"
+        self.bias = self.add_weight(shape=(self.heads, 1, self.units), initializer=bias, name="bias")
 
     def call(self, x: tf.Tensor) -> tf.Tensor:
         y = tf.matmul(x, self.kernel)

@@ -6,6 +6,7 @@ from typing import Any
 import tensorflow as tf
 import tensorflow_probability as tfp
 
+from tfrl._arguments import mask_key
 from tfrl.networks import Network, WithPrior
 from tfrl.policies._policy import Policy
 from tfrl.specs._masks import ActionMask
@@ -23,14 +24,15 @@ class NetworkPolicy(Policy):
         head: Callable[..., tfp.distributions.Distribution],
         action_spec: Any,
         *,
-        action_mask: str | None = None,
+        action_mask: str | bool | None = None,
         seed: int | None = None,
         jit_compile: bool = True,
     ) -> None:
         super().__init__(network.observation_spec, action_spec, seed=seed, jit_compile=jit_compile)
         self.network = network
         self._head = head
-        self._mask = None if action_mask is None else ActionMask(action_mask, network.observation_spec, self._actions)
+        if (key := mask_key("action_mask", action_mask)) is not None:
+            self._mask = ActionMask(key, network.observation_spec, self._actions)
         self._state = (network._state, network.preprocessor)  # So that `variables` sees them.
         self._head_state: list[tf.Variable] = []
 

@@ -5,6 +5,7 @@ from typing import Any
 import tensorflow as tf
 import tensorflow_probability as tfp
 
+from tfrl._arguments import mask_key
 from tfrl.policies._discrete import categorical
 from tfrl.policies._policy import Policy
 from tfrl.specs._masks import ActionMask
@@ -24,13 +25,14 @@ class UniformPolicy(Policy):
         observation_spec: Any,
         action_spec: Any,
         *,
-        action_mask: str | None = None,
+        action_mask: str | bool | None = None,
         seed: int | None = None,
         jit_compile: bool = True,
     ) -> None:
         super().__init__(observation_spec, action_spec, seed=seed, jit_compile=jit_compile)
         self._actions.require("UniformPolicy", "continuous", "discrete", "multi-discrete")
-        self._mask = None if action_mask is None else ActionMask(action_mask, observation_spec, self._actions)
+        if (key := mask_key("action_mask", action_mask)) is not None:
+            self._mask = ActionMask(key, observation_spec, self._actions)
 
     def distribution(self, observations: Any) -> tfp.distributions.Distribution:
         observations = self._tensors(observations, "distribution")

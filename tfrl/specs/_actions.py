@@ -25,9 +25,12 @@ _REMEDIES: dict[Kind, str] = {
     "unbounded": (
         "SAC, TD3 and DDPG squash each action into a range, so every bound must be finite. "
         "Give the action space bounds, or use PPO, which takes unbounded actions. "
-        "For a log, give its reader an action_spec."
+        "For a log, give its reader an action_spec, or use BC."
     ),
-    "discrete": "Discrete actions need DQN or PPO, BootstrappedDQN, a bandit or, for a log, CQL or BC.",
+    "discrete": (
+        "Discrete actions need DQN or PPO, BootstrappedDQN, a bandit or, for a log, CQL or BC. "
+        "If a log's whole numbers are amounts, give its reader an action_spec."
+    ),
     "multi-discrete": "MultiDiscrete and MultiBinary actions need PPO or, for a log, BC.",
 }
 _UNBOUNDED = 1e38  # Many environments write "no bound" as the largest float32.

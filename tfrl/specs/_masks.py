@@ -22,11 +22,17 @@ class ActionMask:
             raise ValueError(f"action_mask is for discrete actions, but the action spec is {actions.spec!r}.")
         counts, observation_spec = category_counts(actions.spec).ravel(), as_spec(observation_spec)
         spec = observation_spec.get(key) if isinstance(observation_spec, Mapping) else None
-        if not (isinstance(spec, tf.TensorSpec) and spec.shape == [counts.sum()]):
+        if not isinstance(spec, tf.TensorSpec):
             raise ValueError(
                 f"action_mask is {key!r}, so the observation spec must be a dict such as {{{key!r}: "
                 f"tf.TensorSpec([{counts.sum()}], tf.bool), ...}}, but is {observation_spec!r}. "
-                f"If the environment has the mask in its info, give tfrl.envs.make action_mask={key!r} too."
+                "tfrl.envs.make(action_mask=...) lifts a mask from an environment's info. In a log's table, a mask "
+                "is one column with cells such as [1, 0, 1]."
+            )
+        if spec.shape != [counts.sum()]:
+            raise ValueError(
+                f"The action_mask {key!r} has shape {spec.shape}, but must be [{counts.sum()}], an entry for each "
+                f"choice of {actions.spec!r}. If that spec was guessed from a log, give its reader an action_spec."
             )
         self.key, self._actions = key, actions
         # Each [size, choices]: whether an entry has that choice, and where the mask speaks of it.

@@ -74,6 +74,8 @@ class History:
         return ax.figure  # type: ignore[return-value]
 
     def __repr__(self) -> str:
+        if self._updates:
+            return f"History(updates={len(self._updates)}, recent_loss={self._updates[-1]['loss']:.6g})"
         regret = "" if self.regret is None else f", regret={self.regret[-1]:.6g}"
         return f"History(episodes={self._count()}, recent_return={self._recent_return():.6g}{regret})"
 

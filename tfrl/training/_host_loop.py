@@ -64,7 +64,7 @@ class HostLoop(Loop):
 
     def _act(self, observations: list[np.ndarray]) -> np.ndarray:
         waiting = np.int64(len(self._waiting) * self._env.num_envs)
-        warming_up = self.env_steps < self._trainee.uniform_steps
+        warming_up = self.env_steps < self._trainee.uniform_steps and not self._trainee.gradient_steps()
         with self._agent._lock:
             return self._calls.act(waiting, *self._seen(observations), warming_up=warming_up)[0].numpy()
 

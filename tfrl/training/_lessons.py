@@ -3,7 +3,9 @@
 import abc
 import functools
 import time
+import warnings
 import weakref
+import zlib
 from typing import Any
 
 import numpy as np
@@ -14,6 +16,7 @@ from tfrl.agents import Agent
 from tfrl.agents._replay import Replay
 from tfrl.bandits import Bandit
 from tfrl.buffers._ring import item_bytes
+from tfrl.data import Transition
 from tfrl.learners import Metrics
 from tfrl.logs import Log
 from tfrl.logs._specs import observations_for
@@ -134,14 +137,17 @@ class _Shelf:
         """Every call starts afresh, so that nothing outside the agent's own variables decides how it goes on."""
         buffer = self._memory.buffer
         size = bucket(min(_PARCEL_BYTES // item_bytes(buffer._schema.specs), self.rows))
+        checksum = functools.reduce(lambda total, leaf: zlib.crc32(np.ascontiguousarray(leaf).data, total), leaves, 0)
+        new = np.bool_(self._regime.last_log.numpy() != checksum)  # Going on with a log must not count it again.
         buffer.clear()
         buffer._ring._span.assign([0, 0])
         for start in range(0, self.rows, size):
             parcel = (pad(leaf[start : start + size], size) for leaf in leaves)
-            self._store(np.int64(start), np.int64(min(self.rows - start, size)), *parcel)
+            self._store(np.int64(start), np.int64(min(self.rows - start, size)), new, *parcel)
+        self._regime.last_log.assign(checksum)
 
-    def _store_ops(self, start: tf.Tensor, count: tf.Tensor, *leaves: tf.Tensor) -> list[tf.Tensor]:
-        self._regime.store_in(self._memory, start, count, leaves)
+    def _store_ops(self, start: tf.Tensor, count: tf.Tensor, new: tf.Tensor, *leaves: tf.Tensor) -> list[tf.Tensor]:
+        self._regime.store_in(self._memory, start, count, leaves, new)
         return []
 
     def _learn_ops(self, count: tf.Tensor) -> list[tf.Tensor]:
@@ -156,7 +162,8 @@ def _usable(agent: Agent, log: Log) -> list[np.ndarray]:
     try:
         leaves = agent._experience.transition_leaves(steps, "train_offline")
     except (TypeError, ValueError) as error:
-        raise type(error)(f"{error} Build the agent from the log's specs, or read the log with like=agent.") from None
+        raise type(error)(f"{error} The log must fit the specs that the agent was built from.") from None
+    _warn_of_misfits(agent, agent._experience.transitions.pack(leaves))
     rows = log._episodes.ordered(np.arange(len(log)))
     if log.next_observations is None and agent._bootstraps:
         # Nothing shows where a step that was cut off led, so its episode stops at the one before.
@@ -171,6 +178,24 @@ def _usable(agent: Agent, log: Log) -> list[np.ndarray]:
     elif log._episodes.order is None:
         return leaves
     return [leaf[rows] for leaf in leaves]
+
+
+def _warn_of_misfits(agent: Agent, steps: Transition) -> None:
+    if agent._mask is not None:
+        masks = {agent._mask.key: steps.observation[agent._mask.key]}
+        if forbidden := np.sum(~agent._mask.allows(masks, tf.constant(steps.action))):
+            warnings.warn(
+                f"train_offline: {forbidden:,} of {len(steps.reward):,} logged actions are forbidden by their mask, "
+                f"whose entries stand for those of {agent.action_spec!r} in order. If the order is another, give the "
+                "log's reader an action_spec.",
+                stacklevel=5,
+            )
+    if agent.actions.kind == "unbounded" and (size := np.abs(agent.actions.encode(steps.action)).mean()) > 10:
+        warnings.warn(
+            f"train_offline: actions are about {size:,.0f} in size and lack bounds, so the network can hardly reach "
+            "them. Give the log's reader an action_spec with bounds.",
+            stacklevel=5,
+        )
 
 
 def _share(steps: int, done: int, rows: int) -> int:

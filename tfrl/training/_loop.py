@@ -1,6 +1,7 @@
 """What the ways of running an agent in an environment share."""
 
 import abc
+import weakref
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
@@ -52,7 +53,9 @@ class Loop(abc.ABC):
             self.env_steps = int(agent.env_steps)
             self._held = self._trainee.reserve()
             env._leaves()  # This resets an environment that has lost its episodes.
-            self._trainee.note_restarts(env._lengths == 0)
+            stepped_last = vars(self._kept).get("last_env", lambda: env)()
+            self._trainee.note_restarts((env._lengths == 0) | (stepped_last is not env))
+            self._kept.last_env = weakref.ref(env)
 
     @abc.abstractmethod
     def advance(self, most: int) -> int:

@@ -77,7 +77,7 @@ class DeepTrainee(Trainee):
                 f"train: {type(agent).__name__} can't run on an environment with strings. Number them, or use a bandit."
             )
         self.learning_starts = agent._regime.learning_starts
-        self.uniform_steps = 0 if agent._episode_policy else self.learning_starts  # Those of the warm-up.
+        self.uniform_steps = 0 if agent._episode_policy else self.learning_starts  # Unless it has learnt already.
         if agent._mask is not None:
             self.problems = [f"the mask {agent._mask.key!r} allows no action, but the episode hasn't ended"]
         # Specs match by path, so the agent may keep an observation's leaves in another order.
@@ -123,7 +123,8 @@ class DeepTrainee(Trainee):
             return agent._warm_up_policy._decide_ops(*observations, scored=False)[0]
 
         starts = self.uniform_steps
-        actions = tf.cond(agent.env_steps < starts, warm_up, explore) if starts else explore()
+        untrained = (agent.env_steps < starts) & (agent.learner.step == 0)
+        actions = tf.cond(untrained, warm_up, explore) if starts else explore()
         return tf.cast(actions, self._group.actions.specs[0].dtype), actions
 
     def store_ops(self, good: tf.Tensor, before: list[tf.Tensor], actions: tf.Tensor, step: Step) -> tf.Tensor:
