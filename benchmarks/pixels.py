@@ -10,6 +10,7 @@ import numpy as np
 import tfrl
 
 ROWS, COLUMNS, SCALE = 10, 5, 2
+STEPS = {"DQN": 15_000, "BootstrappedDQN": 5_000}
 
 
 class Catch(gymnasium.Env):
@@ -37,16 +38,19 @@ class Catch(gymnasium.Env):
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seeds", type=int, default=3)
-    seeds = range(parser.parse_args().seeds)
+    parser.add_argument("--agents", nargs="+", choices=STEPS, default=list(STEPS))
+    arguments = parser.parse_args()
+    seeds = range(arguments.seeds)
     print("| agent | steps | each seed | seconds each |\n|---|---|---|---|")
-    for kind, steps in [(tfrl.agents.DQN, 15_000), (tfrl.agents.BootstrappedDQN, 5_000)]:
+    for name in arguments.agents:
+        kind, steps = getattr(tfrl.agents, name), STEPS[name]
         means, start = [], time.perf_counter()
         for seed in seeds:
-            agent = kind(Catch.observation_space, Catch.action_space, seed=seed, buffer_size=steps)
+            agent = kind(Catch.observation_space, Catch.action_space, seed=seed, buffer_size=steps, batch_size=32)
             tfrl.train(agent, Catch, steps, progress=False)
             means.append(f"{tfrl.evaluate(agent.policy, Catch, episodes=100, seed=seed).mean:.2f}")
         seconds = (time.perf_counter() - start) / len(seeds)
-        print(f"| {kind.__name__} | {steps:,} | {', '.join(means)} | {seconds:.0f} |", flush=True)
+        print(f"| {name} | {steps:,} | {', '.join(means)} | {seconds:.0f} |", flush=True)
 
 
 if __name__ == "__main__":

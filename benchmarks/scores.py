@@ -10,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 SUITES = {
     "main": [
         ("DQN", "CartPole-v1", 100_000),
+        ("BootstrappedDQN", "CartPole-v1", 30_000),
         ("PPO", "CartPole-v1", 100_000),
         ("DDPG", "Pendulum-v1", 20_000),
         ("TD3", "Pendulum-v1", 20_000),
@@ -44,7 +45,7 @@ def main() -> None:
     parser.add_argument("--jobs", type=int, default=2, help="Runs at a time.")
     arguments, flags = parser.parse_known_args()
 
-    rows = [row for row in SUITES[arguments.suite] if row[0] in (arguments.agents or row)]
+    rows = [row for row in SUITES[arguments.suite] if not arguments.agents or row[0].upper() in arguments.agents]
     print("| agent | task | steps | each seed | median |\n|---|---|---|---|---|")
     with ThreadPoolExecutor(arguments.jobs) as pool:
         runs = [[pool.submit(score, *row, seed, flags) for seed in range(arguments.seeds)] for row in rows]

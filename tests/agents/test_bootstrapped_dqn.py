@@ -25,7 +25,8 @@ def valuing(q, **options):
 
 
 def test_the_loss_equals_a_numpy_loop_over_heads_and_the_prior_never_changes():
-    agent, rng = build(hidden_sizes=(5,), prior_scale=2, gamma=0.5, target_update_interval=2), np.random.default_rng(0)
+    agent = build(hidden_sizes=(5,), prior_scale=2, gamma=0.5, target_update_interval=2, huber_delta=2)
+    rng = np.random.default_rng(0)
     online, target, prior = ([rng.normal(size=w.shape) for w in agent.network.weights] for _ in range(3))
     agent.network.set_weights(online), agent.prior.set_weights(prior)
     for variable, value in zip(agent.learner.target_variables, target, strict=True):
@@ -33,14 +34,14 @@ def test_the_loss_equals_a_numpy_loop_over_heads_and_the_prior_never_changes():
 
     def head(weights, k, x):
         w1, b1, w2, b2 = weights
-        return np.maximum(x @ w1[:, 5 * k : 5 * k + 5] + b1[k], 0) @ w2[k] + b2[k]
+        return np.tanh(x @ w1[:, 5 * k : 5 * k + 5] + b1[k]) @ w2[k] + b2[k]
 
     batch, masks, total = transitions(32, 0, SIGNS), rng.random((32, 4)) < 0.5, 0
     for k in range(4):
         q = head(online, k, batch.observation) + 2 * head(prior, k, batch.observation)
         following = head(target, k, batch.next_observation) + 2 * head(prior, k, batch.next_observation)
         errors = batch.reward + 0.5 * ~batch.terminated * following.max(1) - q[np.arange(32), batch.action + 1]
-        total += np.mean(masks[:, k] * huber(errors))
+        total += np.mean(masks[:, k] * 4 * huber(errors / 2))
         np.testing.assert_allclose(agent.head_values(batch.observation)[:, k], q, atol=1e-5)
         np.testing.assert_array_equal(agent.head_policy(k)(batch.observation), q.argmax(1) - 1)
 

@@ -44,13 +44,14 @@ def test_both_layouts_give_one_result_and_255_divides_once():
     np.testing.assert_allclose(first(pixels.transpose(0, 3, 1, 2)), expected, atol=1e-5)
 
 
+@pytest.mark.parametrize("filters", [2, 50])
 @pytest.mark.parametrize("padding", ["valid", "same"])
 @pytest.mark.parametrize(
     ("size", "strides"), [((8, 8), (4, 4)), ((3, 3), (1, 1)), ((3, 4), (2, 2)), ((1, 5), (3, 2)), ((2, 11), (1, 4))]
 )
-def test_a_product_equals_tensorflows_convolution(size, strides, padding):
+def test_a_product_equals_tensorflows_convolution(size, strides, padding, filters):
     rng = np.random.default_rng(0)
-    images, kernel = (tf.constant(rng.normal(size=shape)) for shape in [(2, 14, 11, 3), (*size, 3, 4)])
+    images, kernel = (tf.constant(rng.normal(size=shape)) for shape in [(2, 14, 11, 3), (*size, 3, filters)])
     expected = tf.nn.conv2d(images, kernel, strides, padding.upper())
     np.testing.assert_allclose(as_product(images, kernel, strides, padding), expected, atol=1e-12)
 

@@ -1,13 +1,14 @@
 """Bootstrapped DQN with randomised priors (Osband, Aslanides and Cassirer, 2018, arXiv:1806.03335)."""
 
 import dataclasses
+from collections.abc import Callable
 from typing import Any
 
 import tensorflow as tf
 import tensorflow_probability as tfp
 from tensorflow import Tensor
 
-from tfrl._arguments import count, integer, non_negative
+from tfrl._arguments import count, integer, non_negative, positive
 from tfrl.agents._agent import Agent
 from tfrl.agents._config import MaskConfig, OffPolicyConfig, option, share
 from tfrl.agents._wiring import Wiring
@@ -24,6 +25,7 @@ class BootstrappedDQNConfig(MaskConfig, OffPolicyConfig):
     learning_rate: float = 1e-3
     batch_size: int = 64
     hidden_sizes: tuple[int, ...] = (50, 50)
+    activation: str | Callable[..., Any] = "tanh"  # With ReLU, a target that follows so closely lets values diverge.
     max_grad_norm: float | None = 10.0
     buffer_size: int = 100_000
     learning_starts: int = 128
@@ -33,6 +35,7 @@ class BootstrappedDQNConfig(MaskConfig, OffPolicyConfig):
     num_heads: int = option(10, count, "How many value functions there are, each with hidden_sizes of its own.")
     prior_scale: float = option(5.0, non_negative, "The weight of each head's fixed random prior in its values.")
     bootstrap_probability: float = option(1.0, share, "The chance that a head learns from a transition.")
+    huber_delta: float = option(100.0, positive, "The loss is square in errors up to this, and linear beyond.")
 
 
 class BootstrappedDQN(Agent):
@@ -90,7 +93,7 @@ class BootstrappedDQN(Agent):
         q_tp1, prior_tp1 = self._target(batch.next_observation), self.prior(batch.next_observation)
         beta, legal_tp1 = self.config.prior_scale, self.legal_actions(batch.next_observation)
         step = (q_t, prior_t, batch.action, batch.reward, q_tp1, prior_tp1, batch.terminated, batch.discount, beta)
-        loss = bootstrapped_dqn.build_loss(*step, batch.bootstrap_masks, legal_tp1, batch.weight)
+        loss = bootstrapped_dqn.build_loss(*step, batch.bootstrap_masks, legal_tp1, batch.weight, self.config.huber_delta)
         errors = bootstrapped_dqn.build_td_errors(*step, legal_tp1)  # [B, K]
         taken = tf.gather(q_t + beta * prior_t, batch.action, axis=2, batch_dims=1)  # [B, K]
         metrics = {

@@ -23,8 +23,9 @@ def build_loss(
     masks: Tensor | None = None,
     legal_tp1: Tensor | None = None,
     weights: Tensor = 1.0,
+    delta: Tensor = 1.0,
 ) -> Tensor:
-    """The sum over K heads of each one's mean Huber TD loss. Gradients flow into `q_t` alone.
+    """The sum over K heads of each one's mean Huber TD loss, linear beyond `delta`. Gradients flow into `q_t` alone.
 
     A head's value is `q + beta * prior`, both `[B, K, A]`, and it bootstraps from its own maximum.
     `masks` `[B, K]` says which heads learn from each sample, and `legal_tp1` `[B, A]` which next
@@ -35,7 +36,7 @@ def build_loss(
     weights = axes.floats("weights", weights, "B")[:, None]
     if masks is not None:
         weights *= axes.floats("masks", masks, "BK")
-    return tf.reduce_sum(tf.reduce_mean(weights * huber(errors), axis=0))
+    return tf.reduce_sum(tf.reduce_mean(weights * huber(errors, number("delta", delta, errors)), axis=0))
 
 
 @tf.function(autograph=False)

@@ -10,6 +10,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 import keras
+import numpy as np
 import tensorflow as tf
 
 from tfrl._programs import under_xla
@@ -58,17 +59,22 @@ def as_product(images: tf.Tensor, kernel: tf.Tensor, strides: tuple[int, int], p
         counts.append(count)
         reaches.append(reach)
 
-    # With each block of one stride as a pixel, the stride is 1. One product gives what every pixel adds at
-    # each of the kernel's places, and the result is the sum of those, shifted.
+    # With each block of one stride as a pixel, the stride is 1.
     (down, across), (height, width), (rows, columns) = strides, counts, reaches
     *_, channels, filters = kernel.shape
     tall, wide, depth = height + rows - 1, width + columns - 1, down * across * channels
     pixels = tf.transpose(tf.reshape(images, [-1, tall, down, wide, across * channels]), [0, 1, 3, 2, 4])
-    places = tf.transpose(tf.reshape(kernel, [rows, down, columns, across * channels, filters]), [1, 3, 0, 2, 4])
-    terms = tf.reshape(pixels, [-1, depth]) @ tf.reshape(places, [depth, -1])
-    terms = tf.split(tf.reshape(terms, [-1, tall, wide, rows * columns * filters]), rows * columns, axis=3)
-    shifts = [divmod(place, columns) for place in range(rows * columns)]
-    return tf.add_n([term[:, i : i + height, j : j + width] for term, (i, j) in zip(terms, shifts, strict=True)])
+    kernel = tf.reshape(kernel, [rows, down, columns, across * channels, filters])
+    windows = [np.s_[:, i : i + height, j : j + width] for i in range(rows) for j in range(columns)]
+    # Either the inputs or the outputs are repeated for each of the kernel's places, so take the narrower.
+    if depth < filters:
+        pixels = tf.reshape(pixels, [-1, tall, wide, depth])
+        patches = tf.reshape(tf.concat([pixels[window] for window in windows], 3), [-1, len(windows) * depth])
+        result = patches @ tf.reshape(tf.transpose(kernel, [0, 2, 1, 3, 4]), [-1, filters])
+        return tf.reshape(result, [-1, height, width, filters])
+    terms = tf.reshape(pixels, [-1, depth]) @ tf.reshape(tf.transpose(kernel, [1, 3, 0, 2, 4]), [depth, -1])
+    terms = tf.split(tf.reshape(terms, [-1, tall, wide, len(windows) * filters]), len(windows), axis=3)
+    return tf.add_n([term[window] for term, window in zip(terms, windows, strict=True)])
 
 
 def _fitted(x: tf.Tensor, axis: int, before: int, length: int) -> tf.Tensor:
