@@ -93,7 +93,9 @@ class BootstrappedDQN(Agent):
         q_tp1, prior_tp1 = self._target(batch.next_observation), self.prior(batch.next_observation)
         beta, legal_tp1 = self.config.prior_scale, self.legal_actions(batch.next_observation)
         step = (q_t, prior_t, batch.action, batch.reward, q_tp1, prior_tp1, batch.terminated, batch.discount, beta)
-        loss = bootstrapped_dqn.build_loss(*step, batch.bootstrap_masks, legal_tp1, batch.weight, self.config.huber_delta)
+        loss = bootstrapped_dqn.build_loss(
+            *step, batch.bootstrap_masks, legal_tp1, batch.weight, self.config.huber_delta
+        )
         errors = bootstrapped_dqn.build_td_errors(*step, legal_tp1)  # [B, K]
         taken = tf.gather(q_t + beta * prior_t, batch.action, axis=2, batch_dims=1)  # [B, K]
         metrics = {
