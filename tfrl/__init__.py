@@ -21,11 +21,14 @@ if TYPE_CHECKING:
         networks,
         ope,
         policies,
+        serving,
         specs,
+        testing,
         training,
     )
     from tfrl.data import StepType, Trajectory, Transition
-    from tfrl.training import History, evaluate, plot_regret, train, train_offline
+    from tfrl.serving import export
+    from tfrl.training import History, evaluate, load, plot_regret, train, train_offline
 
 __all__ = [
     "History",
@@ -38,14 +41,18 @@ __all__ = [
     "data",
     "envs",
     "evaluate",
+    "export",
     "learners",
+    "load",
     "logs",
     "losses",
     "networks",
     "ope",
     "plot_regret",
     "policies",
+    "serving",
     "specs",
+    "testing",
     "train",
     "train_offline",
     "training",
@@ -53,7 +60,8 @@ __all__ = [
 
 _HOMES = {
     **dict.fromkeys(["StepType", "Trajectory", "Transition"], "data"),
-    **dict.fromkeys(["History", "evaluate", "plot_regret", "train", "train_offline"], "training"),
+    **dict.fromkeys(["History", "evaluate", "load", "plot_regret", "train", "train_offline"], "training"),
+    "export": "serving",
 }
 
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfrl._programs import Program
+from tfrl._programs import Program, outside_strategy
 
 
 class Compiled:
@@ -35,7 +35,8 @@ class Compiled:
 
     def __call__(self, *arguments: Any, **constants: Hashable) -> Sequence[tf.Tensor]:
         if tf.config.functions_run_eagerly():
-            return self._function(*map(tf.convert_to_tensor, arguments), **constants)
+            with outside_strategy():
+                return self._function(*map(tf.convert_to_tensor, arguments), **constants)
         key = (*[(tuple(value.shape), value.dtype) for value in arguments], *constants.items(), self._variant())
         if key not in self._traces:
             signature = [tf.TensorSpec(value.shape, value.dtype) for value in arguments]
@@ -50,7 +51,8 @@ class _Trace:
             return list(function(*arguments))
 
         traced = tf.function(tfrl_call, jit_compile=jit, autograph=False)
-        self._concrete = traced.get_concrete_function(*signature)
+        with outside_strategy():
+            self._concrete = traced.get_concrete_function(*signature)
         self._program = Program(self._concrete, xla=jit)
         # XLA can't reach a variable on another device. With only one, the scope would be wasted time.
         variables = self._concrete.variables if len(tf.config.list_logical_devices()) > 1 else ()
@@ -64,6 +66,11 @@ class _Trace:
 def storable(dtype: tf.DType) -> tf.DType:
     """The dtype of a variable for such values. An int32 variable stays on the host, which breaks XLA on a GPU."""
     return tf.int64 if dtype == tf.int32 else dtype
+
+
+def moved(variable: tf.Variable) -> tf.Variable:
+    """A copy on the device of the `tf.device` scope."""
+    return tf.Variable(variable.numpy(), trainable=False)
 
 
 def bucket(size: int) -> int:

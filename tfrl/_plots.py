@@ -18,12 +18,14 @@ def axes_or_new(axes: Axes | None) -> Axes:
     return pyplot.subplots(layout="constrained")[1]
 
 
-def learning_curve(axes: Axes, steps: np.ndarray, returns: np.ndarray) -> None:
+def learning_curve(axes: Axes, steps: np.ndarray, returns: np.ndarray, evaluations: pd.DataFrame) -> None:
     """Each episode's return at the step where it ended, under their running mean."""
     window = max(len(returns) // 10, 1)
     axes.plot(steps, returns, ".", color="C0", alpha=0.35, markersize=5, label="episode")
     mean = pd.Series(returns).rolling(window, min_periods=1).mean()
     axes.plot(steps, mean, color="C0", linewidth=2, label=f"mean of the last {window}")
+    if len(evaluations):
+        axes.plot(evaluations.env_steps, evaluations.mean_return, "o-", color="C1", markersize=4, label="evaluation")
     _finish(axes, "environment steps", "return")
     axes.legend(frameon=False, loc="lower right")
 

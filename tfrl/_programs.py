@@ -5,14 +5,16 @@ And equal graphs share one XLA executable: TensorFlow never frees one, so a swee
 for each agent would grow by tens of megabytes an agent, and in the end run out of memory maps.
 """
 
+import contextlib
 import functools
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 from tensorflow.python.eager import context, execute
+from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
 from tensorflow.python.framework.ops import EagerTensor
 from tensorflow.python.ops.control_flow_util import GraphOrParentsInXlaContext
 
@@ -45,6 +47,25 @@ class Program:
 def under_xla() -> bool:
     """Whether ops made now are for XLA to compile."""
     return not tf.executing_eagerly() and GraphOrParentsInXlaContext(tf.compat.v1.get_default_graph())
+
+
+@contextlib.contextmanager
+def outside_strategy() -> Iterator[None]:
+    """Inside, this thread is in no `tf.distribute` scope. TensorFlow has no public way out of one."""
+    graph = tf.compat.v1.get_default_graph()
+    stacks = graph._distribution_strategy_stack, graph._variable_creator_stack
+    if tf.distribute.has_strategy():
+        graph._distribution_strategy_stack, graph._variable_creator_stack = [], []
+    try:
+        yield
+    finally:
+        graph._distribution_strategy_stack, graph._variable_creator_stack = stacks
+
+
+def frozen(function: Any) -> tuple[Any, list[str], list[str]]:
+    """A concrete function's GraphDef, with constants for its variables, and the names of its inputs and outputs."""
+    fixed = convert_variables_to_constants_v2(function, lower_control_flow=False)
+    return fixed.graph.as_graph_def(), [x.name for x in fixed.inputs], [x.name for x in fixed.outputs]
 
 
 def _share(function: Any) -> str:

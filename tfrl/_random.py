@@ -10,6 +10,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfrl import _arguments
+from tfrl._team import unmirrored
 
 _PYTHON_RANDOM = threading.RLock()
 
@@ -24,6 +25,7 @@ def derive(seed: int | None, purpose: str) -> int:
 class Stream(tf.Module):
     """Seeds for stateless random ops, keyed by a seed and a count of the draws."""
 
+    @unmirrored()
     def __init__(self, seed: int | None, purpose: str) -> None:
         super().__init__()
         self._purpose = purpose
@@ -54,6 +56,11 @@ class Stream(tf.Module):
     def restart(self, seed: int) -> None:
         """Starts again, as the stream of this seed."""
         self._state.assign([derive(seed, self._purpose), 0])
+
+    def fork(self, branch: int) -> None:
+        """Goes on as an unrelated stream, which is another for each branch."""
+        key, draws = self._state.numpy().tolist()
+        self._state.assign([derive(key, f"branch {branch}"), draws])
 
     @contextlib.contextmanager
     def diverted(self, seed: int) -> Iterator[None]:

@@ -3,7 +3,6 @@
 import abc
 import functools
 import math
-import threading
 import types
 from collections.abc import Sequence
 from typing import Any, ClassVar
@@ -14,10 +13,12 @@ import tensorflow as tf
 
 from tfrl._compiled import Compiled, pad
 from tfrl._random import Stream, derive, seeded_layers
+from tfrl._team import counter, joining
 from tfrl.agents._config import AgentConfig, OffPolicyConfig, OnPolicyConfig, make_config
 from tfrl.agents._epochs import Epochs
 from tfrl.agents._experience import EXTRAS, Experience, is_trajectory
 from tfrl.agents._replay import Replay
+from tfrl.agents._saving import Saveable
 from tfrl.agents._wiring import Head, Wiring
 from tfrl.buffers._ring import item_bytes
 from tfrl.data import Trajectory, Transition
@@ -34,12 +35,15 @@ _PARCEL_BYTES = 2**16  # Transitions reach the buffer in parcels of one size, so
 _NOT_FINITE, _INVALID = 1, 2  # Why `train` skipped an update.
 
 
-class Agent(tf.Module, metaclass=abc.ABCMeta):
+class Agent(Saveable):
     """Wires specs, networks, a buffer and a learner together. A subclass writes `build`.
 
     There are three ways to train one: `tfrl.train`; your own loop with `observe` and `learn`; or your
     own buffer with `train`. The options are the fields of `config_class`, whose base says whether the
     agent is off-policy or on-policy.
+
+    It lives on the default device, or where `tf.device` says when it is built. Built in the scope of a
+    `tf.distribute` strategy, it trains on all of that strategy's devices and workers.
 
     Attributes:
         config: The options, frozen.
@@ -65,7 +69,7 @@ class Agent(tf.Module, metaclass=abc.ABCMeta):
         config: Any = make_config(self.config_class, options, type(self).__name__)
         self.config = config
         self.actions = Actions(action_spec)
-        self.exploration_steps = tf.Variable(0, dtype=tf.int64, trainable=False)
+        self.exploration_steps = counter()
         self._mask_key = key = getattr(config, "action_mask", None)
         self._mask = None if key is None else ActionMask(key, observation_spec, self.actions)
         self._preprocessor = Preprocessor(observation_spec, normalize=config.normalize_observations, action_mask=key)
@@ -81,7 +85,6 @@ class Agent(tf.Module, metaclass=abc.ABCMeta):
         heads = len(wiring.bootstrap_probabilities)
         extras = EXTRAS if on_policy else {"bootstrap_masks": tf.TensorSpec([heads], tf.bool)} if heads else {}
         self._experience = Experience(self.observation_spec, self.actions, self._mask, extras, on_policy=on_policy)
-        self._lock = threading.RLock()
         self._make_policies(wiring)
         explore = functools.partial(self.collect_policy._apply, wiring.collect_policy)
         self._regime = (
@@ -91,7 +94,7 @@ class Agent(tf.Module, metaclass=abc.ABCMeta):
         # What exploring may depend on besides the network, so that the policy can be checkpointed alone.
         loose = [part for goal in wiring.objectives for part in goal.trains if not isinstance(part, keras.Layer)]
         self.collect_policy._head_state = [self.exploration_steps, *map(raw, loose)]
-        self._fault = tf.Variable(0, dtype=tf.int64, trainable=False)
+        self._fault = counter()
         self._in_callers_graph = False
         self.buffer._lock = self._lock
 
@@ -101,10 +104,11 @@ class Agent(tf.Module, metaclass=abc.ABCMeta):
         if on_policy and self.collect_policy._reads(self.exploration_steps):
             # An action is scored as it is stored, so each step is stored whole before the schedule moves on.
             self._regime.storing_changes_policy, self._parcel_rows = True, 0
-        self._compile = functools.partial(Compiled, jit_compile=config.jit_compile, variant=self._regime.variant)
+        self._compile = functools.partial(Compiled, jit_compile=self._regime.jit_compile, variant=self._regime.variant)
         self._store, self._learn = self._compile(self._store_ops), self._compile(self._learn_ops)
-        self._train = Compiled(self._train_ops, jit_compile=config.jit_compile)
+        self._train = Compiled(self._train_ops, jit_compile=self._regime.jit_compile)
         self._kept = types.SimpleNamespace()  # What `tfrl.train` has compiled for this agent.
+        self._part_ways()
 
     @abc.abstractmethod
     def build(self) -> Wiring:
@@ -203,6 +207,15 @@ class Agent(tf.Module, metaclass=abc.ABCMeta):
         It works inside `tf.function`. There bad values can't raise, so they skip the update and make the
         metrics NaN, and the agent's next eager call raises. Each new batch size compiles again.
         """
+        return joining(self._train_on, experience)
+
+    def __repr__(self) -> str:
+        if not hasattr(self, "_regime"):  # An error in `build` may show the agent.
+            return f"{type(self).__name__}(not built)"
+        with tf.init_scope():
+            return f"{type(self).__name__}(env_steps={int(self.env_steps)}, gradient_steps={int(self.learner.step)})"
+
+    def _train_on(self, experience: Transition | Trajectory) -> Metrics:
         trajectory = is_trajectory(experience)
         if self._experience.on_policy and not trajectory:
             raise TypeError(
@@ -222,12 +235,6 @@ class Agent(tf.Module, metaclass=abc.ABCMeta):
             self._raise_fault()
             return self.learner._metrics(report)
 
-    def __repr__(self) -> str:
-        if not hasattr(self, "_regime"):  # An error in `build` may show the agent.
-            return f"{type(self).__name__}(not built)"
-        with tf.init_scope():
-            return f"{type(self).__name__}(env_steps={int(self.env_steps)}, gradient_steps={int(self.learner.step)})"
-
     def _make_policies(self, wiring: Wiring) -> None:
         self._acting = wiring.network
         self.policy = self._make_policy(wiring.policy)
@@ -240,7 +247,7 @@ class Agent(tf.Module, metaclass=abc.ABCMeta):
 
     def _make_policy(self, head: Head, purpose: str = "policy") -> NetworkPolicy:
         policy = NetworkPolicy(self._acting, head, self.action_spec, **self._options(purpose))
-        policy._lock = self._lock
+        policy._lock, policy._team = self._lock, self._team
         return policy
 
     def _options(self, purpose: str) -> dict[str, Any]:
@@ -308,7 +315,10 @@ class Agent(tf.Module, metaclass=abc.ABCMeta):
         return []
 
     def _learn_ops(self, count: tf.Tensor) -> list[tf.Tensor]:
-        return [self._regime.learn_ops(count)]
+        if self._team.workers == 1:
+            return [self._regime.learn_ops(count)]
+        # Workers are in step only where a round is due, so nothing may be exchanged elsewhere.
+        return [tf.cond(count > 0, lambda: self._regime.learn_ops(count), self.learner._blank_report)]
 
     def _imply_steps_ops(self) -> None:
         implied = self._regime.transitions_implied()

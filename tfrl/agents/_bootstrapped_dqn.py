@@ -9,6 +9,7 @@ import tensorflow_probability as tfp
 from tensorflow import Tensor
 
 from tfrl._arguments import count, integer, non_negative, positive
+from tfrl._team import counter
 from tfrl.agents._agent import Agent
 from tfrl.agents._config import MaskConfig, OffPolicyConfig, option, share
 from tfrl.agents._wiring import Wiring
@@ -73,10 +74,10 @@ class BootstrappedDQN(Agent):
         """The policy that is greedy for head k, from 0. To explore deeply in your own loop, draw k for each episode."""
         if (k := integer("k", k)) >= self.config.num_heads:
             raise ValueError(f"k must be below num_heads, which is {self.config.num_heads}, but is {k}.")
-        with self._lock, tf.init_scope():
+        with self._lock, tf.init_scope(), tf.device(self.env_steps.device):
             policies: dict[int, Policy] = vars(self._kept).setdefault("head_policies", {})
             if k not in policies:
-                head = tf.Variable(k, dtype=tf.int64, trainable=False)  # So that all heads share one program.
+                head = counter(k)  # So that all heads share one program.
                 policies[k] = self._make_policy(lambda q, legal=None: _follow(q, tf.fill(tf.shape(q)[:1], head), legal))
             return policies[k]
 

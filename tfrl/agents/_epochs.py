@@ -116,6 +116,7 @@ class Epochs(Regime):
             return tf.reshape(x, [-1, width])
 
         self._preprocessor.update(steps.observation, kept)
+        self._preprocessor._share()
         rewards, gamma, present = grid(steps.reward), grid(self._gamma() * discount), grid(kept)
         terminated, truncated = grid(steps.terminated), grid(steps.truncated)
         if self._reward_scale is not None:
@@ -131,16 +132,29 @@ class Epochs(Regime):
             action=self._scorable(steps),
             log_prob=steps.extras["log_prob"],
             value=values,
-            advantage=returns.build_standardized(advantages, tf.cast(kept, tf.float32)),
+            advantage=self._standardized(advantages, tf.cast(kept, tf.float32)),
             returns=values + advantages,
             weight=kept,
         )
         return self._minibatches(rollout, kept)
 
+    def _standardized(self, advantages: tf.Tensor, weights: tf.Tensor) -> tf.Tensor:
+        """Over all workers' rollouts, whose sizes may differ."""
+        if self._team.workers == 1:
+            return returns.build_standardized(advantages, weights)
+        rows = tf.reduce_sum(weights)
+        mean = tf.math.divide_no_nan(tf.reduce_sum(weights * advantages), rows)
+        spread = tf.sqrt(tf.math.divide_no_nan(tf.reduce_sum(weights * tf.square(advantages - mean)), rows))
+        # Two points have the moments of a whole rollout, so they stand for it. Our own rows then weigh nothing.
+        everyone = self._team.stack(tf.stack([[mean - spread, mean + spread], [rows, rows]]))
+        points, counts = (tf.reshape(part, [-1]) for part in tf.unstack(everyone, axis=1))
+        joined = tf.concat([points, advantages], 0), tf.concat([counts, 0 * weights], 0)
+        return returns.build_standardized(*joined)[points.shape[0] :]
+
     def _minibatches(self, rollout: RolloutBatch, kept: tf.Tensor) -> tf.Tensor:
         epochs, size = self._config.epochs, min(self._config.batch_size, kept.shape[0] or self._config.batch_size)
         rows = tf.reduce_sum(tf.cast(kept, tf.int64))
-        each_epoch = (rows + size - 1) // size
+        each_epoch = tf.reduce_max(self._team.stack((rows + size - 1) // size))
         seed = self._shuffles.at(self.learner.step)
         keys = tf.random.stateless_uniform([epochs, tf.size(kept)], seed, 0, 2**30, tf.int32)
         orders = tf.reshape(tf.argsort(tf.where(kept, keys, 2**30)), [-1])  # In each epoch, the kept rows first.
@@ -148,9 +162,9 @@ class Epochs(Regime):
         def minibatch(i: tf.Tensor, _: tf.Tensor) -> RolloutBatch:
             # XLA needs one shape, so an epoch's last minibatch is filled with rows that weigh nothing.
             places = i % each_epoch * size + tf.range(size, dtype=tf.int64)
-            chosen = tf.gather(orders, i // each_epoch * tf.size(kept, tf.int64) + places % rows)
+            chosen = tf.gather(orders, i // each_epoch * tf.size(kept, tf.int64) + places % tf.maximum(rows, 1))
             weight = tf.cast(places < rows, tf.float32)
             batch = tf.nest.map_structure(lambda x: tf.gather(x, chosen), rollout)
-            return batch._replace(weight=weight / tf.reduce_mean(weight))
+            return batch._replace(weight=tf.math.divide_no_nan(weight, tf.reduce_mean(weight)))
 
         return self.learner._run(epochs * each_epoch, minibatch)

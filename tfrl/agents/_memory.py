@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from tfrl._team import unmirrored
 from tfrl.agents._config import OffPolicyConfig
 from tfrl.buffers import PrioritizedReplayBuffer, TFUniformReplayBuffer
 from tfrl.data import Transition
@@ -20,14 +21,15 @@ class Memory(tf.Module):
     With `n_step`, each item has a link: how many items later its episode goes on, or 0 if it doesn't.
     """
 
-    def __init__(self, spec: Transition, config: OffPolicyConfig, size: int) -> None:
+    @unmirrored()
+    def __init__(self, spec: Transition, config: OffPolicyConfig, size: int, *, jit_compile: bool) -> None:
         super().__init__()
         self._config, self._linked = config, config.n_step > 1
         if self._linked:
             spec = spec._replace(extras={**dict(spec.extras), "link": tf.TensorSpec((), tf.int64)})
             self._width = tf.Variable(1, dtype=tf.int64, trainable=False)  # The environments that step together.
         self._layout = _Layout(linked=self._linked, prioritized=config.prioritized)
-        options: dict[str, Any] = {"max_length": size, "seed": config.seed, "jit_compile": config.jit_compile}
+        options: dict[str, Any] = {"max_length": size, "seed": config.seed, "jit_compile": jit_compile}
         self.buffer = (
             PrioritizedReplayBuffer(spec, priority_exponent=config.priority_exponent, **options)
             if config.prioritized

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from tfrl._team import counter
 from tfrl.agents._config import AgentConfig
 from tfrl.agents._experience import Experience
 from tfrl.agents._wiring import Wiring
@@ -22,6 +23,7 @@ class Regime(tf.Module, metaclass=abc.ABCMeta):
     Attributes:
         learning_starts: The transitions for which `tfrl.train` takes uniform actions.
         parcel_rows: The most transitions to store in one call.
+        jit_compile: Whether XLA compiles the whole of a call that stores or learns.
         storing_changes_policy: Whether a step must be stored before the next action is chosen.
     """
 
@@ -38,9 +40,13 @@ class Regime(tf.Module, metaclass=abc.ABCMeta):
             learning_rate=config.learning_rate,
             max_grad_norm=config.max_grad_norm,
             seed=config.seed,
+            jit_compile=config.jit_compile,
             **targets,
         )
-        self.env_steps = tf.Variable(0, dtype=tf.int64, trainable=False)
+        self.env_steps = counter()
+        self._team = self.learner._team
+        # An all-reduce stays outside XLA, and so does a write to a variable on several devices.
+        self.jit_compile = config.jit_compile and self._team.strategy is None
         self._experience = experience
         self._preprocessor = wiring.network.preprocessor
         self._gamma = Setting(config.gamma)

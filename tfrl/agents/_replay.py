@@ -9,6 +9,7 @@ import tensorflow as tf
 
 from tfrl import _arguments
 from tfrl._random import Stream
+from tfrl._team import counter
 from tfrl.agents._config import OffPolicyConfig
 from tfrl.agents._experience import Experience
 from tfrl.agents._memory import Memory, n_steps
@@ -36,10 +37,10 @@ class Replay(Regime):
         self.storing_changes_policy = config.normalize_observations
         self._memory = self.new_memory(config.buffer_size)
         self.buffer = self._memory.buffer
-        self.last_log = tf.Variable(-1, dtype=tf.int64, trainable=False)  # A checksum of what it last learnt offline.
+        self.last_log = counter(-1)  # A checksum of what it last learnt offline.
 
     def new_memory(self, size: int) -> Memory:
-        return Memory(self._experience.stored_spec, self._config, size)
+        return Memory(self._experience.stored_spec, self._config, size, jit_compile=self.jit_compile)
 
     def reserve(self, steps: int, num_envs: int, caller: str) -> int:
         self._memory.expect(num_envs)
@@ -62,6 +63,7 @@ class Replay(Regime):
         self.store_in(self._memory, self.env_steps, count, leaves, tf.constant(True))
 
     def learn_ops(self, count: tf.Tensor) -> tf.Tensor:
+        self._preprocessor._share()
         return self.learn_from(self._memory, count)
 
     def store_in(
@@ -102,10 +104,13 @@ class Replay(Regime):
             # pair from two episodes before a network.
             steps, discount = n_steps(read, tf.where(kept, rows, tf.argmax(weight)), self._config.n_step)
         steps = self._with_masks(steps, -(self.learner.step + 1) * 2**24)  # No stored transition has these numbers.
+        weight = tf.where(usable, weight, 0)  # Other workers' batches may be usable.
         batch = self._batch(steps, discount, tf.math.divide_no_nan(weight, tf.reduce_mean(weight)))
         # Where nothing is observed, the batches are all that the normaliser can learn from.
         self._preprocessor.update(steps.observation, kept & usable & (self.env_steps == 0))
-        return self.learner._run(tf.cast(tf.reduce_any(kept) & usable, tf.int64), lambda *_: batch)
+        self._preprocessor._share()
+        some = tf.reduce_max(self._team.stack(tf.cast(tf.reduce_any(kept) & usable, tf.int64)))
+        return self.learner._run(some, lambda *_: batch)
 
     def transitions_implied(self) -> tf.Tensor:
         return self.learner.step * self._config.train_every // self._config.gradient_steps

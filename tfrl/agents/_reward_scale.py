@@ -4,6 +4,7 @@ import numpy as np
 import tensorflow as tf
 from tensorflow import Tensor
 
+from tfrl._team import unmirrored
 from tfrl.networks._moments import CLIP, Moments
 
 
@@ -17,7 +18,8 @@ class RewardScale(tf.Module):
         super().__init__()
         self._moments = Moments(tf.TensorShape([]))
         # Each environment's return where the last rollout ended.
-        self._carried = tf.Variable(tf.zeros([0], tf.float64), shape=[None], trainable=False)
+        with unmirrored():
+            self._carried = tf.Variable(tf.zeros([0], tf.float64), shape=[None], trainable=False)
 
     def resize(self, num_envs: int) -> None:
         if len(self._carried.numpy()) != num_envs:
@@ -40,5 +42,6 @@ class RewardScale(tf.Module):
         if continues:
             self._carried.assign(carried[-1])
         self._moments.update(tf.reshape(returns, [-1]), tf.reshape(kept, [-1]))
+        self._moments.share()
         scale = tf.sqrt(self._moments.variance + tf.square(self._moments.mean))
         return tf.cast(tf.clip_by_value(tf.math.divide_no_nan(rewards, scale), -CLIP, CLIP), tf.float32)

@@ -2,7 +2,6 @@
 
 import abc
 import functools
-import threading
 import types
 from collections.abc import Iterator, Sequence
 from typing import Any, ClassVar
@@ -12,11 +11,14 @@ import tensorflow as tf
 
 from tfrl._compiled import Compiled, pad
 from tfrl._random import derive
+from tfrl._team import joining, unmirrored
 from tfrl.agents._config import make_config
+from tfrl.agents._saving import Saveable
 from tfrl.bandits._chances import at_least, best
 from tfrl.bandits._config import BanditConfig
 from tfrl.bandits._model import Model, counted, repeat, state
 from tfrl.bandits._policy import OUTGROWN, BanditPolicy, chunk_rows
+from tfrl.bandits._pool import Pool
 from tfrl.bandits._problem import Problem
 from tfrl.bandits._ridge import ROW_BY_ROW
 from tfrl.data import Trajectory
@@ -30,7 +32,7 @@ _PARCEL = 256  # The most rows that one call learns from.
 _NOT_FINITE, _INVALID, _OUTGROWN = 1, 2, 3  # What went wrong in `train`, inside a graph.
 
 
-class Bandit(tf.Module, metaclass=abc.ABCMeta):
+class Bandit(Saveable):
     """What every bandit can do. It is a type to check against: subclassing it is not part of the API.
 
     Args:
@@ -42,7 +44,7 @@ class Bandit(tf.Module, metaclass=abc.ABCMeta):
         config: The options, frozen.
         policy: The policy to deploy, which goes on exploring. `collect_policy` is the same one.
         greedy_policy: The policy that only exploits.
-        env_steps: How many rows have been learnt from.
+        env_steps: How many rows have been learnt from, over all workers.
     """
 
     config_class: ClassVar[type[BanditConfig]]
@@ -50,20 +52,22 @@ class Bandit(tf.Module, metaclass=abc.ABCMeta):
     def __init__(self, observation_spec: Any, action_spec: Any, **options: Any) -> None:
         super().__init__()
         self.config: Any = make_config(self.config_class, options, type(self).__name__)
-        self.env_steps = state(0, tf.int64)
-        self._fault, self._in_callers_graph = state(0, tf.int64), False
-        self._lock = threading.RLock()
         arms_key = getattr(self.config, "arm_features", None)
         problem = Problem(observation_spec, action_spec, self.config.action_mask, arms_key)
-        self._adopt(problem, self._new_model(problem))
 
         def policy(rule: Any, purpose: str) -> BanditPolicy:
             seed = derive(self.config.seed, purpose)
             made = BanditPolicy(problem, self._model, rule, seed=seed, jit_compile=self.config.jit_compile)
-            made._lock = self._lock
+            made._lock, made._team = self._lock, self._team
             return made
 
-        self.policy, self.greedy_policy = policy(self._chances, "policy"), policy(self._exploit, "greedy_policy")
+        with unmirrored():
+            self.env_steps = state(0, tf.int64)
+            self._fault, self._in_callers_graph = state(0, tf.int64), False
+            self._adopt(problem, self._new_model(problem))
+            self.policy, self.greedy_policy = policy(self._chances, "policy"), policy(self._exploit, "greedy_policy")
+        self.greedy_policy._greedy = True
+        self._part_ways()
 
     @abc.abstractmethod
     def _build(self, problem: Problem) -> Model:
@@ -109,12 +113,16 @@ class Bandit(tf.Module, metaclass=abc.ABCMeta):
         """Learns from one row or any number, in any order, and whichever policy chose them.
 
         Every row is new evidence, so give each only once. If one is refused, nothing is learnt.
+        Among several workers, every one must call it, if need be without rows, and all learn from all the rows.
         """
-        if all(isinstance(given, list) and not given for given in (contexts, actions, rewards)):
-            return  # An empty list has no width to check.
+        # An empty list has no width to check.
+        empty = all(isinstance(given, list) and not given for given in (contexts, actions, rewards))
         with self._lock:
             self._enter("update")
-            self._learn(self._problem.outcomes(contexts, actions, rewards, "update"), "update")
+            problem = self._problem
+            self._learn(
+                problem.no_outcomes() if empty else problem.outcomes(contexts, actions, rewards, "update"), "update"
+            )
 
     @tf.autograph.experimental.do_not_convert
     def train(self, experience: Any) -> Metrics:
@@ -124,20 +132,7 @@ class Bandit(tf.Module, metaclass=abc.ABCMeta):
         It works inside `tf.function`. There bad values can't raise, so they skip the batch and make the
         metrics NaN, and the next eager call raises.
         """
-        if missing := [name for name in ("observation", "action", "reward") if not hasattr(experience, name)]:
-            raise TypeError(
-                f"train: expected a tfrl.Trajectory, but got {type(experience).__name__}, which has no {missing[0]!r}."
-            )
-        with self._lock:
-            leaves = self._problem.outcomes(experience.observation, experience.action, experience.reward, "train")
-            if leaves[0].shape[0] == 0:
-                raise ValueError("train: the batch is empty.")
-            if not tf.executing_eagerly():
-                self._in_callers_graph = True
-                return self._learn_in_graph(leaves)
-            self._enter("train")
-            loss = self._squared_error(leaves)
-            return Metrics(self._learn(leaves, "train"), loss=loss)
+        return joining(self._train_on, experience)
 
     def add_arms(self, count_or_names: Any) -> None:
         """Adds that many numbered arms, or arms with these names, and keeps what is learnt.
@@ -145,7 +140,7 @@ class Bandit(tf.Module, metaclass=abc.ABCMeta):
         It replaces `action_spec`, and the specs of a mask and of arm features. The next calls compile again.
         A `tf.function` of your own that has called `train` or a policy must be made anew.
         """
-        with self._lock:
+        with self._lock, unmirrored(), tf.device(self.env_steps.device):
             self._enter("add_arms")
             problem = self._problem.with_more_arms(count_or_names)
             if problem.arms == self._problem.arms:
@@ -165,6 +160,24 @@ class Bandit(tf.Module, metaclass=abc.ABCMeta):
         with tf.init_scope():
             return f"{type(self).__name__}(arms={self._problem.arms}, env_steps={int(self.env_steps)})"
 
+    def _train_on(self, experience: Any) -> Metrics:
+        if missing := [name for name in ("observation", "action", "reward") if not hasattr(experience, name)]:
+            raise TypeError(
+                f"train: expected a tfrl.Trajectory, but got {type(experience).__name__}, which has no {missing[0]!r}."
+            )
+        with self._lock:
+            leaves = self._problem.outcomes(experience.observation, experience.action, experience.reward, "train")
+            if leaves[0].shape[0] == 0:
+                raise ValueError("train: the batch is empty.")
+            if not tf.executing_eagerly():
+                if self._team.workers > 1:
+                    raise TypeError("train: among several workers, a bandit learns only outside tf.function.")
+                self._in_callers_graph = True
+                return self._learn_in_graph(leaves)
+            self._enter("train")
+            loss = self._squared_error(leaves)
+            return Metrics(self._learn(leaves, "train"), loss=loss)
+
     def _new_model(self, problem: Problem) -> Model:
         if (floor := self.config.min_probability) * problem.arms > 1 + 1e-12:
             raise ValueError(
@@ -179,6 +192,13 @@ class Bandit(tf.Module, metaclass=abc.ABCMeta):
         self._take, self._settle = compiled(self._take_ops), compiled(self._settle_ops)
         self._predict, self._score = compiled(self._predict_ops), compiled(self._score_ops)
         self._kept = types.SimpleNamespace()  # What `tfrl.train` has compiled for this bandit.
+        self._pool = None
+        if self._team.workers > 1 and model.evidence():
+            self._pool = Pool(self._team, problem, model, self._build(problem), jit_compile=self.config.jit_compile)
+
+    def _part_ways(self) -> None:
+        for policy in (self.policy, self.greedy_policy) if self._team.index else ():
+            policy._stream.fork(self._team.index)
 
     def _chances(self, features: Any, legal: tf.Tensor) -> tf.Tensor:
         chances, floor = self._explore(features, legal), self.config.min_probability
@@ -218,7 +238,7 @@ class Bandit(tf.Module, metaclass=abc.ABCMeta):
             yield [place, *(pad(leaf[start : start + size], size) for leaf in leaves)]
 
     def _squared_error(self, leaves: Sequence[np.ndarray]) -> float:
-        return sum(float(self._score(*parcel)[0]) for parcel in self._parcels(leaves)) / len(leaves[-1])
+        return sum(float(self._score(*parcel)[0]) for parcel in self._parcels(leaves)) / max(len(leaves[-1]), 1)
 
     def _require_rewards(self, rewards: np.ndarray, caller: str) -> None:
         low, high = self._model.reward_range
@@ -232,8 +252,15 @@ class Bandit(tf.Module, metaclass=abc.ABCMeta):
         """A model with a network takes that many gradient `steps`, or by default those that the rows have earned."""
         self._require_rewards(leaves[-1], caller)
         due = False
-        for parcel in self._parcels(leaves, earlier):
-            due = self._take(*parcel)[0].numpy()
+        if self._pool is not None:
+            rows = self._pool.share(self._parcels(leaves), len(leaves[-1]), self.config.forgetting)
+            self.env_steps.assign_add(rows)
+            due = rows > 0
+        else:
+            if self._team.workers > 1:  # No sums stand for the rows that a network learns from.
+                leaves = list(map(np.concatenate, zip(*self._team.collect(leaves), strict=True)))
+            for parcel in self._parcels(leaves, earlier):
+                due = self._take(*parcel)[0].numpy()
         if steps is not None:
             return self._model.metrics(*self._settle(np.True_, np.int64(steps)))
         return self._model.metrics(*self._settle(np.True_)) if due else Metrics()

@@ -1,7 +1,8 @@
 """Thompson sampling for successes and failures (Thompson, 1933)."""
 
 import dataclasses
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, Self
 
 import tensorflow as tf
 
@@ -47,6 +48,12 @@ class _Tallies(Model):
         outcomes = tf.where(counted(count, rows.reward)[:, None], tf.stack([rows.reward, 1 - rows.reward], 1), 0)
         self._tallies.scatter_nd_add(rows.action[:, None], outcomes)
 
+    def evidence(self) -> list[tf.Variable]:
+        return [self._tallies]
+
+    def absorb(self, *evidence: tf.Tensor) -> None:
+        self._tallies.assign_add(*evidence)
+
 
 class BernoulliThompson(Bandit):
     """Takes each arm with the chance that its success rate is the highest. Rewards are from 0 to 1.
@@ -73,6 +80,10 @@ class BernoulliThompson(Bandit):
 
     def predict(self, contexts: Any = None) -> Any:
         return super().predict(contexts)
+
+    @classmethod
+    def _from_specs(cls, observation_spec: Any, action_spec: Any, options: Mapping[str, Any]) -> Self:
+        return cls(action_spec, **options)
 
     def _build(self, problem: Problem) -> _Tallies:
         return _Tallies(problem.arms, self.config.regularization)

@@ -51,6 +51,12 @@ class LinearModel(Model):
         groups = rows.action if self._arm_leaf is None else tf.zeros_like(rows.action)
         self.ridge.add(self._columns(rows.observation, rows.action)[:, 0], groups, rows.reward, count)
 
+    def evidence(self) -> list[tf.Variable]:
+        return self.ridge.evidence()
+
+    def absorb(self, *evidence: tf.Tensor) -> None:
+        self.ridge.absorb(*evidence)
+
     def due(self) -> tf.Tensor:
         return self.ridge.stale()
 

@@ -43,6 +43,14 @@ class Model(tf.Module, metaclass=abc.ABCMeta):
     def add(self, rows: Rows, count: tf.Tensor) -> None:
         """Takes in the first `count` rows; the rest are padding."""
 
+    def evidence(self) -> list[tf.Variable]:
+        """The sums that stand for all its rows, if there are any such."""
+        return []
+
+    def absorb(self, *evidence: tf.Tensor) -> None:
+        """Takes in another model's `evidence`, as if it had been given those rows."""
+        raise NotImplementedError
+
     def due(self) -> tf.Tensor:
         return tf.constant(False)
 

@@ -7,6 +7,7 @@ import tensorflow as tf
 from keras.optimizers.schedules import LearningRateSchedule
 
 from tfrl._arguments import count
+from tfrl._random import derive
 from tfrl.agents._config import NetworkOptions, option
 from tfrl.bandits._bandit import Bandit
 from tfrl.bandits._chances import normal_thompson
@@ -39,7 +40,10 @@ class NeuralLinear(Bandit):
     config_class = NeuralLinearConfig
 
     def _build(self, problem: Problem) -> NeuralModel:
-        return NeuralModel(problem, self.config)
+        config = self.config
+        if config.seed is None and self._team.workers > 1:  # Workers train one network on the same rows.
+            config = dataclasses.replace(config, seed=self._team.poll(derive(None, "network"))[0])
+        return NeuralModel(problem, config)
 
     def _explore(self, features: Any, legal: tf.Tensor) -> tf.Tensor:
         return normal_thompson(self._model.belief(features), self.config.exploration, legal)

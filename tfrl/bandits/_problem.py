@@ -93,6 +93,11 @@ class Problem:
             arms = category_index(self.actions.spec, leaves[-2])
         return [*self.features.coded(leaves[:-2]), arms, leaves[-1]]
 
+    def no_outcomes(self) -> list[np.ndarray]:
+        """What `outcomes` gives for no rows."""
+        specs = [*Schema(self.features.coded_spec).specs, tf.TensorSpec((), tf.int64), self.rows.specs[-1]]
+        return [np.zeros([0, *spec.shape], spec.dtype.as_numpy_dtype) for spec in specs]
+
     def is_sound(self, leaves: Sequence[tf.Tensor]) -> tf.Tensor:
         """In a graph, whether the values of `outcomes` would have passed the checks made eagerly."""
         checks = [*self.features.inspect(leaves[:-2]), leaves[-2] >= 0, leaves[-2] < self.arms]

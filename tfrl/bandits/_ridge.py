@@ -94,19 +94,21 @@ class Ridge(tf.Module):
         self.overall.update(rows, real)
 
     def merge(self, features: tf.Tensor, groups: tf.Tensor, rewards: tf.Tensor, weights: tf.Tensor) -> None:
-        """Adds weighted rows to the evidence, by the pairwise formula of Chan, Golub and LeVeque."""
+        """Adds weighted rows to the evidence."""
         rows = tf.where(weights[:, None] > 0, tf.concat([features, rewards[:, None]], 1), 0)  # Padding may be NaN.
         members = tf.one_hot(groups, self.counts.shape[0], dtype=tf.float64) * weights[:, None]  # [B, groups]
         added = tf.reduce_sum(members, 0)
         means = tf.math.divide_no_nan(tf.matmul(members, rows, transpose_a=True), added[:, None])
         centred = rows - tf.gather(means, groups)
         scatter = tf.tensordot(members[:, :, None] * centred[:, None, :], centred, [[0], [0]])
-        shift, before = means - self._means, self.counts.read_value()
-        share = tf.math.divide_no_nan(added, before + added)
-        self._scatter.assign_add(scatter + (before * share)[:, None, None] * _outer(shift, shift))
-        self._means.assign_add(share[:, None] * shift)
-        self.counts.assign_add(added)
-        self._patience.assign(0)
+        self._combine(added, means, scatter)
+
+    def evidence(self) -> list[tf.Variable]:
+        return [self.counts, self._means, self._scatter, self.overall.count, self.overall.mean, self.overall.variance]
+
+    def absorb(self, *evidence: tf.Tensor) -> None:
+        self._combine(*evidence[:3])
+        self.overall.merge(*evidence[3:])
 
     def forget(self, factor: tf.Tensor) -> None:
         """Shrinks the evidence, and the weight of past rewards in their spread.
@@ -147,6 +149,15 @@ class Ridge(tf.Module):
         self._solution.assign(tf.concat([roots, tf.matmul(roots, whitened[..., None])], -1))
         self._errors.assign(tf.maximum(self._scatter[:, -1, -1] - tf.reduce_sum(tf.square(whitened), -1), 0))
         self._patience.assign(_SOLVE_EVERY)
+
+    def _combine(self, added: tf.Tensor, means: tf.Tensor, scatter: tf.Tensor) -> None:
+        """The pairwise formula of Chan, Golub and LeVeque."""
+        shift, before = means - self._means, self.counts.read_value()
+        share = tf.math.divide_no_nan(added, before + added)
+        self._scatter.assign_add(scatter + (before * share)[:, None, None] * _outer(shift, shift))
+        self._means.assign_add(share[:, None] * shift)
+        self.counts.assign_add(added)
+        self._patience.assign(0)
 
     def _add_row(self, row: tf.Tensor, group: tf.Tensor, real: tf.Tensor) -> None:
         """Welford's update of the evidence, and Potter's of the solution."""

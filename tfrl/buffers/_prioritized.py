@@ -9,6 +9,7 @@ import tensorflow as tf
 
 from tfrl import _arguments
 from tfrl._compiled import Compiled, bucket, pad
+from tfrl._team import unmirrored
 from tfrl.buffers._priorities import Priorities, Run
 from tfrl.buffers._uniform import TFUniformReplayBuffer
 from tfrl.specs._schema import BATCH, Schema
@@ -40,7 +41,7 @@ class PrioritizedReplayBuffer(TFUniformReplayBuffer):
         self._exponent = _arguments.fraction("priority_exponent", priority_exponent)
         self._floor = max(_arguments.positive("min_priority", min_priority), float(np.finfo(np.float32).tiny))
         super().__init__(data_spec, batch_size, max_length, seed=seed, device=device, jit_compile=jit_compile)
-        with tf.init_scope(), tf.device(self._ring._span.device):
+        with tf.init_scope(), unmirrored(), tf.device(self._ring._span.device):
             self._priorities = Priorities(self.capacity)
         self._update = Compiled(functools.partial(self._in_turn, self._update_ops), jit_compile=self._mutex is None)
 

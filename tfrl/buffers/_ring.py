@@ -41,6 +41,10 @@ class Ring(tf.Module):
         start, end = self._span.numpy()
         return int(end - start)
 
+    def filled(self) -> int:
+        """How many of each column's first rows have ever been written. Eager only."""
+        return min(int(self._span.numpy()[1]), self.length) * self.rows
+
     def write(self, leaves: Sequence[tf.Tensor], count: tf.Tensor) -> None:
         """Appends the first `count` steps of `leaves`, each `[rows, T, ...]`. The rest is padding."""
         start, end = self.span()

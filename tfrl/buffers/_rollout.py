@@ -7,6 +7,7 @@ from typing import Any
 import tensorflow as tf
 
 from tfrl._compiled import bucket, storable
+from tfrl._team import unmirrored
 from tfrl.buffers._ring import check_fits
 from tfrl.specs._schema import Schema
 
@@ -19,6 +20,7 @@ class RolloutBuffer(tf.Module):
     Item `t * num_envs + i` is step t of environment i.
     """
 
+    @unmirrored()
     def __init__(self, data_spec: Any, steps: int) -> None:
         super().__init__()
         self._schema = Schema(data_spec)

@@ -13,6 +13,7 @@ import tensorflow as tf
 from tfrl import _arguments
 from tfrl._compiled import Compiled, bucket, pad
 from tfrl._random import Stream
+from tfrl._team import unmirrored
 from tfrl.buffers._ring import Ring
 from tfrl.specs._schema import Layout, Schema
 
@@ -60,7 +61,7 @@ class TFUniformReplayBuffer(tf.Module):
         self._schema = Schema(data_spec, finite=False, bounded=True)
         rows, length = _arguments.count("batch_size", batch_size), _arguments.count("max_length", max_length)
         jit_compile = _arguments.flag("jit_compile", jit_compile) and not self._schema.has_strings
-        with tf.init_scope(), tf.device(device) if device else contextlib.nullcontext():
+        with tf.init_scope(), unmirrored(), tf.device(device) if device else contextlib.nullcontext():
             self._stream = Stream(seed, "buffer")
             self._ring = Ring(self._schema.specs, rows, length)
             # Datasets and callers' graphs run outside Python's lock. An XLA call locks all the variables

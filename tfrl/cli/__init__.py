@@ -1,30 +1,55 @@
 """The `tfrl` command. It loads TensorFlow only once it needs to, so that `--help` answers at once."""
 
+import contextlib
+import signal
 import sys
-from collections.abc import Sequence
+import threading
+import warnings
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 import tfrl
-from tfrl.cli import _bandit, _ope, _train
+from tfrl.cli import _bandit, _evaluate, _export, _fit, _ope, _train
 from tfrl.cli._flags import Parser
 
 __all__ = ["main"]
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    """Runs a command and returns its exit status: 2 for a user's mistake, 130 after Ctrl-C."""
+    """Runs a command and returns its exit status: 2 for a user's mistake, 130 after Ctrl-C, 143 after SIGTERM."""
     arguments = list(sys.argv[1:] if argv is None else argv)
     parser = Parser(prog="tfrl", description="Reinforcement learning for TensorFlow and Keras.")
     parser.add_argument("--version", action="version", version=f"tfrl {tfrl.__version__}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     try:
-        for command in (_train, _bandit, _ope):
+        for command in (_train, _evaluate, _export, _bandit, _fit, _ope):
             command.add_command(commands, arguments)
         options = parser.parse_args(arguments)
-        options.run(options)
+        with _as_a_command():
+            options.run(options)
     except (ValueError, TypeError, FloatingPointError, OSError, ModuleNotFoundError) as error:
         print(f"tfrl: error: {error}", file=sys.stderr)
         return 2
-    except KeyboardInterrupt:
-        print("tfrl: interrupted", file=sys.stderr)
-        return 130
+    except KeyboardInterrupt as stop:
+        terminated = isinstance(stop, _Terminated)
+        print(f"tfrl: {'terminated' if terminated else 'interrupted'}", file=sys.stderr)
+        return 143 if terminated else 130
     return 0
+
+
+class _Terminated(KeyboardInterrupt):
+    """SIGTERM."""
+
+
+@contextlib.contextmanager
+def _as_a_command() -> Iterator[None]:
+    """Inside, SIGTERM unwinds as Ctrl-C does, and a warning is one line."""
+
+    def terminate(*_: Any) -> None:
+        raise _Terminated
+
+    with warnings.catch_warnings(), contextlib.ExitStack() as stack:
+        warnings.showwarning = lambda message, *_, **__: print(f"tfrl: warning: {message}", file=sys.stderr)
+        if threading.current_thread() is threading.main_thread():
+            stack.callback(signal.signal, signal.SIGTERM, signal.signal(signal.SIGTERM, terminate))
+        yield

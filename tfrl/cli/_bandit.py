@@ -9,15 +9,13 @@ from typing import Any
 
 import tfrl
 from tfrl import _arguments
+from tfrl.cli import _runs
 from tfrl.cli._flags import value
-from tfrl.cli._runs import add_run_command, chosen_agent, train
-
-_BANDITS = ["LinUCB", "LinearThompson", "SquareCB", "EpsilonGreedy", "NeuralLinear", "BernoulliThompson"]
 
 
 def add_command(commands: Any, arguments: list[str]) -> None:
     summary = "simulate a bandit on a labelled table, where the right label pays 1"
-    parser = add_run_command(commands, arguments, "bandit", summary, "bandits", _BANDITS)
+    parser = _runs.add_run_command(commands, arguments, "bandit", summary, _runs.BANDITS)
     parser.add_argument("file", type=Path, help="Delimited text, with columns of numbers or text.")
     parser.add_argument(
         "--label",
@@ -59,8 +57,11 @@ def _run(arguments: argparse.Namespace) -> None:
 def _simulate(arguments: argparse.Namespace) -> dict[str, Any]:
     from tfrl.cli._tables import read_table
     from tfrl.logs._spelling import lookalikes
+    from tfrl.training._run_folder import whole_history
 
-    bandit_class, options = chosen_agent(arguments)
+    _runs.require_free(arguments)
+    bandit = _runs.resumed_agent(arguments, arguments.out) if arguments.resume else None
+    seed = getattr(arguments if bandit is None else bandit.config, "seed", None)
     how = {name: getattr(arguments, name) for name in ("header", "separator", "encoding", "categorical", "ignore")}
     table = read_table(arguments.file, arguments.label, **how)
     if alike := lookalikes(table.labels.unique()):
@@ -69,14 +70,14 @@ def _simulate(arguments: argparse.Namespace) -> dict[str, Any]:
     # Keyed by position, so that a run doesn't depend on what the columns are called.
     contexts = {f"text {i}": column for i, (_, column) in enumerate(table.categories.items())}
     contexts["numbers"] = table.numbers.to_numpy(float)
-    env = tfrl.envs.TableBandit.from_labels(contexts, table.labels, options.get("seed"), num_envs=arguments.num_envs)
-    specs = [] if bandit_class is tfrl.bandits.BernoulliThompson else [env.observation_spec]
-    bandit = bandit_class(*specs, env.action_spec, **options)
+    env = tfrl.envs.TableBandit.from_labels(contexts, table.labels, seed, num_envs=arguments.num_envs)
+    bandit = _runs.new_agent(arguments, env) if bandit is None else bandit
     start = time.perf_counter()
-    history = train(bandit, env, steps, arguments)
+    history = _runs.run(tfrl.train, bandit, env, max(steps - int(bandit.env_steps), 0), arguments)
+    history = whole_history(arguments.out) if arguments.resume else history
     rewards, regret = history.episode_returns, float(history.regret[-1])
     return {
-        "agent": bandit_class.__name__,
+        "agent": type(bandit).__name__,
         "rows": len(table.labels),
         "header": table.header,
         "number_columns": table.numbers.shape[1],

@@ -1,13 +1,14 @@
 """The flags that say how to read a log."""
 
 import argparse
-import sys
-import warnings
+import types
 from typing import Any
 
 import tfrl
 from tfrl import _arguments
 from tfrl.cli._flags import value
+
+LOG_HELP = "CSV, JSON Lines or Parquet files, archives or folders."
 
 _SEVERAL = ["observation", "action", "next_observation"]
 _SINGLE = ["reward", "probability", "episode", "step", "terminated", "truncated"]
@@ -50,7 +51,8 @@ def add_log_flags(parser: argparse.ArgumentParser) -> None:
     files.add_argument("--max-bytes", type=value, metavar="N", help="The most that archives may unpack to.")
 
 
-def read_log(arguments: argparse.Namespace) -> Any:
+def read_log(arguments: argparse.Namespace, agent: Any = None) -> Any:
+    """With an agent, its specs decide the columns' types, and the last log that it learnt from lends their names."""
     options = {name: getattr(arguments, name) for name in (*_SEVERAL, *_SINGLE, *_PLAIN)}
     options |= {role: names[0] for role in _SEVERAL if len(names := options[role] or []) == 1}
     options |= dict.fromkeys(arguments.without, False)
@@ -58,8 +60,20 @@ def read_log(arguments: argparse.Namespace) -> Any:
     if arguments.action_range:
         size = _arguments.count("--action-size", arguments.action_size)
         spec = tfrl.specs.BoundedTensorSpec([size], "float32", *arguments.action_range)
-    with warnings.catch_warnings(record=True) as caught:
-        log = tfrl.logs.read(arguments.log, action_spec=spec, **options)
-    for warning in caught:
-        print(f"tfrl: warning: {warning.message}", file=sys.stderr)
-    return log
+    if agent is not None:
+        specs = {name: getattr(agent, name) for name in ("observation_spec", "action_spec")}
+        options["like"] = types.SimpleNamespace(**specs, _names=agent._past.notes.get("columns", {}))
+    return tfrl.logs.read(arguments.log, action_spec=spec, **options)
+
+
+def summary_of(log: Any) -> str:
+    """What was read, so that a wrong guess is seen."""
+    from tfrl.logs._roles import columns_of
+
+    roles = []
+    for role, found in log._names.items():
+        first, *more = columns_of({role: found})
+        roles.append(f"{role} {first!r}" + f" and {len(more)} more" * bool(more))
+    actions = tfrl.specs.Actions(log.action_spec)
+    kind = f"{actions.choices:,} actions" if actions.kind == "discrete" else f"{actions.kind} actions"
+    return f"Read {len(log):,} rows with {kind}" + f": {', '.join(roles)}" * bool(roles) + "."

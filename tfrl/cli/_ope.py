@@ -8,19 +8,21 @@ from typing import Any
 
 import tfrl
 from tfrl.cli._flags import value
-from tfrl.cli._logs import add_log_flags, read_log
+from tfrl.cli._logs import LOG_HELP, add_log_flags, read_log, summary_of
+from tfrl.cli._saved import add_policy_flags, chosen_policy, holds_agent
 from tfrl.cli._startup import import_tensorflow
 
 
 def add_command(commands: Any, arguments: list[str]) -> None:
     summary = "judge a policy from a log, against the policy that wrote it"
     parser = commands.add_parser("ope", help=summary, description=f"{summary.capitalize()}.", allow_abbrev=False)
-    parser.add_argument("log", type=Path, nargs="+", help="CSV, JSON Lines or Parquet files, archives or folders.")
+    parser.add_argument("log", type=Path, nargs="+", help=LOG_HELP)
     parser.add_argument(
         "--policy",
         default="uniform",
-        metavar="uniform|COLUMN",
-        help="uniform, which is the default, or the column with the new policy's probability of each logged action.",
+        metavar="uniform|FOLDER|COLUMN",
+        help="uniform, which is the default; a run folder or a saved agent; or the column with the new policy's "
+        "probability of each logged action.",
     )
     parser.add_argument("--json", action="store_true", help="Print each estimator's metrics as JSON.")
     group = parser.add_argument_group("estimating")
@@ -45,14 +47,14 @@ def add_command(commands: Any, arguments: list[str]) -> None:
         metavar=("LOW", "HIGH"),
         help="What one step could pay. Default: as in the log.",
     )
+    add_policy_flags(parser)
     add_log_flags(parser)
     parser.set_defaults(run=_run)
 
 
 def _run(arguments: argparse.Namespace) -> None:
     import_tensorflow()
-    log = read_log(arguments)
-    policy = _uniform(log) if arguments.policy == "uniform" else _column(log, arguments.policy)
+    log, policy = _log_and_policy(arguments)
     estimators = arguments.estimators and [name for names in arguments.estimators for name in names.split(",") if name]
     options = {name: getattr(arguments, name) for name in ("confidence", "reward_range", "max_weight", "seed")}
     report = tfrl.ope.compare(log, {arguments.policy: policy}, arguments.gamma, estimators, **options)
@@ -60,7 +62,21 @@ def _run(arguments: argparse.Namespace) -> None:
         found = report.metrics[arguments.policy]
         print(json.dumps({name: {key: _finite(x) for key, x in metrics.items()} for name, metrics in found.items()}))
     else:
-        print(f"{_summary(log)}\n{report}")
+        print(f"{summary_of(log)}\n{report}")
+
+
+def _log_and_policy(arguments: argparse.Namespace) -> tuple[Any, Any]:
+    """A column wins over a folder of the same name, which ./ can tell apart."""
+    name = arguments.policy
+    if name != "uniform" and holds_agent(name):
+        agent, policy = chosen_policy(Path(name), arguments)
+        if name not in (log := read_log(arguments, agent)).extras:
+            return log, policy
+    log = read_log(arguments)
+    policy = _uniform(log) if name == "uniform" else _column(log, name)
+    if arguments.best or arguments.explore or arguments.greedy:
+        raise ValueError(f"--best, --explore and --greedy are for a saved agent, but --policy is {name!r}.")
+    return log, policy
 
 
 def _uniform(log: Any) -> Any:
@@ -82,22 +98,10 @@ def _column(log: Any, name: str) -> Any:
         columns[log._names["probability"]] = log.probabilities
     if not isinstance(found := named(list(columns), name, several=False), str):
         raise ValueError(
-            f"--policy must be uniform or a column, but is {name!r}. The columns left are {listed(list(columns))}."
+            f"--policy must be uniform, a saved agent's folder or a column, but is {name!r}. "
+            f"The columns left are {listed(list(columns))}."
         )
     return new_probabilities(Column(columns[found], f"the column {found!r}", log._where), log)
-
-
-def _summary(log: Any) -> str:
-    """What was read, so that a wrong guess is seen."""
-    from tfrl.logs._roles import columns_of
-
-    roles = []
-    for role, found in log._names.items():
-        first, *more = columns_of({role: found})
-        roles.append(f"{role} {first!r}" + f" and {len(more)} more" * bool(more))
-    actions = tfrl.specs.Actions(log.action_spec)
-    kind = f"{actions.choices:,} actions" if actions.kind == "discrete" else f"{actions.kind} actions"
-    return f"Read {len(log):,} rows with {kind}" + f": {', '.join(roles)}" * bool(roles) + "."
 
 
 def _finite(number: Any) -> Any:

@@ -1,22 +1,32 @@
 """Starting TensorFlow without its log lines."""
 
+import contextlib
 import os
 import sys
+from collections.abc import Iterator
 
 
 def import_tensorflow() -> None:
     """Imports TensorFlow, and starts its devices and XLA. Set `TF_CPP_MIN_LOG_LEVEL=0` to see what it logs."""
-    if "tensorflow" in sys.modules or os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3") == "0":
+    if "tensorflow" in sys.modules:
         return
-    # Some lines are written by C++ before it reads that setting, so only the descriptor stops them.
-    sys.stderr.flush()
-    stderr = os.dup(2)
-    try:
-        with open(os.devnull, "w") as nowhere:
-            os.dup2(nowhere.fileno(), 2)
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    with quietly():
         import tensorflow as tf
 
         tf.function(tf.negative, jit_compile=True, autograph=False)(tf.ones(()))
+
+
+@contextlib.contextmanager
+def quietly() -> Iterator[None]:
+    """Some lines are written by C++ whatever that setting says, so only the descriptor stops them."""
+    sys.stderr.flush()
+    stderr = os.dup(2)
+    try:
+        if os.environ.get("TF_CPP_MIN_LOG_LEVEL") != "0":
+            with open(os.devnull, "w") as nowhere:
+                os.dup2(nowhere.fileno(), 2)
+        yield
     finally:
         sys.stderr.flush()
         os.dup2(stderr, 2)

@@ -2,55 +2,54 @@
 
 import argparse
 import contextlib
-import functools
 import json
 import sys
 import time
-from pathlib import Path
 from typing import Any
 
 import tfrl
 from tfrl import _arguments
+from tfrl.cli import _runs, _tasks
 from tfrl.cli._flags import value
-from tfrl.cli._runs import add_run_command, chosen_agent, train
+from tfrl.cli._startup import import_tensorflow
+
+_AGENTS = ["SAC", "TD3", "DDPG", "DQN", "BootstrappedDQN", "PPO"]
+# What a run remembers of its command, with the defaults for a new one.
+_SETTINGS = {
+    "steps": 20_000,
+    "num_envs": 1,
+    "backend": "gymnasium",
+    "episodes": 10,
+    "eval_every": None,
+    "eval_episodes": 10,
+    "checkpoint_every": None,
+}
 
 
 def add_command(commands: Any, arguments: list[str]) -> None:
     summary = "train an agent on a gymnasium environment, and evaluate it"
-    parser = add_run_command(
-        commands, arguments, "train", summary, "agents", ["SAC", "TD3", "DDPG", "DQN", "BootstrappedDQN", "PPO"]
-    )
-    parser.add_argument("env", help="A gymnasium id, such as Pendulum-v1, or module:Id to import a module first.")
-    for flag, default, text in [
-        ("--steps", 20_000, "Transitions to train for."),
-        ("--num-envs", 1, "Environments to step together."),
-        ("--episodes", 10, "Episodes to evaluate on afterwards; 0 for none."),
+    named = any(_runs.plain(word) in map(str.lower, _AGENTS) for word in arguments[1:2])
+    optional: dict[str, Any] = {"nargs": "?"} if "--resume" in arguments and not named else {}
+    parser = _runs.add_run_command(commands, arguments, "train", summary, _AGENTS, **optional)
+    parser.add_argument("env", help=f"{_tasks.ENV_HELP} With --resume, it and the agent may be left out.", **optional)
+    for flag, text in [
+        ("--steps", "Transitions to train for, with those before --resume. Default: 20000."),
+        ("--num-envs", "Environments to step together. Default: 1."),
+        ("--episodes", "Episodes to evaluate on afterwards; 0 for none. Default: 10."),
+        (
+            "--eval-every",
+            "Steps between evaluations that find the best policy; 0 for none. Default: a tenth of the run.",
+        ),
+        ("--eval-episodes", "Episodes in each of those. Default: 10."),
     ]:
-        parser.add_argument(flag, type=value, default=default, metavar="N", help=f"{text} Default: {default}.")
+        parser.add_argument(flag, type=value, metavar="N", help=text)
     parser.add_argument(
         "--backend",
         choices=["gymnasium", "tf"],
-        default="gymnasium",
         help="What runs the task in training: tf compiles it with the agent. Default: gymnasium.",
     )
-    parser.add_argument(
-        "--env-option",
-        type=_assignment,
-        action="append",
-        default=[],
-        metavar="NAME=VALUE",
-        help="An argument for the environment, such as size=20. It may be repeated.",
-    )
+    _tasks.add_env_option(parser)
     parser.set_defaults(run=_run)
-
-
-def _assignment(text: str) -> tuple[str, Any]:
-    name, equals, given = text.partition("=")
-    if not (name.isidentifier() and equals):
-        raise argparse.ArgumentTypeError(f"expected NAME=VALUE, but got {text!r}")
-    if name in ("seed", "num_envs", "backend"):
-        raise argparse.ArgumentTypeError(f"{name} has a flag of its own, --{name.replace('_', '-')}")
-    return name, {"true": True, "false": False}.get(given.lower(), value(given))
 
 
 def _run(arguments: argparse.Namespace) -> None:
@@ -59,40 +58,66 @@ def _run(arguments: argparse.Namespace) -> None:
     if arguments.json:
         print(json.dumps(result))
         return
-    print(f"Trained {result['agent']} on {result['env']} for {result['steps']:,} steps in {result['seconds']:.0f} s.")
+    earlier = f", going on from step {result['resumed_at']:,}" if arguments.resume else ""
+    print(
+        f"Trained {result['agent']} on {result['env']} for {result['steps']:,} steps{earlier}, "
+        f"in {result['seconds']:.0f} s on {result['device']}."
+    )
     if result["episodes"]:
-        print(f"Evaluation return: {result['mean']:.1f} (std {result['std']:.1f}) over {result['episodes']} episodes.")
+        print(_tasks.evaluation_line(result))
     if arguments.out:
         print(f"Learning curve: {arguments.out / 'curve.png'}")
 
 
 def _train_and_evaluate(arguments: argparse.Namespace) -> dict[str, Any]:
-    from tfrl._random import derive
+    _runs.require_free(arguments)
+    import_tensorflow()
+    agent = _runs.resumed_agent(arguments, arguments.out) if arguments.resume else None
+    notes = {} if agent is None else agent._past.notes
+    settings, recipe = _settings(arguments, notes.get("command", {})), notes.get("task")
+    if recipe is not None and arguments.env not in (None, recipe["id"]):
+        raise ValueError(f"The run in {arguments.out} is on {recipe['id']}, so it can't go on with {arguments.env}.")
+    options = arguments if agent is None else agent.config
+    seed, make = getattr(options, "seed", None), _tasks.maker(arguments, getattr(options, "action_mask", None), recipe)
 
-    agent_class, options = chosen_agent(arguments)
-    steps = _arguments.integer("--steps", arguments.steps)
-    episodes = _arguments.integer("--episodes", arguments.episodes)
-    seed = options.get("seed")
-    if ":" in arguments.env:  # The module may be in this folder, where `python -m tfrl` would find it too.
-        sys.path.append(str(Path.cwd()))
-    task: dict[str, Any] = {"action_mask": options.get("action_mask"), **dict(arguments.env_option)}
-    make = functools.partial(tfrl.envs.make, arguments.env, **task)
-    with contextlib.closing(make(num_envs=arguments.num_envs, seed=seed, backend=arguments.backend)) as env:
-        agent = agent_class(env.observation_spec, env.action_spec, **options)
-        start = time.perf_counter()
-        train(agent, env, steps, arguments)
+    with contextlib.ExitStack() as stack:
+        env = make(num_envs=settings["num_envs"], seed=seed, backend=settings["backend"])
+        stack.callback(env.close)
+        agent = _runs.new_agent(arguments, env) if agent is None else agent
+        agent._past.notes["command"] = settings
+        watch = {"checkpoint_every": settings["checkpoint_every"]}
+        if settings["eval_every"]:
+            watch |= {name: settings[name] for name in ("eval_every", "eval_episodes")}
+            watch["eval_env"] = make(num_envs=_tasks.together(settings["eval_episodes"]))
+            stack.callback(watch["eval_env"].close)
+        start, before = time.perf_counter(), int(agent.env_steps)
+        _runs.run(tfrl.train, agent, env, max(settings["steps"] - before, 0), arguments, **watch)
     result = {
-        "agent": agent_class.__name__,
-        "env": arguments.env,
+        "agent": type(agent).__name__,
+        "env": arguments.env or (recipe or {})["id"],
+        "device": _runs.device(agent),
+        "resumed_at": before if arguments.resume else None,
         "steps": int(agent.env_steps),
         "gradient_steps": int(agent.learner.step),
         "seconds": time.perf_counter() - start,
-        "episodes": episodes,
+        "episodes": settings["episodes"],
         "mean": None,
         "std": None,
     }
-    if episodes:
-        with contextlib.closing(make(num_envs=min(episodes, 10))) as env:
-            evaluation = tfrl.evaluate(agent.policy, env, episodes, derive(seed, "evaluation"))
+    if settings["episodes"]:
+        evaluation = _tasks.evaluation(agent.policy, make, settings["episodes"], seed)
         result.update(mean=evaluation.mean, std=evaluation.std)
     return result
+
+
+def _settings(arguments: argparse.Namespace, saved: dict[str, Any]) -> dict[str, Any]:
+    given = {name: setting for name in _SETTINGS if (setting := getattr(arguments, name)) is not None}
+    settings: dict[str, Any] = _SETTINGS | saved | given
+    for name, least in {"steps": 0, "num_envs": 1, "episodes": 0, "eval_every": 0, "eval_episodes": 1}.items():
+        if settings[name] is not None:
+            settings[name] = _arguments.integer(f"--{name.replace('_', '-')}", settings[name], least)
+    if settings["eval_every"] and not arguments.out:
+        raise ValueError("--eval-every needs --out, where the best policy is kept.")
+    if settings["eval_every"] is None:
+        settings["eval_every"] = max(settings["steps"] // 10, 1000) if arguments.out and settings["episodes"] else 0
+    return settings

@@ -35,6 +35,8 @@ class Environment:
     """What `tfrl.envs.make` returns. Everything that goes in or out has a leading axis of `num_envs`."""
 
     _action_mask: str | None = None  # The key in an observation of the legal actions, if not all are.
+    _recipe: dict[str, Any] | None = None  # If they are plain data, the arguments that make the task again.
+    _branch: str | None = None
 
     def __init__(self, group: Group, seed: int | None) -> None:
         self._group = group
@@ -133,6 +135,37 @@ class Environment:
     def _seed_by_default(self, seed: int | None) -> None:
         if self._seeds is None and seed is not None:
             self._seeds = _generator(seed)
+
+    def _fork(self, branch: str) -> None:
+        """Workers run one script, and so make environments with one seed. Each needs episodes of its own."""
+        if self._branch is None and self._seeds is not None:
+            self._seeds, self._current = _generator(derive(int(self._seeds.integers(2**31)), branch)), None
+        self._branch = branch
+
+    def _bookmark(self) -> tuple[dict[str, Any], dict[str, Any]]:
+        """Where its episodes have got to, as plain data and as tensors. Of gymnasium's, only the seeds are known."""
+        task, variables = self._group.state()
+        plain = {"seeds": self._seeds and self._seeds.bit_generator.state, "steps": self._steps}
+        if task is None or self._current is None:
+            return plain, {}
+        tensors = {str(i): variable.read_value() for i, variable in enumerate(variables)}
+        return plain | {"task": [task, self._recipe]}, tensors | {"totals": self._totals}
+
+    def _go_to(self, plain: dict[str, Any], arrays: dict[str, np.ndarray]) -> None:
+        """Goes on from a `_bookmark` of the same task. Otherwise new episodes start, which don't repeat the old."""
+        group: Any = self._group
+        task, variables = group.state()
+        if plain["seeds"] is not None:
+            self._seeds = np.random.default_rng(0)
+            self._seeds.bit_generator.state = plain["seeds"]
+        if plain.get("task") != [task, self._recipe]:
+            self._current = None
+            return
+        for i, variable in enumerate(variables):
+            variable.assign(arrays[str(i)])
+        _drivers.update(dict.fromkeys(map(id, group.cores), self))
+        self._steps, self._totals, self._lengths = plain["steps"], arrays["totals"], group.lengths.numpy()
+        self._current = group.observations.decoded([leaf.numpy() for leaf in group.observation_ops()])
 
     def _borrow(self, seed: int | None) -> "Environment":
         """Another driver of the same environments, whose seed leaves no trace on this one's later episodes."""

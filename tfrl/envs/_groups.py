@@ -37,6 +37,8 @@ class Outcome(NamedTuple):
 class Group(abc.ABC):
     """Several environments with the same spaces."""
 
+    has_regret = False
+
     def __init__(self, cores: Sequence[Any], size: int, observation_space: Any, action_space: Any) -> None:
         self.cores = cores  # The unwrapped environments, which tell whether two groups are the same.
         self.size = size
@@ -51,6 +53,10 @@ class Group(abc.ABC):
 
     @abc.abstractmethod
     def close(self) -> None: ...
+
+    def state(self) -> tuple[Any, list[Any]]:
+        """If variables hold all of the episodes in progress: plain data that tells the task, and those variables."""
+        return None, []
 
     def _leaves(self, observation: Any) -> list[np.ndarray]:
         return [np.array(leaf) for leaf in self.observations.flatten(observation, "The environment")]

@@ -7,8 +7,9 @@ import numpy as np
 import tensorflow as tf
 
 from tfrl import _arguments
-from tfrl._compiled import Compiled, storable
+from tfrl._compiled import Compiled, moved, storable
 from tfrl._random import Stream
+from tfrl._team import unmirrored
 from tfrl.envs._groups import Group, Outcome
 from tfrl.envs._tf_env import TFEnv
 from tfrl.specs._nests import label
@@ -31,6 +32,7 @@ class InGraph(Group):
     From Python it runs as a plain graph, so a task with ops that XLA lacks works with `jit_compile=False`.
     """
 
+    @unmirrored()
     def __init__(self, task: TFEnv, size: int) -> None:
         self._task, self._name, self.has_regret = task, type(task).__name__, task._has_regret
         for name in ("observation_spec", "action_spec"):
@@ -54,7 +56,10 @@ class InGraph(Group):
         ]
         self.lengths = tf.Variable(tf.zeros([size], tf.int64), trainable=False)
         self._stream = Stream(None, "environment")
-        self._reset, self._step = (Compiled(ops, jit_compile=False) for ops in (self._reset_ops, self._flat_step_ops))
+        self._reset, self._step = (
+            Compiled(ops, jit_compile=False, variant=lambda: self.lengths.ref())
+            for ops in (self._reset_ops, self._flat_step_ops)
+        )
 
     def reset(self, seeds: list[int] | None) -> list[Any]:
         if seeds is not None:
@@ -69,6 +74,19 @@ class InGraph(Group):
 
     def close(self) -> None:
         """There is nothing to release."""
+
+    def state(self) -> tuple[Any, list[tf.Variable]]:
+        variables = [self._stream._state, self.lengths, *self._now]
+        layout = [[variable.dtype.name, *variable.shape] for variable in variables]
+        return [self._name, self._task._checksum, layout], variables
+
+    @unmirrored()
+    def move_to(self, device: str) -> None:
+        """An XLA call has all its variables on one device, so the episodes go where the agent is."""
+        with tf.device(device):
+            self._task._move_to(device)
+            if self.lengths.device != device:
+                self._stream._state, self.lengths, *self._now = map(moved, self.state()[1])
 
     def observation_ops(self) -> list[tf.Tensor]:
         """The observations to act on."""

@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable
+from types import NoneType
 from typing import Any
 
 import gymnasium
@@ -58,6 +59,8 @@ def make(
     made = Environment(_group(env, num_envs, backend, key, kwargs), seed)
     if key is not None:
         made._action_mask = ActionMask(key, made.observation_spec, Actions(made.action_spec)).key
+    if isinstance(env, str) and all(type(value) in (bool, int, float, str, NoneType) for value in kwargs.values()):
+        made._recipe = {"id": env, "options": kwargs, "action_mask": key}
     return made
 
 

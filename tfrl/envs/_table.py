@@ -8,8 +8,10 @@ import tensorflow as tf
 from numpy.typing import ArrayLike
 
 from tfrl import _arguments
-from tfrl._compiled import storable
+from tfrl._compiled import moved, storable
 from tfrl._memory import require_memory
+from tfrl._storage import checksum
+from tfrl._team import unmirrored
 from tfrl.envs._columns import as_categories, as_contexts
 from tfrl.envs._environment import Environment
 from tfrl.envs._in_graph import InGraph
@@ -72,6 +74,7 @@ class _Table(TFEnv):
 
     _has_codes = _has_regret = True
 
+    @unmirrored()
     def __init__(self, contexts: Any, rewards: Any, arms: Any, mask_key: str | None) -> None:
         self.observation_spec, contexts = as_contexts(contexts)
         self._schema = Schema(self.observation_spec, "contexts")
@@ -90,6 +93,7 @@ class _Table(TFEnv):
             tf.Variable(tf.cast(table, storable(tf.as_dtype(table.dtype))), trainable=False)
             for table in (gaps, rewards, *columns)
         )
+        self._checksum = checksum([rewards, *columns])
 
     def reset(self, num_envs: int, seed: tf.Tensor) -> tuple[Any, Any]:
         # One draw picks both the row and its outcome.
@@ -102,6 +106,10 @@ class _Table(TFEnv):
 
     def _regrets(self, state: Any, actions: tf.Tensor) -> tf.Tensor:
         return self._look_up(self._gaps, state, actions)
+
+    def _move_to(self, device: str) -> None:
+        if self._gaps.device != device:
+            self._gaps, self._rewards, *self._columns = map(moved, [self._gaps, self._rewards, *self._columns])
 
     def _look_up(self, table: tf.Variable, draws: tf.Tensor, actions: tf.Tensor, *outcomes: tf.Tensor) -> tf.Tensor:
         cells = tf.stack([draws % self.rows, category_index(self.action_spec, actions), *outcomes], 1)

@@ -26,6 +26,7 @@ class TFEnv(abc.ABC):
     max_episode_steps: int | None = None
     _has_codes = False  # Whether its specs may have strings, for which its tensors then hold positions.
     _has_regret = False
+    _checksum = 0  # Of its data, which a state is only good for.
 
     @abc.abstractmethod
     def reset(self, num_envs: int, seed: tf.Tensor) -> tuple[Any, Any]:
@@ -38,6 +39,9 @@ class TFEnv(abc.ABC):
     def _regrets(self, state: Any, actions: tf.Tensor) -> tf.Tensor:
         """The expected reward that each action gives up, as float64, if the task `_has_regret`."""
         return tf.zeros([0], tf.float64)
+
+    def _move_to(self, device: str) -> None:  # noqa: B027
+        """Puts its data on the agent's device."""
 
 
 class Twin(TFEnv):

@@ -12,9 +12,11 @@ from keras.optimizers.schedules import LearningRateSchedule
 
 from tfrl import _arguments
 from tfrl._random import Stream
+from tfrl._team import counter, current_team
 from tfrl.learners._metrics import Metrics
 from tfrl.learners._minimizer import REPORT_SIZE, Minimizer, Proposal, on_multiples, raw
 from tfrl.learners._objective import Objective
+from tfrl.learners._parallel import propose_together
 
 # Called after each step with its batch, the priorities of the rows, and whether the step was applied.
 Feedback = Callable[[Any, tf.Tensor, tf.Tensor], None]
@@ -27,6 +29,8 @@ class Learner(tf.Module):
     batch. If all losses and gradients are finite they are applied, `step` goes up by one, and the
     targets move if it is now a multiple of `target_update_interval`. If not, nothing changes.
 
+    Built in a `tf.distribute` scope, it splits each batch between its worker's devices, and averages over all workers.
+
     Args:
         objectives: What to minimise. Each gets an optimiser of its own.
         targets: Pairs of a network and its target network, which starts as a copy.
@@ -37,6 +41,7 @@ class Learner(tf.Module):
             as moving statistics, are copied.
         target_update_interval: In gradient steps.
         seed: Makes the seeds given to batches and objectives repeatable.
+        jit_compile: Under a strategy, whether XLA compiles each device's gradients.
 
     Attributes:
         step: How many gradient steps have been taken.
@@ -53,9 +58,11 @@ class Learner(tf.Module):
         tau: float = 1.0,
         target_update_interval: int = 1,
         seed: int | None = None,
+        jit_compile: bool = True,
     ) -> None:
         super().__init__()
-        self.step = tf.Variable(0, dtype=tf.int64, trainable=False)
+        self._team, self._jit_compile = current_team(), _arguments.flag("jit_compile", jit_compile)
+        self.step = counter()
         self._stream = Stream(seed, "learner")
         self._interval = _arguments.count("target_update_interval", target_update_interval)
         self._tau = Setting(_arguments.fraction("tau", tau))
@@ -121,11 +128,16 @@ class Learner(tf.Module):
         batch_seed, *seeds = self._stream.next(1 + len(self._minimizers))
         batch, step = next_batch(batch_seed), self.step + 1
         statistics = [variable.read_value() for variable in self._statistics]
-        proposals = [m.propose(batch, seed, step) for m, seed in zip(self._minimizers, seeds, strict=True)]
+        if self._team.strategy is None:
+            proposals = [m.propose(batch, seed, step) for m, seed in zip(self._minimizers, seeds, strict=True)]
+        else:
+            parts = (self._team, self._minimizers, self._statistics)
+            proposals = propose_together(*parts, batch, seeds, step, jit_compile=self._jit_compile)
+        gradients, checks = zip(*(m.clip(p) for m, p in zip(self._minimizers, proposals, strict=True)), strict=True)
 
         def commit() -> None:
-            for minimizer, proposal in zip(self._minimizers, proposals, strict=True):
-                minimizer.apply(proposal, step)
+            for minimizer, clipped in zip(self._minimizers, gradients, strict=True):
+                minimizer.apply(clipped, step)
             self.step.assign(step)
             on_multiples(step, self._interval, self._move_targets)
 
@@ -133,7 +145,7 @@ class Learner(tf.Module):
             for variable, value in zip(self._statistics, statistics, strict=True):
                 variable.assign(value)
 
-        finite = tf.reduce_all([proposal.finite for proposal in proposals])
+        finite = tf.reduce_all(checks)
         tf.cond(finite, commit, undo)
         if feedback is not None:  # Outside the branches, which would copy the variables that it changes.
             feedback(batch, _priorities(proposals), finite)

@@ -17,7 +17,6 @@ REPORT_SIZE = 16
 
 class Proposal(NamedTuple):
     gradients: list[tf.Tensor]
-    finite: tf.Tensor
     report: tf.Tensor  # [REPORT_SIZE]: 1 if the objective ran, its loss, then its metrics.
     priorities: tf.Tensor | None = None
 
@@ -35,18 +34,31 @@ class Minimizer:
             raise ValueError(f"The objective {objective.name!r} has no trainable variables. Build its layers first.")
         self.metric_names: list[str] = []  # Known once the loss has been traced.
         self._max_grad_norm = max_grad_norm
+        self._distributed = tf.distribute.has_strategy()
         optimizer.build(self.variables)
 
     def propose(self, batch: Any, seed: tf.Tensor, step: tf.Tensor) -> Proposal:
         def idle() -> Proposal:
             zeros = [tf.zeros(variable.shape, variable.dtype) for variable in self.variables]
-            return Proposal(zeros, tf.constant(True), tf.zeros(REPORT_SIZE))
+            return Proposal(zeros, tf.zeros(REPORT_SIZE))
 
         return on_multiples(step, self.objective.every, lambda: self._differentiate(batch, seed), idle)
 
-    def apply(self, proposal: Proposal, step: tf.Tensor) -> None:
-        def update(_: tf.distribute.Strategy) -> None:
-            self.optimizer.apply(proposal.gradients, self.variables)
+    def clip(self, proposal: Proposal) -> tuple[list[tf.Tensor], tf.Tensor]:
+        """The gradients to apply, and whether they and the loss are finite."""
+        gradients, norm = proposal.gradients, tf.linalg.global_norm(proposal.gradients)
+        if self._max_grad_norm is not None:
+            gradients, _ = tf.clip_by_global_norm(gradients, self._max_grad_norm, use_norm=norm)
+        stride = norm * tf.cast(self.optimizer.learning_rate, norm.dtype)  # This may overflow where neither does.
+        return gradients, tf.math.is_finite(proposal.report[1]) & tf.math.is_finite(stride)
+
+    def apply(self, gradients: list[tf.Tensor], step: tf.Tensor) -> None:
+        def update(_: Any = None) -> None:
+            self.optimizer.apply(gradients, self.variables)
+
+        if self._distributed:
+            on_multiples(step, self.objective.every, update)  # The gradients have been reduced.
+            return
 
         # In a replica's context Keras would all-reduce the gradients. Even on one device that enters
         # a gradient in a global registry, which then keeps the graph and all its variables for good.
@@ -74,20 +86,15 @@ class Minimizer:
             tf.zeros_like(source) if gradient is None else tf.convert_to_tensor(gradient)
             for gradient, source in zip(found, sources, strict=True)
         ]
-        norm = tf.linalg.global_norm(gradients)
-        if self._max_grad_norm is not None:
-            gradients, _ = tf.clip_by_global_norm(gradients, self._max_grad_norm, use_norm=norm)
-
         if len(metrics) > REPORT_SIZE - 2:
             raise ValueError(f"The objective {name!r} reports {len(metrics)} metrics; the most is {REPORT_SIZE - 2}.")
         self.metric_names = [f"{name}_loss", *metrics]
         values = [1.0, *(tf.cast(value, tf.float32) for value in (loss, *metrics.values()))]
         report = tf.pad(tf.stack(values), [[0, REPORT_SIZE - len(values)]])
-        stride = norm * tf.cast(self.optimizer.learning_rate, norm.dtype)  # This may overflow where neither does.
         priorities = (
             tf.abs(tf.cast(*per_sample(errors=errors[0]), tf.float32)) if errors and self.objective.every == 1 else None
         )
-        return Proposal(gradients, tf.math.is_finite(loss) & tf.math.is_finite(stride), report, priorities)
+        return Proposal(gradients, report, priorities)
 
 
 def on_multiples(

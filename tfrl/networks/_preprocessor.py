@@ -56,6 +56,11 @@ class Preprocessor(tf.Module):
             if moments is not None:
                 moments.update(tf.cast(leaf, tf.float64), counted)
 
+    def _share(self) -> None:
+        """Among several workers, takes in what all have given to `update`."""
+        for moments in filter(None, self._moments):
+            moments.share()
+
 
 def is_category(spec: tf.TensorSpec) -> bool:
     return isinstance(spec, DiscreteSpec | CategoricalSpec)

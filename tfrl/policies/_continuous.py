@@ -7,6 +7,7 @@ import numpy as np
 import tensorflow as tf
 import tensorflow_probability as tfp
 
+from tfrl.policies._discrete import Greedy
 from tfrl.specs import Actions, BoundedTensorSpec
 from tfrl.specs._actions import middle_and_radius, stretch
 from tfrl.specs._types import bounds
@@ -50,6 +51,11 @@ def deterministic(unit_actions: tf.Tensor, action_spec: Any) -> tfp.distribution
 def is_deterministic(distribution: tfp.distributions.Distribution) -> bool:
     """Whether all its mass is on one point, so that it has no density."""
     return isinstance(_core(distribution), tfd.Deterministic | tfd.VectorDeterministic)
+
+
+def is_certain(distribution: tfp.distributions.Distribution) -> bool:
+    """Whether, by its kind, it always gives its mode."""
+    return is_deterministic(distribution) or isinstance(_core(distribution), Greedy)
 
 
 def has_mass_at_bounds(distribution: tfp.distributions.Distribution) -> bool:

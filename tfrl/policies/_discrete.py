@@ -14,6 +14,14 @@ tfd = tfp.distributions
 NEVER = -1e30  # A logit of minus infinity would make the gradient of the entropy NaN.
 
 
+class Greedy(tfp.distributions.Categorical):
+    """Has all its mass on one choice, so an export need not draw."""
+
+    @classmethod
+    def _parameter_properties(cls, dtype: Any, num_classes: Any = None) -> Any:
+        return tfd.Categorical._parameter_properties(dtype, num_classes)
+
+
 def categorical(
     logits: tf.Tensor, action_spec: Any, *, greedy: bool = False, legal: tf.Tensor | None = None
 ) -> tfp.distributions.Distribution:
@@ -43,6 +51,7 @@ def epsilon_greedy(
 
     With `legal` `[B, K]`, only the actions where it is true count.
     """
+    kind = Greedy if isinstance(epsilon, int | float) and epsilon == 0 else tfd.Categorical
     choices, epsilon = values.shape[-1], tf.cast(epsilon, values.dtype)
     uniform = 1 / choices
     if legal is not None:
@@ -50,4 +59,4 @@ def epsilon_greedy(
         values, uniform = tf.where(legal, values, -np.inf), tf.cast(legal, values.dtype)
         uniform /= tf.reduce_sum(uniform, axis=-1, keepdims=True)
     best = tf.one_hot(tf.argmax(values, axis=-1), choices, dtype=values.dtype)
-    return tfd.Categorical(probs=(1 - epsilon) * best + epsilon * uniform)
+    return kind(probs=(1 - epsilon) * best + epsilon * uniform)

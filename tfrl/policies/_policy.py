@@ -3,7 +3,7 @@
 import abc
 import functools
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,6 +13,8 @@ import tensorflow_probability as tfp
 from tfrl import _arguments
 from tfrl._compiled import Compiled, in_chunks
 from tfrl._random import Stream
+from tfrl._team import Team
+from tfrl.policies._continuous import is_certain
 from tfrl.policies._discrete import NEVER
 from tfrl.specs import Actions
 from tfrl.specs._masks import ActionMask
@@ -45,6 +47,8 @@ class Policy(tf.Module, metaclass=abc.ABCMeta):
     """
 
     _mask: ActionMask | None = None
+    _team = Team()  # That of its agent.
+    _greedy = False  # Whether it draws only to break ties, which an export need not do.
 
     def __init__(
         self, observation_spec: Any, action_spec: Any, *, seed: int | None = None, jit_compile: bool = True
@@ -155,6 +159,14 @@ class Policy(tf.Module, metaclass=abc.ABCMeta):
     def _rescore_ops(self, actions: tf.Tensor, *leaves: tf.Tensor) -> list[tf.Tensor]:
         return [self._score(self._checked(self.distribution(self._observations.pack(leaves))), actions)]
 
+    def _serve_ops(self, observations: Any, new_seed: Callable[[], tf.Tensor]) -> dict[str, tf.Tensor]:
+        """An export's outputs."""
+        distribution = self._checked(self.distribution(observations))
+        if self._greedy or is_certain(distribution):
+            return {"action": self._as_actions(distribution.mode(), observations)}
+        actions = self._as_actions(distribution.sample(seed=new_seed()), observations)
+        return {"action": actions, "probability": tf.exp(tf.cast(self._score(distribution, actions), tf.float64))}
+
     def _checked(self, distribution: Any) -> tfp.distributions.Distribution:
         if not isinstance(distribution, tfp.distributions.Distribution):
             raise TypeError(
@@ -170,7 +182,9 @@ class Policy(tf.Module, metaclass=abc.ABCMeta):
         return distribution
 
     def _sample(self, distribution: tfp.distributions.Distribution, observations: Any) -> tf.Tensor:
-        sample = distribution.sample(seed=self._stream.next()[0])
+        return self._as_actions(distribution.sample(seed=self._stream.next()[0]), observations)
+
+    def _as_actions(self, sample: tf.Tensor, observations: Any) -> tf.Tensor:
         expected = tf.TensorShape(tf.nest.flatten(observations)[0].shape[:1]) + self.action_spec.shape
         if not sample.shape.is_compatible_with(expected):
             raise ValueError(
@@ -185,7 +199,8 @@ class Policy(tf.Module, metaclass=abc.ABCMeta):
         known = self._actions.contains(actions)
         indices = tf.cast(tf.where(known, self._actions.encode(actions), 0), distribution.dtype)
         log_prob = sum_rows(distribution.log_prob(indices))
-        return tf.where(log_prob < NEVER / 2, -np.inf, log_prob) + sum_rows(tf.math.log(tf.cast(known, log_prob.dtype)))
+        log_prob = tf.where(log_prob < NEVER / 2, tf.constant(-np.inf, log_prob.dtype), log_prob)
+        return log_prob + sum_rows(tf.math.log(tf.cast(known, log_prob.dtype)))
 
 
 def sum_rows(values: tf.Tensor) -> tf.Tensor:

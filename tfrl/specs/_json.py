@@ -1,5 +1,7 @@
-"""Specs as plain data, for files. Named tuples come back as dicts, whose leaves have the same paths."""
+"""Specs as plain data, for files."""
 
+import collections
+import functools
 from collections.abc import Mapping
 from typing import Any
 
@@ -11,14 +13,18 @@ from tfrl.specs._types import BoundedTensorSpec, CategoricalSpec, DiscreteSpec, 
 _KINDS = {"discrete": DiscreteSpec, "binary": MultiBinarySpec, "bounded": BoundedTensorSpec, "tensor": tf.TensorSpec}
 
 
-def to_plain(spec: Any) -> dict[str, Any]:
-    """A nest of specs as what strict JSON can hold."""
+def to_plain(spec: Any, *, named_tuples: bool = False) -> dict[str, Any]:
+    """A nest of specs as what strict JSON can hold.
+
+    Without `named_tuples`, they come back as dicts, whose leaves have the same paths but another order.
+    """
+    branch = functools.partial(to_plain, named_tuples=named_tuples)
     if hasattr(spec, "_asdict"):
-        spec = spec._asdict()
+        return branch(spec._asdict()) | ({"kind": "named tuple"} if named_tuples else {})
     if isinstance(spec, Mapping):
-        return {"kind": "dict", "items": [[key, to_plain(part)] for key, part in spec.items()]}
+        return {"kind": "dict", "items": [[key, branch(part)] for key, part in spec.items()]}
     if isinstance(spec, list | tuple):
-        return {"kind": "list" if isinstance(spec, list) else "tuple", "items": list(map(to_plain, spec))}
+        return {"kind": "list" if isinstance(spec, list) else "tuple", "items": list(map(branch, spec))}
     if isinstance(spec, CategoricalSpec):
         return {"kind": "categorical", "values": list(spec.values), "name": spec.name}
     kind = next(kind for kind, cls in _KINDS.items() if isinstance(spec, cls))
@@ -34,6 +40,9 @@ def from_plain(plain: Mapping[str, Any]) -> Any:
     match kind := fields.pop("kind"):
         case "dict":
             return {key: from_plain(part) for key, part in fields["items"]}
+        case "named tuple":
+            names, parts = [key for key, _ in fields["items"]], [from_plain(part) for _, part in fields["items"]]
+            return collections.namedtuple("Observation", names)(*parts)
         case "list" | "tuple":
             return (list if kind == "list" else tuple)(map(from_plain, fields["items"]))
         case "categorical":

@@ -1,8 +1,9 @@
-"""Running agents: training, evaluating, and the records of both."""
+"""Running agents: training, evaluating, loading, and the records of a run."""
 
 from tfrl.training._evaluate import Evaluation, evaluate
 from tfrl.training._history import History, plot_regret
+from tfrl.training._load import load
 from tfrl.training._offline import train_offline
 from tfrl.training._train import train
 
-__all__ = ["Evaluation", "History", "evaluate", "plot_regret", "train", "train_offline"]
+__all__ = ["Evaluation", "History", "evaluate", "load", "plot_regret", "train", "train_offline"]

@@ -1,5 +1,8 @@
 """Training a bandit on environments that Python steps."""
 
+from typing import Any
+
+from tfrl.envs import Environment
 from tfrl.training._loop import Loop
 from tfrl.training._trainees import BanditTrainee
 
@@ -9,14 +12,21 @@ class BanditLoop(Loop):
 
     _trainee: BanditTrainee
 
+    def __init__(self, trainee: BanditTrainee, env: Environment, steps: int) -> None:
+        super().__init__(trainee, env, steps)
+        self.stride *= self.agent._team.workers  # A bandit counts every worker's rows.
+
     def advance(self, most: int) -> int:
-        bandit, env = self._trainee.agent, self._env
+        bandit, env = self.agent, self._env
+        group: Any = env._group
         contexts = bandit.policy._relevant(env._observation(), env.num_envs)
-        step, _ = env.step(bandit.policy.act(contexts))
+        actions = bandit.policy.act(contexts)
+        regrets = group.regret_ops(group.actions.coded([actions])).numpy() if group.has_regret else None
+        step, _ = env.step(actions)
         with bandit._lock:
             caller = f"Step {env._steps} of the environment"
             metrics = bandit._learn(bandit._problem.outcomes(contexts, step.action, step.reward, caller), caller)
-        self.env_steps += env.num_envs
-        self._note_episodes()
-        self._latest.update(metrics)
+        self.env_steps += self.stride
+        self._note_episodes(regrets)
+        self.latest.update(metrics)
         return 1

@@ -9,6 +9,8 @@ import numpy as np
 from tfrl._rollout import Rollout
 from tfrl.policies import Policy
 
+MAX_EPISODE_STEPS = 30_000
+
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Evaluation:
@@ -35,7 +37,7 @@ def evaluate(
     episodes: int = 10,
     seed: int | None = None,
     *,
-    max_episode_steps: int = 30_000,
+    max_episode_steps: int = MAX_EPISODE_STEPS,
 ) -> Evaluation:
     """Runs whole episodes from a fresh start.
 

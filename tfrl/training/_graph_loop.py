@@ -22,19 +22,20 @@ class GraphLoop(Loop):
 
     _pace = 1  # How many steps to take in the next call.
 
-    def __init__(self, trainee: Trainee, env: Environment, group: InGraph) -> None:
-        super().__init__(trainee, env)
+    def __init__(self, trainee: Trainee, env: Environment, steps: int, group: InGraph) -> None:
+        super().__init__(trainee, env, steps)
+        group.move_to(self.agent.env_steps.device)
         if not hasattr(self._kept, "simulation") or self._kept.simulation.group is not group:
             self._kept.simulation = _Simulation(trainee, group)
         self._simulation: _Simulation = self._kept.simulation
 
     def resume(self) -> None:
         super().resume()
-        if self._held and self._agent._regime.due(self.env_steps, self._env.num_envs, self._held):
+        if self._held and self.agent._regime.due(self.env_steps, self._env.num_envs, self._held):
             self._pace = 1  # A user has overfilled the rollout, which has a shape of its own until its round.
 
     def advance(self, most: int) -> int:
-        agent, env, rows = self._agent, self._env, self._env.num_envs
+        agent, env, rows = self.agent, self._env, self._env.num_envs
         steps = min(most, self._pace, self._simulation.most_steps)
         if (warm_up := -((self.env_steps - self._trainee.learning_starts) // rows)) > 0:
             steps = min(steps, warm_up)
@@ -66,9 +67,9 @@ class GraphLoop(Loop):
         for first, end, report in zip([0, *ends], ends, [*log.reports[rounds], None], strict=False):
             if end > first:
                 env_steps, totals, sizes = (column[first:end] for column in columns)
-                self.history._add(env_steps, totals, sizes, self._latest, regrets[first:end])
+                self.history._add(env_steps, totals, sizes, self.latest, regrets[first:end])
             if report is not None:
-                self._latest.update(self._trainee.metrics(report))
+                self.latest.update(self._trainee.metrics(report))
         if log.fault:
             error, problem = self._simulation.faults[log.fault - 1]
             raise error(f"Step {env._steps} of the environment: {problem}. That step was not stored.")
@@ -92,7 +93,9 @@ class _Simulation:
     def __init__(self, trainee: Trainee, group: InGraph) -> None:
         self.group, self._trainee = group, trainee
         self.most_steps = min(max(_MOST_TRANSITIONS // group.size, 1), _MOST_STEPS)
-        self.run = Compiled(self._run_ops, jit_compile=trainee.agent.config.jit_compile, variant=trainee.variant)
+        self.run = Compiled(
+            self._run_ops, jit_compile=trainee.jit_compile, variant=lambda: (trainee.variant(), group.lengths.ref())
+        )
         seen = [
             (label(path), spec.dtype.is_floating)
             for path, spec in zip(group.observations.paths, group.observations.specs, strict=True)

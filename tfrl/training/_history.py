@@ -1,6 +1,7 @@
 """The record of one call to `train`."""
 
 import array
+import json
 import math
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
@@ -13,6 +14,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _RECENT, _RECENT_ROUNDS = 10, 1000
+_COLUMNS = ("steps", "returns", "lengths", "regrets")
 
 
 class History:
@@ -27,6 +29,7 @@ class History:
         self._returns, self._regrets = array.array("d"), array.array("d")
         self._metrics: dict[int, dict[str, float]] = {}  # By the first episode that they hold for.
         self._updates: list[dict[str, float]] = []  # Offline.
+        self._evaluations: list[dict[str, float]] = []
 
     @property
     def episode_returns(self) -> np.ndarray:
@@ -46,6 +49,13 @@ class History:
     def regret(self) -> np.ndarray | None:
         """On a `TableBandit`, the expected reward lost against the best arm, summed up to each round. Else None."""
         return np.cumsum(self._regrets) if len(self._regrets) == len(self._returns) > 0 else None
+
+    @property
+    def evaluations(self) -> "pd.DataFrame":
+        """With an `eval_env`, a row for each evaluation: `env_steps`, `gradient_steps`, `mean_return`, `std_return`."""
+        import pandas as pd
+
+        return pd.DataFrame(self._evaluations, columns=["env_steps", "gradient_steps", "mean_return", "std_return"])
 
     def to_frame(self) -> "pd.DataFrame":
         """A row for each episode: `env_steps`, `episode_return`, `episode_length`, any `regret`, the latest losses."""
@@ -68,7 +78,7 @@ class History:
         if self._updates and not self._count():
             _plots.loss_curve(ax, self.to_frame())
         elif self.regret is None:
-            _plots.learning_curve(ax, self.episode_steps, self.episode_returns)
+            _plots.learning_curve(ax, self.episode_steps, self.episode_returns, self.evaluations)
         else:
             _plots.regret_curves(ax, {"": self.regret[None]})
         return ax.figure  # type: ignore[return-value]
@@ -87,13 +97,30 @@ class History:
 
     def _extend(self, other: "History") -> None:
         self._updates += other._updates
-        self._metrics[self._count()] = {}
+        self._evaluations += other._evaluations
         self._metrics |= {self._count() + first: metrics for first, metrics in other._metrics.items()}
         self._append(other._steps, other._returns, other._lengths, other._regrets)
 
+    def _arrays(self) -> dict[str, np.ndarray]:
+        """All of it, for a checkpoint."""
+        rows = {"metrics": list(self._metrics.items()), "updates": self._updates, "evaluations": self._evaluations}
+        arrays = {name: np.array(getattr(self, f"_{name}")) for name in _COLUMNS}
+        return arrays | {"rows": np.frombuffer(json.dumps(rows).encode(), np.uint8)}
+
+    @classmethod
+    def _from_arrays(cls, arrays: Mapping[str, np.ndarray]) -> "History":
+        history, rows = cls(), json.loads(arrays["rows"].tobytes())
+        history._append(*(arrays[name] for name in _COLUMNS))
+        history._metrics, history._updates, history._evaluations = (
+            dict(rows["metrics"]),
+            rows["updates"],
+            rows["evaluations"],
+        )
+        return history
+
     def _append(self, *values: Any) -> None:
-        columns: list[Any] = [self._steps, self._returns, self._lengths, self._regrets]
-        for column, more in zip(columns, values, strict=True):
+        for name, more in zip(_COLUMNS, values, strict=True):
+            column = getattr(self, f"_{name}")
             column.frombytes(np.asarray(more, column.typecode).tobytes())
 
     def _count(self) -> int:

@@ -23,8 +23,8 @@ class HostLoop(Loop):
 
     _trainee: DeepTrainee
 
-    def __init__(self, trainee: DeepTrainee, env: Environment) -> None:
-        super().__init__(trainee, env)
+    def __init__(self, trainee: DeepTrainee, env: Environment, steps: int) -> None:
+        super().__init__(trainee, env, steps)
         agent = trainee.agent
         if not hasattr(agent._kept, "host_calls"):
             agent._kept.host_calls = _Calls(agent)
@@ -33,7 +33,7 @@ class HostLoop(Loop):
         self._actions: np.ndarray | None = None
 
     def advance(self, most: int) -> int:
-        env, regime, rows = self._env, self._agent._regime, self._env.num_envs
+        env, regime, rows = self._env, self.agent._regime, self._env.num_envs
         before = env._leaves()
         self._check_masks(before, env._steps + 1)
         actions, self._actions = self._act(before) if self._actions is None else self._actions, None
@@ -52,42 +52,42 @@ class HostLoop(Loop):
 
     def flush(self) -> None:
         if self._waiting:
-            with self._agent._lock:
-                self._agent._store(*self._last_parcel())
+            with self.agent._lock:
+                self.agent._store(*self._last_parcel())
 
     def _check_masks(
         self, observations: list[np.ndarray], step: int, terminated: Any = False, truncated: Any = False
     ) -> None:
-        if (mask := self._agent._mask) is not None:
+        if (mask := self.agent._mask) is not None:
             ended = np.logical_or(terminated, truncated)
             mask.check(self._trainee.observations(observations), f"Step {step} of the environment", ended=ended)
 
     def _act(self, observations: list[np.ndarray]) -> np.ndarray:
         waiting = np.int64(len(self._waiting) * self._env.num_envs)
         warming_up = self.env_steps < self._trainee.uniform_steps and not self._trainee.gradient_steps()
-        with self._agent._lock:
+        with self.agent._lock:
             return self._calls.act(waiting, *self._seen(observations), warming_up=warming_up)[0].numpy()
 
     def _learn(self, count: int, *, act: bool) -> None:
-        agent = self._agent
+        agent = self.agent
         with agent._lock:
             report, actions = self._calls.round(np.int64(count), *self._last_parcel(), *self._seen(self._env._leaves()))
             if not act:  # Not drawing would be another program to compile.
                 agent.collect_policy._stream.take_back()
             self._held = self._trainee.reserve()
-            self._latest.update(agent._metrics(report))
+            self.latest.update(agent._metrics(report))
         self._actions = actions.numpy() if act else None
 
     def _last_parcel(self) -> list[Any]:
-        agent, waiting, self._waiting = self._agent, self._waiting, []
+        agent, waiting, self._waiting = self.agent, self._waiting, []
         agent._regime.reserve(len(waiting), self._env.num_envs, "train")
         leaves = waiting[0] if len(waiting) == 1 else list(map(np.concatenate, zip(*waiting, strict=True)))
         return agent._last_parcel(agent._experience.transitions.cast(leaves))
 
     def _seen(self, observations: list[np.ndarray]) -> list[np.ndarray]:
         """What acting takes: the observations and, if the agent explores by episodes, their lengths so far."""
-        lengths = [self._env._lengths] if self._agent._episode_policy else []
-        return self._agent.policy._observations.cast(self._trainee.ordered(observations)) + lengths
+        lengths = [self._env._lengths] if self.agent._episode_policy else []
+        return self.agent.policy._observations.cast(self._trainee.ordered(observations)) + lengths
 
 
 class _Calls:

@@ -1,17 +1,17 @@
 """How a bandit, and how a deep agent, works through a log."""
 
-import abc
 import functools
 import time
 import warnings
 import weakref
-import zlib
+from itertools import chain
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
 from tfrl._compiled import Compiled, bucket, pad
+from tfrl._storage import checksum
 from tfrl.agents import Agent
 from tfrl.agents._replay import Replay
 from tfrl.bandits import Bandit
@@ -22,59 +22,67 @@ from tfrl.logs import Log
 from tfrl.logs._specs import observations_for
 from tfrl.logs._transitions import transitions_of
 from tfrl.specs import CategoricalSpec
+from tfrl.training._course import Course
 
 _PIECES = 50  # Each piece is a point on the curve, and a chance for Ctrl-C.
 _FEWEST_ROWS = 1024  # In a bandit's piece.
 _SECONDS = 0.2  # How long a deep agent's call should last.
 _PARCEL_BYTES = 2**22
+_LOGS_KEPT = 1000  # How many logs a bandit would know again.
 _FEWEST_STEPS, _PASSES = 10_000, 10  # A deep agent's default is that many steps, or passes over the log if more.
 
 
-class Lesson(abc.ABC):
-    """Building one checks the log, and changes nothing.
+class Lesson(Course):
+    """A log. Its history has a row for each piece."""
 
-    Attributes:
-        total: How many of its `unit` there are to do.
-    """
+    def __init__(self, agent: Agent | Bandit, log: Log) -> None:
+        super().__init__(agent)
+        agent._enter("train_offline")
+        self._columns = log._names
 
-    total: int
-    unit: str
+    def begin(self) -> None:
+        self.latest.clear()
+        self.agent._past.notes["columns"] = dict(self._columns)
 
-    @abc.abstractmethod
-    def begin(self) -> None: ...
-
-    @abc.abstractmethod
-    def counter(self) -> int:
-        """The agent's count of that unit, which times the callbacks."""
-
-    @abc.abstractmethod
-    def advance(self, done: int, most: int) -> tuple[int, Metrics]:
-        """Does the next piece, and returns its size and its metrics."""
+    def metrics(self) -> Metrics:
+        return Metrics(self.history._updates[-1])
 
 
 class BanditLesson(Lesson):
-    """Each row once."""
+    """Each row once. Workers, whose logs may differ in length, each take theirs in one piece."""
 
+    agent: Bandit
     unit = "row"
 
     def __init__(self, agent: Bandit, log: Log, gradient_steps: int | None) -> None:
-        self._agent, self._steps, self.total = agent, gradient_steps, len(log)
-        self._arms = _new_arms(agent, log)
-        contexts = observations_for(agent.policy, log._contexts, len(log))
-        problem = agent._problem.with_more_arms(self._arms)
-        self._leaves = problem.outcomes(contexts, log.actions, log.rewards, "train_offline")
-        agent._require_rewards(self._leaves[-1], "train_offline")
+        super().__init__(agent, log)
+        self._log, self._steps, self._done = log, gradient_steps, 0
+        self._check(_new_arms(agent, log))
+        self._checksum = checksum(self._leaves)
+        self.total = len(log)
+
+    def agreed(self) -> dict[str, Any]:
+        return {"the agent's count of rows": self.counter(), "gradient_steps": self._steps}
 
     def begin(self) -> None:
-        self._agent.add_arms(self._arms)
-        self._model = self._agent._model
+        super().begin()
+        agent = self.agent
+        if agent._team.workers > 1:
+            found = agent._team.poll(self._arms)
+            self._check(max(found) if isinstance(self._arms, int) else list(dict.fromkeys(chain(*found))))
+        if self._checksum in agent._past.notes.get("logs", ()):
+            warnings.warn(
+                "train_offline: the bandit has learnt this log before, so its rows now count twice.", stacklevel=4
+            )
+        agent.add_arms(self._arms)
+        self._model = agent._model
 
     def counter(self) -> int:
-        return int(self._agent.env_steps)
+        return int(self.agent.env_steps)
 
-    def advance(self, done: int, most: int) -> tuple[int, Metrics]:
-        agent, rows = self._agent, self.total
-        size = min(most, max(rows // _PIECES, _FEWEST_ROWS))
+    def advance(self, most: int) -> int:
+        agent, done, rows = self.agent, self._done, len(self._log)
+        size = min(most, max(rows // _PIECES, _FEWEST_ROWS)) if agent._team.workers == 1 else rows
         part = [leaf[done : done + size] for leaf in self._leaves]
         steps = (
             None if self._steps is None else _share(self._steps, done + size, rows) - _share(self._steps, done, rows)
@@ -84,13 +92,33 @@ class BanditLesson(Lesson):
                 raise ValueError("train_offline: arms were added during the run.")
             loss = agent._squared_error(part)
             latest = Metrics(agent._learn(part, "train_offline", done, steps), loss=loss)
-        return size, Metrics(env_steps=self.counter(), gradient_steps=self._model.gradient_steps(), **latest)
+            self._done += size
+            if self._done == rows:
+                agent._past.notes["logs"] = [*agent._past.notes.get("logs", ()), self._checksum][-_LOGS_KEPT:]
+        counts = {"env_steps": self.counter(), "gradient_steps": self._model.gradient_steps()}
+        self.history._updates.append(counts | latest)
+        return size
+
+    def bookmark(self) -> tuple[dict[str, Any], dict[str, Any]]:
+        return {"log": self._checksum, "rows": self._done, "until": self.counter()}, {}
+
+    def go_to(self, plain: dict[str, Any], arrays: dict[str, Any]) -> None:
+        if (plain.get("log"), plain.get("until")) == (self._checksum, self.counter()) and plain["rows"] < self.total:
+            self._done = plain["rows"]
+            self.total -= self._done
+
+    def _check(self, arms: Any) -> None:
+        """Takes the log's rows through the door of a bandit with these further arms."""
+        agent, log, self._arms = self.agent, self._log, arms
+        contexts = observations_for(agent.policy, log._contexts, len(log))
+        self._leaves = agent._problem.with_more_arms(arms).outcomes(contexts, log.actions, log.rewards, "train_offline")
+        agent._require_rewards(self._leaves[-1], "train_offline")
 
 
 class DeepLesson(Lesson):
     """Gradient steps on samples of the log, which has a buffer of its own so that all of it fits."""
 
-    unit = "step"
+    agent: Agent
 
     def __init__(self, agent: Agent, log: Log, gradient_steps: int | None) -> None:
         if not isinstance(agent._regime, Replay):
@@ -98,7 +126,8 @@ class DeepLesson(Lesson):
                 f"train_offline: {type(agent).__name__} learns only from its own latest steps. For a log, use BC, "
                 "TD3BC for continuous actions, or CQL for discrete ones."
             )
-        self._agent, self._pace = agent, 1
+        super().__init__(agent, log)
+        self._pace = 1
         self._leaves = _usable(agent, log)
         rows = len(self._leaves[0])
         default = max(_FEWEST_STEPS, _PASSES * rows // agent.config.batch_size)
@@ -109,18 +138,20 @@ class DeepLesson(Lesson):
         self._shelf: _Shelf = shelves[log]
 
     def begin(self) -> None:
+        super().begin()
         self._shelf.fill(self._leaves)
         self._leaves = []
 
     def counter(self) -> int:
-        return int(self._agent.learner.step)
+        return int(self.agent.learner.step)
 
-    def advance(self, done: int, most: int) -> tuple[int, Metrics]:
-        agent, steps, start = self._agent, min(most, self._pace, max(self.total // _PIECES, 1)), time.perf_counter()
+    def advance(self, most: int) -> int:
+        agent, steps, start = self.agent, min(most, self._pace, max(self.total // _PIECES, 1)), time.perf_counter()
         with agent._lock:
             latest = agent._metrics(*self._shelf.learn(np.int64(steps)))
         self._pace = max(min(int(steps / (time.perf_counter() - start) * _SECONDS), 4 * self._pace), 1)
-        return steps, Metrics(env_steps=int(agent.env_steps), gradient_steps=self.counter(), **latest)
+        self.history._updates.append({"env_steps": int(agent.env_steps), "gradient_steps": self.counter(), **latest})
+        return steps
 
 
 class _Shelf:
@@ -130,21 +161,22 @@ class _Shelf:
         self.rows, self._agent, self._regime = rows, agent, regime
         with tf.device(agent.env_steps.device):
             self._memory = regime.new_memory(rows)
-        compiled = functools.partial(Compiled, jit_compile=agent.config.jit_compile)
+        compiled = functools.partial(Compiled, jit_compile=regime.jit_compile)
         self.learn, self._store = compiled(self._learn_ops), compiled(self._store_ops)
 
     def fill(self, leaves: list[np.ndarray]) -> None:
         """Every call starts afresh, so that nothing outside the agent's own variables decides how it goes on."""
         buffer = self._memory.buffer
         size = bucket(min(_PARCEL_BYTES // item_bytes(buffer._schema.specs), self.rows))
-        checksum = functools.reduce(lambda total, leaf: zlib.crc32(np.ascontiguousarray(leaf).data, total), leaves, 0)
-        new = np.bool_(self._regime.last_log.numpy() != checksum)  # Going on with a log must not count it again.
+        mark = checksum(leaves)
+        new = np.bool_(self._regime.last_log.numpy() != mark)  # Going on with a log must not count it again.
         buffer.clear()
         buffer._ring._span.assign([0, 0])
         for start in range(0, self.rows, size):
             parcel = (pad(leaf[start : start + size], size) for leaf in leaves)
             self._store(np.int64(start), np.int64(min(self.rows - start, size)), new, *parcel)
-        self._regime.last_log.assign(checksum)
+        self._regime.last_log.assign(mark)
+        self._agent._preprocessor._share()
 
     def _store_ops(self, start: tf.Tensor, count: tf.Tensor, new: tf.Tensor, *leaves: tf.Tensor) -> list[tf.Tensor]:
         self._regime.store_in(self._memory, start, count, leaves, new)

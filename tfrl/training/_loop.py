@@ -1,49 +1,44 @@
 """What the ways of running an agent in an environment share."""
 
-import abc
 import weakref
-from collections.abc import Callable, Iterable, Sequence
 from typing import Any
-
-import numpy as np
 
 from tfrl._random import derive
 from tfrl.envs import Environment
 from tfrl.learners import Metrics
-from tfrl.training._history import History
+from tfrl.training._course import Course
 from tfrl.training._trainees import Trainee
 
-Callback = Callable[[Any, Metrics], Any]
 
+class Loop(Course):
+    """Steps an environment with an agent that learns. A step is one of every environment."""
 
-def as_callbacks(given: Iterable[Callback] | Callback) -> list[Callback]:
-    callbacks = [given] if callable(given) else list(given)
-    if wrong := [callback for callback in callbacks if not callable(callback)]:
-        raise TypeError(f"A callback must be a function f(agent, metrics), but got {wrong[0]!r}.")
-    return callbacks
+    def __init__(self, trainee: Trainee, env: Environment, steps: int) -> None:
+        super().__init__(trainee.agent)
+        self._trainee, self._env, self._kept = trainee, env, self.agent._kept
+        self.size = self.stride = env.num_envs
+        self.total = -(-steps // env.num_envs)
+        self.agent._enter("train")
+        self.env_steps = int(self.agent.env_steps)
+        trainee.reserve()
+        self._bookmark: Any = None
 
-
-def call_all(callbacks: Sequence[Callback], agent: Any, metrics: Metrics) -> bool:
-    """Whether to go on."""
-    answers = [callback(agent, Metrics(metrics)) for callback in callbacks]
-    return not any(answer is False or answer is np.False_ for answer in answers)
-
-
-class Loop(abc.ABC):
-    """Steps an environment with an agent that learns, and keeps the history."""
-
-    def __init__(self, trainee: Trainee, env: Environment) -> None:
-        self.history = History()
-        self._trainee, self._agent, self._env = trainee, trainee.agent, env
-        self._latest = Metrics()
-        self._kept = self._agent._kept
-        if (seed := self._agent.config.seed) is not None:
-            env._seed_by_default(derive(seed, f"environment from step {int(self._agent.env_steps)}"))
+    def begin(self) -> None:
+        agent, env = self.agent, self._env
+        if self._bookmark is not None:
+            env._go_to(*self._bookmark)
+        if (seed := agent.config.seed) is not None:
+            env._seed_by_default(derive(seed, f"environment from step {self.env_steps}"))
+        if agent._team.index:
+            env._fork(f"worker {agent._team.index} from step {self.env_steps}")
+        agent._past.notes["task"] = env._recipe
         self.resume()
 
+    def counter(self) -> int:
+        return self.env_steps
+
     def resume(self) -> None:
-        """Catches up with what others did to the agent or the environment."""
-        agent, env = self._agent, self._env
+        agent, env = self.agent, self._env
         with agent._lock:
             agent._enter("train")
             if agent._kept is not self._kept:
@@ -57,29 +52,28 @@ class Loop(abc.ABC):
             self._trainee.note_restarts((env._lengths == 0) | (stepped_last is not env))
             self._kept.last_env = weakref.ref(env)
 
-    @abc.abstractmethod
-    def advance(self, most: int) -> int:
-        """Steps every environment at least once and at most `most` times, and returns how often.
-
-        It returns soon, for the sake of the progress bar and Ctrl-C. After step `most` the loop may pause.
-        """
-
-    def flush(self) -> None:  # noqa: B027
-        """Gives the agent every step taken, if some have been held back."""
-
-    def call(self, callbacks: Sequence[Callback]) -> bool:
-        """Calls every callback, and returns whether to go on."""
-        self.flush()
-        metrics = Metrics(
+    def metrics(self) -> Metrics:
+        return Metrics(
             env_steps=self.env_steps,
             gradient_steps=self._trainee.gradient_steps(),
             episodes=self.history._count(),
             episode_return=self.history._recent_return(),
-            **self._latest,
+            **self.latest,
         )
-        return call_all(callbacks, self._agent, metrics)
 
-    def _note_episodes(self) -> None:
+    def agreed(self) -> dict[str, Any]:
+        return {"num_envs": self.size, **super().agreed(), "the steps of a rollout": self._trainee.reserve()}
+
+    def bookmark(self) -> tuple[dict[str, Any], dict[str, Any]]:
+        plain, tensors = self._env._bookmark()
+        return {"env_steps": self.env_steps, "environment": plain}, tensors
+
+    def go_to(self, plain: dict[str, Any], arrays: dict[str, Any]) -> None:
+        if plain.get("env_steps") == self.env_steps:
+            self._bookmark = plain["environment"], arrays
+
+    def _note_episodes(self, regrets: Any = None) -> None:
         """Records those that the environment's last step, taken from Python, ended."""
         for episode in self._env._finished:
-            self.history._add(self.env_steps, episode.total, episode.length, self._latest)
+            regret = () if regrets is None else regrets[episode.env]
+            self.history._add(self.env_steps, episode.total, episode.length, self.latest, regret)

@@ -2,8 +2,7 @@
 
 import os
 from collections.abc import Iterable
-
-from tqdm.auto import tqdm
+from typing import Any
 
 from tfrl import _arguments
 from tfrl.agents import Agent
@@ -11,8 +10,7 @@ from tfrl.bandits import Bandit
 from tfrl.logs import Log
 from tfrl.training._history import History
 from tfrl.training._lessons import BanditLesson, DeepLesson
-from tfrl.training._loop import Callback, as_callbacks, call_all
-from tfrl.training._run_folder import RunFolder
+from tfrl.training._run import Callback, Plan, Run
 
 
 def train_offline(
@@ -23,6 +21,11 @@ def train_offline(
     callbacks: Iterable[Callback] | Callback = (),
     callback_every: int = 1000,
     out: str | os.PathLike[str] | None = None,
+    *,
+    checkpoint_every: int | None = None,
+    eval_env: Any = None,
+    eval_every: int | None = None,
+    eval_episodes: int = 10,
 ) -> History:
     """Lets an agent learn from a log. If a row is refused, nothing changes.
 
@@ -41,37 +44,24 @@ def train_offline(
             error on the latest rows before learning.
         callback_every: They are called whenever a deep agent's `learner.step`, or a bandit's `env_steps`,
             crosses a multiple of this.
-        out: A folder for the options, a table of those metrics, and the curve of the loss.
+        out: A run folder, as for `tfrl.train`. A bandit that is loaded from it goes on in the middle of a log.
+        checkpoint_every: As for `tfrl.train`, but by the count that `callback_every` follows. So is `eval_every`.
+        eval_env: An environment to evaluate `agent.policy` on, for `eval_episodes`, now and then and at the end.
     """
     if not isinstance(agent, Agent | Bandit):
         raise TypeError(f"agent must be a tfrl agent or bandit, but is {agent!r}.")
     if not isinstance(log, Log):
         raise TypeError(f"log must be a Log, as from tfrl.logs.read, but is {type(log).__name__}.")
     gradient_steps = _arguments.optional(_arguments.integer)("gradient_steps", gradient_steps)
-    callbacks, callback_every = as_callbacks(callbacks), _arguments.count("callback_every", callback_every)
-    with agent._lock:
-        agent._enter("train_offline")
-        lesson = (
-            DeepLesson(agent, log, gradient_steps)
-            if isinstance(agent, Agent)
-            else BanditLesson(agent, log, gradient_steps)
-        )
-        folder = None if out is None else RunFolder.open(out, agent)
-        lesson.begin()
-
-    history, total, done = History(), lesson.total, 0
-    bar = tqdm(desc=type(agent).__name__, total=total, unit=lesson.unit, disable=not progress)
-    try:
-        while done < total:
-            until_callbacks = callback_every - lesson.counter() % callback_every if callbacks else total + 1
-            size, metrics = lesson.advance(done, min(total - done, until_callbacks))
-            history._updates.append(metrics)
-            done += size
-            bar.update(size)
-            if size == until_callbacks and not call_all(callbacks, agent, metrics):
-                break
-    finally:
-        bar.close()
-        if folder is not None:
-            folder.add(history)
-    return history
+    plan = Plan(
+        progress=progress,
+        callbacks=callbacks,
+        callback_every=callback_every,
+        out=out,
+        checkpoint_every=checkpoint_every,
+        eval_env=eval_env,
+        eval_every=eval_every,
+        eval_episodes=eval_episodes,
+    )
+    lesson: Any = DeepLesson if isinstance(agent, Agent) else BanditLesson
+    return Run(lambda: lesson(agent, log, gradient_steps), agent, plan).complete()

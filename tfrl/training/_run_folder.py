@@ -1,71 +1,147 @@
 """The files that a run leaves behind."""
 
-import dataclasses
+import contextlib
 import json
-import os
-import weakref
+import math
+import time
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import pandas as pd
-
+from tfrl import _storage
 from tfrl._version import __version__
-from tfrl.agents import Agent
-from tfrl.bandits import Bandit
+from tfrl.agents._variables import Variables
+from tfrl.training._course import Course
 from tfrl.training._history import History
+from tfrl.training._reports import CURVE, FILES, Reports
 
 FORMAT_VERSION = 1
-FILES = RUN, EPISODES, UPDATES, CURVE = "run.json", "episodes.csv", "updates.csv", "curve.png"
+RUN, CHECKPOINT, BEST = "run.json", "checkpoint", "best"
 
-_open: "weakref.WeakKeyDictionary[Agent | Bandit, dict[Path, RunFolder]]" = weakref.WeakKeyDictionary()
+_SECONDS = 30  # Between checkpoints by default, unless that would spend more than...
+_SHARE = 0.05  # ...this share of the time on them.
+
+_replaceable: list[Path | None] = []
 
 
 class RunFolder:
-    """One agent's run. Later calls to `train` with that agent add to it, and no other agent may."""
+    """One run. Only the agent that wrote its checkpoint, or was loaded from that, may add to it.
 
-    def __init__(self, path: Path, agent: Agent | Bandit) -> None:
-        if taken := [name for name in FILES if (path / name).exists()]:
-            raise ValueError(f"{path} holds another run ({', '.join(taken)}). Choose a new folder, or delete them.")
-        config = {field.name: getattr(agent.config, field.name) for field in dataclasses.fields(agent.config)}
-        run = {
-            "format_version": FORMAT_VERSION,
-            "tfrl_version": __version__,
-            "agent": type(agent).__name__,
-            "config": config,
-        }
-        path.mkdir(parents=True, exist_ok=True)
-        (path / RUN).write_text(json.dumps(run, indent=2, default=_describe) + "\n", encoding="utf-8")
-        self._path = path
-        self._earlier = History()
+    The checkpoint holds all that going on needs, the run's history included. The tables, the curve and the events
+    are written from that history, so whatever a crash or an editor did to them, the next call puts right.
+    """
 
-    @classmethod
-    def open(cls, out: str | os.PathLike[str], agent: Agent | Bandit) -> "RunFolder":
-        path, folders = Path(out).resolve(), _open.setdefault(agent, {})
-        if path not in folders or not (path / RUN).exists():
-            folders[path] = cls(path, agent)
-        return folders[path]
+    def __init__(self, path: Path, course: Course) -> None:
+        """Checks the folder, and changes nothing in it."""
+        self._path, self._course, self._agent = path.resolve(), course, course.agent
+        self._earlier, self._best = History(), -math.inf
+        self._last = _storage.current_name(self._path / CHECKPOINT)
+        self._replaces = self._path in _replaceable and (self._last is not None or (self._path / RUN).exists())
+        if self._last in self._agent._past.saves and not self._replaces:
+            self._read_checkpoint()
+        elif not self._replaces and (taken := _taken(self._path)):
+            raise ValueError(
+                f"{path} holds another run ({', '.join(taken)}). To go on with that, train the agent that "
+                "tfrl.load gives for it. Otherwise choose a new folder."
+            )
+        self._reports = Reports(self._path)
 
-    def add(self, history: History) -> None:
-        """Writes the table and the curve again, with these episodes after the earlier ones."""
-        from matplotlib.figure import Figure  # Not pyplot, which would show or keep the figure.
+    def begin(self) -> None:
+        """A new run is saved at once, so that there is a checkpoint whenever it dies."""
+        if self._replaces:
+            _storage.remove(self._path / BEST)
+            (self._path / CURVE).unlink(missing_ok=True)
+            if self._last is None:
+                _storage.remove(self._path / CHECKPOINT)
+        if self._last is None or self._replaces:
+            self._write_checkpoint(self._earlier)
+        run = {"format_version": FORMAT_VERSION, "tfrl_version": __version__}
+        _storage.write_json(self._path / RUN, run | self._agent._description(Variables(self._agent)))
+        self._reports.begin(self._earlier)
+        self._next = self._next_curve = time.monotonic() + _SECONDS
 
-        self._earlier._extend(history)
-        if history._updates:
-            pd.DataFrame(self._earlier._updates).to_csv(self._path / UPDATES, index=False)
-        else:
-            self._earlier.to_frame().to_csv(self._path / EPISODES, index=False)
-        figure = Figure(figsize=(7, 4), layout="constrained")
-        self._earlier.plot(figure.subplots())
-        figure.savefig(self._path / CURVE, dpi=130)
+    def overdue(self) -> bool:
+        return time.monotonic() >= self._next
+
+    def write(self, *, final: bool = False) -> None:
+        start, history = time.monotonic(), History()
+        history._extend(self._earlier)
+        history._extend(self._course.history)
+        try:
+            self._write_checkpoint(history)
+            self._reports.write(history)
+            if final or start >= self._next_curve:
+                self._reports.draw(history)
+                self._next_curve = start + _SECONDS
+        finally:
+            if final:
+                self._reports.close()
+        self._next = start + max(_SECONDS, (time.monotonic() - start) / _SHARE)
+
+    def keep_if_best(self, evaluation: dict[str, Any]) -> None:
+        """Of equal scores, the later wins, since it has learnt more."""
+        if evaluation["mean_return"] >= self._best:
+            self._agent._write(self._path / BEST, buffer=False, record={"evaluation": evaluation})
+            self._best = evaluation["mean_return"]
+
+    def _write_checkpoint(self, history: History) -> None:
+        folder = self._path / CHECKPOINT
+        if (found := _storage.current_name(folder)) is not None and found != self._last:
+            raise FileExistsError(f"Another run has begun to write to {self._path}, so this one has stopped.")
+        plain, tensors = self._course.bookmark()
+        record = {"format_version": FORMAT_VERSION, "latest": self._course.latest, "course": plain}
+        tensors = _under("run/course/", tensors) | _under("run/history/", history._arrays())
+        self._last = self._agent._write(folder, buffer=True, record={"run": record}, tensors=tensors)
+        self._agent._past.saves.add(self._last)
+
+    def _read_checkpoint(self) -> None:
+        save, past = _storage.read(self._path / CHECKPOINT, "run/"), self._agent._past
+        if "run" in save.manifest:  # Otherwise someone has put a plain save there, to go on from.
+            record = save.manifest["run"]
+            _storage.require_version(self._path, record, FORMAT_VERSION)
+            self._earlier = History._from_arrays(_within("run/history/", save.arrays))
+            self._course.latest.update(record["latest"])
+            if past.loaded == save.name:
+                self._course.go_to(record["course"], _within("run/course/", save.arrays))
+        if _storage.current_name(self._path / BEST):
+            self._best = _storage.read_manifest(self._path / BEST).get("evaluation", {}).get("mean_return", -math.inf)
 
 
-def remove_run(path: Path) -> None:
-    """Deletes the files of the run in this folder, if it holds one, and nothing else."""
-    if (path / RUN).exists():
-        for name in FILES:
-            (path / name).unlink(missing_ok=True)
+def saved_agent_in(path: Path) -> Path:
+    """`path` itself or, if it is a run folder, its checkpoint."""
+    if (path / _storage.MANIFEST).exists() or not ((path / RUN).exists() or (path / CHECKPOINT).is_dir()):
+        return path
+    try:
+        run = json.loads((path / RUN).read_bytes())
+    except (OSError, ValueError):  # It only describes the run, and the checkpoint has a version too.
+        run = None
+    if isinstance(run, dict) and "format_version" in run:
+        _storage.require_version(path, run, FORMAT_VERSION)
+    return path / CHECKPOINT
 
 
-def _describe(value: Any) -> str:
-    """An option that isn't plain data, such as an encoder, is recorded by name."""
-    return str(getattr(value, "__qualname__", type(value).__qualname__))
+def whole_history(path: Path) -> History:
+    """That of a run, over all its calls."""
+    return History._from_arrays(_within("run/history/", _storage.read(path / CHECKPOINT, "run/history/").arrays))
+
+
+@contextlib.contextmanager
+def replacing(path: Path | None) -> Iterator[None]:
+    """Inside, a new run may take the place of one in this folder, which stays until the new one has passed its checks."""
+    _replaceable.append(path and path.resolve())
+    try:
+        yield
+    finally:
+        _replaceable.pop()
+
+
+def _taken(path: Path) -> list[str]:
+    return [name for name in (RUN, *FILES, CHECKPOINT, BEST, _storage.MANIFEST) if (path / name).exists()]
+
+
+def _under(prefix: str, named: dict[str, Any]) -> dict[str, Any]:
+    return {prefix + name: value for name, value in named.items()}
+
+
+def _within(prefix: str, named: dict[str, Any]) -> dict[str, Any]:
+    return {name.removeprefix(prefix): value for name, value in named.items() if name.startswith(prefix)}

@@ -4,8 +4,6 @@ import os
 from collections.abc import Iterable
 from typing import Any
 
-from tqdm.auto import tqdm
-
 from tfrl import _arguments
 from tfrl._rollout import require_match
 from tfrl.agents import Agent
@@ -17,8 +15,8 @@ from tfrl.training._bandit_loop import BanditLoop
 from tfrl.training._graph_loop import GraphLoop
 from tfrl.training._history import History
 from tfrl.training._host_loop import HostLoop
-from tfrl.training._loop import Callback, Loop, as_callbacks
-from tfrl.training._run_folder import RunFolder
+from tfrl.training._loop import Loop
+from tfrl.training._run import Callback, Plan, Run
 from tfrl.training._trainees import BanditTrainee, DeepTrainee
 
 
@@ -30,6 +28,11 @@ def train(
     callbacks: Iterable[Callback] | Callback = (),
     callback_every: int = 1000,
     out: str | os.PathLike[str] | None = None,
+    *,
+    checkpoint_every: int | None = None,
+    eval_env: Any = None,
+    eval_every: int | None = None,
+    eval_episodes: int = 10,
 ) -> History:
     """Lets an agent act and learn. A second call goes on from the first.
 
@@ -44,48 +47,41 @@ def train(
         progress: Whether to show a progress bar.
         callbacks: Functions `f(agent, metrics)`. One that returns `False` stops the training. The
             metrics are `env_steps`, `gradient_steps`, `episodes` (in this call), `episode_return` (the
-            mean of the last 10, or 1,000 on a `TableBandit`; or NaN), and those of the latest round of learning.
+            mean of the last 10, or 1,000 on a `TableBandit`; or NaN), any `evaluation_return`,
+            and those of the latest round of learning.
         callback_every: They are called whenever `agent.env_steps` crosses a multiple of this.
-        out: A folder for the options, a table of the episodes, and the learning curve.
+        out: A run folder, for checkpoints, tables, the curve and TensorBoard. Ctrl-C and SIGTERM then save first.
+            To go on with a run, give it the agent from `tfrl.load(out)`.
+        checkpoint_every: In `env_steps`. By default, about every half minute. The end of a call is always saved.
+        eval_env: A separate environment to evaluate `agent.policy` on, now and then and at the end. The best
+            agent so far is kept in the run folder.
+        eval_every: In `env_steps`. The default is 10,000.
+        eval_episodes: For each evaluation.
     """
     if not isinstance(agent, Agent | Bandit):
         raise TypeError(f"agent must be a tfrl agent or bandit, but is {agent!r}.")
-    steps, callback_every = _arguments.integer("steps", steps), _arguments.count("callback_every", callback_every)
-    callbacks, env = as_callbacks(callbacks), as_environment(env)
+    plan = Plan(
+        progress=progress,
+        callbacks=callbacks,
+        callback_every=callback_every,
+        out=out,
+        checkpoint_every=checkpoint_every,
+        eval_env=eval_env,
+        eval_every=eval_every,
+        eval_episodes=eval_episodes,
+    )
+    return Run(lambda: _loop(agent, as_environment(env), _arguments.integer("steps", steps)), agent, plan).complete()
+
+
+def _loop(agent: Agent | Bandit, env: Environment, steps: int) -> Loop:
     require_match(agent.collect_policy, env, "agent")
     if env._action_mask not in (None, getattr(agent.config, "action_mask", None)):
         raise ValueError(
             f"The agent would take illegal actions, since the environment has action_mask={env._action_mask!r}. "
             "Build it with the same option."
         )
-    loop = _loop(agent, env)
-    folder = None if out is None else RunFolder.open(out, agent)
-
-    rows, shown = env.num_envs, 0
-    remaining = -(-steps // rows)
-    bar = tqdm(desc=type(agent).__name__, total=remaining * rows, unit="step", disable=not progress)
-    try:
-        while remaining:
-            until_callbacks = -((loop.env_steps % callback_every - callback_every) // rows) if callbacks else None
-            taken = loop.advance(min(remaining, until_callbacks or remaining))
-            remaining -= taken
-            if progress and shown != (shown := loop.history._count()):
-                bar.set_postfix_str(f"return {loop.history._recent_return():.5g}", refresh=False)
-            bar.update(taken * rows)
-            if taken == until_callbacks:
-                if not (loop.call(callbacks) and remaining):
-                    break
-                loop.resume()
-    finally:
-        bar.close()
-        loop.flush()
-        if folder is not None:
-            folder.add(loop.history)
-    return loop.history
-
-
-def _loop(agent: Agent | Bandit, env: Environment) -> Loop:
     trainee = DeepTrainee(agent, env._group) if isinstance(agent, Agent) else BanditTrainee(agent, env._group)
-    if isinstance(env._group, InGraph):
-        return GraphLoop(trainee, env, env._group)
-    return HostLoop(trainee, env) if isinstance(trainee, DeepTrainee) else BanditLoop(trainee, env)
+    # Workers' bandits exchange what they have learnt from Python.
+    if isinstance(env._group, InGraph) and (isinstance(trainee, DeepTrainee) or agent._team.workers == 1):
+        return GraphLoop(trainee, env, steps, env._group)
+    return HostLoop(trainee, env, steps) if isinstance(trainee, DeepTrainee) else BanditLoop(trainee, env, steps)

@@ -28,7 +28,7 @@ class Trainee(abc.ABC):
     problems: Sequence[str] = ()
 
     def __init__(self, agent: Any, group: Group) -> None:
-        self.agent, self._group = agent, group
+        self.agent, self._group, self.jit_compile = agent, group, agent.config.jit_compile
 
     def reserve(self) -> int:
         """Makes room for a round's steps, and returns how many stored transitions count towards it."""
@@ -76,7 +76,7 @@ class DeepTrainee(Trainee):
             raise ValueError(
                 f"train: {type(agent).__name__} can't run on an environment with strings. Number them, or use a bandit."
             )
-        self.learning_starts = agent._regime.learning_starts
+        self.learning_starts, self.jit_compile = agent._regime.learning_starts, agent._regime.jit_compile
         self.uniform_steps = 0 if agent._episode_policy else self.learning_starts  # Unless it has learnt already.
         if agent._mask is not None:
             self.problems = [f"the mask {agent._mask.key!r} allows no action, but the episode hasn't ended"]

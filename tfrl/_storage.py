@@ -1,0 +1,212 @@
+"""Files that appear whole or not at all, and saves: folders with a JSON manifest and a TensorFlow checkpoint.
+
+A save's checkpoint has a name of its own, and the manifest gives it. So replacing the manifest, which is one
+rename, replaces the save, and whenever a process dies the folder holds either the old one or the new.
+"""
+
+import contextlib
+import functools
+import glob
+import hashlib
+import json
+import os
+import re
+import secrets
+import shutil
+import tempfile
+import zlib
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import tensorflow as tf
+
+from tfrl._version import __version__
+
+FORMAT, FORMAT_VERSION = "tfrl agent", 1
+MANIFEST = "agent.json"
+
+_CHECKPOINT = r"variables-[0-9a-f]{12}"
+_OURS = re.compile(rf"{_CHECKPOINT}\.(index|data-).*|\.agent\.json\.[0-9a-f]{{12}}\.partial")
+
+
+class Save(NamedTuple):
+    manifest: dict[str, Any]
+    arrays: dict[str, np.ndarray]
+
+    @property
+    def name(self) -> str:
+        """That of the checkpoint, which no other save has."""
+        return str(self.manifest["checkpoint"])
+
+
+@contextlib.contextmanager
+def staged(path: Path) -> Iterator[Path]:
+    """Gives a path beside this one to write a file or a folder at. If all goes well, that then takes its place."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    for stale in path.parent.glob(f".{glob.escape(path.name)}.{'[0-9a-f]' * 12}.partial"):
+        _delete(stale)
+    stage = path.with_name(f".{path.name}.{secrets.token_hex(6)}.partial")
+    try:
+        with _writing(path):
+            yield stage
+        for written in [*stage.rglob("*"), stage] if stage.is_dir() else [stage]:
+            _sync(written)
+        stage.replace(path)
+        _sync(path.parent)
+    finally:
+        _delete(stage)
+
+
+def write(folder: Path, manifest: Mapping[str, Any], tensors: Mapping[str, Any]) -> str:
+    """Writes a save, in place of any earlier one, and returns its name. Other files in that save's folder stay."""
+    if not folder.exists():
+        with staged(folder) as stage:
+            stage.mkdir()
+            return write(stage, manifest, tensors)
+    _require_replaceable(folder)
+    name = f"variables-{secrets.token_hex(6)}"
+    try:
+        with _writing(folder), tf.device("CPU"):
+            names, values = list(tensors), list(map(tf.convert_to_tensor, tensors.values()))
+            tf.raw_ops.SaveV2(
+                prefix=str(folder / name), tensor_names=names, shape_and_slices=[""] * len(names), tensors=values
+            )
+        for file in folder.glob(f"{name}.*"):
+            _sync(file)
+        header = {"format": FORMAT, "format_version": FORMAT_VERSION, "tfrl_version": __version__}
+        footer = {"checkpoint": name, "index_sha256": _digest(folder / f"{name}.index")}
+        write_json(folder / MANIFEST, {**header, **manifest, **footer})
+    finally:
+        _tidy(folder, keep=current_name(folder))
+    return name
+
+
+def write_json(path: Path, value: Any) -> None:
+    with staged(path) as stage:
+        stage.write_text(json.dumps(value, indent=1) + "\n", encoding="utf-8")
+
+
+def read(folder: Path, prefix: str = "") -> Save:
+    """A save, with the arrays whose names start with `prefix`. Another process may be replacing it meanwhile."""
+    while True:
+        manifest = read_manifest(folder)
+        try:
+            return Save(manifest, _read_arrays(folder, manifest, prefix))
+        except (OSError, ValueError, RuntimeError, IndexError, tf.errors.OpError) as error:
+            if current_name(folder) == manifest["checkpoint"]:
+                raise damaged(folder, f"its checkpoint can't be read ({getattr(error, 'message', error)})") from None
+
+
+def read_manifest(folder: Path) -> dict[str, Any]:
+    if not folder.exists():
+        raise FileNotFoundError(f"There is no saved agent at {folder}: it doesn't exist.")
+    if not (folder / MANIFEST).is_file():
+        raise ValueError(f"{folder} is not a saved agent, which is a folder with a file {MANIFEST}.")
+    try:
+        manifest = json.loads((folder / MANIFEST).read_bytes())
+    except (ValueError, RecursionError) as error:
+        raise damaged(folder, f"{MANIFEST} is not JSON ({error})") from None
+    if not (isinstance(manifest, dict) and manifest.get("format") == FORMAT):
+        raise ValueError(f"{folder} is not a saved agent: tfrl didn't write its {MANIFEST}.")
+    require_version(folder, manifest, FORMAT_VERSION)
+    if not re.fullmatch(_CHECKPOINT, str(manifest.get("checkpoint"))):
+        raise damaged(folder, f"{MANIFEST} names no checkpoint")
+    return manifest
+
+
+def require_version(folder: Path, record: Mapping[str, Any], newest: int) -> None:
+    if type(version := record.get("format_version")) is not int or version < 1:
+        raise damaged(folder, f"its format_version is {version!r}")
+    if version > newest:
+        raise ValueError(
+            f"{folder} was saved by a newer tfrl, in format version {version}. This is tfrl {__version__}, "
+            f"which reads up to version {newest}. Upgrade tfrl."
+        )
+
+
+def current_name(folder: Path) -> str | None:
+    """That of the save in this folder, if it holds one."""
+    try:
+        return str(read_manifest(folder)["checkpoint"])
+    except (FileNotFoundError, ValueError):
+        return None
+
+
+def remove(folder: Path) -> None:
+    """Deletes a save's own files, and its folder if that leaves it empty."""
+    if folder.is_dir():
+        (folder / MANIFEST).unlink(missing_ok=True)
+        _tidy(folder, keep=None)
+        if not any(folder.iterdir()):
+            folder.rmdir()
+
+
+def checksum(arrays: Iterable[np.ndarray]) -> int:
+    """Tells whether data is that which a save has met before."""
+    return functools.reduce(lambda total, array: zlib.crc32(np.ascontiguousarray(array).data, total), arrays, 0)
+
+
+def damaged(folder: Path, cause: str) -> ValueError:
+    return ValueError(f"The saved agent in {folder} is damaged: {cause}.")
+
+
+def _read_arrays(folder: Path, manifest: Mapping[str, Any], prefix: str) -> dict[str, np.ndarray]:
+    name = manifest["checkpoint"]
+    if _digest(folder / f"{name}.index") != manifest.get("index_sha256"):  # The index has the data's checksums.
+        raise ValueError(f"{name}.index has changed")
+    if re.search(r"[*?\[]", str(folder)):  # TensorFlow would take the path for a pattern.
+        with tempfile.TemporaryDirectory() as plain:
+            for file in folder.glob(f"{name}.*"):
+                shutil.copy(file, plain)
+            return _read_arrays(Path(plain), manifest, prefix)
+    reader = tf.compat.v1.train.NewCheckpointReader(str(folder / name))
+    return {
+        key: np.asarray(reader.get_tensor(key)) for key in reader.get_variable_to_shape_map() if key.startswith(prefix)
+    }
+
+
+def _require_replaceable(folder: Path) -> None:
+    if folder.is_dir() and all(_OURS.fullmatch(entry.name) for entry in folder.iterdir()):
+        return
+    try:
+        read_manifest(folder)
+    except ValueError as error:
+        raise FileExistsError(f"Nothing was saved, so as not to replace what is there. {error}") from None
+
+
+def _tidy(folder: Path, keep: str | None) -> None:
+    for entry in folder.iterdir():
+        if _OURS.fullmatch(entry.name) and entry.name.partition(".")[0] != keep:
+            entry.unlink(missing_ok=True)
+
+
+@contextlib.contextmanager
+def _writing(path: Path) -> Iterator[None]:
+    """A full disk is an `OSError`, whether Python or TensorFlow met it."""
+    try:
+        yield
+    except tf.errors.OpError as error:
+        raise OSError(f"Can't write {path}: {error.message.rpartition('; ')[2].partition(' [Op:')[0]}") from error
+
+
+def _digest(file: Path) -> str:
+    return hashlib.sha256(file.read_bytes()).hexdigest()
+
+
+def _sync(path: Path) -> None:
+    """Waits for the disk, so that a rename can't reach it before the data does."""
+    if os.name == "posix" or path.is_file():  # Windows can't open a folder.
+        descriptor = os.open(path, os.O_RDWR if path.is_file() else os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+
+
+def _delete(path: Path) -> None:
+    if path.is_dir():
+        shutil.rmtree(path, ignore_errors=True)
+    else:
+        path.unlink(missing_ok=True)

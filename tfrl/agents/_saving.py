@@ -1,0 +1,180 @@
+"""An agent or a bandit as a folder, and back."""
+
+import abc
+import dataclasses
+import os
+import threading
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any, ClassVar, Self
+
+import tensorflow as tf
+
+from tfrl import _arguments, _storage
+from tfrl._random import Stream
+from tfrl._team import current_team
+from tfrl.agents import _stored_options
+from tfrl.agents._variables import Variables
+from tfrl.networks import Network
+from tfrl.specs import _json
+
+# With another value of one of these, the saved variables would fit, but mean something else.
+_FIXED = (
+    "action_mask",
+    "activation",
+    "arm_features",
+    "optimizer",
+    "prior_scale",
+    "priority_exponent",
+    "regularization",
+)
+
+
+@dataclasses.dataclass
+class Past:
+    """Where an agent has been.
+
+    Attributes:
+        notes: Plain data that is saved with it, such as the task that it was trained on.
+        loaded: The name of the save that it was loaded from.
+        saves: That, and the names of the checkpoints that it has written to run folders.
+    """
+
+    notes: dict[str, Any] = dataclasses.field(default_factory=dict)
+    loaded: str | None = None
+    saves: set[str] = dataclasses.field(default_factory=set)
+
+
+class Saveable(tf.Module, metaclass=abc.ABCMeta):
+    """What deep agents and bandits share: specs and a config decide the variables, which are all the state."""
+
+    config_class: ClassVar[Any]
+    config: Any
+    env_steps: tf.Variable
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._lock, self._team, self._past = threading.RLock(), current_team(), Past()
+
+    @property
+    @abc.abstractmethod
+    def observation_spec(self) -> Any: ...
+
+    @property
+    @abc.abstractmethod
+    def action_spec(self) -> Any: ...
+
+    def save(self, path: str | os.PathLike[str], *, buffer: bool = True) -> None:
+        """Writes a folder from which `tfrl.load` gives the agent back, to go on exactly as this one would.
+
+        It replaces an earlier save in one step, so a crash or a full disk leaves that one whole. It refuses
+        a folder that holds anything else. Of several workers, only the chief writes.
+
+        Args:
+            path: The folder.
+            buffer: Whether to include the stored transitions, which acting doesn't need.
+        """
+        with self._lock:
+            self._enter("save")
+            if self._team.is_chief:
+                self._write(Path(path), buffer=_arguments.flag("buffer", buffer))
+
+    @abc.abstractmethod
+    def _enter(self, caller: str) -> None:
+        """Starts every eager call."""
+
+    @classmethod
+    def _from_specs(cls, observation_spec: Any, action_spec: Any, options: Mapping[str, Any]) -> Self:
+        build: Any = cls
+        return build(observation_spec, action_spec, **options)
+
+    def _part_ways(self) -> None:
+        """Gives this worker random streams of its own, where all workers' have started alike."""
+        for stream in Variables(self).of_kind(Stream) if self._team.index else ():
+            stream.fork(self._team.index)
+
+    def _description(self, variables: Variables) -> dict[str, Any]:
+        encoders = [network.encoder for network in variables.of_kind(Network)]
+        return {
+            "agent": _name(type(self)),
+            "config": _stored_options.to_plain(self.config, encoders[0] if encoders else None),
+        }
+
+    def _write(
+        self, folder: Path, *, buffer: bool, record: Mapping[str, Any] = {}, tensors: Mapping[str, Any] = {}
+    ) -> str:
+        """Saves it, with more for the manifest and for the checkpoint. Returns the save's name."""
+        with self._lock:
+            variables = Variables(self)
+            manifest = {
+                **self._description(variables),
+                "observation_spec": _json.to_plain(self.observation_spec, named_tuples=True),
+                "action_spec": _json.to_plain(self.action_spec),
+                "buffer": buffer,
+                "notes": self._past.notes,
+                **record,
+            }
+            return _storage.write(folder, manifest, {**variables.read(buffer=buffer), **tensors})
+
+
+def restore(folder: Path, changes: Mapping[str, Any]) -> Any:
+    """The agent in a save, with these options in place of the saved ones."""
+    save = _storage.read(folder, "agent/")
+    manifest = save.manifest
+    try:
+        name, stored, buffer, notes = (
+            str(manifest["agent"]),
+            dict(manifest["config"]),
+            manifest["buffer"],
+            dict(manifest["notes"]),
+        )
+        specs = [_json.from_plain(manifest[key]) for key in ("observation_spec", "action_spec")]
+    except (KeyError, TypeError, ValueError) as error:
+        raise _storage.damaged(folder, f"{_storage.MANIFEST} has a missing or wrong entry ({error!r})") from None
+    kind = _find_class(name, folder)
+    kept = _stored_options.from_plain({key: stored[key] for key in stored.keys() - changes.keys()}, kind.config_class)
+    agent = kind._from_specs(*specs, {**kept, **changes})
+
+    variables = Variables(agent)
+    now = agent._description(variables)["config"]
+    changed = [key for key in changes if _listed(now[key]) != stored.get(key)]
+    for key in changed:
+        if key in _FIXED and not isinstance(stored.get(key), dict):
+            raise ValueError(f"{key} can't be changed: the agent in {folder} has learnt with {stored.get(key)!r}.")
+    if (misfit := variables.misfit(save.arrays, buffer=buffer)) is not None:
+        if not changed:
+            raise _storage.damaged(folder, f"its variables aren't those of the {name} that it describes: {misfit}")
+        raise ValueError(f"The agent in {folder} can't be loaded with another {' and '.join(changed)}, since {misfit}.")
+    variables.write(save.arrays, streams="seed" not in changes)
+    if "seed" not in changes:
+        agent._part_ways()
+    agent._past = Past(notes, save.name, {save.name})
+    return agent
+
+
+def _listed(value: Any) -> Any:
+    return list(value) if isinstance(value, tuple) else value
+
+
+def _name(kind: type) -> str:
+    """tfrl's own classes go by their bare names, so that their modules can move."""
+    return kind.__name__ if kind.__module__.startswith("tfrl.") else f"{kind.__module__}:{kind.__qualname__}"
+
+
+def _find_class(name: str, folder: Path) -> Any:
+    """Among the classes already imported. One from a script may since have moved to a module, or been defined again."""
+    classes = list(_descendants(Saveable))
+    same = [kind for kind in classes if _name(kind) == name]
+    moved = [kind for kind in classes if ":" in name and _name(kind).partition(":")[2] == name.partition(":")[2]]
+    if not (same or len({kind.__module__ for kind in moved}) == 1):
+        raise ValueError(
+            f"The agent in {folder} is of the class {name.replace(':', '.')}, which hasn't been imported. "
+            "Import or define it, and load again."
+        )
+    return (same or moved)[-1]
+
+
+def _descendants(kind: Any) -> Iterator[type]:
+    for child in kind.__subclasses__():
+        yield child
+        yield from _descendants(child)

@@ -1,0 +1,51 @@
+"""Several workers' bandits, which stay equal by sharing what each learns."""
+
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+import tensorflow as tf
+
+from tfrl._compiled import Compiled
+from tfrl._team import Team
+from tfrl.bandits._model import Model
+from tfrl.bandits._problem import Problem
+
+
+class Pool:
+    """Sums up a worker's new rows in a `blank` model, and merges every worker's sums into `model`, in one order.
+
+    What travels has the size of the model, however many rows there were.
+    """
+
+    def __init__(self, team: Team, problem: Problem, model: Model, blank: Model, *, jit_compile: bool) -> None:
+        self._team, self._problem, self._model, self._news = team, problem, model, blank
+        self._blank = [variable.read_value() for variable in blank.variables]
+        self._add, self._take, self._merge = (
+            Compiled(ops, jit_compile=jit_compile) for ops in (self._add_ops, self._take_ops, self._merge_ops)
+        )
+
+    def share(self, parcels: Iterable[Sequence[np.ndarray]], rows: int, forgetting: float) -> int:
+        """Takes in this worker's `rows`, as parcels, and the others'. Returns how many those are in all."""
+        for parcel in parcels:
+            self._add(*parcel)
+        everyone = self._team.collect([rows, *self._take()])
+        total = sum(int(count) for count, *_ in everyone)
+        if total and forgetting < 1:
+            self._model.forget(tf.constant(forgetting, tf.float64))
+        for _, *evidence in everyone:
+            self._merge(*evidence)
+        return total
+
+    def _add_ops(self, place: tf.Tensor, *leaves: tf.Tensor) -> list[tf.Tensor]:
+        self._news.add(self._problem.rows.pack(leaves), tf.minimum(place[1] - place[0], leaves[0].shape[0]))
+        return []
+
+    def _take_ops(self) -> list[tf.Tensor]:
+        evidence = [variable.read_value() for variable in self._news.evidence()]
+        for variable, value in zip(self._news.variables, self._blank, strict=True):
+            variable.assign(value)
+        return evidence
+
+    def _merge_ops(self, *evidence: tf.Tensor) -> list[tf.Tensor]:
+        self._model.absorb(*evidence)
+        return []

@@ -1,0 +1,47 @@
+"""`tfrl evaluate`."""
+
+import argparse
+import contextlib
+import json
+import sys
+from pathlib import Path
+from typing import Any
+
+from tfrl import _arguments
+from tfrl.cli import _tasks
+from tfrl.cli._flags import value
+from tfrl.cli._saved import add_policy_flags, chosen_policy
+
+
+def add_command(commands: Any, arguments: list[str]) -> None:
+    summary = "run a saved agent's policy in an environment"
+    parser = commands.add_parser("evaluate", help=summary, description=f"{summary.capitalize()}.", allow_abbrev=False)
+    parser.add_argument("folder", type=Path, help="A run folder, or a saved agent.")
+    parser.add_argument("--env", metavar="ID", help=f"{_tasks.ENV_HELP} Default: the one it was trained on.")
+    _tasks.add_env_option(parser)
+    parser.add_argument("--episodes", type=value, default=10, metavar="N", help="Default: 10.")
+    parser.add_argument("--seed", type=value, metavar="N", help="Makes the episodes repeatable.")
+    parser.add_argument("--json", action="store_true", help="Print the result as JSON.")
+    add_policy_flags(parser)
+    parser.set_defaults(run=_run)
+
+
+def _run(arguments: argparse.Namespace) -> None:
+    episodes = _arguments.count("--episodes", arguments.episodes)
+    with contextlib.redirect_stdout(sys.stderr):  # What an environment prints mustn't spoil the result.
+        agent, policy = chosen_policy(arguments.folder, arguments, arguments.seed)
+        recipe = agent._past.notes.get("task")
+        if recipe is None and arguments.env is None:
+            raise ValueError(
+                f"{arguments.folder} doesn't say which environment its agent is for. Name one with --env or, to judge "
+                f"it from a log, run: tfrl ope LOG --policy {arguments.folder}"
+            )
+        make = _tasks.maker(arguments, getattr(agent.config, "action_mask", None), recipe)
+        found = _tasks.evaluation(policy, make, episodes, arguments.seed)
+    result = {"agent": type(agent).__name__, "env": arguments.env or recipe["id"], "steps": int(agent.env_steps)}
+    result |= {"episodes": episodes, "mean": found.mean, "std": found.std, "returns": found.returns.tolist()}
+    if arguments.json:
+        print(json.dumps(result))
+    else:
+        print(f"{result['agent']} on {result['env']}, after {result['steps']:,} steps.")
+        print(_tasks.evaluation_line(result))

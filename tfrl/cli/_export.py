@@ -1,0 +1,55 @@
+"""`tfrl export`."""
+
+import argparse
+import json
+from pathlib import Path
+from typing import Any
+
+import tfrl
+from tfrl.cli._saved import add_policy_flags, chosen_policy
+from tfrl.cli._startup import quietly
+
+
+def add_command(commands: Any, arguments: list[str]) -> None:
+    summary = "write a saved agent's policy as a model that needs only TensorFlow"
+    description = f"{summary[0].upper()}{summary[1:]}."
+    parser = commands.add_parser("export", help=summary, description=description, allow_abbrev=False)
+    parser.add_argument("folder", type=Path, help="A run folder, or a saved agent.")
+    parser.add_argument("path", type=Path, help="Where to write the model, such as serving/1. It must not exist.")
+    parser.add_argument(
+        "--format", choices=["saved_model", "tflite"], help="Default: tflite if the path ends so, else saved_model."
+    )
+    parser.add_argument("--json", action="store_true", help="Print the model's inputs and outputs as JSON.")
+    add_policy_flags(parser)
+    parser.set_defaults(run=_run)
+
+
+def _run(arguments: argparse.Namespace) -> None:
+    agent, policy = chosen_policy(arguments.folder, arguments)
+    from tfrl.serving._signature import serving_function
+
+    kind = arguments.format or ("tflite" if arguments.path.suffix == ".tflite" else "saved_model")
+    with quietly():
+        function = serving_function(policy, checked=False)
+        if kind == "tflite" and "probability" in function.structured_outputs:
+            raise ValueError("TFLite can't draw random actions, and this policy explores. Use --greedy.")
+        tfrl.export(policy, arguments.path, kind)
+
+    def described(tensors: dict[str, Any]) -> dict[str, Any]:
+        narrow = {"float64": "float32"} if kind == "tflite" else {}
+        return {
+            name: {"dtype": narrow.get(x.dtype.name, x.dtype.name), "shape": [None, *x.shape[1:]]}
+            for name, x in tensors.items()
+        }
+
+    ends = {
+        "inputs": described(function.structured_input_signature[1]),
+        "outputs": described(function.structured_outputs),
+    }
+    if arguments.json:
+        print(json.dumps({"agent": type(agent).__name__, "path": str(arguments.path), "format": kind, **ends}))
+        return
+    print(f"Exported {type(agent).__name__}'s policy to {arguments.path}.")
+    for title, tensors in ends.items():
+        listed = (f"{name} {x['dtype']}{x['shape']}".replace("[None", "[B", 1) for name, x in tensors.items())
+        print(f"{title.capitalize()}: {', '.join(listed)}")

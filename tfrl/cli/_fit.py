@@ -1,0 +1,96 @@
+"""`tfrl fit`."""
+
+import argparse
+import json
+import sys
+import time
+from pathlib import Path
+from typing import Any
+
+import tfrl
+from tfrl.cli import _runs
+from tfrl.cli._flags import value
+from tfrl.cli._logs import LOG_HELP, add_log_flags, read_log, summary_of
+from tfrl.cli._saved import holds_agent
+from tfrl.cli._startup import import_tensorflow
+
+_CLASSES = [*_runs.BANDITS, "BC", "TD3BC", "CQL"]
+_NAMES = [name.lower() for name in _CLASSES]
+
+
+def add_command(commands: Any, arguments: list[str]) -> None:
+    summary = "train a new agent on a log, or let a saved one go on with another"
+    first = {"type": str, "choices": None, "help": f"One of {', '.join(_NAMES)}; or the folder of a saved one."}
+    parser = _runs.add_run_command(commands, arguments, "fit", summary, _CLASSES, **first)
+    parser.add_argument("log", type=Path, nargs="+", help=LOG_HELP)
+    parser.add_argument("--steps", type=value, metavar="N", help="Gradient steps. Default: by the log's size.")
+    add_log_flags(parser)
+    parser.set_defaults(run=_run)
+
+
+def _run(arguments: argparse.Namespace) -> None:
+    source = _source(arguments)
+    import_tensorflow()
+    agent = None if source is None else _runs.resumed_agent(arguments, source)
+    log = read_log(arguments, agent)
+    if agent is None:
+        agent = _runs.new_agent(arguments, log)
+    _warn_of_new_categories(agent, log)
+    start, arms = time.perf_counter(), _arms(agent)
+    if (arguments.out / "agent.json").exists() and arguments.out == source:  # A saved agent stays one.
+        _runs.run(tfrl.train_offline, agent, log, arguments.steps, arguments, out=None)
+        agent.save(source)
+    else:
+        _runs.run(tfrl.train_offline, agent, log, arguments.steps, arguments)
+    result = {"agent": type(agent).__name__, "rows": len(log), "seconds": time.perf_counter() - start}
+    if isinstance(agent, tfrl.bandits.Bandit):
+        result |= {"total_rows": int(agent.env_steps), "arms": len(_arms(agent)), "new_arms": _arms(agent)[len(arms) :]}
+        news = f"{result['total_rows']:,} rows in all, and has {result['arms']:,} arms"
+        news += f", {len(result['new_arms']):,} of them new" * bool(result["new_arms"])
+    else:
+        result["gradient_steps"] = int(agent.learner.step)
+        news = f"for {result['gradient_steps']:,} gradient steps in all"
+    text = f"{summary_of(log)}\n{result['agent']} has learnt {news}. It is saved in {arguments.out}."
+    print(json.dumps(result) if arguments.json else text)
+
+
+def _source(arguments: argparse.Namespace) -> Path | None:
+    """The folder of the agent to go on with, if any. It settles `agent` and `out`."""
+    given, arguments.agent = arguments.agent, _runs.plain(arguments.agent)
+    if arguments.agent in _NAMES:
+        if arguments.out is None:
+            raise ValueError("fit needs --out, the folder to save the agent in.")
+        _runs.require_free(arguments)
+        return arguments.out if arguments.resume else None
+    if not holds_agent(given):
+        raise ValueError(f"{given!r} is neither a saved agent's folder nor one of {', '.join(_NAMES)}.")
+    arguments.agent, source = None, Path(given)
+    if arguments.out is None or arguments.out.resolve() == source.resolve():
+        arguments.out, arguments.overwrite = source, False
+    elif arguments.resume:
+        raise ValueError(f"--resume would go on with {arguments.out}, not {source}. Name only one of the two.")
+    else:
+        _runs.require_free(arguments)
+    return source
+
+
+def _arms(agent: Any) -> list[Any]:
+    import numpy as np
+
+    from tfrl.specs._types import categories
+
+    return categories(agent.action_spec, np.arange(agent._problem.arms)).tolist() if hasattr(agent, "add_arms") else []
+
+
+def _warn_of_new_categories(agent: Any, log: Any) -> None:
+    from tfrl.logs._table import listed
+    from tfrl.specs._nests import label, leaves_by_path
+
+    theirs = dict(leaves_by_path(log.observation_spec, ("observation",)))
+    for path, spec in leaves_by_path(agent.observation_spec, ("observation",)):
+        if new := getattr(theirs.get(path), "values", ())[len(getattr(spec, "values", ())) :]:
+            print(
+                f"tfrl: warning: {label(path)} has values that the first log lacked: {listed(list(map(str, new)))}. "
+                "They count as no category. To learn about them, fit a new agent on all the logs.",
+                file=sys.stderr,
+            )

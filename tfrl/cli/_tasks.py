@@ -1,0 +1,65 @@
+"""The environment that a command is about."""
+
+import argparse
+import contextlib
+import functools
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import tfrl
+from tfrl.cli._flags import value
+
+ENV_HELP = "A gymnasium id, such as Pendulum-v1, or module:Id to import a module first."
+
+
+def add_env_option(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--env-option",
+        type=_assignment,
+        action="append",
+        default=[],
+        metavar="NAME=VALUE",
+        help="An argument for the environment, such as size=20. It may be repeated.",
+    )
+
+
+def maker(arguments: argparse.Namespace, action_mask: str | None, recipe: Any = None) -> Callable[..., Any]:
+    """`tfrl.envs.make` for the task that was named or, failing that, for the `recipe` that a saved agent has."""
+    name = arguments.env
+    if name is None and recipe is None:
+        raise ValueError("The saved agent doesn't say which environment it was trained on, so name one.")
+    if name is None and ":" in (name := recipe["id"]):
+        raise ValueError(f"The agent was trained on {name}. A saved file may not import a module, so name it yourself.")
+    if ":" in name:  # The module may be in this folder, where `python -m tfrl` would find it too.
+        sys.path.append(str(Path.cwd()))
+    saved = recipe["options"] if recipe is not None and recipe["id"] == name else {}
+    return functools.partial(
+        tfrl.envs.make, name, **{"action_mask": action_mask, **saved, **dict(arguments.env_option)}
+    )
+
+
+def together(episodes: int) -> int:
+    """How many environments to evaluate on."""
+    return min(episodes, 10)
+
+
+def evaluation(policy: Any, make: Callable[..., Any], episodes: int, seed: int | None) -> Any:
+    from tfrl._random import derive
+
+    with contextlib.closing(make(num_envs=together(episodes))) as env:
+        return tfrl.evaluate(policy, env, episodes, derive(seed, "evaluation"))
+
+
+def evaluation_line(result: dict[str, Any]) -> str:
+    return f"Evaluation return: {result['mean']:.1f} (std {result['std']:.1f}) over {result['episodes']} episodes."
+
+
+def _assignment(text: str) -> tuple[str, Any]:
+    name, equals, given = text.partition("=")
+    if not (name.isidentifier() and equals):
+        raise argparse.ArgumentTypeError(f"expected NAME=VALUE, but got {text!r}")
+    if name in ("seed", "num_envs", "backend"):
+        raise argparse.ArgumentTypeError(f"{name} has a flag of its own, --{name.replace('_', '-')}")
+    return name, {"true": True, "false": False}.get(given.lower(), value(given))

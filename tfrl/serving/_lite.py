@@ -1,0 +1,53 @@
+"""TFLite, whose own ops know no float64."""
+
+import contextlib
+import io
+import tempfile
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from tfrl._programs import frozen
+
+_DOUBLE, _FLOAT = tf.float64.as_datatype_enum, tf.float32.as_datatype_enum
+
+
+def to_lite(function: Any) -> bytes:
+    """From `serving_function` to a model with the same signature, in float32, that needs no TensorFlow op."""
+    if "probability" in function.structured_outputs:
+        raise ValueError(
+            "TFLite can't draw random actions, and this policy explores. Export agent.policy or a bandit's "
+            "greedy_policy, or use the format 'saved_model'."
+        )
+    with tempfile.TemporaryDirectory() as folder:
+        tf.saved_model.save(tf.Module(), folder, {"serving_default": _in_float32(function)})
+        try:
+            with contextlib.redirect_stdout(io.StringIO()):
+                return bytes(tf.lite.TFLiteConverter.from_saved_model(folder).convert())
+        except Exception as error:  # The converter's own class isn't public.
+            lines = [line for line in str(error).splitlines() if line.startswith(("TF Select ops", "Custom ops"))]
+            cause = " ".join(lines) or str(error)[:300]
+            raise ValueError(f"TFLite can't run this policy, so use the format 'saved_model'. {cause}") from error
+
+
+def _in_float32(function: Any) -> Any:
+    _, specs = function.structured_input_signature
+    graph, inputs, (output,) = frozen(function)
+    for node in [*graph.node, *(node for called in graph.library.function for node in called.node_def)]:
+        for attribute in node.attr.values():
+            if attribute.type == _DOUBLE:
+                attribute.type = _FLOAT
+            elif attribute.tensor.dtype == _DOUBLE:
+                with np.errstate(over="ignore"):
+                    attribute.tensor.CopyFrom(tf.make_tensor_proto(np.float32(tf.make_ndarray(attribute.tensor))))
+
+    def serve(**given: tf.Tensor) -> dict[str, tf.Tensor]:
+        feeds = dict(zip(inputs, tf.nest.flatten(given), strict=True))
+        return {"action": tf.graph_util.import_graph_def(graph, feeds, [output])[0]}
+
+    narrowed = {
+        name: tf.TensorSpec(spec.shape, tf.float32 if spec.dtype == tf.float64 else spec.dtype, spec.name)
+        for name, spec in specs.items()
+    }
+    return tf.function(serve, autograph=False).get_concrete_function(**narrowed)

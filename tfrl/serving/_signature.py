@@ -1,0 +1,65 @@
+"""The function that an export serves."""
+
+import keyword
+import re
+from typing import Any
+
+import tensorflow as tf
+
+from tfrl.policies import Policy
+from tfrl.specs._nests import Path, label
+from tfrl.specs._schema import Schema
+from tfrl.specs._types import NOTHING
+
+
+def input_specs(policy: Policy) -> dict[str, tf.TensorSpec]:
+    """The export's inputs, in the order of the observation's leaves."""
+    schema, inputs, taken = Schema(policy.observation_spec, "observation"), {}, dict[str, Path]()
+    for path, spec in zip(schema.paths, schema.specs, strict=True):
+        name = _input_name(path)
+        if (other := taken.setdefault(re.sub(r"\W", "_", name), path)) != path:  # As Python's loader sees them.
+            raise ValueError(f"export: {label(other)} and {label(path)} would both be the input {name!r}. Rename one.")
+        # A policy that reads nothing still needs to be told how many rows there are.
+        inputs[name] = tf.TensorSpec([None, None] if spec == NOTHING else [None, *spec.shape], spec.dtype, name)
+    return inputs
+
+
+def serving_function(policy: Policy, *, checked: bool) -> Any:
+    """A concrete function without XLA. If `checked`, it refuses the values that the policy itself would."""
+    schema, specs = Schema(policy.observation_spec, "observation"), input_specs(policy)
+
+    def serve(**inputs: tf.Tensor) -> dict[str, tf.Tensor]:
+        pairs = zip((inputs[name] for name in specs), schema.specs, strict=True)
+        leaves = [leaf[:, :0] if spec == NOTHING else leaf for leaf, spec in pairs]
+        with tf.control_dependencies(_checks(policy, schema, dict(zip(specs, leaves, strict=True))) if checked else []):
+            observations = schema.pack(list(map(tf.identity, leaves)))
+        return policy._serve_ops(observations, _fresh_seed)
+
+    return tf.function(serve, autograph=False).get_concrete_function(**specs)
+
+
+def _fresh_seed() -> tf.Tensor:
+    """An op whose seeds are 0 takes new entropy in each process, whatever `tf.random.set_seed` has been given."""
+    return tf.raw_ops.RandomUniformInt(shape=[2], minval=0, maxval=tf.int32.max, seed=0, seed2=0)
+
+
+def _checks(policy: Policy, schema: Schema, inputs: dict[str, tf.Tensor]) -> list[Any]:
+    leaves, (first, *_) = list(inputs.values()), inputs
+    checks = {}
+    for (name, leaf), sound in zip(inputs.items(), schema.inspect(leaves), strict=True):
+        checks[f"'{name}' holds a value that is {'not finite' if leaf.dtype.is_floating else 'outside its spec'}."] = (
+            sound
+        )
+        checks[f"'{name}' and '{first}' have different numbers of rows."] = tf.shape(leaf)[0] == tf.shape(leaves[0])[0]
+    if policy._mask is not None:
+        checks["The mask allows no action."] = tf.reduce_all(policy._mask.has_choice(schema.pack(leaves)))
+    return [tf.debugging.Assert(passed, [problem]) for problem, passed in checks.items()]
+
+
+def _input_name(path: Path) -> str:
+    """TensorFlow takes only names that suit both a graph's node and a Python argument."""
+    name = "_".join(map(str, path[1:])) or "observation"
+    name = re.sub(r"[^\x00-\x7f]", lambda found: f"u{ord(found[0]):04x}", name)
+    name = re.sub(r"[^\w.-]", "_", name)
+    name = name if name[0].isalnum() else f"x{name}"
+    return f"{name}_" if keyword.iskeyword(name) or name == "self" else name

@@ -1,0 +1,158 @@
+"""One call of `train` or `train_offline`: its steps, and what happens between them."""
+
+import dataclasses
+import math
+import os
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from tqdm.auto import tqdm
+
+from tfrl import _arguments
+from tfrl._random import derive
+from tfrl._rollout import Rollout, require_match
+from tfrl.envs._make import as_environment
+from tfrl.learners import Metrics
+from tfrl.training._course import Course
+from tfrl.training._evaluate import MAX_EPISODE_STEPS
+from tfrl.training._history import History
+from tfrl.training._run_folder import RunFolder
+from tfrl.training._signals import held_signals
+
+Callback = Callable[[Any, Metrics], Any]
+
+_EVAL_EVERY = 10_000
+_ROLL_CALL = 256  # Steps between the points at which workers agree whether to stop.
+
+
+@dataclasses.dataclass(kw_only=True)
+class Plan:
+    """The checked options of `tfrl.train` that aren't about learning. An interval of None means never."""
+
+    progress: bool
+    callbacks: Iterable[Callback] | Callback
+    callback_every: int | None
+    out: str | os.PathLike[str] | None
+    checkpoint_every: int | None
+    eval_env: Any
+    eval_every: int | None
+    eval_episodes: int
+
+    def __post_init__(self) -> None:
+        self.functions = [self.callbacks] if callable(self.callbacks) else list(self.callbacks)
+        if wrong := [callback for callback in self.functions if not callable(callback)]:
+            raise TypeError(f"A callback must be a function f(agent, metrics), but got {wrong[0]!r}.")
+        every = _arguments.count("callback_every", self.callback_every)
+        self.callback_every = every if self.functions else None
+        self.checkpoint_every = _arguments.optional(_arguments.count)("checkpoint_every", self.checkpoint_every)
+        self.eval_every = _arguments.optional(_arguments.count)("eval_every", self.eval_every)
+        self.eval_episodes = _arguments.count("eval_episodes", self.eval_episodes)
+        if self.checkpoint_every and self.out is None:
+            raise ValueError("checkpoint_every needs out, the run folder to write checkpoints to.")
+        if self.eval_env is not None:
+            self.eval_env, self.eval_every = as_environment(self.eval_env), self.eval_every or _EVAL_EVERY
+        elif self.eval_every:
+            raise ValueError("eval_every needs eval_env, a separate environment to evaluate on.")
+
+
+class Run:
+    """Takes a course's steps. Of several workers, the chief alone evaluates, writes and shows progress."""
+
+    def __init__(self, make_course: Callable[[], Course], agent: Any, plan: Plan) -> None:
+        self._agent, self._plan, self._team = agent, plan, agent._team
+        self._folder: RunFolder | None = None
+        with agent._lock:
+            with self._team.all_or_none():
+                self._course = course = make_course()
+                if plan.eval_env is not None:
+                    require_match(agent.policy, plan.eval_env, "agent")
+                if plan.out is not None and self._team.is_chief:
+                    self._folder = RunFolder(Path(plan.out), course)
+            self._require_agreement()
+            course.begin()
+        own = [plan.callback_every, *([plan.checkpoint_every, plan.eval_every] if self._team.is_chief else [])]
+        self._intervals = {every for intervals in self._team.poll(own) for every in intervals if every}
+        if self._team.workers > 1:
+            self._intervals.add(_ROLL_CALL * course.stride)
+
+    def complete(self) -> History:
+        course, plan = self._course, self._plan
+        name, shown = type(self._agent).__name__, plan.progress and self._team.is_chief
+        with held_signals(plan.out is not None) as caught:
+            with self._team.all_or_none():
+                if self._folder is not None:
+                    self._folder.begin()
+            try:
+                with tqdm(desc=name, total=course.total * course.size, unit=course.unit, disable=not shown) as bar:
+                    self._work(bar, caught)
+            finally:
+                course.flush()
+                if self._folder is not None:
+                    self._folder.write(final=True)
+            self._team.poll(None)  # So that on any worker, the run is on disk when the call returns.
+        return course.history
+
+    def _work(self, bar: Any, caught: list[int]) -> None:
+        course, plan, left, episodes = self._course, self._plan, self._course.total, 0
+        alone = self._team.workers == 1
+        while left:
+            start = course.counter()
+            steps = min([left, *(-((start % every - every) // course.stride) for every in self._intervals)])
+            while steps > 0 and not (caught and alone):
+                taken = course.advance(steps)
+                steps, left = steps - taken, left - taken
+                if not bar.disable and episodes != (episodes := course.history._count()):
+                    bar.set_postfix_str(f"return {course.history._recent_return():.5g}", refresh=False)
+                bar.update(taken * course.size)
+                if self._folder is not None and not plan.checkpoint_every and left and self._folder.overdue():
+                    course.flush()
+                    self._folder.write()
+            stop = not self._pause(start, last=not left) or bool(caught)
+            if not left or any(self._team.poll(stop)):
+                return
+            course.resume()
+
+    def _pause(self, start: int, *, last: bool) -> bool:
+        """Does what has fallen due since the counter was at `start`, and returns whether to go on."""
+        course, plan = self._course, self._plan
+        course.flush()
+        now = course.counter()
+
+        def crossed(every: int | None) -> bool:
+            return every is not None and now // every > start // every
+
+        if self._team.is_chief and plan.eval_every and (last or crossed(plan.eval_every)):
+            self._evaluate()
+        if self._folder is not None and crossed(plan.checkpoint_every):
+            self._folder.write()
+        if not crossed(plan.callback_every):
+            return True
+        metrics = course.metrics()
+        if course.history._evaluations:
+            metrics["evaluation_return"] = course.history._evaluations[-1]["mean_return"]
+        answers = [callback(self._agent, Metrics(metrics)) for callback in plan.functions]
+        return not any(answer is False or answer is np.False_ for answer in answers)
+
+    def _evaluate(self) -> None:
+        """Every evaluation has the same episodes, so that scores compare, and leaves no trace on the agent."""
+        plan, counts = self._plan, self._course.metrics()
+        seed = derive(self._agent.config.seed or 0, "periodic evaluation")
+        rollout = Rollout(self._agent.policy, plan.eval_env, plan.eval_episodes, seed, MAX_EPISODE_STEPS)
+        with rollout.seeded_policy():
+            for _ in rollout.steps(scored=False):
+                pass
+        returns = [episode.total for episode in rollout.finished]
+        row = {name: counts[name] for name in ("env_steps", "gradient_steps")}
+        row |= {"mean_return": math.fsum(returns) / len(returns), "std_return": float(np.std(returns))}
+        self._course.history._evaluations.append(row)
+        if self._folder is not None:
+            self._folder.keep_if_best(row)
+
+    def _require_agreement(self) -> None:
+        """Workers that differ in these would wait for each other for good."""
+        everyone = self._team.poll(self._course.agreed())
+        for name in everyone[0]:
+            if any(found.get(name) != everyone[0][name] for found in everyone):
+                raise ValueError(f"Workers must agree on {name}, but have {[found.get(name) for found in everyone]}.")
