@@ -3,7 +3,7 @@ BIN := .venv/bin
 INSTALLED := .venv/.installed
 
 .PHONY: demo test notebooks lint format benchmark scores bandit-benchmark regret intervals log-benchmark
-.PHONY: deep-sea pixels pong offline-scores replay-benchmark
+.PHONY: test-oldest crashes deep-sea pixels pong offline-scores replay-benchmark
 
 demo: $(INSTALLED)
 	@$(BIN)/tfrl train sac Pendulum-v1 --steps 8000 --hidden-sizes 64 64 --learning-rate 1e-3 \
@@ -11,6 +11,12 @@ demo: $(INSTALLED)
 
 test: $(INSTALLED)
 	$(BIN)/pytest -q -n 2 --dist loadscope
+
+test-oldest:
+	$(PYTHON) -m venv .venv/oldest
+	sed -n '/^install_requires/,/^$$/s/^ *\([a-z-]*\).*>=\(.*\)/\1==\2.*/p' setup.cfg > .venv/oldest/versions.txt
+	.venv/oldest/bin/python -m pip install --quiet -c .venv/oldest/versions.txt -e ".[dev]"
+	.venv/oldest/bin/pytest -q -n 2 --dist loadscope
 
 notebooks: $(INSTALLED)
 	mkdir -p runs/notebooks
@@ -44,6 +50,9 @@ intervals: $(INSTALLED)
 
 log-benchmark: $(INSTALLED)
 	$(BIN)/python benchmarks/log_speed.py
+
+crashes: $(INSTALLED)
+	$(BIN)/python benchmarks/crashes.py
 
 deep-sea: $(INSTALLED)
 	$(BIN)/python benchmarks/deep_sea.py

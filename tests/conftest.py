@@ -22,6 +22,23 @@ def whole_tracebacks():
     keras.config.disable_traceback_filtering()
 
 
+@pytest.fixture(scope="session", autouse=True)
+def nothing_compiled_is_for_a_cpu_only():
+    """Every new XLA program that a test makes must be one that a GPU could run."""
+    from tests.gpu_audit import obstacles
+    from tfrl import _programs
+
+    def audited(function, share=_programs._share):
+        known = len(_programs._shared)
+        name = share(function)
+        assert len(_programs._shared) == known or not obstacles(function)
+        return name
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(_programs, "_share", audited)
+        yield
+
+
 @pytest.fixture
 def public_data():
     """The folder with obd/ and rllib/, which are other people's files and not part of this project."""

@@ -1,4 +1,4 @@
-"""Tiny environments with known values, and small agents to run on them."""
+"""Environments and small agents for tests, besides those of tfrl.testing."""
 
 import functools
 import re
@@ -16,61 +16,6 @@ import tfrl
 UNIT = spaces.Box(-1, 1, (1,), np.float32)
 SIGNS = spaces.Discrete(3, start=-1)
 UNEVEN = np.array([[0.1, -7, 100], [0, 1e-3, -0.3]]), np.array([[0.7, -2, 100.1], [1e4, 2e-3, -0.3]])
-
-
-class Probe(gymnasium.Env):
-    """One state. An episode ends after `length` steps, in the ways that `ending` lists."""
-
-    observation_space = action_space = UNIT
-
-    def __init__(self, length=1, ending=("terminated",), reward=lambda action: 1.0, action_space=UNIT):
-        self.length, self.ending, self.reward, self.action_space = length, ending, reward, action_space
-
-    def reset(self, *, seed=None, options=None):
-        super().reset(seed=seed)
-        self.t = 0
-        return np.zeros(1, np.float32), {}
-
-    def step(self, action):
-        self.t += 1
-        over = self.t >= self.length
-        flags = (over and "terminated" in self.ending, over and "truncated" in self.ending)
-        return np.zeros(1, np.float32), self.reward(action), *flags, {}
-
-
-class Match(gymnasium.Env):
-    """Shows -1 or 1, and pays most for that, or with float actions for half of it."""
-
-    observation_space = UNIT
-
-    def __init__(self, action_space=UNIT):
-        self.action_space, self.share = action_space, 1 if action_space == SIGNS else 0.5
-
-    def reset(self, *, seed=None, options=None):
-        super().reset(seed=seed)
-        self.sign = self.np_random.choice([-1.0, 1.0], 1).astype(np.float32)
-        return self.sign, {}
-
-    def step(self, action):
-        return self.sign, -float(np.abs(action - self.share * self.sign).sum()), True, False, {}
-
-
-class GraphMatch(tfrl.envs.TFEnv):
-    """`Match` in the graph, with a new sign at each of up to 3 steps. Its draws are the same with and without XLA."""
-
-    observation_spec, max_episode_steps = UNIT, 3
-
-    def __init__(self, action_space=UNIT):
-        self.action_spec, self.share = action_space, Match(action_space).share
-
-    def reset(self, num_envs, seed):
-        sign = 2 * tf.random.stateless_uniform([num_envs, 1], seed, 0, 2, tf.int32) - 1
-        return {"sign": sign}, sign
-
-    def step(self, state, actions, seed):
-        miss = tf.reshape(tf.cast(actions, tf.float32), [-1, 1]) - self.share * tf.cast(state["sign"], tf.float32)
-        following, sign = self.reset(miss.shape[0], seed)
-        return following, sign, -tf.abs(miss[:, 0]), (sign + state["sign"])[:, 0] == 2
 
 
 class Counter(gymnasium.Env):

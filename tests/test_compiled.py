@@ -43,7 +43,8 @@ import numpy as np, tensorflow as tf, tfrl
 tf.config.set_logical_device_configuration(
     tf.config.list_physical_devices("CPU")[0], [tf.config.LogicalDeviceConfiguration()] * 2
 )
-from tests.probes import Match, small_sac, transitions
+from tests.probes import small_sac, transitions
+from tfrl.testing import Match
 
 def use(counts, **options):
     with tf.device("CPU:1"):  # The calls below must find the variables there.

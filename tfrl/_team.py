@@ -8,6 +8,7 @@ import contextlib
 import functools
 import io
 import json
+import zlib
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -22,6 +23,8 @@ _STRATEGIES = (
     tf.distribute.MultiWorkerMirroredStrategy,
     tf.distribute.OneDeviceStrategy,
 )
+
+_KEYS = 2**30  # A strategy numbers its own groups and all-reduces from 1.
 
 
 class Team:
@@ -48,7 +51,6 @@ class Team:
         self.index = strategy.experimental_local_results(ids)[0] // len(self.devices)
         with outside_strategy(), tf.device(self.devices[0]):
             self._turn = tf.Variable(0, dtype=tf.int64, trainable=False)
-        self._sums: dict[tf.TensorSpec, Any] = {}
 
     @property
     def is_chief(self) -> bool:
@@ -56,28 +58,23 @@ class Team:
 
     def on_each_device(self, function: Callable[[int], Any]) -> Sequence[Any]:
         """The results of `function(i)` on each device i of this worker, where it sees that device's variables."""
-        return self.strategy.experimental_local_results(
-            self.strategy.run(function, (self._spread(range(len(self.devices))),))
+        numbers = self.strategy.experimental_distribute_values_from_function(
+            lambda replica: replica.replica_id_in_sync_group % len(self.devices)
         )
+        return self.strategy.experimental_local_results(self.strategy.run(function, (numbers,)))
 
     def sum(self, parts: Sequence[tf.Tensor]) -> tf.Tensor:
         """From a tensor for each device of this worker, the sum over all devices of all workers."""
-        spec = tf.TensorSpec(parts[0].shape, parts[0].dtype)
-        if spec not in self._sums:
-            # An all-reduce is numbered when it is traced, and the numbers must agree. One worker may trace more
-            # programs than another, as for batches of other sizes, so all programs call the same few functions.
-            with tf.init_scope(), outside_strategy():
-                traced = tf.function(self._sum_ops, autograph=False)
-                self._sums[spec] = traced.get_concrete_function(*[spec] * len(parts))
-        return self._sums[spec](*parts)
+        with tf.device(self.devices[0]):
+            total = tf.add_n(parts)
+        return total if self.workers == 1 else self._all_reduce(total)
 
     def stack(self, value: tf.Tensor) -> tf.Tensor:
         """Every worker's `value`, `[workers, ...]`. Their shapes must be the same."""
         if self.workers == 1:
             return value[None]
         blank = tf.zeros_like(value)
-        own = tf.stack([value if worker == self.index else blank for worker in range(self.workers)])
-        return self.sum([own, *(tf.zeros_like(own) for _ in self.devices[1:])])
+        return self._all_reduce(tf.stack([value if worker == self.index else blank for worker in range(self.workers)]))
 
     def poll(self, value: Any) -> list[Any]:
         """Every worker's `value`, which JSON must be able to hold. Eager only."""
@@ -102,25 +99,29 @@ class Team:
 
     def _exchange(self, data: bytes) -> list[bytes]:
         sizes = self.stack(tf.constant(len(data), tf.int64)).numpy()
-        words = np.frombuffer(data.ljust(bucket(max(int(sizes.max()), 1024)), b"\0"), np.int64)
+        words = np.frombuffer(data.ljust(bucket(max(int(sizes.max()), 8)), b"\0"), np.int64)
         return [row.tobytes()[:size] for row, size in zip(self.stack(tf.constant(words)).numpy(), sizes, strict=True)]
 
-    def _spread(self, parts: Sequence[Any]) -> Any:
-        return self.strategy.experimental_distribute_values_from_function(
-            lambda replica: parts[replica.replica_id_in_sync_group % len(parts)]
-        )
+    def _all_reduce(self, value: tf.Tensor) -> tf.Tensor:
+        """Workers meet by its number and, in a loop, by the turn of that loop. So their calls must be equally long.
 
-    def _sum_ops(self, *parts: tf.Tensor) -> tf.Tensor:
-        placed = []
-        with tf.control_dependencies([self._turn.assign_add(1)]):  # Calls that write one variable keep their order.
-            for device, part in zip(self.devices, parts, strict=True):
-                with tf.device(device):
-                    placed.append(tf.identity(part))
-        with tf.device(self.devices[0]):
-            total = self.strategy.reduce("SUM", self._spread(placed), axis=None)
+        A strategy's own takes its number from Python at each call, which a branch or a `Program` can't give it.
+        Here the number follows from the shape, and a variable keeps all of them in order.
+        """
+        key = _KEYS + zlib.crc32(repr((value.dtype.name, value.shape.as_list())).encode()) % _KEYS
+        with tf.control_dependencies([self._turn.assign_add(1)]), tf.device("CPU:0"):
+            total = tf.raw_ops.CollectiveReduceV2(
+                input=value,
+                group_size=self.workers,
+                group_key=_KEYS,
+                instance_key=key,
+                ordering_token=[],
+                merge_op="Add",
+                final_op="Id",
+            )
         with tf.control_dependencies([total]):
             self._turn.assign_add(1)
-        return total
+        return tf.ensure_shape(total, value.shape)
 
 
 _team_of = functools.cache(Team)

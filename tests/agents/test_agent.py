@@ -12,7 +12,8 @@ import numpy as np
 import tensorflow as tf
 
 import tfrl
-from tests.probes import Match, noisy_encoder, same, small_sac, stored, transitions, values
+from tests.probes import noisy_encoder, same, small_sac, stored, transitions, values
+from tfrl.testing import Match
 
 
 def filled(**options):

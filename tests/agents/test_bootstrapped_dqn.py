@@ -5,9 +5,10 @@ import pytest
 
 import tfrl
 from tests.losses.loss_case import huber
-from tests.probes import SIGNS, UNIT, Probe, same, small, transitions, values
+from tests.probes import SIGNS, UNIT, same, small, transitions, values
 from tfrl.agents import BootstrappedDQN
 from tfrl.envs import make
+from tfrl.testing import Probe
 
 ZERO = np.zeros((1, 1), np.float32)
 train = functools.partial(tfrl.train, progress=False)

@@ -4,7 +4,8 @@ import pytest
 
 import tfrl
 from tests.losses.loss_case import huber
-from tests.probes import SIGNS, GraphMatch, Probe, same, small_dqn, transitions, values
+from tests.probes import SIGNS, same, small_dqn, transitions, values
+from tfrl.testing import GraphMatch, Probe
 
 ZERO = np.zeros((1, 1))
 

@@ -9,9 +9,10 @@ from gymnasium import spaces
 from scipy.stats import norm
 
 import tfrl
-from tests.probes import SIGNS, UNIT, GraphMatch, Probe, recorder, rewinder, same, small, stored, transitions, values
+from tests.probes import SIGNS, UNIT, recorder, rewinder, same, small, stored, transitions, values
 from tfrl.agents import BC, CQL, DQN, PPO, TD3BC
 from tfrl.logs import from_arrays
+from tfrl.testing import GraphMatch, Probe
 
 offline = functools.partial(tfrl.train_offline, progress=False)
 SIDES = np.resize([-1.0, 1.0], (400, 1))

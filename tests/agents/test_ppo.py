@@ -8,10 +8,11 @@ import pytest
 import tensorflow as tf
 
 import tfrl
-from tests.probes import SIGNS, UNIT, GraphMatch, Probe, rewinder, same, small, transitions, values
+from tests.probes import SIGNS, UNIT, rewinder, same, small, transitions, values
 from tfrl.agents import PPO
 from tfrl.envs import make
 from tfrl.learners import Objective
+from tfrl.testing import GraphMatch, Probe
 
 FIRST, MID, LAST = tfrl.StepType.FIRST, tfrl.StepType.MID, tfrl.StepType.LAST
 PLAIN = {"hidden_sizes": (), "normalize_observations": False, "normalize_rewards": False, "gamma": 0.5}

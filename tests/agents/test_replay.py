@@ -7,8 +7,9 @@ import pytest
 import tensorflow as tf
 
 import tfrl
-from tests.probes import SIGNS, UNIT, Counter, Probe, recorder, small, transitions
+from tests.probes import SIGNS, UNIT, Counter, recorder, small, transitions
 from tfrl.envs import make
+from tfrl.testing import Probe
 
 FIRST, MID, LAST = tfrl.StepType.FIRST, tfrl.StepType.MID, tfrl.StepType.LAST
 train = functools.partial(tfrl.train, progress=False)

@@ -5,7 +5,8 @@ import numpy as np
 import pytest
 
 import tfrl
-from tests.probes import Match, Probe, rewinder, small_sac, transitions
+from tests.probes import rewinder, small_sac, transitions
+from tfrl.testing import Match, Probe
 
 ZERO = np.zeros((1, 1), np.float32)
 FAST = {"learning_rate": 1e-2, "tau": 0.2, "train_every": 10, "gradient_steps": 30}

@@ -7,9 +7,10 @@ import pytest
 from gymnasium import spaces
 
 import tfrl
-from tests.probes import SIGNS, UNEVEN, UNIT, Probe, Spaces, rewinder, small, small_dqn, small_sac, transitions
+from tests.probes import SIGNS, UNEVEN, UNIT, Spaces, rewinder, small, small_dqn, small_sac, transitions
 from tfrl.agents import DDPG, DQN, PPO, SAC, TD3
 from tfrl.specs import CategoricalSpec
+from tfrl.testing import Probe
 
 
 @pytest.mark.filterwarnings("error:.*Casting input")

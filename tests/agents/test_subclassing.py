@@ -8,10 +8,11 @@ import tensorflow_probability as tfp
 from gymnasium import spaces
 
 import tfrl
-from tests.probes import SIGNS, UNIT, Probe, documented, example_source, small, transitions
+from tests.probes import SIGNS, UNIT, documented, example_source, small, transitions
 from tfrl.agents import DQN, PPO, AgentConfig, DQNConfig, OffPolicyConfig, OnPolicyConfig
 from tfrl.learners import Objective
 from tfrl.policies import epsilon_greedy
+from tfrl.testing import Probe
 
 
 def test_the_example_uses_only_public_names():

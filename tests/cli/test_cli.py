@@ -19,7 +19,7 @@ def test_trains_from_a_shell_with_nothing_but_progress_on_standard_error(tmp_pat
     result = json.loads(done.stdout)
     assert (result["steps"], result["gradient_steps"], result["episodes"]) == (200, 100, 2)
     assert -200 * 16.3 < result["mean"] < 0
-    assert {line[:4] for line in done.stderr.splitlines() if line} == {"SAC:"}
+    assert {line[:13] for line in done.stderr.splitlines() if line} == {f"SAC on {result['device']}:"}
     assert (tmp_path / "run" / "curve.png").exists()
 
 
@@ -34,7 +34,7 @@ def test_flags_reach_the_config(tmp_path):
 
 
 def test_an_environment_registered_by_a_module_in_this_folder(tmp_path, monkeypatch, capsys):
-    code = "import gymnasium; print('hello'); gymnasium.register('Mine-v0', 'tests.probes:Probe')"
+    code = "import gymnasium; print('hello'); gymnasium.register('Mine-v0', 'tfrl.testing:Probe')"
     (tmp_path / "my_tasks.py").write_text(code)
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", [entry for entry in sys.path if entry not in ("", ".")])

@@ -6,8 +6,9 @@ from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
 from gymnasium.wrappers.vector import DictInfoToList, RecordEpisodeStatistics
 
 import tfrl
-from tests.probes import UNIT, Counter, Probe, Spaces
+from tests.probes import UNIT, Counter, Spaces
 from tfrl.envs import make
+from tfrl.testing import Probe
 
 
 def run(env, steps=20, action=None):

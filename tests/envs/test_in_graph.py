@@ -7,8 +7,9 @@ import tensorflow as tf
 from gymnasium import spaces
 
 import tfrl
-from tests.probes import SIGNS, UNIT, GraphMatch, small_dqn, stored
+from tests.probes import SIGNS, UNIT, small_dqn, stored
 from tfrl.envs import TFEnv, make
+from tfrl.testing import GraphMatch
 
 
 class Clock(TFEnv):

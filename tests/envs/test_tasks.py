@@ -10,8 +10,9 @@ import pytest
 from gymnasium import spaces
 
 import tfrl
-from tests.probes import SIGNS, UNIT, Probe, small_dqn
+from tests.probes import SIGNS, UNIT, small_dqn
 from tfrl.envs import make
+from tfrl.testing import Probe
 
 
 @pytest.mark.parametrize("backend", ["gymnasium", "tf"])

@@ -5,9 +5,10 @@ import numpy as np
 import tensorflow as tf
 
 import tfrl
-from tests.probes import UNIT, Probe, same, transitions, values
+from tests.probes import UNIT, same, transitions, values
 from tfrl.agents import Agent, Wiring
 from tfrl.learners import Objective
+from tfrl.testing import Probe
 
 
 class Climber(Agent):

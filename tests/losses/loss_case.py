@@ -1,7 +1,11 @@
 """What every loss is checked for."""
 
+import functools
+
 import numpy as np
 import tensorflow as tf
+
+from tfrl.testing import assert_gradients_flow, assert_matches_numpy
 
 DONES = np.array([[0], [1], [0], [1]])
 WEIGHTS = np.array([[0.5], [2.0], [1.5], [0.0]])
@@ -25,10 +29,8 @@ class LossCase(tf.test.TestCase):
         def call(arrays):
             return builder(**arrays, **constants)
 
-        self.assertAllClose(call(arrays), expected, rtol=1e-12, atol=1e-12)
+        assert_matches_numpy(builder, expected, arguments, rtol=1e-12, atol=1e-12)
         self.assertEqual(call(arrays).dtype, tf.float64)
-        self.assertAllClose(builder.python_function(**arguments), expected)
-        self.assertAllClose(tf.function(call, jit_compile=True, autograph=False)(arrays), expected)
 
         first = next(iter(arrays))
         single = call({**arrays, first: arrays[first].astype(np.float32)})
@@ -47,12 +49,8 @@ class LossCase(tf.test.TestCase):
                 for dtype in (bool, np.float32):
                     self.assertAllClose(call({**arrays, name: value.astype(dtype)}), expected)
 
-        floats = {name: tf.constant(v) for name, v in arrays.items() if v.dtype == float and name != "weights"}
-        with tf.GradientTape() as tape:
-            tape.watch(floats)
-            result = call({**arrays, **floats})
-        gradients = tape.gradient(result, floats, unconnected_gradients="zero")
-        self.assertSameElements([name for name, gradient in gradients.items() if np.any(gradient)], flows_into)
+        weights = {"weights": arrays.pop("weights")} if "weights" in arrays else {}
+        assert_gradients_flow(functools.partial(builder, **weights, **constants), flows_into, arrays)
 
     def check_mean(self, builder, terms, flows_into, **arguments):
         """`check`, for a loss that is the mean of `terms`, without and with weights."""

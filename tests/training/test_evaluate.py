@@ -2,8 +2,9 @@ import numpy as np
 import pytest
 
 import tfrl
-from tests.probes import UNIT, Counter, Match, Probe
+from tests.probes import UNIT, Counter
 from tfrl.envs import make
+from tfrl.testing import Match, Probe
 
 
 def idle(observation):

@@ -1,13 +1,12 @@
-import json
-
 import numpy as np
 import pandas as pd
 import pytest
 from gymnasium import spaces
 
 import tfrl
-from tests.probes import UNIT, Counter, Match, Probe, Spaces, same, small_sac, stored, values
+from tests.probes import UNIT, Counter, Spaces, same, small_sac, stored, values
 from tfrl.envs import make
+from tfrl.testing import Match, Probe
 
 
 def train(agent, env, steps, **options):
@@ -105,18 +104,6 @@ def test_the_progress_bar_goes_to_standard_error(capsys):
     tfrl.train(small_sac(learning_starts=100), Probe(), 5)
     output = capsys.readouterr()
     assert output.out == "" and "5/5" in output.err and "return 1" in output.err
-
-
-def test_a_run_folder_grows_with_its_agent_and_refuses_another(tmp_path):
-    agent, out = small_sac(learning_starts=100), tmp_path / "new" / "run"
-    train(agent, Probe(), 2, out=out)
-    train(agent, Probe(), 3, out=str(out))
-    with pytest.raises(ValueError, match="holds another run"):
-        train(small_sac(), Probe(), 1, out=out)
-    assert pd.read_csv(out / "episodes.csv").env_steps.tolist() == [1, 2, 3, 4, 5]
-    run = json.loads((out / "run.json").read_text())
-    assert (run["format_version"], run["agent"], run["config"]["hidden_sizes"]) == (1, "SAC", [16])
-    assert (out / "curve.png").read_bytes().startswith(b"\x89PNG")
 
 
 @pytest.mark.parametrize(

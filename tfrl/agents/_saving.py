@@ -14,6 +14,7 @@ from tfrl import _arguments, _storage
 from tfrl._random import Stream
 from tfrl._team import current_team
 from tfrl.agents import _stored_options
+from tfrl.agents._config import make_config
 from tfrl.agents._variables import Variables
 from tfrl.networks import Network
 from tfrl.specs import _json
@@ -88,6 +89,10 @@ class Saveable(tf.Module, metaclass=abc.ABCMeta):
         build: Any = cls
         return build(observation_spec, action_spec, **options)
 
+    def _device_name(self) -> str:
+        """Such as GPU:0."""
+        return ", ".join(name.rpartition("device:")[2] for name in self._team.devices or [self.env_steps.device])
+
     def _part_ways(self) -> None:
         """Gives this worker random streams of its own, where all workers' have started alike."""
         for stream in Variables(self).of_kind(Stream) if self._team.index else ():
@@ -133,6 +138,11 @@ def restore(folder: Path, changes: Mapping[str, Any]) -> Any:
         raise _storage.damaged(folder, f"{_storage.MANIFEST} has a missing or wrong entry ({error!r})") from None
     kind = _find_class(name, folder)
     kept = _stored_options.from_plain({key: stored[key] for key in stored.keys() - changes.keys()}, kind.config_class)
+    try:
+        make_config(kind.config_class, kept, name)
+    except (TypeError, ValueError) as error:
+        if not changes.keys() & stored.keys():  # Otherwise the rest may not stand alone.
+            raise _storage.damaged(folder, str(error).rstrip(".")) from None
     agent = kind._from_specs(*specs, {**kept, **changes})
 
     variables = Variables(agent)

@@ -73,7 +73,7 @@ def _simulate(arguments: argparse.Namespace) -> dict[str, Any]:
     env = tfrl.envs.TableBandit.from_labels(contexts, table.labels, seed, num_envs=arguments.num_envs)
     bandit = _runs.new_agent(arguments, env) if bandit is None else bandit
     start = time.perf_counter()
-    history = _runs.run(tfrl.train, bandit, env, max(steps - int(bandit.env_steps), 0), arguments)
+    history: Any = _runs.run(tfrl.train, bandit, env, max(steps - int(bandit.env_steps), 0), arguments)
     history = whole_history(arguments.out) if arguments.resume else history
     rewards, regret = history.episode_returns, float(history.regret[-1])
     return {

@@ -26,7 +26,7 @@ def add_command(commands: Any, arguments: list[str]) -> None:
 
 def _run(arguments: argparse.Namespace) -> None:
     agent, policy = chosen_policy(arguments.folder, arguments)
-    from tfrl.serving._signature import serving_function
+    from tfrl.serving._signature import input_specs, serving_function
 
     kind = arguments.format or ("tflite" if arguments.path.suffix == ".tflite" else "saved_model")
     with quietly():
@@ -43,7 +43,7 @@ def _run(arguments: argparse.Namespace) -> None:
         }
 
     ends = {
-        "inputs": described(function.structured_input_signature[1]),
+        "inputs": described(input_specs(policy)),
         "outputs": described(function.structured_outputs),
     }
     if arguments.json:

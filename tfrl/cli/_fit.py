@@ -42,7 +42,7 @@ def _run(arguments: argparse.Namespace) -> None:
         agent.save(source)
     else:
         _runs.run(tfrl.train_offline, agent, log, arguments.steps, arguments)
-    result = {"agent": type(agent).__name__, "rows": len(log), "seconds": time.perf_counter() - start}
+    result: dict[str, Any] = {"agent": type(agent).__name__, "rows": len(log), "seconds": time.perf_counter() - start}
     if isinstance(agent, tfrl.bandits.Bandit):
         result |= {"total_rows": int(agent.env_steps), "arms": len(_arms(agent)), "new_arms": _arms(agent)[len(arms) :]}
         news = f"{result['total_rows']:,} rows in all, and has {result['arms']:,} arms"

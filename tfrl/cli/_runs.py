@@ -1,7 +1,6 @@
 """What the commands that train an agent share."""
 
 import argparse
-import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -29,7 +28,8 @@ def add_run_command(
         epilog=f"To list an agent's own options, name it: tfrl {name} {next(iter(known))} --help",
         allow_abbrev=False,
     )
-    parser.add_argument("agent", **{"type": plain, "choices": known, "help": "The algorithm."} | first)
+    how: dict[str, Any] = {"type": plain, "choices": known, "help": "The algorithm."}
+    parser.add_argument("agent", **how | first)
     output = parser.add_argument_group("output")
     output.add_argument("--out", type=Path, metavar="FOLDER", help="The run folder: checkpoints, tables and the curve.")
     earlier = output.add_mutually_exclusive_group()
@@ -45,7 +45,7 @@ def add_run_command(
     if arguments[:1] == [name]:
         named = [known[word] for word in map(plain, arguments[1:]) if word in known]
         folders = [Path(word) for word in (word.removeprefix("--out=") for word in arguments[1:]) if holds_agent(word)]
-        if not named and folders and (saved := manifest_of(folders[0]).get("agent")) in classes:
+        if not named and folders and (saved := str(manifest_of(folders[0]).get("agent"))) in classes:
             named = [saved]
         if named:
             add_flags(parser, agent_class(named[0]).config_class)
@@ -70,7 +70,7 @@ def resumed_agent(arguments: argparse.Namespace, path: Path | None) -> Any:
     if arguments.resume and not holds_agent(path):
         raise ValueError(f"There is nothing to resume: {path} has no checkpoint. To start a run, leave out --resume.")
     manifest = manifest_of(path)
-    name, saved = manifest.get("agent"), manifest.get("config", {})
+    name, saved = str(manifest.get("agent")), manifest.get("config", {})
     if name not in (wanted := [arguments.known[arguments.agent]] if arguments.agent else arguments.known.values()):
         raise ValueError(f"The agent in {path} is a {name}, but this command is for {' or '.join(wanted)}.")
     given = given_options(arguments, agent_class(name).config_class)
@@ -92,16 +92,8 @@ def require_free(arguments: argparse.Namespace) -> None:
 
 def run(train: Callable[..., Any], agent: Any, source: Any, steps: Any, arguments: Any, **options: Any) -> Any:
     """Calls `tfrl.train` or `tfrl.train_offline`."""
-    from tfrl.training._run_folder import replacing
-
-    print(f"{type(agent).__name__}: running on {device(agent)}", file=sys.stderr)
     options = {"out": arguments.out, "checkpoint_every": arguments.checkpoint_every} | options
-    with replacing(arguments.out if arguments.overwrite else None):
-        return train(agent, source, steps, **options)
-
-
-def device(agent: Any) -> str:
-    return str(agent.env_steps.device.rpartition("device:")[2])
+    return train(agent, source, steps, overwrite=arguments.overwrite, **options)
 
 
 def plain(name: str) -> str:

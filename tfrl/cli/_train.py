@@ -95,7 +95,7 @@ def _train_and_evaluate(arguments: argparse.Namespace) -> dict[str, Any]:
     result = {
         "agent": type(agent).__name__,
         "env": arguments.env or (recipe or {})["id"],
-        "device": _runs.device(agent),
+        "device": agent._device_name(),
         "resumed_at": before if arguments.resume else None,
         "steps": int(agent.env_steps),
         "gradient_steps": int(agent.learner.step),

@@ -10,7 +10,7 @@ from tfrl._programs import outside_strategy
 from tfrl._storage import staged
 from tfrl.policies import Policy
 from tfrl.serving._lite import to_lite
-from tfrl.serving._signature import serving_function
+from tfrl.serving._signature import input_specs, serving_function
 
 
 def export(policy: Policy, path: str | os.PathLike[str], format: str = "saved_model") -> None:
@@ -39,7 +39,7 @@ def export(policy: Policy, path: str | os.PathLike[str], format: str = "saved_mo
         )
     with policy._lock, outside_strategy():
         function = serving_function(policy, checked=format == "saved_model")
-        lite = to_lite(function) if format == "tflite" else None
+        lite = to_lite(function, list(input_specs(policy).values())) if format == "tflite" else None
         with staged(Path(path)) as stage:
             if lite is None:
                 _save(policy, function, stage)

@@ -3,6 +3,7 @@
 import contextlib
 import io
 import tempfile
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ from tfrl._programs import frozen
 _DOUBLE, _FLOAT = tf.float64.as_datatype_enum, tf.float32.as_datatype_enum
 
 
-def to_lite(function: Any) -> bytes:
+def to_lite(function: Any, specs: Sequence[tf.TensorSpec]) -> bytes:
     """From `serving_function` to a model with the same signature, in float32, that needs no TensorFlow op."""
     if "probability" in function.structured_outputs:
         raise ValueError(
@@ -21,7 +22,7 @@ def to_lite(function: Any) -> bytes:
             "greedy_policy, or use the format 'saved_model'."
         )
     with tempfile.TemporaryDirectory() as folder:
-        tf.saved_model.save(tf.Module(), folder, {"serving_default": _in_float32(function)})
+        tf.saved_model.save(tf.Module(), folder, {"serving_default": _in_float32(function, specs)})
         try:
             with contextlib.redirect_stdout(io.StringIO()):
                 return bytes(tf.lite.TFLiteConverter.from_saved_model(folder).convert())
@@ -31,8 +32,7 @@ def to_lite(function: Any) -> bytes:
             raise ValueError(f"TFLite can't run this policy, so use the format 'saved_model'. {cause}") from error
 
 
-def _in_float32(function: Any) -> Any:
-    _, specs = function.structured_input_signature
+def _in_float32(function: Any, specs: Sequence[tf.TensorSpec]) -> Any:
     graph, inputs, (output,) = frozen(function)
     for node in [*graph.node, *(node for called in graph.library.function for node in called.node_def)]:
         for attribute in node.attr.values():
@@ -42,12 +42,9 @@ def _in_float32(function: Any) -> Any:
                 with np.errstate(over="ignore"):
                     attribute.tensor.CopyFrom(tf.make_tensor_proto(np.float32(tf.make_ndarray(attribute.tensor))))
 
-    def serve(**given: tf.Tensor) -> dict[str, tf.Tensor]:
-        feeds = dict(zip(inputs, tf.nest.flatten(given), strict=True))
+    def serve(*given: tf.Tensor) -> dict[str, tf.Tensor]:
+        feeds = dict(zip(inputs, given, strict=True))
         return {"action": tf.graph_util.import_graph_def(graph, feeds, [output])[0]}
 
-    narrowed = {
-        name: tf.TensorSpec(spec.shape, tf.float32 if spec.dtype == tf.float64 else spec.dtype, spec.name)
-        for name, spec in specs.items()
-    }
-    return tf.function(serve, autograph=False).get_concrete_function(**narrowed)
+    narrowed = [tf.TensorSpec(x.shape, tf.float32 if x.dtype == tf.float64 else x.dtype, x.name) for x in specs]
+    return tf.function(serve, autograph=False).get_concrete_function(*narrowed)

@@ -28,14 +28,14 @@ def serving_function(policy: Policy, *, checked: bool) -> Any:
     """A concrete function without XLA. If `checked`, it refuses the values that the policy itself would."""
     schema, specs = Schema(policy.observation_spec, "observation"), input_specs(policy)
 
-    def serve(**inputs: tf.Tensor) -> dict[str, tf.Tensor]:
-        pairs = zip((inputs[name] for name in specs), schema.specs, strict=True)
+    def serve(*inputs: tf.Tensor) -> dict[str, tf.Tensor]:
+        pairs = zip(inputs, schema.specs, strict=True)
         leaves = [leaf[:, :0] if spec == NOTHING else leaf for leaf, spec in pairs]
         with tf.control_dependencies(_checks(policy, schema, dict(zip(specs, leaves, strict=True))) if checked else []):
             observations = schema.pack(list(map(tf.identity, leaves)))
         return policy._serve_ops(observations, _fresh_seed)
 
-    return tf.function(serve, autograph=False).get_concrete_function(**specs)
+    return tf.function(serve, autograph=False).get_concrete_function(*specs.values())
 
 
 def _fresh_seed() -> tf.Tensor:
@@ -47,10 +47,12 @@ def _checks(policy: Policy, schema: Schema, inputs: dict[str, tf.Tensor]) -> lis
     leaves, (first, *_) = list(inputs.values()), inputs
     checks = {}
     for (name, leaf), sound in zip(inputs.items(), schema.inspect(leaves), strict=True):
-        checks[f"'{name}' holds a value that is {'not finite' if leaf.dtype.is_floating else 'outside its spec'}."] = (
-            sound
+        checks[
+            f"The input {name} holds a value that is {'not finite' if leaf.dtype.is_floating else 'outside its spec'}."
+        ] = sound
+        checks[f"The inputs {name} and {first} have different numbers of rows."] = (
+            tf.shape(leaf)[0] == tf.shape(leaves[0])[0]
         )
-        checks[f"'{name}' and '{first}' have different numbers of rows."] = tf.shape(leaf)[0] == tf.shape(leaves[0])[0]
     if policy._mask is not None:
         checks["The mask allows no action."] = tf.reduce_all(policy._mask.has_choice(schema.pack(leaves)))
     return [tf.debugging.Assert(passed, [problem]) for problem, passed in checks.items()]

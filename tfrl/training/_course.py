@@ -6,6 +6,8 @@ from typing import Any
 from tfrl.learners import Metrics
 from tfrl.training._history import History
 
+_SECONDS = 0.2
+
 
 class Course(abc.ABC):
     """An environment or a log, taken in steps. Building one checks it, and changes nothing.
@@ -44,6 +46,14 @@ class Course(abc.ABC):
     @abc.abstractmethod
     def metrics(self) -> Metrics:
         """For callbacks."""
+
+    def _next_pace(self, pace: int, rate: float) -> int:
+        """The steps for a compiled call, after one of `pace` that took `rate` a second.
+
+        Neither the progress bar nor Ctrl-C can reach into a call, so it should be short. But workers' calls must be
+        equally long, whatever their clocks say.
+        """
+        return max(min(int(rate * _SECONDS), 4 * pace), 1) if self.agent._team.workers == 1 else self.total
 
     def flush(self) -> None:  # noqa: B027
         """Gives the agent every step taken, if some have been held back."""

@@ -13,7 +13,6 @@ from tfrl.specs._nests import label
 from tfrl.training._loop import Loop
 from tfrl.training._trainees import Trainee
 
-_SECONDS = 0.2  # How long a call should last, since neither the progress bar nor Ctrl-C can reach into one.
 _MOST_STEPS, _MOST_TRANSITIONS = 2048, 2**16  # In one call, whose log of them has a fixed size.
 
 
@@ -49,7 +48,7 @@ class GraphLoop(Loop):
         self._record(_Progress(*results[:fields]), results[fields], results[fields + 1 :])
         # Steps of the warm-up say nothing about the cost of those that learn.
         rate = steps / (time.perf_counter() - start)
-        self._pace = 1 if steps == warm_up else max(min(int(rate * _SECONDS), 4 * self._pace, _MOST_STEPS), 1)
+        self._pace = 1 if steps == warm_up else min(self._next_pace(self._pace, rate), _MOST_STEPS)
         return steps
 
     def _record(self, log: "_Progress", lengths: np.ndarray, observations: list[np.ndarray]) -> None:

@@ -26,7 +26,6 @@ from tfrl.training._course import Course
 
 _PIECES = 50  # Each piece is a point on the curve, and a chance for Ctrl-C.
 _FEWEST_ROWS = 1024  # In a bandit's piece.
-_SECONDS = 0.2  # How long a deep agent's call should last.
 _PARCEL_BYTES = 2**22
 _LOGS_KEPT = 1000  # How many logs a bandit would know again.
 _FEWEST_STEPS, _PASSES = 10_000, 10  # A deep agent's default is that many steps, or passes over the log if more.
@@ -149,7 +148,7 @@ class DeepLesson(Lesson):
         agent, steps, start = self.agent, min(most, self._pace, max(self.total // _PIECES, 1)), time.perf_counter()
         with agent._lock:
             latest = agent._metrics(*self._shelf.learn(np.int64(steps)))
-        self._pace = max(min(int(steps / (time.perf_counter() - start) * _SECONDS), 4 * self._pace), 1)
+        self._pace = self._next_pace(self._pace, steps / (time.perf_counter() - start))
         self.history._updates.append({"env_steps": int(agent.env_steps), "gradient_steps": self.counter(), **latest})
         return steps
 

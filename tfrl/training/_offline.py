@@ -22,6 +22,7 @@ def train_offline(
     callback_every: int = 1000,
     out: str | os.PathLike[str] | None = None,
     *,
+    overwrite: bool = False,
     checkpoint_every: int | None = None,
     eval_env: Any = None,
     eval_every: int | None = None,
@@ -45,6 +46,7 @@ def train_offline(
         callback_every: They are called whenever a deep agent's `learner.step`, or a bandit's `env_steps`,
             crosses a multiple of this.
         out: A run folder, as for `tfrl.train`. A bandit that is loaded from it goes on in the middle of a log.
+        overwrite: Whether to replace another run in that folder. Files that tfrl didn't write stay.
         checkpoint_every: As for `tfrl.train`, but by the count that `callback_every` follows. So is `eval_every`.
         eval_env: An environment to evaluate `agent.policy` on, for `eval_episodes`, now and then and at the end.
     """
@@ -58,6 +60,7 @@ def train_offline(
         callbacks=callbacks,
         callback_every=callback_every,
         out=out,
+        overwrite=overwrite,
         checkpoint_every=checkpoint_every,
         eval_env=eval_env,
         eval_every=eval_every,

@@ -35,6 +35,7 @@ class Plan:
     callbacks: Iterable[Callback] | Callback
     callback_every: int | None
     out: str | os.PathLike[str] | None
+    overwrite: bool
     checkpoint_every: int | None
     eval_env: Any
     eval_every: int | None
@@ -48,6 +49,7 @@ class Plan:
         self.callback_every = every if self.functions else None
         self.checkpoint_every = _arguments.optional(_arguments.count)("checkpoint_every", self.checkpoint_every)
         self.eval_every = _arguments.optional(_arguments.count)("eval_every", self.eval_every)
+        self.overwrite = _arguments.flag("overwrite", self.overwrite)
         self.eval_episodes = _arguments.count("eval_episodes", self.eval_episodes)
         if self.checkpoint_every and self.out is None:
             raise ValueError("checkpoint_every needs out, the run folder to write checkpoints to.")
@@ -69,7 +71,7 @@ class Run:
                 if plan.eval_env is not None:
                     require_match(agent.policy, plan.eval_env, "agent")
                 if plan.out is not None and self._team.is_chief:
-                    self._folder = RunFolder(Path(plan.out), course)
+                    self._folder = RunFolder(Path(plan.out), course, overwrite=plan.overwrite)
             self._require_agreement()
             course.begin()
         own = [plan.callback_every, *([plan.checkpoint_every, plan.eval_every] if self._team.is_chief else [])]
@@ -79,7 +81,8 @@ class Run:
 
     def complete(self) -> History:
         course, plan = self._course, self._plan
-        name, shown = type(self._agent).__name__, plan.progress and self._team.is_chief
+        name = f"{type(self._agent).__name__} on {self._agent._device_name()}"
+        shown = plan.progress and self._team.is_chief
         with held_signals(plan.out is not None) as caught:
             with self._team.all_or_none():
                 if self._folder is not None:

@@ -1,10 +1,8 @@
 """The files that a run leaves behind."""
 
-import contextlib
 import json
 import math
 import time
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -21,8 +19,6 @@ RUN, CHECKPOINT, BEST = "run.json", "checkpoint", "best"
 _SECONDS = 30  # Between checkpoints by default, unless that would spend more than...
 _SHARE = 0.05  # ...this share of the time on them.
 
-_replaceable: list[Path | None] = []
-
 
 class RunFolder:
     """One run. Only the agent that wrote its checkpoint, or was loaded from that, may add to it.
@@ -31,18 +27,19 @@ class RunFolder:
     are written from that history, so whatever a crash or an editor did to them, the next call puts right.
     """
 
-    def __init__(self, path: Path, course: Course) -> None:
+    def __init__(self, path: Path, course: Course, *, overwrite: bool) -> None:
         """Checks the folder, and changes nothing in it."""
         self._path, self._course, self._agent = path.resolve(), course, course.agent
         self._earlier, self._best = History(), -math.inf
         self._last = _storage.current_name(self._path / CHECKPOINT)
-        self._replaces = self._path in _replaceable and (self._last is not None or (self._path / RUN).exists())
-        if self._last in self._agent._past.saves and not self._replaces:
+        own = self._last in self._agent._past.saves
+        self._replaces = overwrite and not own and (self._last is not None or (self._path / RUN).exists())
+        if own:
             self._read_checkpoint()
         elif not self._replaces and (taken := _taken(self._path)):
             raise ValueError(
                 f"{path} holds another run ({', '.join(taken)}). To go on with that, train the agent that "
-                "tfrl.load gives for it. Otherwise choose a new folder."
+                "tfrl.load gives for it. Otherwise choose a new folder, or pass overwrite=True."
             )
         self._reports = Reports(self._path)
 
@@ -123,16 +120,6 @@ def saved_agent_in(path: Path) -> Path:
 def whole_history(path: Path) -> History:
     """That of a run, over all its calls."""
     return History._from_arrays(_within("run/history/", _storage.read(path / CHECKPOINT, "run/history/").arrays))
-
-
-@contextlib.contextmanager
-def replacing(path: Path | None) -> Iterator[None]:
-    """Inside, a new run may take the place of one in this folder, which stays until the new one has passed its checks."""
-    _replaceable.append(path and path.resolve())
-    try:
-        yield
-    finally:
-        _replaceable.pop()
 
 
 def _taken(path: Path) -> list[str]:

@@ -29,6 +29,7 @@ def train(
     callback_every: int = 1000,
     out: str | os.PathLike[str] | None = None,
     *,
+    overwrite: bool = False,
     checkpoint_every: int | None = None,
     eval_env: Any = None,
     eval_every: int | None = None,
@@ -52,6 +53,7 @@ def train(
         callback_every: They are called whenever `agent.env_steps` crosses a multiple of this.
         out: A run folder, for checkpoints, tables, the curve and TensorBoard. Ctrl-C and SIGTERM then save first.
             To go on with a run, give it the agent from `tfrl.load(out)`.
+        overwrite: Whether to replace another run in that folder. Files that tfrl didn't write stay.
         checkpoint_every: In `env_steps`. By default, about every half minute. The end of a call is always saved.
         eval_env: A separate environment to evaluate `agent.policy` on, now and then and at the end. The best
             agent so far is kept in the run folder.
@@ -65,6 +67,7 @@ def train(
         callbacks=callbacks,
         callback_every=callback_every,
         out=out,
+        overwrite=overwrite,
         checkpoint_every=checkpoint_every,
         eval_env=eval_env,
         eval_every=eval_every,

@@ -1,0 +1,132 @@
+"""A tiny trained agent of every kind, with options that between them cover what a save can hold.
+
+python -m tests.saving.kinds go-on FOLDER      loads each and records how it goes on, for test_every_kind.py
+python -m tests.saving.kinds fixtures FOLDER   writes those of a new format version; never rewrite old ones
+"""
+
+import collections
+import json
+import shutil
+import sys
+from pathlib import Path
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+import tfrl
+from tfrl.specs import BoundedTensorSpec, CategoricalSpec, DiscreteSpec, TensorSpec
+from tfrl.testing import GraphMatch, random_values
+
+NUMBERS = BoundedTensorSpec([2], tf.float32, 0, 50)
+MASKED = {"x": NUMBERS, "legal": TensorSpec([3], tf.bool)}
+SHOPPER = {"age": BoundedTensorSpec((), tf.float64, 18, 90), "country": CategoricalSpec(["PT", "Curaçao"])}
+UNSORTED = collections.namedtuple("Seen", "z a")(NUMBERS, DiscreteSpec((), tf.int64, 1, 2))
+IMAGE = TensorSpec([3, 3, 1], tf.uint8)
+SIGNS, ITEMS = DiscreteSpec((), tf.int64, -1, 1), CategoricalSpec(["sku-1", "sku-2", "café"])
+UNEVEN = BoundedTensorSpec([2], tf.float32, [-2, 3], [1, 4])
+
+
+def encoder(spec):
+    return keras.Sequential([keras.layers.Dense(2), keras.layers.BatchNormalization(), keras.layers.Dropout(0.3)])
+
+
+SCHEDULE = keras.optimizers.schedules.CosineDecay(0.1, 9)
+DEEP = {
+    "DQN": (MASKED, SIGNS, {"action_mask": "legal", "prioritized": True, "n_step": 2, "learning_rate": SCHEDULE}),
+    "BootstrappedDQN": (NUMBERS, SIGNS, {"num_heads": 3, "bootstrap_probability": 0.5}),
+    "DDPG": (NUMBERS, UNEVEN, {"encoder": encoder, "normalize_observations": True}),
+    "TD3": (UNSORTED, UNEVEN, {"optimizer": keras.optimizers.SGD(1e-4, momentum=0.5)}),
+    "SAC": (NUMBERS, UNEVEN, {"activation": keras.activations.gelu, "normalize_observations": True}),
+    "PPO": ((NUMBERS, SIGNS), UNEVEN, {"rollout_steps": 4, "epochs": 1}),
+    "BC": (IMAGE, DiscreteSpec([2], tf.int64, 0, [1, 2]), {}),
+    "TD3BC": (NUMBERS, UNEVEN, {}),
+    "CQL": (SHOPPER, ITEMS, {}),
+}
+BANDITS = {
+    "LinUCB": (SHOPPER, ITEMS, {"min_probability": 0.1}),
+    "LinearThompson": (MASKED, SIGNS, {"action_mask": "legal", "forgetting": 0.9}),
+    "SquareCB": ({"x": NUMBERS, "arms": TensorSpec([3, 1])}, SIGNS, {"arm_features": "arms"}),
+    "EpsilonGreedy": (NUMBERS, SIGNS, {}),
+    "NeuralLinear": (NUMBERS, ITEMS, {"hidden_sizes": (3,), "buffer_size": 6, "train_every": 4, "gradient_steps": 2}),
+    "BernoulliThompson": (ITEMS, {}),
+}
+NAMES = [*DEEP, *BANDITS]
+
+
+def trained(name):
+    """It has learnt, and then seen more: so its ring has wrapped, or it holds part of a rollout."""
+    *specs, options = (DEEP | BANDITS)[name]
+    if name in BANDITS:
+        agent = getattr(tfrl.bandits, name)(*specs, seed=1, **options)
+    else:
+        small = {"hidden_sizes": (3,), "batch_size": 4} | ({} if name == "PPO" else {"buffer_size": 6})
+        agent = getattr(tfrl.agents, name)(*specs, seed=1, **small | options)
+    go_on(agent, seed=0)
+    if name in DEEP:
+        agent.observe(steps(agent, seed=1))
+    return agent
+
+
+def observations(agent, seed=2):
+    found = random_values(agent.observation_spec, 4, seed=seed)
+    return {**found, "legal": ~np.eye(4, 3, dtype=bool)} if isinstance(found, dict) and "legal" in found else found
+
+
+def steps(agent, seed):
+    rest = random_values((agent.action_spec, BoundedTensorSpec((), tf.float32, 0, 1)), 4, seed=seed)
+    flags = np.arange(4) == 0, np.arange(4) == 1
+    return tfrl.Transition(observations(agent, seed), *rest, observations(agent, seed + 1), *flags)
+
+
+def go_on(agent, seed):
+    """Learns twice, and explores. Returns all that came of it, as plain data."""
+    found = []
+    for batch in (steps(agent, seed), steps(agent, seed + 1)):
+        if isinstance(agent, tfrl.bandits.Bandit):
+            agent.update(*batch[:3])
+        else:
+            agent.observe(batch)
+            found.append(agent.learn())
+        found.append([part.tolist() for part in agent.collect_policy.choose(batch.observation)])
+    return [found, [weight.numpy().tolist() for weight in getattr(agent, "trainable_variables", ())]]
+
+
+def portrait(agent, seen):
+    """What a saved agent must still show in every later release. It depends on no random stream."""
+    found = {"env_steps": int(agent.env_steps)}
+    distribution = agent.collect_policy.distribution(seen)
+    if isinstance(agent, tfrl.bandits.Bandit):
+        return found | {"predictions": agent.predict(seen), "chances": distribution.probs_parameter()}
+    likeliest = agent.policy.distribution(seen).mode()
+    return found | {
+        "gradient_steps": int(agent.learner.step),
+        "actions": likeliest,
+        "log_probs": distribution.log_prob(likeliest),
+        "weights": [np.sum(weight) for weight in agent.learner.trainable_variables],
+        "targets": [np.sum(weight) for weight in agent.learner.target_variables],
+        "rewards": np.sort(np.ravel(agent.buffer.gather_all().reward)),
+    }
+
+
+def write_fixtures(folder):
+    expected = {}
+    for name in NAMES:
+        (agent := trained(name)).save(folder / name)
+        seen = observations(agent)
+        expected[name] = {"observations": tf.nest.flatten(seen), "portrait": portrait(agent, seen)}
+    text = json.dumps(expected, default=lambda array: np.asarray(array).tolist())
+    (folder / "expected.json").write_text(text + "\n", encoding="utf-8")
+    env = tfrl.envs.make(GraphMatch(), 2)
+    agent = tfrl.agents.PPO(env.observation_spec, env.action_spec, seed=0, hidden_sizes=(), rollout_steps=4)
+    tfrl.train(agent, env, 14, out=folder / "run", eval_env=GraphMatch())
+    shutil.rmtree(folder / "run" / "tensorboard")
+    (folder / "run" / "curve.png").unlink()
+
+
+if __name__ == "__main__":
+    job, folder = sys.argv[1], Path(sys.argv[2])
+    if job == "fixtures":
+        write_fixtures(folder)
+    else:
+        (folder / "went_on.json").write_text(json.dumps({name: go_on(tfrl.load(folder / name), 5) for name in NAMES}))

@@ -1,0 +1,44 @@
+"""Random values that fit a spec."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from tfrl.specs import BoundedTensorSpec, CategoricalSpec
+from tfrl.specs._actions import _UNBOUNDED
+from tfrl.specs._convert import as_spec
+from tfrl.specs._nests import map_leaves
+from tfrl.specs._types import bounds, categories
+
+
+def random_values(spec: Any, batch_shape: int | Sequence[int] = (), *, seed: int | None = None) -> Any:
+    """NumPy values for any nest of specs or spaces, such as `agent.transition_spec`, with these leading axes.
+
+    They are uniform between bounds and over categories. Floats without bounds are standard normal, and with one,
+    that far from it. Integers without bounds are those that their dtype has from -255 to 255.
+    """
+    outer = (batch_shape,) if isinstance(batch_shape, int) else tuple(batch_shape)
+    generator = np.random.default_rng(seed)
+    return map_leaves(lambda leaf: np.asarray(_draw(leaf, (*outer, *leaf.shape), generator)), as_spec(spec))
+
+
+def _draw(spec: tf.TensorSpec, shape: tuple[int, ...], generator: np.random.Generator) -> np.ndarray:
+    dtype = spec.dtype.as_numpy_dtype
+    if isinstance(spec, CategoricalSpec):
+        return np.asarray(categories(spec, generator.integers(len(spec.values), size=shape)), dtype)
+    if spec.dtype == tf.string:
+        return generator.integers(10**6, size=shape).astype(str).astype(object)
+    low, high = bounds(spec)
+    if not spec.dtype.is_floating:
+        if not isinstance(spec, BoundedTensorSpec):
+            low, high = np.array(
+                (0, 1) if spec.dtype.is_bool else (max(spec.dtype.min, -255), min(spec.dtype.max, 255))
+            )
+        return np.asarray(generator.integers(low, high, shape, dtype, endpoint=True))
+    below, above = (np.abs(bound, dtype=np.float64) < _UNBOUNDED for bound in (low, high))
+    start, end = np.where(below, low, 0.0), np.where(above, high, 0.0)
+    normal, share = generator.standard_normal(shape), generator.random(shape)
+    ways = [(1 - share) * start + share * end, start + np.abs(normal), end - np.abs(normal)]
+    return np.clip(np.select([below & above, below, above], ways, normal).astype(dtype), low, high).astype(dtype)
