@@ -30,7 +30,8 @@ def serving_function(policy: Policy, *, checked: bool) -> Any:
 
     def serve(*inputs: tf.Tensor) -> dict[str, tf.Tensor]:
         pairs = zip(inputs, schema.specs, strict=True)
-        leaves = [leaf[:, :0] if spec == NOTHING else leaf for leaf, spec in pairs]
+        # Not an empty slice, which older TFLite interpreters fail on.
+        leaves = [tf.zeros([tf.shape(leaf)[0], 0]) if spec == NOTHING else leaf for leaf, spec in pairs]
         with tf.control_dependencies(_checks(policy, schema, dict(zip(specs, leaves, strict=True))) if checked else []):
             observations = schema.pack(list(map(tf.identity, leaves)))
         return policy._serve_ops(observations, _fresh_seed)

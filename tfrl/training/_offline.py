@@ -56,15 +56,7 @@ def train_offline(
         raise TypeError(f"log must be a Log, as from tfrl.logs.read, but is {type(log).__name__}.")
     gradient_steps = _arguments.optional(_arguments.integer)("gradient_steps", gradient_steps)
     plan = Plan(
-        progress=progress,
-        callbacks=callbacks,
-        callback_every=callback_every,
-        out=out,
-        overwrite=overwrite,
-        checkpoint_every=checkpoint_every,
-        eval_env=eval_env,
-        eval_every=eval_every,
-        eval_episodes=eval_episodes,
+        progress, callbacks, callback_every, out, overwrite, checkpoint_every, eval_env, eval_every, eval_episodes
     )
     lesson: Any = DeepLesson if isinstance(agent, Agent) else BanditLesson
     return Run(lambda: lesson(agent, log, gradient_steps), agent, plan).complete()

@@ -27,7 +27,7 @@ _EVAL_EVERY = 10_000
 _ROLL_CALL = 256  # Steps between the points at which workers agree whether to stop.
 
 
-@dataclasses.dataclass(kw_only=True)
+@dataclasses.dataclass
 class Plan:
     """The checked options of `tfrl.train` that aren't about learning. An interval of None means never."""
 

@@ -63,15 +63,7 @@ def train(
     if not isinstance(agent, Agent | Bandit):
         raise TypeError(f"agent must be a tfrl agent or bandit, but is {agent!r}.")
     plan = Plan(
-        progress=progress,
-        callbacks=callbacks,
-        callback_every=callback_every,
-        out=out,
-        overwrite=overwrite,
-        checkpoint_every=checkpoint_every,
-        eval_env=eval_env,
-        eval_every=eval_every,
-        eval_episodes=eval_episodes,
+        progress, callbacks, callback_every, out, overwrite, checkpoint_every, eval_env, eval_every, eval_episodes
     )
     return Run(lambda: _loop(agent, as_environment(env), _arguments.integer("steps", steps)), agent, plan).complete()
 
