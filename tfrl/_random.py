@@ -28,19 +28,20 @@ class Stream(tf.Module):
     @unmirrored()
     def __init__(self, seed: int | None, purpose: str) -> None:
         super().__init__()
-        self._purpose = purpose
+        self._purpose, self._branch = purpose, 0
         # int64, because an int32 variable stays on the host and breaks XLA on a GPU.
         self._state = tf.Variable([derive(seed, purpose), 0], dtype=tf.int64, trainable=False)
 
     def next(self, count: int = 1) -> list[tf.Tensor]:
         """`count` fresh seeds, each int32 `[2]`: TensorFlow Probability and XLA take no other."""
         key, draws = tf.unstack(self._state.assign_add([0, 1]))
+        key = self._own(key)
         key += draws // 2**32 * count  # The cast below wraps, so the high bits go into the key.
         return [tf.cast(tf.stack([key + i, draws]), tf.int32) for i in range(count)]
 
     def at(self, position: tf.Tensor) -> tf.Tensor:
         """The seed for a position that the caller counts."""
-        return tf.cast(tf.stack([self._state[0] + position // 2**32, position]), tf.int32)
+        return tf.cast(tf.stack([self._own(self._state[0]) + position // 2**32, position]), tf.int32)
 
     def uniform(self, first: tf.Tensor, second: tf.Tensor) -> tf.Tensor:
         """A float64 from 0 to below 1 for each pair of int64 positions, which broadcast.
@@ -48,7 +49,7 @@ class Stream(tf.Module):
         A stateless op takes one seed for a whole tensor. Here each number depends on its own pair alone,
         however the pairs are batched.
         """
-        bits = tf.bitcast(self._state[0], tf.uint64)
+        bits = tf.bitcast(self._own(self._state[0]), tf.uint64)
         for position in (first, second):
             bits = _mix(_mix(bits) + tf.bitcast(position, tf.uint64) * np.uint64(0x9E3779B97F4A7C15))
         return tf.cast(tf.bitwise.right_shift(bits, np.uint64(32)), tf.float64) / 2**32
@@ -58,9 +59,8 @@ class Stream(tf.Module):
         self._state.assign([derive(seed, self._purpose), 0])
 
     def fork(self, branch: int) -> None:
-        """Goes on as an unrelated stream, which is another for each branch."""
-        key, draws = self._state.numpy().tolist()
-        self._state.assign([derive(key, f"branch {branch}"), draws])
+        """Before anything is traced, makes it unrelated to other branches, even once all have restored one state."""
+        self._branch = derive(branch, "branch")
 
     @contextlib.contextmanager
     def diverted(self, seed: int) -> Iterator[None]:
@@ -75,6 +75,9 @@ class Stream(tf.Module):
     def take_back(self) -> None:
         """Undoes the last `next`, whose seeds went unused."""
         self._state.assign_sub([0, 1])
+
+    def _own(self, key: tf.Tensor) -> tf.Tensor:
+        return tf.bitwise.bitwise_xor(key, self._branch) if self._branch else key
 
 
 def _mix(bits: tf.Tensor) -> tf.Tensor:

@@ -59,13 +59,17 @@ def staged(path: Path) -> Iterator[Path]:
         _delete(stage)
 
 
-def write(folder: Path, manifest: Mapping[str, Any], tensors: Mapping[str, Any]) -> str:
-    """Writes a save, in place of any earlier one, and returns its name. Other files in that save's folder stay."""
+def write(folder: Path, manifest: Mapping[str, Any], tensors: Mapping[str, Any], *, shared: bool = False) -> str:
+    """Writes a save, in place of any earlier one, and returns its name. Other files in that save's folder stay.
+
+    A folder with other files and no save is refused, unless it may be `shared` with them.
+    """
     if not folder.exists():
         with staged(folder) as stage:
             stage.mkdir()
             return write(stage, manifest, tensors)
-    _require_replaceable(folder)
+    if not shared or (folder / MANIFEST).exists():
+        _require_replaceable(folder)
     name = f"variables-{secrets.token_hex(6)}"
     try:
         with _writing(folder), tf.device("CPU"):

@@ -85,12 +85,15 @@ class Team:
         np.savez(file := io.BytesIO(), *arrays)
         return [list(np.load(io.BytesIO(data)).values()) for data in self._exchange(file.getvalue())]
 
+    def all_or_none(self) -> contextlib.AbstractContextManager[None]:
+        """An eager refusal on one worker is raised on all, so that none goes on and waits for it in vain."""
+        return self._sharing_refusals() if self.workers > 1 and tf.executing_eagerly() else contextlib.nullcontext()
+
     @contextlib.contextmanager
-    def all_or_none(self) -> Iterator[None]:
-        """A refusal on one worker is raised on all, so that none goes on and waits for it in vain."""
+    def _sharing_refusals(self) -> Iterator[None]:
         try:
             yield
-        except (ValueError, TypeError, OSError) as error:
+        except (ValueError, TypeError, OSError, FloatingPointError) as error:
             self.poll(str(error))
             raise
         for worker, refusal in enumerate(self.poll(None)):

@@ -54,6 +54,8 @@ def test_a_daily_job(run):
     assert {"total_rows": 1800, "new_arms": ["=new"]}.items() <= run("fit shop 2.csv").items()
     assert "'observation.country' has values that the first log lacked: 'JP'" in run.output.err
 
+    assert "learnt that as a number" in run("fit shop 3.csv --categorical age", 2)
+
     judged = run("ope 3.csv --policy shop --estimators is")["is"]
     assert judged["lower"] < 0.85 * 0.9 + 0.05 * (0.1 + 0.1 + 0.5) < judged["upper"] and judged["delta_lower"] > 0
     assert run("ope 3.csv --policy shop --greedy --estimators is")["is"]["v_target"] > judged["v_target"]
@@ -69,15 +71,29 @@ def test_a_daily_job(run):
     assert "exists" in run("export shop serving/1", 2) and "--greedy" in run("export shop shop.tflite", 2)
 
 
+def test_numbered_items_are_ids_and_the_way_to_read_is_remembered(run):
+    for day, items in enumerate([[1, 2, 3], [9, 0, 1001]]):
+        table = pd.DataFrame({"item": items, "click": [0.5, 0, 1], "reward": 50, "episode": 1})
+        table.to_csv(f"{day}.csv", sep=";", decimal=",", index=False)
+    table.drop(columns="click").to_csv("2.csv", sep=";", index=False)
+    run("fit bernoulli-thompson 0.csv --reward click --decimal , --without episode --out shop")
+    assert run("fit shop 1.csv")["new_arms"] == [0, 9, 1001]
+    assert tfrl.load("shop").predict() == pytest.approx([1 / 2, 1 / 3, 2 / 3, 1 / 3, 1 / 2, 2 / 3])
+    assert "episode" not in tfrl.load("shop")._past.notes["columns"]
+    assert "reward names 'click'" in run("fit shop 2.csv", 2)
+
+
 def test_fit_goes_on_by_either_spelling_into_a_copy_or_in_a_plain_save(run):
     write_day("1.csv", ["a", "b"], 1)
     first = f"fit bernoulli-thompson 1.csv {COLUMNS} --out shop"
     run(first)
-    assert run(f"{first} --resume --forgetting 0.5")["total_rows"] == 1800 and "count twice" in run.output.err
-    assert run("fit shop 1.csv --out copy")["total_rows"] == 2700
+    assert run(f"{first} --resume")["total_rows"] == 900 and "nothing changed" in run.output.err
+    assert run("fit shop/checkpoint 1.csv --again --forgetting 0.5")["total_rows"] == 1800
+    assert pd.read_csv("shop/updates.csv").env_steps.tolist() == [900, 1800]
+    assert run("fit shop 1.csv --again --out copy")["total_rows"] == 2700
     (bandit := tfrl.load("shop")).save("plain")
     assert (int(bandit.env_steps), bandit.config.forgetting) == (1800, 0.5)
-    assert run("fit plain 1.csv")["total_rows"] == int(tfrl.load("plain").env_steps) == 2700
+    assert run("fit plain 1.csv --again")["total_rows"] == int(tfrl.load("plain").env_steps) == 2700
     assert len(os.listdir("plain")) == 3
     for command, message in [
         ("fit linucb 1.csv", "needs --out"),
@@ -85,6 +101,8 @@ def test_fit_goes_on_by_either_spelling_into_a_copy_or_in_a_plain_save(run):
         ("fit shopp 1.csv", "neither a saved agent's folder nor"),
         ("fit shop 1.csv --regularization 3", "regularization can't be changed"),
         ("fit shop 1.csv --out copy", "holds another run"),
+        ("fit shop 1.csv --overwrite", "is for a new agent"),
+        ("fit linucb 1.csv --out plain --overwrite", "not a run folder"),
         ("evaluate shop", "tfrl ope"),
         ("export shop x --best", "has no folder best"),
         ("ope 1.csv --policy shopp", "a saved agent's folder or a column"),
@@ -110,6 +128,7 @@ def test_train_is_terminated_resumed_evaluated_and_exported(run, monkeypatch):
         ("train dqn CartPole-v1 --out split --resume", "is a PPO"),
         ("train ppo Acrobot-v1 --out split --resume", "is on CartPole-v1"),
         ("train --resume --out split --hidden-sizes 3", "another hidden_sizes"),
+        ("train --resume --out split --env-option max_episode_steps=3", "another task"),
         ("train --resume --out split --num-envs 3", "num_envs=3"),
     ]:
         assert message in run(command, 2)

@@ -43,7 +43,9 @@ def bandit(name):
     shards = [problems.rows(count, seed) for seed, count in enumerate([40, 70])]
     alone = problems.build(name, forgetting=0.5)
     with STRATEGY.scope():
-        ours = problems.build(name, forgetting=0.5)
+        ours = problems.build(name, forgetting=0.5, seed=INDEX)
+    with pytest.raises(ValueError, match="'reward' is nan"):
+        ours.update(*shards[0][:2], shards[0][2] * (np.nan if INDEX else 1))
     ours.update(*shards[1] if INDEX else ([], [], []))
     tfrl.train_offline(ours, tfrl.logs.from_arrays(*shards[INDEX]), progress=False)
     alone.update(*shards[1])
@@ -87,6 +89,7 @@ def second_life():
     tfrl.train(agent, learners.match("off-policy"), 1000 - start, progress=False, out=FOLDER / "run")
     assert agent.policy.act([[-1], [1]]).tolist() == [-1, 1]
     newest = [np.ravel(part)[-80:].tolist() for part in agent.buffer.gather_all()[:2]]
+    newest.append(agent.collect_policy.act(np.ones((64, 1))).tolist())
     report(same=[start, int(agent.env_steps), weights(agent)], different=newest)
 
 

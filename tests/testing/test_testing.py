@@ -16,8 +16,8 @@ X = {"x": np.array([1.0, 2.0])}
 @pytest.mark.parametrize(
     ("function", "message"),
     [
-        (lambda x: x + 1e-3, "Run eagerly, against NumPy"),
-        (lambda x: x[:, None], r"shapes are \[\(2, 1\)\], but NumPy's are \[\(2,\)\]"),
+        (lambda x: x + 1e-3, "Run eagerly, 'value' against NumPy"),
+        (lambda x: x[:, None], r"shapes are .*\(2, 1\).*, but NumPy's are .*\(2,\)"),
         (tf.function(lambda x: x + float(tf.executing_eagerly()), autograph=False), "Run eagerly"),
         (lambda x: x + float(not tf.executing_eagerly()), "Run as a graph"),
         (lambda x: x + float(tfrl._programs.under_xla()), "Run under XLA"),
@@ -37,6 +37,9 @@ def test_nests_and_methods_match_and_nan_does_not():
     assert_matches_numpy(Losses().both, {"sum": 6, "x": X["x"]}, X | {"scale": 2})
     with pytest.raises(AssertionError):
         assert_matches_numpy(lambda x: x * np.nan, [np.nan] * 2, X)
+    with pytest.raises(AssertionError, match=r"'a'.*but NumPy's are .*'b'"):
+        assert_matches_numpy(lambda x: {"a": x}, {"b": X["x"]}, X)
+    assert_matches_numpy(lambda batch: tf.constant(tf.is_tensor(batch["x"])), True, {"batch": X})
 
 
 def test_gradients_of_arrays_variables_and_layers():
@@ -52,6 +55,10 @@ def test_gradients_of_arrays_variables_and_layers():
         assert_gradients_flow(loss, ["x", "weight"], arguments)
     with pytest.raises(AssertionError, match="'x' is not finite"):
         assert_gradients_flow(lambda x: tf.sqrt(x - 1), "x", X)
+    nested = {"q": X["x"], "targets": [X]}
+    assert_gradients_flow(lambda q, targets: (q, {"metric": targets[0]["x"]}), "q", nested)
+    with pytest.raises(AssertionError, match="leaks into 'targets'"):
+        assert_gradients_flow(lambda q, targets: q + targets[0]["x"] - tf.reduce_mean(targets[0]["x"]), "q", nested)
     with pytest.raises(ValueError, match="into names 'count'"):
         assert_gradients_flow(loss, ["count"], arguments)
 

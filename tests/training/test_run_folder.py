@@ -73,9 +73,11 @@ def test_a_run_folder_grows_with_its_agent_and_is_replaced_only_when_asked(tmp_p
 
     (out / "notes.txt").write_text("mine")
     other, stale = collector(), tfrl.load(out / "best")
-    for stranger, folder in [(other, out), (stale, out), (other, out / "best")]:
+    for stranger, folder in [(other, out), (stale, out)]:
         with pytest.raises(ValueError, match="holds another run"):
             train(stranger, Probe(), 1, out=folder)
+    with pytest.raises(ValueError, match="not a run folder"):
+        train(other, Probe(), 1, out=out / "best", overwrite=True)
     with pytest.raises(ValueError, match="doesn't fit"):
         train(other, Counter(), 1, out=out, overwrite=True)
     assert int(tfrl.load(out).env_steps) == 5
@@ -84,6 +86,10 @@ def test_a_run_folder_grows_with_its_agent_and_is_replaced_only_when_asked(tmp_p
         *("run.json", "checkpoint", "episodes.csv", "curve.png", "tensorboard", "notes.txt")
     }
     assert len(pd.read_csv(out / "episodes.csv")) == int(tfrl.load(out).env_steps) == 1
+    (out / "checkpoint" / "notes.txt").write_text("mine")
+    (out / "checkpoint" / "agent.json").write_text("damaged")
+    train(agent, Probe(), 1, out=out, overwrite=True)
+    assert int(tfrl.load(out).env_steps) == 6 and (out / "checkpoint" / "notes.txt").exists()
 
 
 def test_two_runs_do_not_write_to_one_folder(tmp_path):

@@ -194,9 +194,10 @@ class Agent(Saveable):
         """
         count = self._regime.count(gradient_steps)
         with self._lock:
-            self._enter("learn")
-            if not self.buffer._count():
-                raise ValueError("learn: the buffer is empty. Call observe first, or train(experience).")
+            with self._team.all_or_none():
+                self._enter("learn")
+                if not self.buffer._count():
+                    raise ValueError("learn: the buffer is empty. Call observe first, or train(experience).")
             return self._metrics(*self._learn(np.int64(count)))
 
     @tf.autograph.experimental.do_not_convert
@@ -223,10 +224,11 @@ class Agent(Saveable):
                 f"{type(experience).__name__}. Give transitions to observe, and then call learn."
             )
         door = self._experience.trajectory_leaves if trajectory else self._experience.transition_leaves
-        leaves = door(experience, "train")
-        if leaves[0].shape[0] == 0:
-            raise ValueError("train: the batch is empty.")
         with self._lock:
+            with self._team.all_or_none():
+                leaves = door(experience, "train")
+                if leaves[0].shape[0] == 0:
+                    raise ValueError("train: the batch is empty.")
             if not tf.executing_eagerly():
                 self._in_callers_graph = True
                 return self.learner._metrics(*self._train(*leaves, trajectory=trajectory))

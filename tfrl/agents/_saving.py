@@ -108,7 +108,7 @@ class Saveable(tf.Module, metaclass=abc.ABCMeta):
     def _write(
         self, folder: Path, *, buffer: bool, record: Mapping[str, Any] = {}, tensors: Mapping[str, Any] = {}
     ) -> str:
-        """Saves it, with more for the manifest and for the checkpoint. Returns the save's name."""
+        """Saves it, with a run's `record` for the manifest and its `tensors`. Returns the save's name."""
         with self._lock:
             variables = Variables(self)
             manifest = {
@@ -119,7 +119,7 @@ class Saveable(tf.Module, metaclass=abc.ABCMeta):
                 "notes": self._past.notes,
                 **record,
             }
-            return _storage.write(folder, manifest, {**variables.read(buffer=buffer), **tensors})
+            return _storage.write(folder, manifest, {**variables.read(buffer=buffer), **tensors}, shared=bool(record))
 
 
 def restore(folder: Path, changes: Mapping[str, Any]) -> Any:
@@ -156,8 +156,6 @@ def restore(folder: Path, changes: Mapping[str, Any]) -> Any:
             raise _storage.damaged(folder, f"its variables aren't those of the {name} that it describes: {misfit}")
         raise ValueError(f"The agent in {folder} can't be loaded with another {' and '.join(changed)}, since {misfit}.")
     variables.write(save.arrays, streams="seed" not in changes)
-    if "seed" not in changes:
-        agent._part_ways()
     agent._past = Past(notes, save.name, {save.name})
     return agent
 

@@ -118,11 +118,12 @@ class Bandit(Saveable):
         # An empty list has no width to check.
         empty = all(isinstance(given, list) and not given for given in (contexts, actions, rewards))
         with self._lock:
-            self._enter("update")
-            problem = self._problem
-            self._learn(
-                problem.no_outcomes() if empty else problem.outcomes(contexts, actions, rewards, "update"), "update"
-            )
+            with self._team.all_or_none():
+                self._enter("update")
+                problem = self._problem
+                leaves = problem.no_outcomes() if empty else problem.outcomes(contexts, actions, rewards, "update")
+                self._require_rewards(leaves[-1], "update")
+            self._learn(leaves)
 
     @tf.autograph.experimental.do_not_convert
     def train(self, experience: Any) -> Metrics:
@@ -166,9 +167,12 @@ class Bandit(Saveable):
                 f"train: expected a tfrl.Trajectory, but got {type(experience).__name__}, which has no {missing[0]!r}."
             )
         with self._lock:
-            leaves = self._problem.outcomes(experience.observation, experience.action, experience.reward, "train")
-            if leaves[0].shape[0] == 0:
-                raise ValueError("train: the batch is empty.")
+            with self._team.all_or_none():
+                leaves = self._problem.outcomes(experience.observation, experience.action, experience.reward, "train")
+                if leaves[0].shape[0] == 0:
+                    raise ValueError("train: the batch is empty.")
+                if tf.executing_eagerly():
+                    self._require_rewards(leaves[-1], "train")
             if not tf.executing_eagerly():
                 if self._team.workers > 1:
                     raise TypeError("train: among several workers, a bandit learns only outside tf.function.")
@@ -176,7 +180,7 @@ class Bandit(Saveable):
                 return self._learn_in_graph(leaves)
             self._enter("train")
             loss = self._squared_error(leaves)
-            return Metrics(self._learn(leaves, "train"), loss=loss)
+            return Metrics(self._learn(leaves), loss=loss)
 
     def _new_model(self, problem: Problem) -> Model:
         if (floor := self.config.min_probability) * problem.arms > 1 + 1e-12:
@@ -248,9 +252,8 @@ class Bandit(Saveable):
                 f"takes rewards from {low:g} to {high:g}. Rescale them, or use LinearThompson."
             )
 
-    def _learn(self, leaves: Sequence[np.ndarray], caller: str, earlier: int = 0, steps: int | None = None) -> Metrics:
+    def _learn(self, leaves: Sequence[np.ndarray], earlier: int = 0, steps: int | None = None) -> Metrics:
         """A model with a network takes that many gradient `steps`, or by default those that the rows have earned."""
-        self._require_rewards(leaves[-1], caller)
         due = False
         if self._pool is not None:
             rows = self._pool.share(self._parcels(leaves), len(leaves[-1]), self.config.forgetting)

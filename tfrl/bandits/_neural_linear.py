@@ -41,8 +41,9 @@ class NeuralLinear(Bandit):
 
     def _build(self, problem: Problem) -> NeuralModel:
         config = self.config
-        if config.seed is None and self._team.workers > 1:  # Workers train one network on the same rows.
-            config = dataclasses.replace(config, seed=self._team.poll(derive(None, "network"))[0])
+        if self._team.workers > 1:  # Workers train one network on the same rows, so all take the chief's seed.
+            own = derive(None, "network") if config.seed is None else config.seed
+            config = dataclasses.replace(config, seed=self._team.poll(own)[0])
         return NeuralModel(problem, config)
 
     def _explore(self, features: Any, legal: tf.Tensor) -> tf.Tensor:

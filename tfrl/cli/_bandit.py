@@ -71,7 +71,7 @@ def _simulate(arguments: argparse.Namespace) -> dict[str, Any]:
     contexts = {f"text {i}": column for i, (_, column) in enumerate(table.categories.items())}
     contexts["numbers"] = table.numbers.to_numpy(float)
     env = tfrl.envs.TableBandit.from_labels(contexts, table.labels, seed, num_envs=arguments.num_envs)
-    bandit = _runs.new_agent(arguments, env) if bandit is None else bandit
+    bandit = _runs.new_agent(arguments, env.observation_spec, env.action_spec) if bandit is None else bandit
     start = time.perf_counter()
     history: Any = _runs.run(tfrl.train, bandit, env, max(steps - int(bandit.env_steps), 0), arguments)
     history = whole_history(arguments.out) if arguments.resume else history

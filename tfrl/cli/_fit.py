@@ -10,8 +10,8 @@ from typing import Any
 import tfrl
 from tfrl.cli import _runs
 from tfrl.cli._flags import value
-from tfrl.cli._logs import LOG_HELP, add_log_flags, read_log, summary_of
-from tfrl.cli._saved import holds_agent
+from tfrl.cli._logs import LOG_HELP, add_log_flags, read_log, reading_flags, summary_of
+from tfrl.cli._saved import holds_agent, manifest_of
 from tfrl.cli._startup import import_tensorflow
 
 _CLASSES = [*_runs.BANDITS, "BC", "TD3BC", "CQL"]
@@ -23,7 +23,10 @@ def add_command(commands: Any, arguments: list[str]) -> None:
     first = {"type": str, "choices": None, "help": f"One of {', '.join(_NAMES)}; or the folder of a saved one."}
     parser = _runs.add_run_command(commands, arguments, "fit", summary, _CLASSES, **first)
     parser.add_argument("log", type=Path, nargs="+", help=LOG_HELP)
-    parser.add_argument("--steps", type=value, metavar="N", help="Gradient steps. Default: by the log's size.")
+    parser.add_argument(
+        "--steps", type=value, metavar="N", help="Gradient steps to take now. Default: by the log's size."
+    )
+    parser.add_argument("--again", action="store_true", help="Let a bandit count a log that it has had a second time.")
     add_log_flags(parser)
     parser.set_defaults(run=_run)
 
@@ -34,15 +37,27 @@ def _run(arguments: argparse.Namespace) -> None:
     agent = None if source is None else _runs.resumed_agent(arguments, source)
     log = read_log(arguments, agent)
     if agent is None:
-        agent = _runs.new_agent(arguments, log)
+        agent = _runs.new_agent(arguments, log.observation_spec, _action_spec(arguments, log))
+    agent._past.notes["reading"] = reading_flags(arguments, agent)
     _warn_of_new_categories(agent, log)
     start, arms = time.perf_counter(), _arms(agent)
-    if (arguments.out / "agent.json").exists() and arguments.out == source:  # A saved agent stays one.
+    if skipped := not arguments.again and _has_had(agent, log):
+        if arguments.out != source:
+            raise ValueError(f"The bandit in {source} has learnt this log already. To count it twice, add --again.")
+        print(
+            "tfrl: warning: the bandit has learnt this log already, so nothing changed. --again would count it twice.",
+            file=sys.stderr,
+        )
+    elif (arguments.out / "agent.json").exists() and arguments.out == source:  # A saved agent stays one.
         _runs.run(tfrl.train_offline, agent, log, arguments.steps, arguments, out=None)
         agent.save(source)
     else:
         _runs.run(tfrl.train_offline, agent, log, arguments.steps, arguments)
-    result: dict[str, Any] = {"agent": type(agent).__name__, "rows": len(log), "seconds": time.perf_counter() - start}
+    result: dict[str, Any] = {
+        "agent": type(agent).__name__,
+        "rows": 0 if skipped else len(log),
+        "seconds": time.perf_counter() - start,
+    }
     if isinstance(agent, tfrl.bandits.Bandit):
         result |= {"total_rows": int(agent.env_steps), "arms": len(_arms(agent)), "new_arms": _arms(agent)[len(arms) :]}
         news = f"{result['total_rows']:,} rows in all, and has {result['arms']:,} arms"
@@ -66,12 +81,34 @@ def _source(arguments: argparse.Namespace) -> Path | None:
         raise ValueError(f"{given!r} is neither a saved agent's folder nor one of {', '.join(_NAMES)}.")
     arguments.agent, source = None, Path(given)
     if arguments.out is None or arguments.out.resolve() == source.resolve():
-        arguments.out, arguments.overwrite = source, False
+        if arguments.overwrite:
+            raise ValueError(f"--overwrite is for a new agent, but this command goes on with the one in {source}.")
+        if "evaluation" in (manifest := manifest_of(source)):
+            raise ValueError(f"{source} is a run's best agent, which must stay as it is. Name a new folder with --out.")
+        inside_run = "run" in manifest and source.resolve().name == "checkpoint" and (source / "agent.json").exists()
+        arguments.out = source = source.resolve().parent if inside_run else source
     elif arguments.resume:
         raise ValueError(f"--resume would go on with {arguments.out}, not {source}. Name only one of the two.")
     else:
         _runs.require_free(arguments)
     return source
+
+
+def _action_spec(arguments: argparse.Namespace, log: Any) -> Any:
+    """A bandit's whole numbers are ids, unless something says otherwise. As a range, a later item would bring all
+    the numbers before it as arms.
+    """
+    by_position = any(getattr(arguments, name, None) for name in ("action_mask", "arm_features"))
+    guessed_range = log._guessed and isinstance(log.action_spec, tfrl.specs.DiscreteSpec) and log.actions.ndim == 1
+    if guessed_range and not by_position and arguments.known[arguments.agent] in _runs.BANDITS:
+        return tfrl.specs.CategoricalSpec(sorted(set(log.actions.tolist())))
+    return log.action_spec
+
+
+def _has_had(agent: Any, log: Any) -> bool:
+    from tfrl.training._lessons import BanditLesson
+
+    return "logs" in agent._past.notes and BanditLesson(agent, log, None).repeats
 
 
 def _arms(agent: Any) -> list[Any]:

@@ -2,6 +2,7 @@
 
 import argparse
 import types
+from collections.abc import Mapping
 from typing import Any
 
 import tfrl
@@ -13,6 +14,7 @@ LOG_HELP = "CSV, JSON Lines or Parquet files, archives or folders."
 _SEVERAL = ["observation", "action", "next_observation"]
 _SINGLE = ["reward", "probability", "episode", "step", "terminated", "truncated"]
 _PLAIN = ["categorical", "scaled_actions", "time_limit", "separator", "decimal", "encoding", "max_bytes"]
+_REMEMBERED = ["without", "scaled_actions", "time_limit", "separator", "decimal", "encoding"]  # By a saved agent.
 
 
 def add_log_flags(parser: argparse.ArgumentParser) -> None:
@@ -28,7 +30,6 @@ def add_log_flags(parser: argparse.ArgumentParser) -> None:
         "--without",
         nargs="+",
         action="extend",
-        default=[],
         metavar="ROLE",
         help="Roles not to look for, such as episode.",
         choices=[role for role in (*_SEVERAL, *_SINGLE) if role not in ("action", "reward")],
@@ -41,28 +42,44 @@ def add_log_flags(parser: argparse.ArgumentParser) -> None:
     )
     actions.add_argument("--action-range", type=float, nargs=2, metavar=("LOW", "HIGH"), help="Actions are continuous.")
     facts.add_argument("--action-size", type=value, default=1, metavar="N", help="The numbers in a continuous action.")
-    facts.add_argument("--scaled-actions", action="store_true", help="They are stored from -1 to 1.")
+    facts.add_argument("--scaled-actions", action=argparse.BooleanOptionalAction, help="They are stored from -1 to 1.")
     facts.add_argument("--time-limit", type=value, metavar="N", help="An episode of this many steps was truncated.")
 
     files = parser.add_argument_group("reading the files")
     files.add_argument("--separator", metavar="TEXT", help="What is between cells. Default: as in the header.")
-    files.add_argument("--decimal", default=".", choices=[".", ","], metavar=".|,", help="The decimal mark.")
-    files.add_argument("--encoding", default="utf-8-sig", metavar="NAME", help="Default: UTF-8.")
+    files.add_argument("--decimal", choices=[".", ","], metavar=".|,", help="The decimal mark. Default: a point.")
+    files.add_argument("--encoding", metavar="NAME", help="Default: UTF-8.")
     files.add_argument("--max-bytes", type=value, metavar="N", help="The most that archives may unpack to.")
+
+
+def reading_flags(arguments: argparse.Namespace, agent: Any = None) -> dict[str, Any]:
+    """Those that say how to read any log of this kind: as given, or else as for the agent's last."""
+    given = {name: flag for name in _REMEMBERED if (flag := getattr(arguments, name)) is not None}
+    return given if agent is None else agent._past.notes.get("reading", {}) | given
 
 
 def read_log(arguments: argparse.Namespace, agent: Any = None) -> Any:
     """With an agent, its specs decide the columns' types, and the last log that it learnt from lends their names."""
+    flags = reading_flags(arguments, agent)
     options = {name: getattr(arguments, name) for name in (*_SEVERAL, *_SINGLE, *_PLAIN)}
     options |= {role: names[0] for role in _SEVERAL if len(names := options[role] or []) == 1}
-    options |= dict.fromkeys(arguments.without, False)
+    options = {name: option for name, option in options.items() if option is not None}
+    options = dict.fromkeys(flags.pop("without", ()), False) | flags | options
+    options |= dict.fromkeys(arguments.without or (), False)
     spec = arguments.num_actions
     if arguments.action_range:
         size = _arguments.count("--action-size", arguments.action_size)
         spec = tfrl.specs.BoundedTensorSpec([size], "float32", *arguments.action_range)
     if agent is not None:
-        specs = {name: getattr(agent, name) for name in ("observation_spec", "action_spec")}
-        options["like"] = types.SimpleNamespace(**specs, _names=agent._past.notes.get("columns", {}))
+        columns, observed = agent._past.notes.get("columns", {}), agent.observation_spec
+        options["like"] = types.SimpleNamespace(
+            observation_spec=observed, action_spec=agent.action_spec, _names=columns
+        )
+        # If one of these has gone, another column with a usual name must not stand in.
+        options = {role: columns[role] for role in ("action", "reward") if isinstance(columns.get(role), str)} | options
+        for name in arguments.categorical if isinstance(observed, Mapping) else ():
+            if name in observed and not isinstance(observed[name], tfrl.specs.CategoricalSpec):
+                raise ValueError(f"--categorical names {name!r}, but the agent has learnt that as a number.")
     return tfrl.logs.read(arguments.log, action_spec=spec, **options)
 
 

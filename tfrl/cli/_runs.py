@@ -57,10 +57,10 @@ def agent_class(name: str) -> Any:
     return getattr(tfrl.bandits if name in BANDITS else tfrl.agents, name)
 
 
-def new_agent(arguments: argparse.Namespace, source: Any) -> Any:
-    """The agent that was named, with the options whose flags were given, for the specs of an environment or a log."""
+def new_agent(arguments: argparse.Namespace, observation_spec: Any, action_spec: Any) -> Any:
+    """The agent that was named, with the options whose flags were given."""
     kind = agent_class(arguments.known[arguments.agent])
-    return kind._from_specs(source.observation_spec, source.action_spec, given_options(arguments, kind.config_class))
+    return kind._from_specs(observation_spec, action_spec, given_options(arguments, kind.config_class))
 
 
 def resumed_agent(arguments: argparse.Namespace, path: Path | None) -> Any:
@@ -84,7 +84,7 @@ def require_free(arguments: argparse.Namespace) -> None:
     """Refuses early, and in the terms of flags, what the run folder itself would."""
     if arguments.checkpoint_every is not None and arguments.out is None:
         raise ValueError("--checkpoint-every needs --out.")
-    if arguments.out and not (arguments.resume or arguments.overwrite) and holds_agent(arguments.out):
+    if arguments.out and not (arguments.resume or arguments.overwrite) and holds_agent(arguments.out / "checkpoint"):
         raise ValueError(
             f"{arguments.out} holds another run. Add --resume to go on with it, or --overwrite to replace it."
         )

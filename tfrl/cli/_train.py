@@ -31,7 +31,9 @@ def add_command(commands: Any, arguments: list[str]) -> None:
     named = any(_runs.plain(word) in map(str.lower, _AGENTS) for word in arguments[1:2])
     optional: dict[str, Any] = {"nargs": "?"} if "--resume" in arguments and not named else {}
     parser = _runs.add_run_command(commands, arguments, "train", summary, _AGENTS, **optional)
-    parser.add_argument("env", help=f"{_tasks.ENV_HELP} With --resume, it and the agent may be left out.", **optional)
+    parser.add_argument(
+        "env", help=f"{_tasks.ENV_HELP} With --resume, it and the agent may both be left out.", **optional
+    )
     for flag, text in [
         ("--steps", "Transitions to train for, with those before --resume. Default: 20000."),
         ("--num-envs", "Environments to step together. Default: 1."),
@@ -74,17 +76,23 @@ def _train_and_evaluate(arguments: argparse.Namespace) -> dict[str, Any]:
     import_tensorflow()
     agent = _runs.resumed_agent(arguments, arguments.out) if arguments.resume else None
     notes = {} if agent is None else agent._past.notes
-    settings, recipe = _settings(arguments, notes.get("command", {})), notes.get("task")
+    settings, recipe = _settings(arguments, notes.get("settings", {})), notes.get("task")
     if recipe is not None and arguments.env not in (None, recipe["id"]):
         raise ValueError(f"The run in {arguments.out} is on {recipe['id']}, so it can't go on with {arguments.env}.")
+    if recipe is not None and (
+        new := [name for name, x in arguments.env_option if (name, x) not in recipe["options"].items()]
+    ):
+        raise ValueError(
+            f"With this {new[0]}, the run in {arguments.out} would go on with another task. Start a new run."
+        )
     options = arguments if agent is None else agent.config
     seed, make = getattr(options, "seed", None), _tasks.maker(arguments, getattr(options, "action_mask", None), recipe)
 
     with contextlib.ExitStack() as stack:
         env = make(num_envs=settings["num_envs"], seed=seed, backend=settings["backend"])
         stack.callback(env.close)
-        agent = _runs.new_agent(arguments, env) if agent is None else agent
-        agent._past.notes["command"] = settings
+        agent = _runs.new_agent(arguments, env.observation_spec, env.action_spec) if agent is None else agent
+        agent._past.notes["settings"] = dict(settings)
         watch = {"checkpoint_every": settings["checkpoint_every"]}
         if settings["eval_every"]:
             watch |= {name: settings[name] for name in ("eval_every", "eval_episodes")}

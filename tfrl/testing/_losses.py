@@ -3,11 +3,11 @@
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-import keras
 import numpy as np
 import tensorflow as tf
 
 from tfrl.learners._minimizer import raw
+from tfrl.specs._nests import label, leaves_by_path
 
 
 def assert_matches_numpy(
@@ -18,35 +18,39 @@ def assert_matches_numpy(
     Args:
         function: Such as a loss builder, with or without `tf.function`.
         expected: The result, as any nest of arrays; or a NumPy function that gives it from the same arguments.
-        arguments: By name. Arrays are passed as tensors, and all else as it is.
+        arguments: By name. Arrays, in nests too, are passed as tensors, and all else as it is.
         rtol: The relative tolerance.
         atol: The absolute one.
     """
     expected = expected(**arguments) if callable(expected) else expected
-    tensors = {name: tf.convert_to_tensor(value) for name, value in arguments.items() if _is_array(value)}
+    leaves = tf.nest.flatten(arguments)
 
-    def call(tensors: dict[str, tf.Tensor]) -> Any:
-        return _undecorated(function)(**{**arguments, **tensors})
+    def call(tensors: dict[int, tf.Tensor]) -> Any:
+        given = tf.nest.pack_sequence_as(arguments, [tensors.get(i, leaf) for i, leaf in enumerate(leaves)])
+        return _undecorated(function)(**given)
 
     modes = {"eagerly": call, "as a graph": tf.function(call), "under XLA": tf.function(call, jit_compile=True)}
     for mode, run in modes.items():
-        result = run(tensors)
-        found, wanted = ([result], [expected]) if tf.is_tensor(result) else map(tf.nest.flatten, (result, expected))
-        if (shapes := [tuple(np.shape(x)) for x in found]) != (others := [tuple(np.shape(x)) for x in wanted]):
-            raise AssertionError(f"Run {mode}, the result's shapes are {shapes}, but NumPy's are {others}.")
-        for ours, theirs in zip(found, wanted, strict=True):
-            np.testing.assert_allclose(ours, theirs, rtol, atol, equal_nan=False, err_msg=f"Run {mode}, against NumPy.")
+        result = run({i: tf.convert_to_tensor(leaf) for i, leaf in enumerate(leaves) if _is_array(leaf)})
+        found = dict(leaves_by_path(result))
+        wanted = {(): expected} if tf.is_tensor(result) else dict(leaves_by_path(expected))
+        ours, theirs = ({label(path): tuple(np.shape(x)) for path, x in side.items()} for side in (found, wanted))
+        if ours != theirs:
+            raise AssertionError(f"Run {mode}, the result's shapes are {ours}, but NumPy's are {theirs}.")
+        for path, value in found.items():
+            message = f"Run {mode}, {label(path)} against NumPy's."
+            np.testing.assert_allclose(value, wanted[path], rtol, atol, equal_nan=False, err_msg=message)
 
 
 def assert_gradients_flow(function: Callable[..., Any], into: Iterable[str], arguments: Mapping[str, Any]) -> None:
     """Checks that the gradient is finite, and that it is nonzero for the arguments named in `into` and no others.
 
     Args:
-        function: Such as a loss builder.
+        function: Such as a loss builder. Of a tuple, such as a loss with its metrics, only the first entry counts.
         into: The names of the arguments that it should train.
-        arguments: By name. Arrays of floats, variables, and built Keras layers are looked at.
+        arguments: By name. Arrays of floats, variables, modules and built Keras layers are looked at, in nests too.
     """
-    given = {name: tf.convert_to_tensor(value) if _is_array(value) else value for name, value in arguments.items()}
+    given = tf.nest.map_structure(lambda leaf: tf.convert_to_tensor(leaf) if _is_array(leaf) else leaf, dict(arguments))
     sources = {name: found for name, value in given.items() if (found := _sources(value))}
     wanted = {into} if isinstance(into, str) else set(into)
     for name in sorted(wanted - sources.keys()):
@@ -54,7 +58,10 @@ def assert_gradients_flow(function: Callable[..., Any], into: Iterable[str], arg
     with tf.GradientTape(watch_accessed_variables=False) as tape:
         tape.watch(sources)
         result = function(**given)
-    gradients = tape.gradient(result, sources, unconnected_gradients="zero")
+    results, generator = tf.nest.flatten(result[0] if isinstance(result, tuple) else result), np.random.default_rng(0)
+    # In a plain sum, the gradients of a result's entries could cancel.
+    weights = [tf.constant(generator.uniform(0.5, 1.5, tuple(part.shape)), part.dtype) for part in results]
+    gradients = tape.gradient(results, sources, weights, unconnected_gradients="zero")
     problems = []
     for name, parts in gradients.items():
         values = np.concatenate([np.ravel(tf.convert_to_tensor(part)) for part in parts])
@@ -67,7 +74,7 @@ def assert_gradients_flow(function: Callable[..., Any], into: Iterable[str], arg
 
 
 def _is_array(value: Any) -> bool:
-    return isinstance(value, np.ndarray | tf.Tensor)
+    return isinstance(value, np.ndarray | np.generic | tf.Tensor)
 
 
 def _undecorated(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -77,5 +84,5 @@ def _undecorated(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _sources(value: Any) -> list[Any]:
-    parts = value.trainable_variables if isinstance(value, keras.Layer) else [value]
+    parts = tf.nest.flatten([getattr(leaf, "trainable_variables", leaf) for leaf in tf.nest.flatten(value)])
     return [part for part in map(raw, parts) if tf.is_tensor(part) and part.dtype.is_floating]

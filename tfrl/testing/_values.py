@@ -19,7 +19,7 @@ def random_values(spec: Any, batch_shape: int | Sequence[int] = (), *, seed: int
     They are uniform between bounds and over categories. Floats without bounds are standard normal, and with one,
     that far from it. Integers without bounds are those that their dtype has from -255 to 255.
     """
-    outer = (batch_shape,) if isinstance(batch_shape, int) else tuple(batch_shape)
+    outer = (batch_shape,) if isinstance(batch_shape, int | np.integer) else tuple(batch_shape)
     generator = np.random.default_rng(seed)
     return map_leaves(lambda leaf: np.asarray(_draw(leaf, (*outer, *leaf.shape), generator)), as_spec(spec))
 

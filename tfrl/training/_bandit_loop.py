@@ -25,7 +25,9 @@ class BanditLoop(Loop):
         step, _ = env.step(actions)
         with bandit._lock:
             caller = f"Step {env._steps} of the environment"
-            metrics = bandit._learn(bandit._problem.outcomes(contexts, step.action, step.reward, caller), caller)
+            leaves = bandit._problem.outcomes(contexts, step.action, step.reward, caller)
+            bandit._require_rewards(leaves[-1], caller)
+            metrics = bandit._learn(leaves)
         self.env_steps += self.stride
         self._note_episodes(regrets)
         self.latest.update(metrics)

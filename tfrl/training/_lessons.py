@@ -48,17 +48,25 @@ class Lesson(Course):
 
 
 class BanditLesson(Lesson):
-    """Each row once. Workers, whose logs may differ in length, each take theirs in one piece."""
+    """Each row once, from where the bandit left off if it has had part of this log.
+
+    Workers, whose logs may differ in length, each take theirs in one piece.
+
+    Attributes:
+        repeats: Whether the bandit has had all of this log before.
+    """
 
     agent: Bandit
     unit = "row"
 
     def __init__(self, agent: Bandit, log: Log, gradient_steps: int | None) -> None:
         super().__init__(agent, log)
-        self._log, self._steps, self._done = log, gradient_steps, 0
+        self._log, self._steps = log, gradient_steps
         self._check(_new_arms(agent, log))
-        self._checksum = checksum(self._leaves)
-        self.total = len(log)
+        self._mark = f"{len(log)} rows, {checksum(self._leaves):08x}"
+        had = agent._past.notes.get("logs", {}).get(self._mark, 0)
+        self.repeats, self._done = had == len(log), had % len(log)
+        self.total = len(log) - self._done
 
     def agreed(self) -> dict[str, Any]:
         return {"the agent's count of rows": self.counter(), "gradient_steps": self._steps}
@@ -69,7 +77,7 @@ class BanditLesson(Lesson):
         if agent._team.workers > 1:
             found = agent._team.poll(self._arms)
             self._check(max(found) if isinstance(self._arms, int) else list(dict.fromkeys(chain(*found))))
-        if self._checksum in agent._past.notes.get("logs", ()):
+        if self.repeats:
             warnings.warn(
                 "train_offline: the bandit has learnt this log before, so its rows now count twice.", stacklevel=4
             )
@@ -81,7 +89,7 @@ class BanditLesson(Lesson):
 
     def advance(self, most: int) -> int:
         agent, done, rows = self.agent, self._done, len(self._log)
-        size = min(most, max(rows // _PIECES, _FEWEST_ROWS)) if agent._team.workers == 1 else rows
+        size = min(most, max(rows // _PIECES, _FEWEST_ROWS)) if agent._team.workers == 1 else rows - done
         part = [leaf[done : done + size] for leaf in self._leaves]
         steps = (
             None if self._steps is None else _share(self._steps, done + size, rows) - _share(self._steps, done, rows)
@@ -90,21 +98,13 @@ class BanditLesson(Lesson):
             if agent._model is not self._model:
                 raise ValueError("train_offline: arms were added during the run.")
             loss = agent._squared_error(part)
-            latest = Metrics(agent._learn(part, "train_offline", done, steps), loss=loss)
+            latest = Metrics(agent._learn(part, done, steps), loss=loss)
             self._done += size
-            if self._done == rows:
-                agent._past.notes["logs"] = [*agent._past.notes.get("logs", ()), self._checksum][-_LOGS_KEPT:]
+            logs = agent._past.notes.get("logs", {}) | {self._mark: self._done}
+            agent._past.notes["logs"] = dict(list(logs.items())[-_LOGS_KEPT:])
         counts = {"env_steps": self.counter(), "gradient_steps": self._model.gradient_steps()}
         self.history._updates.append(counts | latest)
         return size
-
-    def bookmark(self) -> tuple[dict[str, Any], dict[str, Any]]:
-        return {"log": self._checksum, "rows": self._done, "until": self.counter()}, {}
-
-    def go_to(self, plain: dict[str, Any], arrays: dict[str, Any]) -> None:
-        if (plain.get("log"), plain.get("until")) == (self._checksum, self.counter()) and plain["rows"] < self.total:
-            self._done = plain["rows"]
-            self.total -= self._done
 
     def _check(self, arms: Any) -> None:
         """Takes the log's rows through the door of a bandit with these further arms."""

@@ -5,6 +5,7 @@ from typing import Any
 
 from tfrl._random import derive
 from tfrl.envs import Environment
+from tfrl.envs._in_graph import InGraph
 from tfrl.learners import Metrics
 from tfrl.training._course import Course
 from tfrl.training._trainees import Trainee
@@ -32,6 +33,9 @@ class Loop(Course):
         if agent._team.index:
             env._fork(f"worker {agent._team.index} from step {self.env_steps}")
         agent._past.notes["task"] = env._recipe
+        agent._past.notes.setdefault("settings", {}).update(
+            num_envs=env.num_envs, backend="tf" if isinstance(env._group, InGraph) else "gymnasium"
+        )
         self.resume()
 
     def counter(self) -> int:

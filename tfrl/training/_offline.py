@@ -31,7 +31,8 @@ def train_offline(
     """Lets an agent learn from a log. If a row is refused, nothing changes.
 
     A deep agent samples the whole log and nothing else; its own buffer and `env_steps` stay as they are. A bandit
-    takes each row once, all as one call for `forgetting`, and gains the arms that only the log has.
+    takes each row once, all as one call for `forgetting`, and gains the arms that only the log has. If it was
+    stopped in the middle of this log, it goes on from there.
 
     Args:
         agent: A bandit, or an off-policy agent. `BC`, `TD3BC` and `CQL` are made for this.
@@ -45,7 +46,7 @@ def train_offline(
             error on the latest rows before learning.
         callback_every: They are called whenever a deep agent's `learner.step`, or a bandit's `env_steps`,
             crosses a multiple of this.
-        out: A run folder, as for `tfrl.train`. A bandit that is loaded from it goes on in the middle of a log.
+        out: A run folder, as for `tfrl.train`.
         overwrite: Whether to replace another run in that folder. Files that tfrl didn't write stay.
         checkpoint_every: As for `tfrl.train`, but by the count that `callback_every` follows. So is `eval_every`.
         eval_env: An environment to evaluate `agent.policy` on, for `eval_episodes`, now and then and at the end.

@@ -74,6 +74,11 @@ class Run:
                     self._folder = RunFolder(Path(plan.out), course, overwrite=plan.overwrite)
             self._require_agreement()
             course.begin()
+            agent._past.notes.setdefault("settings", {}).update(  # For `tfrl train --resume`.
+                checkpoint_every=plan.checkpoint_every,
+                eval_every=plan.eval_every or 0,
+                eval_episodes=plan.eval_episodes,
+            )
         own = [plan.callback_every, *([plan.checkpoint_every, plan.eval_every] if self._team.is_chief else [])]
         self._intervals = {every for intervals in self._team.poll(own) for every in intervals if every}
         if self._team.workers > 1:
@@ -83,7 +88,7 @@ class Run:
         course, plan = self._course, self._plan
         name = f"{type(self._agent).__name__} on {self._agent._device_name()}"
         shown = plan.progress and self._team.is_chief
-        with held_signals(plan.out is not None) as caught:
+        with held_signals(plan.out is not None or self._team.workers > 1) as caught:
             with self._team.all_or_none():
                 if self._folder is not None:
                     self._folder.begin()

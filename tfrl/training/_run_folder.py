@@ -36,10 +36,12 @@ class RunFolder:
         self._replaces = overwrite and not own and (self._last is not None or (self._path / RUN).exists())
         if own:
             self._read_checkpoint()
-        elif not self._replaces and (taken := _taken(self._path)):
+        elif not self._replaces and (taken := ", ".join(_taken(self._path))):
+            if self._last is None and not (self._path / RUN).exists():
+                raise ValueError(f"{path} is not a run folder, but holds {taken}. Choose another folder.")
             raise ValueError(
-                f"{path} holds another run ({', '.join(taken)}). To go on with that, train the agent that "
-                "tfrl.load gives for it. Otherwise choose a new folder, or pass overwrite=True."
+                f"{path} holds another run ({taken}). To go on with that, train the agent that tfrl.load gives "
+                "for it. Otherwise choose a new folder, or pass overwrite=True."
             )
         self._reports = Reports(self._path)
 
@@ -94,12 +96,15 @@ class RunFolder:
     def _read_checkpoint(self) -> None:
         save, past = _storage.read(self._path / CHECKPOINT, "run/"), self._agent._past
         if "run" in save.manifest:  # Otherwise someone has put a plain save there, to go on from.
-            record = save.manifest["run"]
-            _storage.require_version(self._path, record, FORMAT_VERSION)
-            self._earlier = History._from_arrays(_within("run/history/", save.arrays))
-            self._course.latest.update(record["latest"])
-            if past.loaded == save.name:
-                self._course.go_to(record["course"], _within("run/course/", save.arrays))
+            try:
+                record = save.manifest["run"]
+                _storage.require_version(self._path, record, FORMAT_VERSION)
+                self._earlier = History._from_arrays(_within("run/history/", save.arrays))
+                self._course.latest.update(record["latest"])
+                if past.loaded == save.name:
+                    self._course.go_to(record["course"], _within("run/course/", save.arrays))
+            except (AttributeError, KeyError, TypeError) as error:
+                raise _storage.damaged(self._path, f"its record of the run is incomplete ({error!r})") from None
         if _storage.current_name(self._path / BEST):
             self._best = _storage.read_manifest(self._path / BEST).get("evaluation", {}).get("mean_return", -math.inf)
 
