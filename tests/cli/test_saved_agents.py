@@ -120,7 +120,9 @@ def test_train_is_terminated_resumed_evaluated_and_exported(run, monkeypatch):
 
     with monkeypatch.context() as patch:
         patch.setattr(tfrl.training._run_folder.RunFolder, "keep_if_best", terminate)
-        assert "terminated" in run(f"{PPO} --steps 60 --eval-every 20 --out split", 143)
+        assert "terminated. To go on from the checkpoint in split" in run(
+            f"{PPO} --steps 60 --eval-every 20 --out split", 143
+        )
     for command, message in [
         (f"{PPO} --out split", "Add --resume"),
         (f"{PPO} --out nowhere --resume", "nothing to resume"),

@@ -32,7 +32,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 2
     except KeyboardInterrupt as stop:
         terminated = isinstance(stop, _Terminated)
-        print(f"tfrl: {'terminated' if terminated else 'interrupted'}", file=sys.stderr)
+        print(
+            f"tfrl: {'terminated' if terminated else 'interrupted'}.", *getattr(stop, "__notes__", ()), file=sys.stderr
+        )
         return 143 if terminated else 130
     return 0
 

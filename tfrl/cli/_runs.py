@@ -93,7 +93,12 @@ def require_free(arguments: argparse.Namespace) -> None:
 def run(train: Callable[..., Any], agent: Any, source: Any, steps: Any, arguments: Any, **options: Any) -> Any:
     """Calls `tfrl.train` or `tfrl.train_offline`."""
     options = {"out": arguments.out, "checkpoint_every": arguments.checkpoint_every} | options
-    return train(agent, source, steps, overwrite=arguments.overwrite, **options)
+    try:
+        return train(agent, source, steps, overwrite=arguments.overwrite, **options)
+    except KeyboardInterrupt as stop:
+        if options["out"] and holds_agent(options["out"]):
+            stop.add_note(f"To go on from the checkpoint in {options['out']}, use --resume.")
+        raise
 
 
 def plain(name: str) -> str:
