@@ -49,7 +49,7 @@ def test_the_manual_has_the_agents_defaults():
 def test_the_examples_in_the_docs_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     text, scope = page.read_text(encoding="utf-8"), {}
-    for link, anchor in re.findall(r"\]\(([^):#]*)#?([\w-]*)\)", text):
+    for link, anchor in re.findall(r"\]\(([^):#]*)#?([\w-]*)\)", re.sub(r"(?s)```.*?```", "", text)):
         target = page.parent / (link or page.name)
         assert target.exists(), link
         assert not anchor or f"# {anchor.replace('-', ' ')}\n" in target.read_text(encoding="utf-8").lower(), anchor

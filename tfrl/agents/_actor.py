@@ -1,6 +1,5 @@
 """The actor that PPO and BC share."""
 
-from collections.abc import Callable
 from typing import Any
 
 import keras
@@ -20,7 +19,7 @@ class StochasticActor(Agent):
         log_std: For float actions, the log of their standard deviation `[size]`, whatever is observed.
     """
 
-    def _make_actor(self, log_std: float, constraint: Callable[[Tensor], Tensor] | None = None) -> list[Any]:
+    def _make_actor(self, log_std: float, constraint: keras.constraints.Constraint | None = None) -> list[Any]:
         """Returns the variables that an objective must train besides the actor."""
         actions = self.actions
         self.actor = self.make_network(actions.size * (actions.choices or 1), name="actor")

@@ -2,6 +2,7 @@
 
 import dataclasses
 
+import keras
 import tensorflow as tf
 from tensorflow import Tensor
 
@@ -13,6 +14,11 @@ from tfrl.losses import bc
 from tfrl.specs._types import bounds
 
 _LEAST_LOG_STD = -7.0  # Without it, the likelihood of an expert who makes no noise would grow without end.
+
+
+class _Floor(keras.constraints.Constraint):
+    def __call__(self, log_std: Tensor) -> Tensor:
+        return tf.maximum(log_std, _LEAST_LOG_STD)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -35,7 +41,7 @@ class BC(StochasticActor):
     _bootstraps = False
 
     def build(self) -> Wiring:
-        spread = self._make_actor(0.0, lambda log_std: tf.maximum(log_std, _LEAST_LOG_STD))
+        spread = self._make_actor(0.0, _Floor())
         return Wiring(
             network=self.actor,
             policy=self._likeliest,

@@ -56,16 +56,17 @@ def _encoder(described: Mapping[str, Any]) -> Callable[[Any], keras.Layer]:
 
 
 def _rebuilt(name: str, described: Mapping[str, Any]) -> Any:
-    problem = (
-        f"The agent's {name} ({described.get('name')}) is Python code, which a save doesn't hold. Hand it over, "
-        f"as in tfrl.load(path, {name}=...), or register it with keras.saving.register_keras_serializable."
-    )
+    subject = f"The agent's {name} ({described.get('name')})"
+    remedy = f"Hand it over, as in tfrl.load(path, {name}=...)"
     if "keras" not in described or '"__lambda__"' in json.dumps(described):
-        raise ValueError(problem)
+        raise ValueError(f"{subject} is Python code, which a save doesn't hold. {remedy}.")
     try:
         value = keras.saving.deserialize_keras_object(described["keras"], safe_mode=True)
     except Exception as error:  # Likewise a user's from_config.
-        raise ValueError(problem) from error
+        raise ValueError(
+            f"{subject} can't be rebuilt by Keras {keras.__version__}: it has a class or a function of your own, or is "
+            f"from a newer Keras. {remedy}, or register it with keras.saving.register_keras_serializable."
+        ) from error
     if "without_weight_decay" in described:
         value.exclude_from_weight_decay(var_names=[described["without_weight_decay"]])
     return value
