@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
+from tensorflow.compiler.tf2xla.ops.gen_xla_ops import xla_optimization_barrier
 from tensorflow.python.eager import context, execute
 from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
 from tensorflow.python.framework.ops import EagerTensor
@@ -47,6 +48,11 @@ class Program:
 def under_xla() -> bool:
     """Whether ops made now are for XLA to compile."""
     return not tf.executing_eagerly() and GraphOrParentsInXlaContext(tf.compat.v1.get_default_graph())
+
+
+def unfused(tensors: list[tf.Tensor]) -> list[tf.Tensor]:
+    """The same values, which XLA computes apart from whatever uses them."""
+    return [xla_optimization_barrier([tensor])[0] for tensor in tensors] if under_xla() else tensors
 
 
 @contextlib.contextmanager

@@ -54,6 +54,10 @@ class Stream(tf.Module):
             bits = _mix(_mix(bits) + tf.bitcast(position, tf.uint64) * np.uint64(0x9E3779B97F4A7C15))
         return tf.cast(tf.bitwise.right_shift(bits, np.uint64(32)), tf.float64) / 2**32
 
+    def key(self) -> int:
+        """For draws outside TensorFlow, at positions that the caller counts. Eager only."""
+        return int(self._state.numpy()[0]) ^ self._branch
+
     def restart(self, seed: int) -> None:
         """Starts again, as the stream of this seed."""
         self._state.assign([derive(seed, self._purpose), 0])

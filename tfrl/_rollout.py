@@ -13,7 +13,7 @@ from tfrl._random import derive
 from tfrl.data import Transition
 from tfrl.envs import Environment
 from tfrl.envs._environment import Episode
-from tfrl.envs._groups import row
+from tfrl.envs._groups import rows
 from tfrl.envs._make import as_environment
 from tfrl.policies import NetworkPolicy, Policy, UniformPolicy
 from tfrl.specs import Actions, BoundedTensorSpec, CategoricalSpec, DiscreteSpec
@@ -105,7 +105,7 @@ class Rollout:
 def _row_by_row(function: Callable[[Any], Any], env: Environment, batch: Any) -> Any:
     observations, actions = env._group.observations, env._group.actions
     leaves = observations.flatten(batch, "policy")
-    chosen = [actions.conform(function(row(observations, leaves, i)), "policy", _ONE) for i in range(env.num_envs)]
+    chosen = [actions.conform(function(row), "policy", _ONE) for row in rows(observations, leaves)]
     return actions.pack(list(map(np.stack, zip(*chosen, strict=True))))
 
 

@@ -23,7 +23,7 @@ from tfrl.agents._wiring import Head, Wiring
 from tfrl.buffers._ring import item_bytes
 from tfrl.data import Trajectory, Transition
 from tfrl.learners import Metrics
-from tfrl.learners._minimizer import raw
+from tfrl.learners._optimizers import raw
 from tfrl.networks import Network, Preprocessor
 from tfrl.policies import NetworkPolicy, Policy, UniformPolicy
 from tfrl.specs import Actions
@@ -268,9 +268,16 @@ class Agent(Saveable):
         observations = policy._observations.pack(leaves)
         return policy._sample(policy._checked(policy._apply(self._episode_policy, observations, draws)), observations)
 
-    def _last_parcel(self, leaves: Sequence[np.ndarray]) -> list[Any]:
-        """Stores all of `leaves` but the last parcel, and returns that: its count, then its padded leaves."""
+    def _last_parcel(self, leaves: Sequence[np.ndarray], usual: int = 0) -> list[Any]:
+        """Stores all of `leaves` but the last parcel, and returns that: its count, then its padded leaves.
+
+        With `usual`, a caller's usual number of rows, that parcel is the last so many.
+        """
         rows = len(leaves[0])
+        if usual:
+            if rows > usual:
+                self._store(*self._last_parcel([leaf[:-usual] for leaf in leaves]))
+            return [np.int64(usual), *(leaf[-usual:] for leaf in leaves)]
         size = self._parcel_rows or rows
         *full, last = (
             [np.int64(min(rows - start, size)), *(pad(leaf[start : start + size], size) for leaf in leaves)]

@@ -65,6 +65,9 @@ class Epochs(Regime):
     def due(self, before: Any, num_envs: int, held: Any) -> Any:
         return held // (self._config.rollout_steps * num_envs)
 
+    def steps_between_rounds(self, num_envs: int) -> float:
+        return self._config.rollout_steps
+
     def count(self, gradient_steps: Any) -> int:
         if gradient_steps is not None:
             raise ValueError(

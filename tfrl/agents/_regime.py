@@ -73,6 +73,10 @@ class Regime(tf.Module, metaclass=abc.ABCMeta):
         """
 
     @abc.abstractmethod
+    def steps_between_rounds(self, num_envs: int) -> float:
+        """On average, of every environment."""
+
+    @abc.abstractmethod
     def count(self, gradient_steps: Any) -> int:
         """The count for `learn_ops`, from the argument of `Agent.learn`."""
 

@@ -55,6 +55,9 @@ class Replay(Regime):
         rounds = larger(after, self.learning_starts) // every - larger(before, self.learning_starts) // every
         return rounds * self._config.gradient_steps
 
+    def steps_between_rounds(self, num_envs: int) -> float:
+        return self._config.train_every / num_envs
+
     def count(self, gradient_steps: Any) -> int:
         steps = self._config.gradient_steps if gradient_steps is None else gradient_steps
         return _arguments.count("gradient_steps", steps)

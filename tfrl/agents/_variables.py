@@ -16,7 +16,7 @@ from tfrl._random import Stream
 from tfrl.buffers._priorities import Priorities
 from tfrl.buffers._ring import Ring
 from tfrl.buffers._rollout import RolloutBuffer
-from tfrl.learners._minimizer import raw
+from tfrl.learners._optimizers import raw
 
 _BUFFERS = (Ring, Priorities, RolloutBuffer)
 

@@ -37,6 +37,7 @@ class Environment:
     _action_mask: str | None = None  # The key in an observation of the legal actions, if not all are.
     _recipe: dict[str, Any] | None = None  # If they are plain data, the arguments that make the task again.
     _branch: str | None = None
+    _displaced = False  # Whether another has reset its environments since it did.
 
     def __init__(self, group: Group, seed: int | None) -> None:
         self._group = group
@@ -64,7 +65,7 @@ class Environment:
         if seed is not None:
             self._seeds = _generator(seed)
         self._current = None
-        _drivers.update(dict.fromkeys(map(id, self._group.cores), self))
+        self._take_over()
         seeds = None if self._seeds is None else self._seeds.integers(2**31, size=self.num_envs).tolist()
         self._current = self._group.observations.check(
             self._group.reset(seeds), "The environment's reset", self._layout
@@ -124,10 +125,16 @@ class Environment:
         """The observations to act on, after a reset if the episodes in progress were lost. Don't edit them."""
         if self._current is None:
             self.reset()
-        elif any(_drivers.get(id(core)) is not self for core in self._group.cores):
+        elif self._displaced:
             self._seeds = self._seeds or np.random.default_rng()  # Or the borrower's seed would decide what follows.
             self.reset()
         return self._current or []
+
+    def _take_over(self) -> None:
+        for core in map(id, self._group.cores):
+            _drivers.get(core, self)._displaced = True
+            _drivers[core] = self
+        self._displaced = False
 
     def _observation(self) -> Any:
         return self._group.observations.pack([leaf.copy() for leaf in self._leaves()])
@@ -163,7 +170,7 @@ class Environment:
             return
         for i, variable in enumerate(variables):
             variable.assign(arrays[str(i)])
-        _drivers.update(dict.fromkeys(map(id, group.cores), self))
+        self._take_over()
         self._steps, self._totals, self._lengths = plain["steps"], arrays["totals"], group.lengths.numpy()
         self._current = group.observations.decoded([leaf.numpy() for leaf in group.observation_ops()])
 

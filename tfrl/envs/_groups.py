@@ -59,7 +59,7 @@ class Group(abc.ABC):
         return None, []
 
     def _leaves(self, observation: Any) -> list[np.ndarray]:
-        return [np.array(leaf) for leaf in self.observations.flatten(observation, "The environment")]
+        return list(map(np.array, self.observations.flatten(observation, "The environment")))
 
 
 class EnvList(Group):
@@ -80,18 +80,20 @@ class EnvList(Group):
         return _columns(self._reset(env, seeds[i] if seeds else None) for i, env in enumerate(self._envs))
 
     def step(self, actions: list[np.ndarray]) -> Outcome:
-        rows, firsts = [], {}
-        for i, env in enumerate(self._envs):
-            result = env.step(row(self.actions, actions, i))
+        reached, signals, firsts = [], [], {}
+        for env, action in zip(self._envs, rows(self.actions, actions), strict=True):
+            result = env.step(action)
             if len(result) != 5:
                 raise TypeError(f"{env}'s step returned {len(result)} values. {OLD_GYM}")
             observation, reward, terminated, truncated, _ = result
-            rows.append([*self._leaves(observation), _scalar(reward), _scalar(terminated), _scalar(truncated)])
+            reached.append(self._leaves(observation))
+            signal = reward, terminated, truncated
+            signals.append(tuple(map(_scalar, signal)) if np.ndarray in map(type, signal) else signal)
             if terminated or truncated:
-                firsts[i] = self._reset(env, None)
-        *observations, rewards, terminated, truncated = _columns(rows)
-        restarted = _columns(firsts.get(i, values[:-3]) for i, values in enumerate(rows)) if firsts else None
-        return Outcome(observations, rewards, terminated, truncated, restarted)
+                firsts[len(reached) - 1] = self._reset(env, None)
+        rewards, ended, cut = _columns(signals)
+        restarted = _columns(firsts.get(i, leaves) for i, leaves in enumerate(reached)) if firsts else None
+        return Outcome(_columns(reached), rewards, ended, cut, restarted)
 
     def close(self) -> None:
         for env in self._envs:
@@ -180,14 +182,13 @@ class Vector(Group):
         )
 
 
-def row(schema: Schema, leaves: Sequence[np.ndarray], i: int) -> Any:
-    """A copy of row `i`, as gymnasium has it: a scalar for `Discrete`, and otherwise an array."""
-    return schema.pack(
-        [
-            leaf[i] if leaf.ndim == 1 and isinstance(spec, DiscreteSpec) else np.array(leaf[i])
-            for leaf, spec in zip(leaves, schema.specs, strict=True)
-        ]
-    )
+def rows(schema: Schema, leaves: Sequence[np.ndarray]) -> list[Any]:
+    """A copy of each row, as gymnasium has it: a scalar for `Discrete`, and otherwise an array."""
+    columns = [
+        leaf if leaf.ndim == 1 and isinstance(spec, DiscreteSpec) else map(np.array, leaf)
+        for leaf, spec in zip(leaves, schema.specs, strict=True)
+    ]
+    return list(map(schema.pack, zip(*columns, strict=True)))
 
 
 def _columns(rows: Iterable[Sequence[Any]]) -> list[Any]:

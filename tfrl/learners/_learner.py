@@ -14,8 +14,9 @@ from tfrl import _arguments
 from tfrl._random import Stream
 from tfrl._team import counter, current_team
 from tfrl.learners._metrics import Metrics
-from tfrl.learners._minimizer import REPORT_SIZE, Minimizer, Proposal, on_multiples, raw
+from tfrl.learners._minimizer import REPORT_SIZE, Minimizer, Proposal, on_multiples
 from tfrl.learners._objective import Objective
+from tfrl.learners._optimizers import raw
 from tfrl.learners._parallel import propose_together
 
 # Called after each step with its batch, the priorities of the rows, and whether the step was applied.
@@ -70,14 +71,14 @@ class Learner(tf.Module):
         max_grad_norm = _arguments.optional(_arguments.positive)("max_grad_norm", max_grad_norm)
         if not (isinstance(objectives, Sequence) and all(isinstance(goal, Objective) for goal in objectives)):
             raise TypeError(f"objectives must be a list of Objective, but is {objectives!r}.")
-        self._minimizers = [Minimizer(objective, _clone(optimizer, rate), max_grad_norm) for objective in objectives]
+        self._minimizers = [Minimizer(objective, optimizer, rate, max_grad_norm) for objective in objectives]
         self._pairs = [_Pair(pair, self.trainable_variables) for pair in targets]
 
         layers = [layer for minimizer in self._minimizers for layer in minimizer.layers]
         # What a forward pass changes: moving statistics, and the state of dropout.
         self._statistics = [raw(variable) for layer in layers for variable in layer.non_trainable_variables]
         # Held as TensorFlow's own variables, which tf.Module sees and checkpoints.
-        slots = [variable for minimizer in self._minimizers for variable in minimizer.optimizer.variables]
+        slots = [variable for minimizer in self._minimizers for variable in minimizer.optimizer.state]
         self._saved = [raw(variable) for variable in [*self.trainable_variables, *self.target_variables, *slots]]
 
     @property
@@ -205,11 +206,3 @@ def _priorities(proposals: Sequence[Proposal]) -> tf.Tensor:
             "with an error for each row."
         )
     return tf.add_n(found)
-
-
-def _clone(optimizer: str | keras.Optimizer, rate: Callable[[], tf.Tensor]) -> keras.Optimizer:
-    template = keras.optimizers.get(optimizer)
-    clone = type(template).from_config({**template.get_config(), "learning_rate": rate})
-    if excluded := getattr(template, "_exclude_from_weight_decay_pattern", None):  # It isn't in the config.
-        clone.exclude_from_weight_decay(var_names=[excluded.pattern])
-    return clone

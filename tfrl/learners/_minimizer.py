@@ -7,6 +7,7 @@ import keras
 import tensorflow as tf
 
 from tfrl.learners._objective import Objective
+from tfrl.learners._optimizers import make_optimizer, raw
 from tfrl.losses import per_sample
 from tfrl.networks._convolutions import quick_convolutions
 
@@ -24,23 +25,27 @@ class Proposal(NamedTuple):
 class Minimizer:
     """Splits a gradient step in two, so that the learner can look at every gradient before it applies any."""
 
-    def __init__(self, objective: Objective, optimizer: keras.Optimizer, max_grad_norm: float | None) -> None:
+    def __init__(
+        self,
+        objective: Objective,
+        optimizer: str | keras.Optimizer,
+        rate: Callable[[], tf.Tensor],
+        max_grad_norm: float | None,
+    ) -> None:
         self.objective = objective
-        self.optimizer = optimizer
         self.layers = [part for part in objective.trains if isinstance(part, keras.Layer)]
         owned = [part.trainable_variables if isinstance(part, keras.Layer) else [part] for part in objective.trains]
         self.variables = list({id(variable): variable for group in owned for variable in group}.values())
         if not self.variables:
             raise ValueError(f"The objective {objective.name!r} has no trainable variables. Build its layers first.")
         self.metric_names: list[str] = []  # Known once the loss has been traced.
-        self._max_grad_norm = max_grad_norm
-        self._distributed = tf.distribute.has_strategy()
-        optimizer.build(self.variables)
+        self._rate, self._max_grad_norm = rate, max_grad_norm
+        self.optimizer = make_optimizer(optimizer, rate, self.variables)
 
     def propose(self, batch: Any, seed: tf.Tensor, step: tf.Tensor) -> Proposal:
         def idle() -> Proposal:
             zeros = [tf.zeros(variable.shape, variable.dtype) for variable in self.variables]
-            return Proposal(zeros, tf.zeros(REPORT_SIZE))
+            return Proposal(self.optimizer.arrange(zeros), tf.zeros(REPORT_SIZE))
 
         return on_multiples(step, self.objective.every, lambda: self._differentiate(batch, seed), idle)
 
@@ -49,20 +54,12 @@ class Minimizer:
         gradients, norm = proposal.gradients, tf.linalg.global_norm(proposal.gradients)
         if self._max_grad_norm is not None:
             gradients, _ = tf.clip_by_global_norm(gradients, self._max_grad_norm, use_norm=norm)
-        stride = norm * tf.cast(self.optimizer.learning_rate, norm.dtype)  # This may overflow where neither does.
+        stride = norm * tf.cast(self._rate(), norm.dtype)  # This may overflow where neither does.
         return gradients, tf.math.is_finite(proposal.report[1]) & tf.math.is_finite(stride)
 
     def apply(self, gradients: list[tf.Tensor], step: tf.Tensor) -> None:
-        def update(_: Any = None) -> None:
-            self.optimizer.apply(gradients, self.variables)
-
-        if self._distributed:
-            on_multiples(step, self.objective.every, update)  # The gradients have been reduced.
-            return
-
-        # In a replica's context Keras would all-reduce the gradients. Even on one device that enters
-        # a gradient in a global registry, which then keeps the graph and all its variables for good.
-        on_multiples(step, self.objective.every, lambda: tf.distribute.get_replica_context().merge_call(update))
+        every = self.objective.every
+        on_multiples(step, every, lambda: self.optimizer.apply(gradients, step // every))
 
     def _differentiate(self, batch: Any, seed: tf.Tensor) -> Proposal:
         name, sources = self.objective.name, [raw(variable) for variable in self.variables]
@@ -94,7 +91,7 @@ class Minimizer:
         priorities = (
             tf.abs(tf.cast(*per_sample(errors=errors[0]), tf.float32)) if errors and self.objective.every == 1 else None
         )
-        return Proposal(gradients, report, priorities)
+        return Proposal(self.optimizer.arrange(gradients), report, priorities)
 
 
 def on_multiples(
@@ -102,8 +99,3 @@ def on_multiples(
 ) -> Any:
     """`then()` if `step` is a multiple of `interval`, else `otherwise()`."""
     return then() if interval == 1 else tf.cond(step % interval == 0, then, otherwise)
-
-
-def raw(variable: Any) -> tf.Variable:
-    """The TensorFlow variable inside a Keras one."""
-    return variable.value if isinstance(variable, keras.Variable) else variable

@@ -156,6 +156,11 @@ class Policy(tf.Module, metaclass=abc.ABCMeta):
         actions = self._sample(distribution, observations)
         return [actions, self._score(distribution, actions)] if scored else [actions]
 
+    def _draw_with(self, seed: tf.Tensor, *leaves: tf.Tensor) -> tf.Tensor:
+        """Actions, drawn without the policy's own stream."""
+        observations = self._observations.pack(leaves)
+        return self._as_actions(self._checked(self.distribution(observations)).sample(seed=seed), observations)
+
     def _rescore_ops(self, actions: tf.Tensor, *leaves: tf.Tensor) -> list[tf.Tensor]:
         return [self._score(self._checked(self.distribution(self._observations.pack(leaves))), actions)]
 

@@ -67,11 +67,11 @@ class Schema:
         Eagerly this gives NumPy arrays. In a graph it gives tensors, and can't look at their values.
         """
         eager = tf.executing_eagerly()
-        axes = layout.axes
         convert = _Leaf.array if eager else _Leaf.tensor
         values = [convert(leaf, given, caller) for leaf, given in zip(self._leaves, leaves, strict=True)]
         if eager and self._in_longest_form(values, layout):
             return values
+        axes = layout.axes
         checked: list[Any] = []
         first: tuple[int | None, ...] = ()
         for leaf, value in zip(self._leaves, values, strict=True):
@@ -163,11 +163,11 @@ class _Leaf:
                 raise TypeError(f"{caller}: {self.label} must hold strings, but holds {wrong[0]!r}.")
         elif array.dtype != self.dtype:
             array = self._cast(array, caller)
-        if self.finite and not np.isfinite(array).all():
+        if self.finite and np.count_nonzero(np.isfinite(array)) < array.size:  # Quicker than `all`.
             raise self._refusal(array, ~np.isfinite(array), caller, f"a finite {self.dtype}")
         if self.bounds and array.shape[array.ndim - len(self.shape) :] == self.shape:
             outside = (array < self.bounds[0]) | (array > self.bounds[1])
-            if outside.any():
+            if np.count_nonzero(outside):
                 raise self._refusal(array, outside, caller, f"within {self.spec!r}")
         return array
 

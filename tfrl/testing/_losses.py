@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfrl.learners._minimizer import raw
+from tfrl.learners._optimizers import raw
 from tfrl.specs._nests import label, leaves_by_path
 
 
