@@ -3,7 +3,7 @@ BIN := .venv/bin
 INSTALLED := .venv/.installed
 
 .PHONY: demo test notebooks lint format benchmark scores bandit-benchmark regret intervals log-benchmark
-.PHONY: test-oldest crashes deep-sea pixels pong offline-scores replay-benchmark
+.PHONY: test-oldest memory crashes deep-sea pixels pong offline-scores replay-benchmark
 
 demo: $(INSTALLED)
 	@$(BIN)/tfrl train sac Pendulum-v1 --steps 8000 --hidden-sizes 64 64 --learning-rate 1e-3 \
@@ -35,6 +35,9 @@ format: $(INSTALLED)
 
 benchmark: $(INSTALLED)
 	$(BIN)/python benchmarks/speed.py
+
+memory: $(INSTALLED)
+	$(BIN)/python benchmarks/memory.py
 
 scores: $(INSTALLED)
 	$(BIN)/python benchmarks/scores.py

@@ -96,9 +96,45 @@ def vowpal_player(task: Task, work: dict[str, Any], seed: int) -> Player:
     return from_python(task, work, seed, choose, update)
 
 
+def tf_agents_player(task: Task, work: dict[str, Any], seed: int) -> Player:
+    import tensorflow as tf
+    from tf_agents.bandits.agents.lin_ucb_agent import LinearUCBAgent
+    from tf_agents.specs import BoundedTensorSpec
+    from tf_agents.trajectories import time_step, trajectory
+    from tf_agents.utils import common
+
+    contexts, size = task.contexts.astype(np.float32), work.get("batch", 1)
+    steps = time_step.time_step_spec(tf.TensorSpec(contexts.shape[1:]))
+    agent = LinearUCBAgent(steps, BoundedTensorSpec((), tf.int32, 0, task.rewards.shape[1] - 1), alpha=2.0)
+    choose = common.function(lambda seen: agent.policy.action(time_step.restart(seen, size)).action)
+
+    @common.function
+    def update(seen: tf.Tensor, arms: tf.Tensor, rewards: tf.Tensor) -> None:
+        first = time_step.restart(seen, size)
+        row = trajectory.Trajectory(
+            first.step_type, seen, arms, agent.policy.info_spec, first.step_type + 2, rewards, first.discount
+        )
+        agent.train(tf.nest.map_structure(lambda leaf: leaf[:, None], row))
+
+    return from_python(
+        task,
+        work,
+        seed,
+        lambda rows: choose(contexts[rows]).numpy(),
+        lambda rows, arms, rewards: update(contexts[rows], arms.astype(np.int32), rewards.astype(np.float32)),
+    )
+
+
+PLAYERS = {
+    "tfrl": tfrl_player,
+    "mabwiser": mabwiser_player,
+    "vowpalwabbit": vowpal_player,
+    "tf-agents": tf_agents_player,
+}
+
+
 def measure(package: str, work: dict[str, Any], task: Task, seed: int) -> dict[str, Any]:
-    player = {"tfrl": tfrl_player, "mabwiser": mabwiser_player, "vowpalwabbit": vowpal_player}[package]
-    play, rounds = player(task, work, seed), work.get("rounds", task.rounds)
+    play, rounds = PLAYERS[package](task, work, seed), work.get("rounds", task.rounds)
     if "warm_up" in work:
         play(work["warm_up"])
     start = time.perf_counter()

@@ -1,4 +1,4 @@
-"""Decisions with updates per second of LinUCB, beside MABWiser and Vowpal Wabbit. Run it on an idle machine."""
+"""Decisions with updates per second of LinUCB, beside its peers. Run it on an idle machine."""
 
 import argparse
 import statistics
@@ -11,36 +11,45 @@ ONE_KERNEL = "--xla_backend_extra_options=xla_cpu_small_while_loop_byte_threshol
 IN_GRAPH = {"rounds": 300_000, "in_graph": True, "warm_up": 5000}
 VOWPAL = ("vowpalwabbit", {"rounds": 30_000, "flags": "--cb_explore {arms} --epsilon 0.05"})
 
-# The work, the package, and its settings. The first of each pair is tfrl.
-PAIRS: dict[str, list[tuple[str, dict[str, Any]]]] = {
-    "from Python, one at a time": [("tfrl", {"rounds": 10_000}), ("mabwiser", {"rounds": 2000})],
-    "from Python, batches of 256": [
-        (package, {"rounds": 256 * 800, "batch": 256, "warm_up": 2560}) for package in ("tfrl", "mabwiser")
-    ],
+ONE = [("tfrl", {"rounds": 10_000}), ("mabwiser", {"rounds": 2000}), ("tf-agents", {"rounds": 200, "warm_up": 10})]
+BATCHES = [
+    (package, {"rounds": 256 * calls, "batch": 256, "warm_up": 2560})
+    for package, calls in {"tfrl": 800, "mabwiser": 800, "tf-agents": 50}.items()
+]
+# The work, and each package with its settings. The first is tfrl.
+ROWS: dict[str, list[tuple[str, dict[str, Any]]]] = {
+    "from Python, one at a time": ONE,
+    "from Python, batches of 256": BATCHES,
     "in the graph, one at a time": [("tfrl", IN_GRAPH), VOWPAL],
     "the same, with the XLA flag": [("tfrl", {**IN_GRAPH, "environment": {"XLA_FLAGS": ONE_KERNEL}}), VOWPAL],
 }
 
 
+def python_for(package: str) -> Any:
+    if package == "tfrl":
+        return sys.executable
+    return harness.peers_python("tf_agents" if package == "tf-agents" else "bandit")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--repeats", type=int, default=9, help="Runs of each library on each row.")
-    repeats, peers = parser.parse_args().repeats, harness.peers_python("bandit")
+    parser.add_argument("--repeats", type=int, default=3, help="Runs of each library on each row.")
+    repeats = parser.parse_args().repeats
 
     print(f"{harness.processor()}; runs of each: {repeats}\n")
-    print("| work | tfrl | peer | its speed | ratio |\n|---|---|---|---|---|")
-    for title, pair in PAIRS.items():
-        results: dict[str, list[Any]] = {package: [] for package, _ in pair}
+    print("| work | library | rounds/s, median (range) | tfrl's ratio |\n|---|---|---|---|")
+    for title, contestants in ROWS.items():
+        results: dict[str, list[Any]] = {package: [] for package, _ in contestants}
         for seed in range(repeats):  # Alternating, because a machine's speed drifts.
-            for package, settings in pair:
+            for package, settings in contestants:
                 work = {"task": "linear", "agent": "LinUCB", "warm_up": 200, "seeds": [seed], **settings}
-                python = sys.executable if package == "tfrl" else peers
-                results[package] += harness.run(python, "bandit_contestant.py", package, work)
-        ours, theirs = ([result["rounds_per_second"] for result in runs] for runs in results.values())
-        peer = f"{pair[1][0]} {results[pair[1][0]][0]['version']}"
-        ratio = f"{statistics.median(ours) / statistics.median(theirs):.1f}"
-        cells = [title, harness.median_and_range(ours), peer, harness.median_and_range(theirs), ratio]
-        print(f"| {' | '.join(cells)} |", flush=True)
+                results[package] += harness.run(python_for(package), "bandit_contestant.py", package, work)
+        rates = {package: [run["rounds_per_second"] for run in runs] for package, runs in results.items()}
+        print(f"| {title} | tfrl | {harness.median_and_range(rates['tfrl'])} | |")
+        for package in list(rates)[1:]:
+            peer, ratio = results[package][0], statistics.median(rates["tfrl"]) / statistics.median(rates[package])
+            speed = harness.median_and_range(rates[package])
+            print(f"| | {package} ({peer['version']}) | {speed} | {ratio:.1f} |", flush=True)
 
 
 if __name__ == "__main__":

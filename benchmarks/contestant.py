@@ -7,19 +7,11 @@ import importlib.metadata
 import json
 import sys
 import time
-from collections.abc import Callable
 from typing import Any
 
-# Takes that many more steps, and returns the number of gradient steps so far.
-Trainer = Callable[[int], int]
+import harness
+import peers
 
-PEER_NAMES = {
-    "epochs": "n_epochs",
-    "epsilon_end": "exploration_final_eps",
-    "epsilon_start": "exploration_initial_eps",
-    "rollout_steps": "n_steps",
-    "train_every": "train_freq",
-}
 # tfrl's options for what the peers don't do.
 PLAIN = {
     "DQN": {"double": False, "huber_delta": 1},
@@ -27,64 +19,62 @@ PLAIN = {
 }
 
 
-def tfrl_trainer(work: dict[str, Any]) -> Callable[[], Trainer]:
-    import tfrl.training
+def tfrl_agent(_: str, work: dict[str, Any]) -> peers.Trainer:
+    import tfrl
 
-    def build() -> Trainer:
-        env = tfrl.envs.make(work["env"], work["num_envs"], work["seed"], work["backend"])
-        options = {**work["options"], **PLAIN.get(work["agent"], {}), "seed": work["seed"]}
-        agent = getattr(tfrl.agents, work["agent"])(env.observation_spec, env.action_spec, **options)
+    env = tfrl.envs.make(work["env"], work["num_envs"], work["seed"], work["backend"])
+    options = {**work["options"], **PLAIN.get(work["agent"], {}), "seed": work["seed"]}
+    agent = getattr(tfrl.agents, work["agent"])(env.observation_spec, env.action_spec, **options)
 
-        def train(steps: int) -> int:
-            tfrl.train(agent, env, steps, progress=False)
-            return int(agent.learner.step)
+    def train(steps: int) -> int:
+        tfrl.train(agent, env, steps, progress=False)
+        return int(agent.learner.step)
 
-        return train
-
-    return build
+    return train
 
 
-def peer_trainer(package: str, work: dict[str, Any]) -> Callable[[], Trainer]:
+def environments_alone(_: str, work: dict[str, Any]) -> peers.Trainer:
+    """No agent: the most that stepping gymnasium one environment after another allows."""
+    import gymnasium
     import numpy as np
-    from stable_baselines3.common.env_util import make_vec_env
-    from stable_baselines3.common.noise import NormalActionNoise
 
-    peer = importlib.import_module(package.replace("-rl", "").replace("-", "_"))
-    options = {PEER_NAMES.get(name, name): value for name, value in work["options"].items()}
-    options["policy_kwargs"] = {"net_arch": options.pop("hidden_sizes")}
-    if "action_noise" in options:
-        options["action_noise"] = NormalActionNoise(np.zeros(1), np.full(1, options["action_noise"]))
-    if work["agent"] == "DQN":  # They count it in environment steps.
-        options["target_update_interval"] *= options["train_freq"] // options["gradient_steps"]
-    # For PPO they count epochs.
-    each = options["n_steps"] * work["num_envs"] // options["batch_size"] if work["agent"] == "PPO" else 1
+    envs, rng = [gymnasium.make(work["env"]) for _ in range(work["num_envs"])], np.random.default_rng(work["seed"])
+    for env in envs:
+        env.reset(seed=work["seed"])
 
-    def build() -> Trainer:
-        env = make_vec_env(work["env"], work["num_envs"])
-        model = getattr(peer, work["agent"])("MlpPolicy", env, seed=work["seed"], device="cpu", **options)
+    def train(steps: int) -> int:
+        for actions in rng.integers(envs[0].action_space.n, size=(steps // len(envs), len(envs))):
+            for env, action in zip(envs, actions, strict=True):
+                if any(env.step(action)[2:4]):
+                    env.reset()
+        return 0
 
-        def train(steps: int) -> int:
-            model.learn(steps, reset_num_timesteps=False)
-            model.predict(model.observation_space.sample(), deterministic=True)  # Waits for what JAX has queued.
-            return int(model._n_updates) * each
+    return train
 
-        return train
 
-    return build
+BUILDERS = {
+    "tfrl": tfrl_agent,
+    "gymnasium": environments_alone,
+    "sbx-rl": peers.baselines,
+    "stable-baselines3": peers.baselines,
+    "rejax": peers.rejax_ppo,
+    "tf-agents": peers.tf_agents_sac,
+}
 
 
 def measure(package: str, work: dict[str, Any]) -> dict[str, Any]:
-    build = tfrl_trainer(work) if package == "tfrl" else peer_trainer(package, work)
     start = time.perf_counter()
-    train = build()
-    updates_before = train(work["options"].get("learning_starts", 0) + work["warm_up"])
-    warm = time.perf_counter()
+    train = BUILDERS[package](package, work)
+    train(work["first_round"])
+    first_update = time.perf_counter() - start
+    updates_before = train(work["warm_up"])
+    start = time.perf_counter()
     updates = train(work["steps"]) - updates_before
-    rate = work["steps"] / (time.perf_counter() - warm)
     return {
+        "steps_per_second": work["steps"] / (time.perf_counter() - start),
         "version": importlib.metadata.version(package),
-        "steps_per_second": rate,
-        "compile_seconds": max(warm - start - work["warm_up"] / rate, 0),
+        "first_update_seconds": first_update,
+        "peak_megabytes": harness.peak_megabytes(),
         "updates": updates,
     }
 

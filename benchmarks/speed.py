@@ -1,4 +1,4 @@
-"""Steps per second of tfrl, SBX and Stable-Baselines3 on the same work. Run it on an idle machine."""
+"""Steps per second of tfrl and its peers on the same work. Run it on an idle machine."""
 
 import argparse
 import statistics
@@ -7,13 +7,17 @@ from typing import Any
 
 import harness
 
-# Each contestant's package, and what runs the environment. The peers have only gymnasium.
+# Each contestant's package, the environment that it is installed in, and what runs the task.
 CONTESTANTS = {
-    "tfrl": ("tfrl", "gymnasium"),
-    "tfrl, in the graph": ("tfrl", "tf"),
-    "SBX": ("sbx-rl", "gymnasium"),
-    "Stable-Baselines3": ("stable-baselines3", "gymnasium"),
+    "tfrl": ("tfrl", None, "gymnasium"),
+    "tfrl, in the graph": ("tfrl", None, "tf"),
+    "SBX": ("sbx-rl", "deep", "gymnasium"),
+    "Stable-Baselines3": ("stable-baselines3", "deep", "gymnasium"),
+    "TF-Agents": ("tf-agents", "tf_agents", "gym"),
+    "Rejax, in the graph": ("rejax", "rejax", "gymnax"),
+    "the environments alone": ("gymnasium", None, "gymnasium"),
 }
+ONLY = {"TF-Agents": "SAC", "Rejax, in the graph": "PPO", "the environments alone": "PPO"}
 
 
 def pendulum(agent: str, width: int, every: int, **options: Any) -> dict[str, Any]:
@@ -21,7 +25,7 @@ def pendulum(agent: str, width: int, every: int, **options: Any) -> dict[str, An
     options |= {"train_every": every, "gradient_steps": every}
     title = f"{agent} {width}x{width}, " + ("1 update a step" if every == 1 else f"{every} updates every {every} steps")
     work = {"title": title, "agent": agent, "env": "Pendulum-v1", "num_envs": 1, "options": options}
-    return work | {"warm_up": 200, "steps": 2000, "updates": 2000}
+    return work | {"first_round": 300 + every, "warm_up": 100, "steps": 1000, "updates": 1000}
 
 
 WORK = {
@@ -34,6 +38,7 @@ WORK = {
         "agent": "DQN",
         "env": "CartPole-v1",
         "num_envs": 1,
+        "first_round": 512,
         "warm_up": 512,
         "steps": 10_240,
         "updates": 5120,
@@ -54,7 +59,8 @@ WORK = {
         "agent": "PPO",
         "env": "CartPole-v1",
         "num_envs": 8,
-        "warm_up": 2048,
+        "first_round": 1024,
+        "warm_up": 10_240,
         "steps": 102_400,
         "updates": 1600,
         "options": {"hidden_sizes": [64, 64], "batch_size": 256, "rollout_steps": 128, "epochs": 4},
@@ -62,10 +68,13 @@ WORK = {
 }
 
 
-def run(python: Any, library: str, work: dict[str, Any]) -> dict[str, Any]:
-    result = harness.run(python, "contestant.py", library, work)
-    if result["updates"] != work["updates"]:
-        sys.exit(f"{library} made {result['updates']} updates and not {work['updates']}, so the work isn't the same.")
+def run(name: str, work: dict[str, Any], seed: int) -> dict[str, Any]:
+    package, peers, backend = CONTESTANTS[name]
+    python = sys.executable if peers is None else harness.peers_python(peers)
+    result = harness.run(python, "contestant.py", package, {**work, "seed": seed, "backend": backend})
+    if package != "gymnasium" and result["updates"] != work["updates"]:
+        sys.exit(f"{name} made {result['updates']} updates and not {work['updates']}, so the work isn't the same.")
+    print(f"{work['title']}, {name}: {result['steps_per_second']:.0f} steps/s", file=sys.stderr)
     return result
 
 
@@ -73,30 +82,34 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--work", nargs="+", choices=WORK, default=list(WORK), help="Which rows to run.")
     parser.add_argument("--repeats", type=int, default=3, help="Runs of each library on each row.")
+    parser.add_argument("--without", nargs="+", choices=list(CONTESTANTS)[1:], default=[], help="Who sits out.")
     arguments = parser.parse_args()
-    peers = harness.peers_python("deep")
 
-    rows = ["| work | library | steps/s, median (range) | x SBX | x SB3 | compile, s |", "|---" * 6 + "|"]
+    print(f"{harness.processor()}; runs of each: {arguments.repeats}\n")
+    print(
+        "| work | library | steps/s, median (range) | tfrl's ratio | first update, s | peak, MB |\n" + "|---" * 6 + "|"
+    )
     for work in map(WORK.__getitem__, arguments.work):
-        results: dict[str, list[dict[str, Any]]] = {name: [] for name in CONTESTANTS}
+        names = [name for name in CONTESTANTS if ONLY.get(name, work["agent"]) == work["agent"]]
+        results: dict[str, list[dict[str, Any]]] = {name: [] for name in names if name not in arguments.without}
         for seed in range(arguments.repeats):  # Alternating, because a machine's speed drifts.
-            for name, (library, backend) in CONTESTANTS.items():
-                python = sys.executable if library == "tfrl" else peers
-                results[name].append(run(python, library, {**work, "seed": seed, "backend": backend}))
-                print(f"{work['title']}, {name}: {results[name][-1]['steps_per_second']:.0f} steps/s", file=sys.stderr)
-        rates = {name: sorted(result["steps_per_second"] for result in runs) for name, runs in results.items()}
-        medians = {name: statistics.median(each) for name, each in rates.items()}
+            for name, runs in results.items():
+                runs.append(run(name, work, seed))
+        rates = {name: [result["steps_per_second"] for result in runs] for name, runs in results.items()}
         for name, runs in results.items():
-            ours = name.startswith("tfrl")
+            rival = "tfrl, in the graph" if name.endswith("in the graph") else "tfrl"
+            peer = not name.startswith("tfrl")
             cells = [
                 work["title"] if name == "tfrl" else "",
-                name if ours else f"{name} {runs[0]['version']}",
+                f"{name} ({runs[0]['version']})" if peer else name,
                 harness.median_and_range(rates[name]),
-                *(f"{medians[name] / medians[peer]:.2f}" if ours else "" for peer in ("SBX", "Stable-Baselines3")),
-                f"{statistics.median(result['compile_seconds'] for result in runs):.1f}",
+                f"{statistics.median(rates[rival]) / statistics.median(rates[name]):.2f}"
+                if peer and rival in rates
+                else "",
+                f"{statistics.median(result['first_update_seconds'] for result in runs):.1f}",
+                f"{statistics.median(result['peak_megabytes'] for result in runs):,.0f}",
             ]
-            rows.append(f"| {' | '.join(cells)} |")
-    print(f"{harness.processor()}; runs of each: {arguments.repeats}\n", *rows, sep="\n")
+            print(f"| {' | '.join(cells)} |", flush=True)
 
 
 if __name__ == "__main__":
