@@ -14,8 +14,9 @@ import time
 from pathlib import Path
 
 COMMAND = (
-    "train dqn CartPole-v1 --backend tf --num-envs 4 --seed 0 --hidden-sizes 16 --batch-size 16 --learning-starts 100 "
-    "--n-step 2 --prioritized --episodes 0 --eval-every 200 --eval-episodes 1 --checkpoint-every 20"
+    "train dqn CartPole-v1 --no-preset --backend tf --num-envs 4 --seed 0 --hidden-sizes 16 --batch-size 16 "
+    "--learning-starts 100 --n-step 2 --prioritized --episodes 0 --eval-every 200 --eval-episodes 1 "
+    "--checkpoint-every 20"
 )
 
 

@@ -1,58 +1,73 @@
-"""What the agents score with default options: every seed, and the median."""
+"""What the agents score, on every seed: with the presets, beside the published scores, or with default options."""
 
 import argparse
+import itertools
 import json
+import os
 import statistics
 import subprocess
 import sys
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 
-SUITES = {
-    "main": [
-        ("DQN", "CartPole-v1", 100_000),
-        ("BootstrappedDQN", "CartPole-v1", 30_000),
-        ("PPO", "CartPole-v1", 100_000),
-        ("DDPG", "Pendulum-v1", 20_000),
-        ("TD3", "Pendulum-v1", 20_000),
-        ("SAC", "Pendulum-v1", 20_000),
+# Each row has an agent, a task, the steps, and the score in RL Baselines3 Zoo's benchmark table.
+SUITES: dict[str, list[tuple[str, str, int, int | None]]] = {
+    "classic": [
+        ("DQN", "CartPole-v1", 50_000, 500),
+        ("PPO", "CartPole-v1", 100_000, 500),
+        ("DQN", "Acrobot-v1", 100_000, -77),
+        ("DQN", "MountainCar-v0", 120_000, -101),
+        ("SAC", "Pendulum-v1", 20_000, -157),
+        ("TD3", "Pendulum-v1", 20_000, -152),
+        ("DDPG", "Pendulum-v1", 20_000, -152),
+        ("PPO", "Pendulum-v1", 100_000, -172),
     ],
-    # No default was chosen on these. They need gymnasium's extras box2d and mujoco.
-    "unseen": [
-        ("DQN", "Acrobot-v1", 100_000),
-        ("PPO", "Acrobot-v1", 100_000),
-        ("DQN", "LunarLander-v3", 200_000),
-        ("PPO", "LunarLander-v3", 300_000),
-        ("PPO", "InvertedPendulum-v5", 100_000),
-        ("DDPG", "InvertedPendulum-v5", 30_000),
-        ("TD3", "InvertedPendulum-v5", 30_000),
+    "box2d": [("PPO", "LunarLander-v3", 1_000_000, 242)],
+    "mujoco": [("PPO", "HalfCheetah-v5", 1_000_000, 5819), ("PPO", "Hopper-v5", 1_000_000, 2410)],
+    "defaults": [
+        ("DQN", "CartPole-v1", 100_000, None),
+        ("BootstrappedDQN", "CartPole-v1", 30_000, None),
+        ("PPO", "CartPole-v1", 100_000, None),
+        ("DDPG", "Pendulum-v1", 20_000, None),
+        ("TD3", "Pendulum-v1", 20_000, None),
+        ("SAC", "Pendulum-v1", 20_000, None),
     ],
 }
 
 
-def score(agent: str, env: str, steps: int, seed: int, flags: list[str]) -> float:
+def train(agent: str, env: str, steps: int, seed: int, flags: list[str]) -> dict[str, float]:
     command = [sys.executable, "-m", "tfrl", "train", agent, env, "--steps", str(steps), "--seed", str(seed)]
     done = subprocess.run([*command, "--episodes", "100", "--json", *flags], capture_output=True, text=True)
     if done.returncode:
         sys.exit(f"{agent} on {env} failed:\n{done.stderr}")
-    return json.loads(done.stdout)["mean"]
+    return json.loads(done.stdout)
+
+
+def take_a_core(numbers: Iterator[int]) -> None:
+    """For this thread and the runs that it starts. Runs that share cores lose much time to each other's threads."""
+    if hasattr(os, "sched_setaffinity"):
+        cores = sorted(os.sched_getaffinity(0))
+        os.sched_setaffinity(0, [cores[next(numbers) % len(cores)]])
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, epilog="Other flags go to tfrl train.", allow_abbrev=False)
-    parser.add_argument("--suite", choices=SUITES, default="main")
-    parser.add_argument("--agents", nargs="+", type=str.upper, help="Only these agents' rows.")
-    parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--suite", choices=SUITES, default="classic", help="box2d and mujoco are gymnasium's extras.")
+    parser.add_argument("--only", nargs="+", default=[], help="Only the rows with all these names, as: DQN Acrobot-v1.")
+    parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
     parser.add_argument("--jobs", type=int, default=2, help="Runs at a time.")
     arguments, flags = parser.parse_known_args()
+    flags += ["--no-preset"] * (arguments.suite == "defaults")
 
-    rows = [row for row in SUITES[arguments.suite] if not arguments.agents or row[0].upper() in arguments.agents]
-    print("| agent | task | steps | each seed | median |\n|---|---|---|---|---|")
-    with ThreadPoolExecutor(arguments.jobs) as pool:
-        runs = [[pool.submit(score, *row, seed, flags) for seed in range(arguments.seeds)] for row in rows]
-        for (agent, env, steps), seeds in zip(rows, runs, strict=True):
-            means = [run.result() for run in seeds]
-            each = ", ".join(f"{mean:.0f}" for mean in means)
-            print(f"| {agent} | {env} | {steps:,} | {each} | {statistics.median(means):.0f} |", flush=True)
+    rows = [row for row in SUITES[arguments.suite] if set(arguments.only) <= set(row)]
+    print("| agent | task | steps | each seed | median | published | seconds |\n" + "|---" * 7 + "|")
+    with ThreadPoolExecutor(arguments.jobs, initializer=take_a_core, initargs=(itertools.count(),)) as pool:
+        runs = [[pool.submit(train, *row[:3], seed, flags) for seed in arguments.seeds] for row in rows]
+        for (agent, env, steps, published), seeds in zip(rows, runs, strict=True):
+            means, seconds = ([run.result()[name] for run in seeds] for name in ("mean", "seconds"))
+            cells = [agent, env, f"{steps:,}", ", ".join(f"{mean:.0f}" for mean in means)]
+            cells += [f"{statistics.median(means):.0f}", published or "", f"{statistics.median(seconds):.0f}"]
+            print(f"| {' | '.join(map(str, cells))} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -27,7 +27,7 @@ sys.exit("tensorflow" in sys.modules)
 def test_every_public_name_exists():
     for name in tfrl.__all__:
         assert getattr(tfrl, name).__doc__
-        if name.islower() and name not in ("train", "train_offline", "evaluate", "plot_regret", "load", "export"):
+        if not callable(getattr(tfrl, name)):
             module = importlib.import_module(f"tfrl.{name}")
             assert all(getattr(module, member).__doc__ for member in module.__all__)
     assert not hasattr(tfrl, "nothing")

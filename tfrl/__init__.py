@@ -28,10 +28,11 @@ if TYPE_CHECKING:
     )
     from tfrl.data import StepType, Trajectory, Transition
     from tfrl.serving import export
-    from tfrl.training import History, evaluate, load, plot_regret, train, train_offline
+    from tfrl.training import History, Preset, evaluate, load, plot_regret, preset, presets, train, train_offline
 
 __all__ = [
     "History",
+    "Preset",
     "StepType",
     "Trajectory",
     "Transition",
@@ -50,6 +51,8 @@ __all__ = [
     "ope",
     "plot_regret",
     "policies",
+    "preset",
+    "presets",
     "serving",
     "specs",
     "testing",
@@ -61,6 +64,7 @@ __all__ = [
 _HOMES = {
     **dict.fromkeys(["StepType", "Trajectory", "Transition"], "data"),
     **dict.fromkeys(["History", "evaluate", "load", "plot_regret", "train", "train_offline"], "training"),
+    **dict.fromkeys(["Preset", "preset", "presets"], "training"),
     "export": "serving",
 }
 

@@ -19,7 +19,9 @@ def test_trains_from_a_shell_with_nothing_but_progress_on_standard_error(tmp_pat
     result = json.loads(done.stdout)
     assert (result["steps"], result["gradient_steps"], result["episodes"]) == (200, 100, 2)
     assert -200 * 16.3 < result["mean"] < 0
-    assert {line[:13] for line in done.stderr.splitlines() if line} == {f"SAC on {result['device']}:"}
+    first, *others = done.stderr.splitlines()
+    assert first.startswith("Using the preset for SAC on Pendulum-v1")
+    assert {line[:13] for line in others if line} == {f"SAC on {result['device']}:"}
     assert (tmp_path / "run" / "curve.png").exists()
 
 
@@ -53,7 +55,7 @@ def test_an_environment_registered_by_a_module_in_this_folder(tmp_path, monkeypa
     ],
 )
 def test_every_agent_trains(arguments, gradient_steps, capsys):
-    flags = "--steps 8 --episodes 0 --hidden-sizes 2 --no-jit-compile --json"
+    flags = "--no-preset --steps 8 --episodes 0 --hidden-sizes 2 --no-jit-compile --json"
     assert main(["train", *arguments.split(), *flags.split()]) == 0
     assert json.loads(capsys.readouterr().out)["gradient_steps"] == gradient_steps
 

@@ -15,6 +15,7 @@ from tests.probes import same, values
 from tfrl.cli import main
 
 PPO = "train ppo CartPole-v1 --backend tf --num-envs 2 --rollout-steps 8 --hidden-sizes 2 --seed 0 --episodes 2"
+PPO += " --no-preset"
 COLUMNS = "--observation age country --action item --reward click"
 
 

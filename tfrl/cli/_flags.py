@@ -53,6 +53,14 @@ def given_options(arguments: argparse.Namespace, config_class: Any) -> dict[str,
     }
 
 
+def as_flag(name: str, setting: Any) -> str:
+    """What gives an option that value on the command line."""
+    flag = name.replace("_", "-")
+    if isinstance(setting, bool):
+        return f"--{flag}" if setting else f"--no-{flag}"
+    return " ".join([f"--{flag}", *map(str, setting if isinstance(setting, list) else [setting])])
+
+
 def value(text: str) -> Any:
     """A number if `text` spells one, None for "none", or else the text. Whoever takes it checks it."""
     for kind in (int, float):

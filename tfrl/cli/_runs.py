@@ -1,7 +1,7 @@
 """What the commands that train an agent share."""
 
 import argparse
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -57,10 +57,12 @@ def agent_class(name: str) -> Any:
     return getattr(tfrl.bandits if name in BANDITS else tfrl.agents, name)
 
 
-def new_agent(arguments: argparse.Namespace, observation_spec: Any, action_spec: Any) -> Any:
-    """The agent that was named, with the options whose flags were given."""
+def new_agent(
+    arguments: argparse.Namespace, observation_spec: Any, action_spec: Any, preset: Mapping[str, Any] = {}
+) -> Any:
+    """The agent that was named, with the options whose flags were given, and otherwise the preset's."""
     kind = agent_class(arguments.known[arguments.agent])
-    return kind._from_specs(observation_spec, action_spec, given_options(arguments, kind.config_class))
+    return kind._from_specs(observation_spec, action_spec, {**preset, **given_options(arguments, kind.config_class)})
 
 
 def resumed_agent(arguments: argparse.Namespace, path: Path | None) -> Any:

@@ -10,7 +10,7 @@ from typing import Any
 import tfrl
 from tfrl import _arguments
 from tfrl.cli import _runs, _tasks
-from tfrl.cli._flags import value
+from tfrl.cli._flags import as_flag, value
 from tfrl.cli._startup import import_tensorflow
 
 _AGENTS = ["SAC", "TD3", "DDPG", "DQN", "BootstrappedDQN", "PPO"]
@@ -35,8 +35,8 @@ def add_command(commands: Any, arguments: list[str]) -> None:
         "env", help=f"{_tasks.ENV_HELP} With --resume, it and the agent may both be left out.", **optional
     )
     for flag, text in [
-        ("--steps", "Transitions to train for, with those before --resume. Default: 20000."),
-        ("--num-envs", "Environments to step together. Default: 1."),
+        ("--steps", "Transitions to train for, with those before --resume. Default: the preset's, or 20000."),
+        ("--num-envs", "Environments to step together. Default: the preset's, or 1."),
         ("--episodes", "Episodes to evaluate on afterwards; 0 for none. Default: 10."),
         (
             "--eval-every",
@@ -49,6 +49,9 @@ def add_command(commands: Any, arguments: list[str]) -> None:
         "--backend",
         choices=["gymnasium", "tf"],
         help="What runs the task in training: tf compiles it with the agent. Default: gymnasium.",
+    )
+    parser.add_argument(
+        "--no-preset", action="store_true", help="Use the agent's defaults even on a task that has tuned options."
     )
     _tasks.add_env_option(parser)
     parser.set_defaults(run=_run)
@@ -65,6 +68,8 @@ def _run(arguments: argparse.Namespace) -> None:
         f"Trained {result['agent']} on {result['env']} for {result['steps']:,} steps{earlier}, "
         f"in {result['seconds']:.0f} s on {result['device']}."
     )
+    if result["steps"] and not result["gradient_steps"]:
+        print("That was too few for a round of learning. Raise --steps.")
     if result["episodes"]:
         print(_tasks.evaluation_line(result))
     if arguments.out:
@@ -76,7 +81,9 @@ def _train_and_evaluate(arguments: argparse.Namespace) -> dict[str, Any]:
     import_tensorflow()
     agent = _runs.resumed_agent(arguments, arguments.out) if arguments.resume else None
     notes = {} if agent is None else agent._past.notes
-    settings, recipe = _settings(arguments, notes.get("settings", {})), notes.get("task")
+    preset = _preset(arguments) if agent is None else None
+    usual = notes.get("settings", {}) if preset is None else {"steps": preset.steps, "num_envs": preset.num_envs}
+    settings, recipe = _settings(arguments, usual), notes.get("task")
     if recipe is not None and arguments.env not in (None, recipe["id"]):
         raise ValueError(f"The run in {arguments.out} is on {recipe['id']}, so it can't go on with {arguments.env}.")
     if recipe is not None and (
@@ -91,7 +98,10 @@ def _train_and_evaluate(arguments: argparse.Namespace) -> dict[str, Any]:
     with contextlib.ExitStack() as stack:
         env = make(num_envs=settings["num_envs"], seed=seed, backend=settings["backend"])
         stack.callback(env.close)
-        agent = _runs.new_agent(arguments, env.observation_spec, env.action_spec) if agent is None else agent
+        if agent is None:
+            agent = _runs.new_agent(arguments, env.observation_spec, env.action_spec, preset.options if preset else {})
+        if preset is not None:
+            print(_preset_line(preset, arguments))
         agent._past.notes["settings"] = dict(settings)
         watch = {"checkpoint_every": settings["checkpoint_every"]}
         if settings["eval_every"]:
@@ -103,6 +113,7 @@ def _train_and_evaluate(arguments: argparse.Namespace) -> dict[str, Any]:
     result = {
         "agent": type(agent).__name__,
         "env": arguments.env or (recipe or {})["id"],
+        "preset": preset is not None,
         "device": agent._device_name(),
         "resumed_at": before if arguments.resume else None,
         "steps": int(agent.env_steps),
@@ -118,9 +129,25 @@ def _train_and_evaluate(arguments: argparse.Namespace) -> dict[str, Any]:
     return result
 
 
-def _settings(arguments: argparse.Namespace, saved: dict[str, Any]) -> dict[str, Any]:
+def _preset(arguments: argparse.Namespace) -> Any:
+    """An option of the environment may make it another task, so then there is none."""
+    if arguments.no_preset or arguments.env_option:
+        return None
+    wanted = arguments.known[arguments.agent], arguments.env
+    return next((preset for preset in tfrl.presets() if (preset.agent, preset.env) == wanted), None)
+
+
+def _preset_line(preset: Any, arguments: argparse.Namespace) -> str:
+    """What the preset decides, as the flags that would say the same."""
+    run = {name: getattr(preset, name) for name in ("steps", "num_envs") if getattr(arguments, name) is None}
+    kept = run | {name: setting for name, setting in preset.options.items() if name not in arguments}
+    flags = " ".join(as_flag(name, setting) for name, setting in kept.items()) or "your flags replace all of it"
+    return f"Using the preset for {preset.agent} on {preset.env} (--no-preset turns it off): {flags}"
+
+
+def _settings(arguments: argparse.Namespace, usual: dict[str, Any]) -> dict[str, Any]:
     given = {name: setting for name in _SETTINGS if (setting := getattr(arguments, name)) is not None}
-    settings: dict[str, Any] = _SETTINGS | saved | given
+    settings: dict[str, Any] = _SETTINGS | usual | given
     for name, least in {"steps": 0, "num_envs": 1, "episodes": 0, "eval_every": 0, "eval_episodes": 1}.items():
         if settings[name] is not None:
             settings[name] = _arguments.integer(f"--{name.replace('_', '-')}", settings[name], least)
