@@ -17,7 +17,14 @@ CONTESTANTS = {
     "Rejax, in the graph": ("rejax", "rejax", "gymnax"),
     "the environments alone": ("gymnasium", None, "gymnasium"),
 }
-ONLY = {"TF-Agents": "SAC", "Rejax, in the graph": "PPO", "the environments alone": "PPO"}
+# Those who don't run on every row.
+ONLY = {
+    "tfrl, in the graph": ["sac-small", "dqn", "ppo"],
+    "Stable-Baselines3": ["sac", "sac-small", "td3", "dqn", "ppo"],
+    "TF-Agents": ["sac", "sac-small"],
+    "Rejax, in the graph": ["ppo"],
+    "the environments alone": ["ppo"],
+}
 
 
 def pendulum(agent: str, width: int, every: int, **options: Any) -> dict[str, Any]:
@@ -89,8 +96,8 @@ def main() -> None:
     print(
         "| work | library | steps/s, median (range) | tfrl's ratio | first update, s | peak, MB |\n" + "|---" * 6 + "|"
     )
-    for work in map(WORK.__getitem__, arguments.work):
-        names = [name for name in CONTESTANTS if ONLY.get(name, work["agent"]) == work["agent"]]
+    for row in arguments.work:
+        work, names = WORK[row], [name for name in CONTESTANTS if row in ONLY.get(name, WORK)]
         results: dict[str, list[dict[str, Any]]] = {name: [] for name in names if name not in arguments.without}
         for seed in range(arguments.repeats):  # Alternating, because a machine's speed drifts.
             for name, runs in results.items():
