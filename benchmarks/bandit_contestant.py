@@ -1,15 +1,17 @@
 """One library's runs on a table, in a process of its own. regret.py and bandit_speed.py start it.
 
-Usage: bandit_contestant.py PACKAGE WORK_AS_JSON. The last line printed has a result for each seed, as JSON.
+Usage: bandit_contestant.py PACKAGE WORK_AS_JSON. With `seeds`, the last line printed has a result for each, as JSON.
+Without, each line of input gets one.
 """
 
 import importlib.metadata
 import json
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
+import harness
 import numpy as np
 from bandit_tasks import Task, load
 
@@ -133,21 +135,24 @@ PLAYERS = {
 }
 
 
-def measure(package: str, work: dict[str, Any], task: Task, seed: int) -> dict[str, Any]:
+def measure(package: str, work: dict[str, Any], task: Task, seed: int) -> Iterator[dict[str, Any]]:
+    """One run after another, of the same bandit."""
     play, rounds = PLAYERS[package](task, work, seed), work.get("rounds", task.rounds)
-    if "warm_up" in work:
-        play(work["warm_up"])
-    start = time.perf_counter()
-    regret = play(rounds)
-    seconds, expected = time.perf_counter() - start, task.rewards.mean(axis=2)
-    return {
-        "version": importlib.metadata.version(package),
-        "rounds_per_second": rounds / seconds,
-        "regret": 100 * regret / rounds / float(np.mean(expected.max(axis=1) - expected.mean(axis=1))),
-    }
+    while True:
+        start = time.perf_counter()
+        regret = play(rounds)
+        seconds, expected = time.perf_counter() - start, task.rewards.mean(axis=2)
+        yield {
+            "version": importlib.metadata.version(package),
+            "rounds_per_second": rounds / seconds,
+            "regret": 100 * regret / rounds / float(np.mean(expected.max(axis=1) - expected.mean(axis=1))),
+        }
 
 
 if __name__ == "__main__":
     package, work = sys.argv[1], json.loads(sys.argv[2])
     task = load(work["task"], work.get("data"))
-    print(json.dumps([measure(package, work, task, seed) for seed in work["seeds"]]))
+    if "seeds" in work:
+        print(json.dumps([next(measure(package, work, task, seed)) for seed in work["seeds"]]))
+    else:
+        harness.take_turns(measure(package, work, task, 0))

@@ -8,13 +8,13 @@ from typing import Any
 import harness
 
 ONE_KERNEL = "--xla_backend_extra_options=xla_cpu_small_while_loop_byte_threshold=1000000"
-IN_GRAPH = {"rounds": 300_000, "in_graph": True, "warm_up": 5000}
-VOWPAL = ("vowpalwabbit", {"rounds": 30_000, "flags": "--cb_explore {arms} --epsilon 0.05"})
+IN_GRAPH = {"rounds": 100_000, "in_graph": True}
+VOWPAL = ("vowpalwabbit", {"rounds": 10_000, "flags": "--cb_explore {arms} --epsilon 0.05"})
 
-ONE = [("tfrl", {"rounds": 10_000}), ("mabwiser", {"rounds": 2000}), ("tf-agents", {"rounds": 200, "warm_up": 10})]
+ONE = [("tfrl", {"rounds": 2000}), ("mabwiser", {"rounds": 400}), ("tf-agents", {"rounds": 40})]
 BATCHES = [
-    (package, {"rounds": 256 * calls, "batch": 256, "warm_up": 2560})
-    for package, calls in {"tfrl": 800, "mabwiser": 800, "tf-agents": 50}.items()
+    (package, {"rounds": 256 * calls, "batch": 256})
+    for package, calls in {"tfrl": 200, "mabwiser": 200, "tf-agents": 10}.items()
 ]
 # The work, and each package with its settings. The first is tfrl.
 ROWS: dict[str, list[tuple[str, dict[str, Any]]]] = {
@@ -33,17 +33,15 @@ def python_for(package: str) -> Any:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--repeats", type=int, default=3, help="Runs of each library on each row.")
+    parser.add_argument("--repeats", type=int, default=5, help="Timed runs of each library on each row.")
     repeats = parser.parse_args().repeats
 
     print(f"{harness.processor()}; runs of each: {repeats}\n")
     print("| work | library | rounds/s, median (range) | tfrl's ratio |\n|---|---|---|---|")
     for title, contestants in ROWS.items():
-        results: dict[str, list[Any]] = {package: [] for package, _ in contestants}
-        for seed in range(repeats):  # Alternating, because a machine's speed drifts.
-            for package, settings in contestants:
-                work = {"task": "linear", "agent": "LinUCB", "warm_up": 200, "seeds": [seed], **settings}
-                results[package] += harness.run(python_for(package), "bandit_contestant.py", package, work)
+        work = {"task": "linear", "agent": "LinUCB"}
+        entries = {name: (python_for(name), "bandit_contestant.py", name, work | own) for name, own in contestants}
+        results = {package: runs[1:] for package, runs in harness.race(entries, repeats).items()}
         rates = {package: [run["rounds_per_second"] for run in runs] for package, runs in results.items()}
         print(f"| {title} | tfrl | {harness.median_and_range(rates['tfrl'])} | |")
         for package in list(rates)[1:]:

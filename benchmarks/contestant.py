@@ -1,12 +1,13 @@
-"""One timed run of one library, in a process of its own. speed.py starts it.
+"""Timed runs of one library, in a process of its own. speed.py starts it.
 
-Usage: contestant.py PACKAGE WORK_AS_JSON. The last line printed is the result, as JSON.
+Usage: contestant.py PACKAGE WORK_AS_JSON. Each line of input gets a line of JSON.
 """
 
 import importlib.metadata
 import json
 import sys
 import time
+from collections.abc import Iterator
 from typing import Any
 
 import harness
@@ -62,22 +63,20 @@ BUILDERS = {
 }
 
 
-def measure(package: str, work: dict[str, Any]) -> dict[str, Any]:
+def measure(package: str, work: dict[str, Any]) -> Iterator[dict[str, Any]]:
+    """What starting took, and then one timed run after another."""
     start = time.perf_counter()
     train = BUILDERS[package](package, work)
     train(work["first_round"])
     first_update = time.perf_counter() - start
-    updates_before = train(work["warm_up"])
-    start = time.perf_counter()
-    updates = train(work["steps"]) - updates_before
-    return {
-        "steps_per_second": work["steps"] / (time.perf_counter() - start),
-        "version": importlib.metadata.version(package),
-        "first_update_seconds": first_update,
-        "peak_megabytes": harness.peak_megabytes(),
-        "updates": updates,
-    }
+    updates = train(work["warm_up"])
+    yield {"version": importlib.metadata.version(package), "first_update_seconds": first_update}
+    while True:
+        start, before = time.perf_counter(), updates
+        updates = train(work["steps"])
+        rate = work["steps"] / (time.perf_counter() - start)
+        yield {"steps_per_second": rate, "updates": updates - before, "peak_megabytes": harness.peak_megabytes()}
 
 
 if __name__ == "__main__":
-    print(json.dumps(measure(sys.argv[1], json.loads(sys.argv[2]))))
+    harness.take_turns(measure(sys.argv[1], json.loads(sys.argv[2])))

@@ -1,14 +1,17 @@
 """What the agents score, on every seed: with the presets, beside the published scores, or with default options."""
 
 import argparse
-import itertools
+import contextlib
+import io
 import json
+import multiprocessing
 import os
 import statistics
-import subprocess
 import sys
-from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ProcessPoolExecutor
+from typing import Any
+
+import tfrl.cli
 
 # Each row has an agent, a task, the steps, and the score in RL Baselines3 Zoo's benchmark table.
 SUITES: dict[str, list[tuple[str, str, int, int | None]]] = {
@@ -36,18 +39,20 @@ SUITES: dict[str, list[tuple[str, str, int, int | None]]] = {
 
 
 def train(agent: str, env: str, steps: int, seed: int, flags: list[str]) -> dict[str, float]:
-    command = [sys.executable, "-m", "tfrl", "train", agent, env, "--steps", str(steps), "--seed", str(seed)]
-    done = subprocess.run([*command, "--episodes", "100", "--json", *flags], capture_output=True, text=True)
-    if done.returncode:
-        sys.exit(f"{agent} on {env} failed:\n{done.stderr}")
-    return json.loads(done.stdout)
+    """`tfrl train`, in this process, so that seeds share what XLA has compiled."""
+    command = ["train", agent, env, "--steps", str(steps), "--seed", str(seed), "--episodes", "100", "--json", *flags]
+    with contextlib.redirect_stdout(io.StringIO()) as result, contextlib.redirect_stderr(io.StringIO()) as errors:
+        failed = tfrl.cli.main(command)
+    if failed:
+        sys.exit(f"{agent} on {env} failed:\n{errors.getvalue()}")
+    return json.loads(result.getvalue())
 
 
-def take_a_core(numbers: Iterator[int]) -> None:
-    """For this thread and the runs that it starts. Runs that share cores lose much time to each other's threads."""
+def take_a_core(numbers: Any) -> None:
+    """Runs that share cores lose much time to each other's threads."""
     if hasattr(os, "sched_setaffinity"):
         cores = sorted(os.sched_getaffinity(0))
-        os.sched_setaffinity(0, [cores[next(numbers) % len(cores)]])
+        os.sched_setaffinity(0, [cores[numbers.get() % len(cores)]])
 
 
 def main() -> None:
@@ -61,7 +66,10 @@ def main() -> None:
 
     rows = [row for row in SUITES[arguments.suite] if set(arguments.only) <= set(row)]
     print("| agent | task | steps | each seed | median | published | seconds |\n" + "|---" * 7 + "|")
-    with ThreadPoolExecutor(arguments.jobs, initializer=take_a_core, initargs=(itertools.count(),)) as pool:
+    numbers: Any = multiprocessing.Queue()
+    for number in range(arguments.jobs):
+        numbers.put(number)
+    with ProcessPoolExecutor(arguments.jobs, initializer=take_a_core, initargs=(numbers,)) as pool:
         runs = [[pool.submit(train, *row[:3], seed, flags) for seed in arguments.seeds] for row in rows]
         for (agent, env, steps, published), seeds in zip(rows, runs, strict=True):
             means, seconds = ([run.result()[name] for run in seeds] for name in ("mean", "seconds"))

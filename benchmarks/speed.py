@@ -32,7 +32,7 @@ def pendulum(agent: str, width: int, every: int, **options: Any) -> dict[str, An
     options |= {"train_every": every, "gradient_steps": every}
     title = f"{agent} {width}x{width}, " + ("1 update a step" if every == 1 else f"{every} updates every {every} steps")
     work = {"title": title, "agent": agent, "env": "Pendulum-v1", "num_envs": 1, "options": options}
-    return work | {"first_round": 300 + every, "warm_up": 100, "steps": 1000, "updates": 1000}
+    return work | {"first_round": 300 + every, "warm_up": 50, "steps": 200, "updates": 200}
 
 
 WORK = {
@@ -47,8 +47,8 @@ WORK = {
         "num_envs": 1,
         "first_round": 512,
         "warm_up": 512,
-        "steps": 10_240,
-        "updates": 5120,
+        "steps": 2048,
+        "updates": 1024,
         "options": {
             "hidden_sizes": [256, 256],
             "batch_size": 64,
@@ -68,27 +68,30 @@ WORK = {
         "num_envs": 8,
         "first_round": 1024,
         "warm_up": 10_240,
-        "steps": 102_400,
-        "updates": 1600,
+        "steps": 20_480,
+        "updates": 320,
         "options": {"hidden_sizes": [64, 64], "batch_size": 256, "rollout_steps": 128, "epochs": 4},
     },
 }
 
 
-def run(name: str, work: dict[str, Any], seed: int) -> dict[str, Any]:
-    package, peers, backend = CONTESTANTS[name]
-    python = sys.executable if peers is None else harness.peers_python(peers)
-    result = harness.run(python, "contestant.py", package, {**work, "seed": seed, "backend": backend})
-    if package != "gymnasium" and result["updates"] != work["updates"]:
-        sys.exit(f"{name} made {result['updates']} updates and not {work['updates']}, so the work isn't the same.")
-    print(f"{work['title']}, {name}: {result['steps_per_second']:.0f} steps/s", file=sys.stderr)
-    return result
+def race(names: list[str], work: dict[str, Any], repeats: int) -> dict[str, dict[str, Any]]:
+    entries, results = {}, {}
+    for name in names:
+        package, peers, backend = CONTESTANTS[name]
+        python = sys.executable if peers is None else harness.peers_python(peers)
+        entries[name] = python, "contestant.py", package, {**work, "seed": 0, "backend": backend}
+    for name, (start, *runs) in harness.race(entries, repeats).items():
+        if name != "the environments alone" and (updates := {run["updates"] for run in runs}) != {work["updates"]}:
+            sys.exit(f"{name} made {updates} updates and not {work['updates']}, so the work isn't the same.")
+        results[name] = start | runs[-1] | {"rates": [run["steps_per_second"] for run in runs]}
+    return results
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--work", nargs="+", choices=WORK, default=list(WORK), help="Which rows to run.")
-    parser.add_argument("--repeats", type=int, default=3, help="Runs of each library on each row.")
+    parser.add_argument("--repeats", type=int, default=5, help="Timed runs of each library on each row.")
     parser.add_argument("--without", nargs="+", choices=list(CONTESTANTS)[1:], default=[], help="Who sits out.")
     arguments = parser.parse_args()
 
@@ -98,23 +101,18 @@ def main() -> None:
     )
     for row in arguments.work:
         work, names = WORK[row], [name for name in CONTESTANTS if row in ONLY.get(name, WORK)]
-        results: dict[str, list[dict[str, Any]]] = {name: [] for name in names if name not in arguments.without}
-        for seed in range(arguments.repeats):  # Alternating, because a machine's speed drifts.
-            for name, runs in results.items():
-                runs.append(run(name, work, seed))
-        rates = {name: [result["steps_per_second"] for result in runs] for name, runs in results.items()}
-        for name, runs in results.items():
+        results = race([name for name in names if name not in arguments.without], work, arguments.repeats)
+        medians = {name: statistics.median(result["rates"]) for name, result in results.items()}
+        for name, result in results.items():
             rival = "tfrl, in the graph" if name.endswith("in the graph") else "tfrl"
             peer = not name.startswith("tfrl")
             cells = [
                 work["title"] if name == "tfrl" else "",
-                f"{name} ({runs[0]['version']})" if peer else name,
-                harness.median_and_range(rates[name]),
-                f"{statistics.median(rates[rival]) / statistics.median(rates[name]):.2f}"
-                if peer and rival in rates
-                else "",
-                f"{statistics.median(result['first_update_seconds'] for result in runs):.1f}",
-                f"{statistics.median(result['peak_megabytes'] for result in runs):,.0f}",
+                f"{name} ({result['version']})" if peer else name,
+                harness.median_and_range(result["rates"]),
+                f"{medians[rival] / medians[name]:.2f}" if peer and rival in medians else "",
+                f"{result['first_update_seconds']:.0f}",
+                f"{result['peak_megabytes']:,.0f}",
             ]
             print(f"| {' | '.join(cells)} |", flush=True)
 
