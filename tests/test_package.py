@@ -52,6 +52,6 @@ def test_the_examples_in_the_docs_run(page, tmp_path, monkeypatch):
     for link, anchor in re.findall(r"\]\(([^):#]*)#?([\w-]*)\)", re.sub(r"(?s)```.*?```", "", text)):
         target = page.parent / (link or page.name)
         assert target.exists(), link
-        assert not anchor or f"# {anchor.replace('-', ' ')}\n" in target.read_text(encoding="utf-8").lower(), anchor
+        assert not anchor or f"#-{anchor}\n" in target.read_text(encoding="utf-8").lower().replace(" ", "-"), anchor
     for block in re.findall(r"```python\n(.*?)```", text, re.DOTALL):
         exec(re.sub(r"\b\d+_000\b", "110", block), scope)  # Budgets such as 20_000 steps are cut short.

@@ -12,6 +12,7 @@ from gymnasium import spaces
 import tfrl
 from tests import probes
 from tests.probes import SIGNS, UNEVEN, Spaces, same, transitions, values
+from tfrl._in_numpy import InNumPy
 from tfrl.envs import make
 from tfrl.testing import Match
 
@@ -39,20 +40,26 @@ class Contract(tfrl.testing.AgentContract):
     def action_space(self):
         return self._actions()
 
-    def test_both_loops_do_what_a_users_own_loop_does(self):
+    def test_both_loops_do_what_a_users_own_loop_does(self, monkeypatch):
+        """NumPy has random numbers of its own, so where it acted, the user's loop takes the actions that it drew."""
+        drawn, draw = [], InNumPy.__call__
+        monkeypatch.setattr(InNumPy, "__call__", lambda *arguments: drawn.append(draw(*arguments)) or drawn[-1].copy())
         for env in (self._env(Match), self._graph_env(seed=1)):
+            env.reset(seed=1), env.reset()
+            history = train(agent := self.fresh(), env, 160)
+            trained = values([*agent.trainable_variables, agent.learner.step, agent.env_steps])
             env.reset(seed=1)
-            steps = self._own_loop(agent := self.fresh(), env, 160)
+            with monkeypatch.context() as patch:
+                if drawn:
+                    patch.setattr(type(agent.collect_policy), "act", lambda *_: drawn.pop(0))
+                steps = self._own_loop(agent := self.fresh(), env, 160)
+            assert not drawn
             rewards, ended = (
                 [step.reward for step in steps],
                 np.array([step.terminated | step.truncated for step in steps]),
             )
             expected = values([*agent.trainable_variables, agent.learner.step, agent.env_steps])
-            env.reset(seed=1), env.reset()
-            history = train(agent := self.fresh(), env, 160)
-            for found, value in zip(
-                values([*agent.trainable_variables, agent.learner.step, agent.env_steps]), expected, strict=True
-            ):
+            for found, value in zip(trained, expected, strict=True):
                 np.testing.assert_allclose(found, value, atol=1e-3)
             totals, returns = np.zeros(ENVS), []
             for reward, end in zip(rewards, ended, strict=True):

@@ -101,6 +101,7 @@ def _train_and_evaluate(arguments: argparse.Namespace) -> dict[str, Any]:
         if agent is None:
             agent = _runs.new_agent(arguments, env.observation_spec, env.action_spec, preset.options if preset else {})
         if preset is not None:
+            env.reset()  # If this shows a mistake, that is the only message.
             print(_preset_line(preset, arguments))
         agent._past.notes["settings"] = dict(settings)
         watch = {"checkpoint_every": settings["checkpoint_every"]}
