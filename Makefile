@@ -6,8 +6,7 @@ INSTALLED := .venv/.installed
 .PHONY: test-oldest memory crashes deep-sea pixels pong offline-scores replay-benchmark
 
 demo: $(INSTALLED)
-	@$(BIN)/tfrl train sac Pendulum-v1 --steps 8000 --hidden-sizes 64 64 --learning-rate 1e-3 \
-		--seed 0 --episodes 100 --out runs/demo --overwrite
+	@$(BIN)/tfrl train sac Pendulum-v1 --steps 8000 --seed 0 --episodes 100 --out runs/demo --overwrite
 
 test: $(INSTALLED)
 	$(BIN)/pytest -q -n 2 --dist loadscope
