@@ -7,6 +7,7 @@ import pytest
 
 import tfrl
 from tfrl.cli import main
+from tfrl.cli._tasks import evaluation_line
 
 QUICK = ["train", "sac", "Pendulum-v1", "--steps", "3", "--episodes", "0"]
 
@@ -23,6 +24,19 @@ def test_trains_from_a_shell_with_nothing_but_progress_on_standard_error(tmp_pat
     assert first.startswith("Using the preset for SAC on Pendulum-v1")
     assert {line[:13] for line in others if line} == {f"SAC on {result['device']}:"}
     assert (tmp_path / "run" / "curve.png").exists()
+
+
+@pytest.mark.parametrize(
+    ("mean", "std", "text"), [(-165.43, 92.66, "-165.4 (std 92.7)"), (0.0412, 0.1987, "0.0412 (std 0.199)")]
+)
+def test_a_small_return_keeps_its_digits(mean, std, text):
+    assert text in evaluation_line({"mean": mean, "std": std, "episodes": 100})
+
+
+@pytest.mark.filterwarnings("always")
+def test_a_warning_from_gymnasium_is_plain_text(capsys):
+    assert main(["train", "dqn", "Pendulum-v0"]) == 2
+    assert capsys.readouterr().err.startswith("tfrl: warning: The environment Pendulum-v0 is out of date.")
 
 
 def test_flags_reach_the_config(tmp_path):

@@ -1,6 +1,7 @@
 """The `tfrl` command. It loads TensorFlow only once it needs to, so that `--help` answers at once."""
 
 import contextlib
+import re
 import signal
 import sys
 import threading
@@ -50,8 +51,12 @@ def _as_a_command() -> Iterator[None]:
     def terminate(*_: Any) -> None:
         raise _Terminated
 
+    def show(message: Any, *_: Any, **__: Any) -> None:
+        plain = re.sub(r"\x1b\[\d+m(WARN: )?", "", str(message))  # Gymnasium colours and labels its own.
+        print(f"tfrl: warning: {plain}", file=sys.stderr)
+
     with warnings.catch_warnings(), contextlib.ExitStack() as stack:
-        warnings.showwarning = lambda message, *_, **__: print(f"tfrl: warning: {message}", file=sys.stderr)
+        warnings.showwarning = show
         if threading.current_thread() is threading.main_thread():
             stack.callback(signal.signal, signal.SIGTERM, signal.signal(signal.SIGTERM, terminate))
         yield

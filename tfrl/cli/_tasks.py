@@ -53,7 +53,10 @@ def evaluation(policy: Any, make: Callable[..., Any], episodes: int, seed: int |
 
 
 def evaluation_line(result: dict[str, Any]) -> str:
-    return f"Evaluation return: {result['mean']:.1f} (std {result['std']:.1f}) over {result['episodes']} episodes."
+    size = max(abs(result["mean"]), result["std"])
+    form = ".1f" if size >= 10 else ".3g"
+    mean, std = (format(result[name], form) for name in ("mean", "std"))
+    return f"Evaluation return: {mean} (std {std}) over {result['episodes']} episodes."
 
 
 def _assignment(text: str) -> tuple[str, Any]:
