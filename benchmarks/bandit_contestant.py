@@ -138,14 +138,16 @@ PLAYERS = {
 def measure(package: str, work: dict[str, Any], task: Task, seed: int) -> Iterator[dict[str, Any]]:
     """One run after another, of the same bandit."""
     play, rounds = PLAYERS[package](task, work, seed), work.get("rounds", task.rounds)
+    expected = task.rewards.mean(axis=2)
+    uniform_regret = rounds * float(np.mean(expected.max(axis=1) - expected.mean(axis=1)))
     while True:
         start = time.perf_counter()
         regret = play(rounds)
-        seconds, expected = time.perf_counter() - start, task.rewards.mean(axis=2)
+        seconds = time.perf_counter() - start
         yield {
             "version": importlib.metadata.version(package),
             "rounds_per_second": rounds / seconds,
-            "regret": 100 * regret / rounds / float(np.mean(expected.max(axis=1) - expected.mean(axis=1))),
+            "regret": 100 * regret / uniform_regret,
         }
 
 
