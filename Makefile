@@ -9,13 +9,13 @@ demo: $(INSTALLED)
 	@$(BIN)/tfrl train sac Pendulum-v1 --steps 8000 --seed 0 --episodes 100 --out runs/demo --overwrite
 
 test: $(INSTALLED)
-	$(BIN)/pytest -q -n 2 --dist loadscope
+	$(BIN)/pytest -q
 
 test-oldest:
 	$(PYTHON) -m venv .venv/oldest
 	sed -n '/^install_requires/,/^$$/s/^ *\([a-z-]*\).*>=\(.*\)/\1==\2.*/p' setup.cfg > .venv/oldest/versions.txt
 	.venv/oldest/bin/python -m pip install --quiet -c .venv/oldest/versions.txt -e ".[dev]"
-	.venv/oldest/bin/pytest -q -n 2 --dist loadscope
+	.venv/oldest/bin/pytest -q
 
 notebooks: $(INSTALLED)
 	mkdir -p runs/notebooks

@@ -27,7 +27,7 @@ def compare_reports(life, folder):
 
 
 def test_two_logical_devices():
-    processes.finish(processes.start("-m", "pytest", "-q", "-p", "no:cacheprovider", "tests/devices/two_devices.py"))
+    processes.finish(processes.start("-m", "pytest", "-n0", "-p", "no:cacheprovider", "tests/devices/two_devices.py"))
 
 
 def test_two_workers_stay_equal_and_resume_after_one_is_killed(tmp_path):
