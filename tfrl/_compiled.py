@@ -1,14 +1,19 @@
 """How tfrl compiles and calls a function: traced once for each shape, and cheap to call."""
 
+import collections
 import contextlib
 import functools
+import threading
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
+from tfrl._devices import without_tf32
 from tfrl._programs import Program, outside_strategy
+
+_tracing = threading.local()  # Its `depth` counts the `Compiled` functions that this thread is tracing.
 
 
 class Compiled:
@@ -44,11 +49,39 @@ class Compiled:
             self._traces[key] = _Trace(function, signature, self._jit_compile)
         return self._traces[key](arguments)
 
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_traces": {}}
+
+
+class Numbers:
+    """Options that are numbers, as attributes that give tensors.
+
+    In a compiled function they are read from one variable, so that agents which differ only in them share a program.
+    Checkpoints don't see that variable, so restoring one doesn't override the config. Anywhere else, as in an export,
+    they are constants.
+    """
+
+    def __init__(self, dtype: tf.DType, **values: Any) -> None:
+        self._values = {name: float(value) for name, value in values.items() if isinstance(value, int | float)}
+        with np.errstate(over="ignore"):
+            self._variable = tf.Variable(np.array(list(self._values.values()), dtype.as_numpy_dtype), trainable=False)
+
+    def __getattr__(self, name: str) -> tf.Tensor:
+        if name not in vars(self).get("_values", ()):
+            raise AttributeError(name)
+        if not getattr(_tracing, "depth", 0):
+            return tf.constant(self._values[name], self._variable.dtype)
+        return self._variable.read_value()[list(self._values).index(name)]
+
 
 class _Trace:
     def __init__(self, function: Callable[..., Any], signature: list[tf.TensorSpec], jit: bool) -> None:
         def tfrl_call(*arguments: tf.Tensor) -> list[tf.Tensor]:
-            return list(function(*arguments))
+            _tracing.depth = getattr(_tracing, "depth", 0) + 1
+            try:
+                return list(function(*arguments))
+            finally:
+                _tracing.depth -= 1
 
         traced = tf.function(tfrl_call, jit_compile=jit, autograph=False)
         with outside_strategy():
@@ -56,16 +89,24 @@ class _Trace:
         self._program = Program(self._concrete, xla=jit)
         # XLA can't reach a variable on another device. With only one, the scope would be wasted time.
         variables = self._concrete.variables if len(tf.config.list_logical_devices()) > 1 else ()
-        self._device = variables[0].device if variables else None
+        devices = collections.Counter(variable.device for variable in variables)  # A buffer may be elsewhere.
+        self._device = max(devices, key=devices.__getitem__, default=None)
 
     def __call__(self, arguments: Sequence[Any]) -> Sequence[tf.Tensor]:
-        with tf.device(self._device) if self._device else contextlib.nullcontext():
+        with tf.device(self._device) if self._device else contextlib.nullcontext(), without_tf32():
             return self._program(arguments) if tf.executing_eagerly() else self._concrete(*arguments)
 
 
 def storable(dtype: tf.DType) -> tf.DType:
     """The dtype of a variable for such values. An int32 variable stays on the host, which breaks XLA on a GPU."""
     return tf.int64 if dtype == tf.int32 else dtype
+
+
+def assign_rows(variable: tf.Variable, rows: tf.Tensor, values: tf.Tensor) -> Any:
+    """`variable[rows] = values`, by an op that a GPU has for that dtype."""
+    if variable.dtype == tf.bool:
+        return variable.scatter_update(tf.IndexedSlices(tf.convert_to_tensor(values), tf.convert_to_tensor(rows)))
+    return variable.scatter_nd_update(rows[..., None], values)
 
 
 def moved(variable: tf.Variable) -> tf.Variable:

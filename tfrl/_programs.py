@@ -14,10 +14,13 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 from tensorflow.compiler.tf2xla.ops.gen_xla_ops import xla_optimization_barrier
+from tensorflow.python.client import device_lib
 from tensorflow.python.eager import context, execute
 from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
 from tensorflow.python.framework.ops import EagerTensor
 from tensorflow.python.ops.control_flow_util import GraphOrParentsInXlaContext
+
+from tfrl._memory import require_memory_maps
 
 # These attributes only hold names, and don't affect what a function computes.
 _LABELS = {"_class", "_gradient_op_type", "_user_specified_name"}
@@ -68,6 +71,16 @@ def outside_strategy() -> Iterator[None]:
         graph._distribution_strategy_stack, graph._variable_creator_stack = stacks
 
 
+def device_memory(name: str) -> int | None:
+    """The bytes that TensorFlow can still take on a GPU; None for any other device."""
+    spec = tf.DeviceSpec.from_string(name)
+    if spec.device_type != "GPU":
+        return None
+    limits = {device.name: device.memory_limit for device in device_lib.list_local_devices(context.context().config)}
+    limit = limits.get(short := f"/device:GPU:{spec.device_index}")
+    return int(limit - tf.config.experimental.get_memory_info(short)["current"]) if limit else None
+
+
 def frozen(function: Any) -> tuple[Any, list[str], list[str]]:
     """A concrete function's GraphDef, with constants for its variables, and the names of its inputs and outputs."""
     fixed = convert_variables_to_constants_v2(function, lower_control_flow=False)
@@ -80,6 +93,7 @@ def _share(function: Any) -> str:
     definitions = [*function.graph.as_graph_def().library.function, function.function_def]
     key = _fingerprint(name, {definition.signature.name: definition for definition in definitions})
     if key not in _shared:
+        require_memory_maps()
         # Registering the definitions again keeps them alive, without the variables that they captured.
         for definition in definitions:
             context.context().add_function_def(context.context().get_function_def(definition.signature.name))

@@ -1,16 +1,19 @@
 """Random streams whose whole state is one variable."""
 
 import contextlib
+import os
 import random
+import secrets
 import threading
 import zlib
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
 from tfrl import _arguments
-from tfrl._team import unmirrored
+from tfrl._team import counter, unmirrored
 
 _PYTHON_RANDOM = threading.RLock()
 
@@ -32,10 +35,10 @@ class Stream(tf.Module):
         # int64, because an int32 variable stays on the host and breaks XLA on a GPU.
         self._state = tf.Variable([derive(seed, purpose), 0], dtype=tf.int64, trainable=False)
 
-    def next(self, count: int = 1) -> list[tf.Tensor]:
+    def next(self, count: int = 1, salt: "Salt | None" = None) -> list[tf.Tensor]:
         """`count` fresh seeds, each int32 `[2]`: TensorFlow Probability and XLA take no other."""
         key, draws = tf.unstack(self._state.assign_add([0, 1]))
-        key = self._own(key)
+        key = self._own(key if salt is None else tf.bitwise.bitwise_xor(key, salt.value))
         key += draws // 2**32 * count  # The cast below wraps, so the high bits go into the key.
         return [tf.cast(tf.stack([key + i, draws]), tf.int32) for i in range(count)]
 
@@ -82,6 +85,43 @@ class Stream(tf.Module):
 
     def _own(self, key: tf.Tensor) -> tf.Tensor:
         return tf.bitwise.bitwise_xor(key, self._branch) if self._branch else key
+
+
+class Salt(tf.train.Checkpoint):
+    """What sets a policy's draws apart from those of its copies, whose streams are in the same state.
+
+    It is 0 until the policy is loaded, copied or forked. `tfrl.train` draws without it, and so resumes exactly.
+    It isn't a `tf.Module`, so it is in checkpoints but not among the policy's `variables`.
+    """
+
+    def __init__(self) -> None:
+        super().__init__(value=counter())
+        self._process = os.getpid()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Salt, (), {"renew": True}
+
+    def __setstate__(self, _: Any) -> None:
+        self.renew()
+
+    def renew(self) -> None:
+        self.value.assign(1 + secrets.randbelow(2**31 - 1))
+
+    def follow_fork(self) -> None:
+        """Renews it if this is a new process. A hook at the fork would run TensorFlow in children that never draw."""
+        if self._process != os.getpid():
+            self._process = os.getpid()
+            self.renew()
+
+    @contextlib.contextmanager
+    def left_out(self) -> Iterator[None]:
+        self.follow_fork()
+        value = self.value.numpy()
+        self.value.assign(0)
+        try:
+            yield
+        finally:
+            self.value.assign(value)
 
 
 def _mix(bits: tf.Tensor) -> tf.Tensor:

@@ -98,7 +98,8 @@ class Rollout:
         if self._seed is None or not isinstance(self._policy, Policy):
             yield
             return
-        with self._policy._lock, self._policy._stream.diverted(derive(self._seed, "rollout")):
+        policy = self._policy
+        with policy._lock, policy._salt.left_out(), policy._stream.diverted(derive(self._seed, "rollout")):
             yield
 
 

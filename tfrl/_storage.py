@@ -1,4 +1,4 @@
-"""Files that appear whole or not at all, and saves: folders with a JSON manifest and a TensorFlow checkpoint.
+"""Saves: folders with a JSON manifest and a TensorFlow checkpoint.
 
 A save's checkpoint has a name of its own, and the manifest gives it. So replacing the manifest, which is one
 rename, replaces the save, and whenever a process dies the folder holds either the old one or the new.
@@ -6,10 +6,8 @@ rename, replaces the save, and whenever a process dies the folder holds either t
 
 import contextlib
 import functools
-import glob
 import hashlib
 import json
-import os
 import re
 import secrets
 import shutil
@@ -22,13 +20,15 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
+from tfrl import _files
 from tfrl._version import __version__
 
-FORMAT, FORMAT_VERSION = "tfrl agent", 1
+FORMAT, FORMAT_VERSION = "tfrl agent", 2
 MANIFEST = "agent.json"
+HEADER = {"format": FORMAT, "format_version": FORMAT_VERSION, "tfrl_version": __version__}
 
 _CHECKPOINT = r"variables-[0-9a-f]{12}"
-_OURS = re.compile(rf"{_CHECKPOINT}\.(index|data-).*|\.agent\.json\.[0-9a-f]{{12}}\.partial")
+_OURS = re.compile(rf"{_CHECKPOINT}\.(index|data-).*")
 
 
 class Save(NamedTuple):
@@ -41,58 +41,49 @@ class Save(NamedTuple):
         return str(self.manifest["checkpoint"])
 
 
-@contextlib.contextmanager
-def staged(path: Path) -> Iterator[Path]:
-    """Gives a path beside this one to write a file or a folder at. If all goes well, that then takes its place."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    for stale in path.parent.glob(f".{glob.escape(path.name)}.{'[0-9a-f]' * 12}.partial"):
-        _delete(stale)
-    stage = path.with_name(f".{path.name}.{secrets.token_hex(6)}.partial")
-    try:
-        with _writing(path):
-            yield stage
-        for written in [*stage.rglob("*"), stage] if stage.is_dir() else [stage]:
-            _sync(written)
-        stage.replace(path)
-        _sync(path.parent)
-    finally:
-        _delete(stage)
-
-
 def write(folder: Path, manifest: Mapping[str, Any], tensors: Mapping[str, Any], *, shared: bool = False) -> str:
     """Writes a save, in place of any earlier one, and returns its name. Other files in that save's folder stay.
 
-    A folder with other files and no save is refused, unless it may be `shared` with them.
+    It waits for any other writer. A folder with other files and no save is refused, unless it may be `shared`.
     """
     if not folder.exists():
-        with staged(folder) as stage:
-            stage.mkdir()
-            return write(stage, manifest, tensors)
-    if not shared or (folder / MANIFEST).exists():
-        _require_replaceable(folder)
-    name = f"variables-{secrets.token_hex(6)}"
-    try:
-        with _writing(folder), tf.device("CPU"):
-            names, values = list(tensors), list(map(tf.convert_to_tensor, tensors.values()))
-            tf.raw_ops.SaveV2(
-                prefix=str(folder / name), tensor_names=names, shape_and_slices=[""] * len(names), tensors=values
-            )
-        for file in folder.glob(f"{name}.*"):
-            _sync(file)
-        header = {"format": FORMAT, "format_version": FORMAT_VERSION, "tfrl_version": __version__}
-        footer = {"checkpoint": name, "index_sha256": _digest(folder / f"{name}.index")}
-        write_json(folder / MANIFEST, {**header, **manifest, **footer})
-    finally:
-        _tidy(folder, keep=current_name(folder))
-    return name
+        try:
+            with _files.staged(folder, replace=False) as draft:
+                draft.mkdir()
+                return _write_files(draft, manifest, tensors)
+        except FileExistsError:
+            if not folder.exists():  # Otherwise another writer came first.
+                raise
+    if not folder.is_dir():
+        raise FileExistsError(f"Nothing was saved, so as not to replace what is there. {folder} is not a folder.")
+    _files.sweep(folder.parent)
+    with _files.locked(folder / "agent"):
+        if not shared or (folder / MANIFEST).exists():
+            _require_replaceable(folder)
+        return _write_files(folder, manifest, tensors)
+
+
+@contextlib.contextmanager
+def claimed(folder: Path) -> Iterator[None]:
+    """Inside, no other run goes on in this folder. Each would drop what the other had learnt, so none waits."""
+    folder.mkdir(parents=True, exist_ok=True)
+    with contextlib.ExitStack() as stack:
+        try:
+            stack.enter_context(_files.locked(folder / "run", patience=1))  # A sweep may hold it for a moment.
+        except TimeoutError:
+            raise ValueError(
+                f"{folder} is in use by another run, which holds its lock, so this one changed nothing. Wait for that "
+                "to end, or choose another folder."
+            ) from None
+        yield
 
 
 def write_json(path: Path, value: Any) -> None:
-    with staged(path) as stage:
-        stage.write_text(json.dumps(value, indent=1) + "\n", encoding="utf-8")
+    with _files.staged(path) as draft:
+        draft.write_text(json.dumps(value, indent=1) + "\n", encoding="utf-8")
 
 
-def read(folder: Path, prefix: str = "") -> Save:
+def read(folder: Path, prefix: str | tuple[str, ...] = "") -> Save:
     """A save, with the arrays whose names start with `prefix`. Another process may be replacing it meanwhile."""
     while True:
         manifest = read_manifest(folder)
@@ -120,7 +111,7 @@ def read_manifest(folder: Path) -> dict[str, Any]:
     return manifest
 
 
-def require_version(folder: Path, record: Mapping[str, Any], newest: int) -> None:
+def require_version(folder: Path | str, record: Mapping[str, Any], newest: int) -> None:
     if type(version := record.get("format_version")) is not int or version < 1:
         raise damaged(folder, f"its format_version is {version!r}")
     if version > newest:
@@ -141,8 +132,9 @@ def current_name(folder: Path) -> str | None:
 def remove(folder: Path) -> None:
     """Deletes a save's own files, and its folder if that leaves it empty."""
     if folder.is_dir():
-        (folder / MANIFEST).unlink(missing_ok=True)
-        _tidy(folder, keep=None)
+        with _files.locked(folder / "agent"):
+            (folder / MANIFEST).unlink(missing_ok=True)
+            _tidy(folder, keep=None)
         if not any(folder.iterdir()):
             folder.rmdir()
 
@@ -152,11 +144,39 @@ def checksum(arrays: Iterable[np.ndarray]) -> int:
     return functools.reduce(lambda total, array: zlib.crc32(np.ascontiguousarray(array).data, total), arrays, 0)
 
 
-def damaged(folder: Path, cause: str) -> ValueError:
+def damaged(folder: Path | str, cause: str) -> ValueError:
     return ValueError(f"The saved agent in {folder} is damaged: {cause}.")
 
 
-def _read_arrays(folder: Path, manifest: Mapping[str, Any], prefix: str) -> dict[str, np.ndarray]:
+@contextlib.contextmanager
+def writing(path: Path) -> Iterator[None]:
+    """A full disk is an `OSError`, whether Python or TensorFlow met it."""
+    try:
+        yield
+    except tf.errors.OpError as error:
+        raise OSError(f"Can't write {path}: {error.message.rpartition('; ')[2].partition(' [Op:')[0]}") from error
+
+
+def _write_files(folder: Path, manifest: Mapping[str, Any], tensors: Mapping[str, Any]) -> str:
+    name = f"variables-{secrets.token_hex(6)}"
+    try:
+        with writing(folder), tf.device("CPU"):
+            names, values = list(tensors), list(map(tf.convert_to_tensor, tensors.values()))
+            tf.raw_ops.SaveV2(
+                prefix=str(folder / name), tensor_names=names, shape_and_slices=[""] * len(names), tensors=values
+            )
+        earlier = f"{current_name(folder)}"
+        for file in folder.glob(f"{name}.*"):
+            _files.sync(file)
+            _files.copy_access(file.with_stem(earlier), file)
+        footer = {"checkpoint": name, "index_sha256": _digest(folder / f"{name}.index")}
+        write_json(folder / MANIFEST, {**HEADER, **manifest, **footer})
+    finally:
+        _tidy(folder, keep=current_name(folder))
+    return name
+
+
+def _read_arrays(folder: Path, manifest: Mapping[str, Any], prefix: str | tuple[str, ...]) -> dict[str, np.ndarray]:
     name = manifest["checkpoint"]
     if _digest(folder / f"{name}.index") != manifest.get("index_sha256"):  # The index has the data's checksums.
         raise ValueError(f"{name}.index has changed")
@@ -172,7 +192,7 @@ def _read_arrays(folder: Path, manifest: Mapping[str, Any], prefix: str) -> dict
 
 
 def _require_replaceable(folder: Path) -> None:
-    if folder.is_dir() and all(_OURS.fullmatch(entry.name) for entry in folder.iterdir()):
+    if all(_OURS.fullmatch(entry.name) for entry in _files.contents(folder)):
         return
     try:
         read_manifest(folder)
@@ -186,31 +206,5 @@ def _tidy(folder: Path, keep: str | None) -> None:
             entry.unlink(missing_ok=True)
 
 
-@contextlib.contextmanager
-def _writing(path: Path) -> Iterator[None]:
-    """A full disk is an `OSError`, whether Python or TensorFlow met it."""
-    try:
-        yield
-    except tf.errors.OpError as error:
-        raise OSError(f"Can't write {path}: {error.message.rpartition('; ')[2].partition(' [Op:')[0]}") from error
-
-
 def _digest(file: Path) -> str:
     return hashlib.sha256(file.read_bytes()).hexdigest()
-
-
-def _sync(path: Path) -> None:
-    """Waits for the disk, so that a rename can't reach it before the data does."""
-    if os.name == "posix" or path.is_file():  # Windows can't open a folder.
-        descriptor = os.open(path, os.O_RDWR if path.is_file() else os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)
-
-
-def _delete(path: Path) -> None:
-    if path.is_dir():
-        shutil.rmtree(path, ignore_errors=True)
-    else:
-        path.unlink(missing_ok=True)

@@ -16,6 +16,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfrl._compiled import bucket
+from tfrl._devices import where_xla_runs
 from tfrl._programs import outside_strategy
 
 _STRATEGIES = (
@@ -139,7 +140,7 @@ def current_team() -> Team:
 def unmirrored() -> Iterator[None]:
     """Variables made inside are this worker's own, even in a strategy's scope. It is also a decorator."""
     devices = current_team().devices
-    with outside_strategy(), tf.device(devices[0]) if devices else contextlib.nullcontext():
+    with outside_strategy(), tf.device(devices[0]) if devices else where_xla_runs():
         yield
 
 

@@ -1,5 +1,6 @@
 """Agents: specs decide the networks, a buffer feeds a learner, and the learner minimises the losses."""
 
+from tfrl import _keras  # noqa: F401
 from tfrl.agents._agent import Agent
 from tfrl.agents._bc import BC, BCConfig
 from tfrl.agents._bootstrapped_dqn import BootstrappedDQN, BootstrappedDQNConfig

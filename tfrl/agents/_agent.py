@@ -3,15 +3,18 @@
 import abc
 import functools
 import math
+import operator
 import types
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
 
 import keras
 import numpy as np
 import tensorflow as tf
 
-from tfrl._compiled import Compiled, pad
+from tfrl._compiled import Compiled, Numbers, pad
+from tfrl._devices import where_xla_runs
+from tfrl._keras import float32_by_default
 from tfrl._random import Stream, derive, seeded_layers
 from tfrl._team import counter, joining
 from tfrl.agents._config import AgentConfig, OffPolicyConfig, OnPolicyConfig, make_config
@@ -60,6 +63,8 @@ class Agent(Saveable):
     config_class: ClassVar[type[AgentConfig]] = OffPolicyConfig
     _bootstraps = True  # Whether it learns from what follows a step.
 
+    @float32_by_default()
+    @where_xla_runs()
     def __init__(self, observation_spec: Any, action_spec: Any, **options: Any) -> None:
         super().__init__()
         if not issubclass(self.config_class, OffPolicyConfig | OnPolicyConfig):
@@ -67,7 +72,7 @@ class Agent(Saveable):
                 f"{type(self).__name__}.config_class must be a subclass of OffPolicyConfig or OnPolicyConfig."
             )
         config: Any = make_config(self.config_class, options, type(self).__name__)
-        self.config = config
+        self.config, self._numbers = config, Numbers(tf.float32, **vars(config))
         self.actions = Actions(action_spec)
         self.exploration_steps = counter()
         self._mask_key = key = getattr(config, "action_mask", None)
@@ -87,9 +92,8 @@ class Agent(Saveable):
         self._experience = Experience(self.observation_spec, self.actions, self._mask, extras, on_policy=on_policy)
         self._make_policies(wiring)
         explore = functools.partial(self.collect_policy._apply, wiring.collect_policy)
-        self._regime = (
-            Epochs(config, wiring, self._experience, explore) if on_policy else Replay(config, wiring, self._experience)
-        )
+        parts = config, self._numbers, wiring, self._experience
+        self._regime = Epochs(*parts, explore) if on_policy else Replay(*parts)
         self.buffer, self.learner, self.env_steps = self._regime.buffer, self._regime.learner, self._regime.env_steps
         # What exploring may depend on besides the network, so that the policy can be checkpointed alone.
         loose = [part for goal in wiring.objectives for part in goal.trains if not isinstance(part, keras.Layer)]
@@ -239,17 +243,19 @@ class Agent(Saveable):
 
     def _make_policies(self, wiring: Wiring) -> None:
         self._acting = wiring.network
-        self.policy = self._make_policy(wiring.policy)
-        self.collect_policy = self._make_policy(wiring.collect_policy, "collect_policy")
+        self.policy = self._make_policy(wiring.policy, operator.attrgetter("policy"))
+        self.collect_policy = self._make_policy(
+            wiring.collect_policy, operator.attrgetter("collect_policy"), "collect_policy"
+        )
         self._episode_policy = wiring.episode_policy
         self._episode_draws = wiring.episode_policy and Stream(self.config.seed, "episodes")
         self._warm_up_policy: Policy = self.collect_policy
         if self.actions.kind != "unbounded":
             self._warm_up_policy = UniformPolicy(self.observation_spec, self.action_spec, **self._options("warm-up"))
 
-    def _make_policy(self, head: Head, purpose: str = "policy") -> NetworkPolicy:
+    def _make_policy(self, head: Head, pick: Callable[[Any], Policy], purpose: str = "policy") -> NetworkPolicy:
         policy = NetworkPolicy(self._acting, head, self.action_spec, **self._options(purpose))
-        policy._lock, policy._team = self._lock, self._team
+        self._own(policy, pick)
         return policy
 
     def _options(self, purpose: str) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """Bootstrapped DQN with randomised priors (Osband, Aslanides and Cassirer, 2018, arXiv:1806.03335)."""
 
 import dataclasses
+import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -78,7 +79,10 @@ class BootstrappedDQN(Agent):
             policies: dict[int, Policy] = vars(self._kept).setdefault("head_policies", {})
             if k not in policies:
                 head = counter(k)  # So that all heads share one program.
-                policies[k] = self._make_policy(lambda q, legal=None: _follow(q, tf.fill(tf.shape(q)[:1], head), legal))
+                policies[k] = self._make_policy(
+                    lambda q, legal=None: _follow(q, tf.fill(tf.shape(q)[:1], head), legal),
+                    operator.methodcaller("head_policy", k),
+                )
             return policies[k]
 
     def head_values(self, observations: Any) -> Tensor:
@@ -92,10 +96,10 @@ class BootstrappedDQN(Agent):
     def _loss(self, batch: Batch, seed: Tensor) -> tuple[Tensor, dict[str, Tensor], Tensor]:
         q_t, prior_t = self.network(batch.observation, training=True), self.prior(batch.observation)
         q_tp1, prior_tp1 = self._target(batch.next_observation), self.prior(batch.next_observation)
-        beta, legal_tp1 = self.config.prior_scale, self.legal_actions(batch.next_observation)
+        beta, legal_tp1 = self._numbers.prior_scale, self.legal_actions(batch.next_observation)
         step = (q_t, prior_t, batch.action, batch.reward, q_tp1, prior_tp1, batch.terminated, batch.discount, beta)
         loss = bootstrapped_dqn.build_loss(
-            *step, batch.bootstrap_masks, legal_tp1, batch.weight, self.config.huber_delta
+            *step, batch.bootstrap_masks, legal_tp1, batch.weight, self._numbers.huber_delta
         )
         errors = bootstrapped_dqn.build_td_errors(*step, legal_tp1)  # [B, K]
         taken = tf.gather(q_t + beta * prior_t, batch.action, axis=2, batch_dims=1)  # [B, K]

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeVar
 
 import keras
+import tensorflow as tf
 from keras.optimizers.schedules import LearningRateSchedule
 
 from tfrl._arguments import Check, count, flag, fraction, integer, mask_key, non_negative, optional, positive
@@ -70,6 +71,14 @@ def _encoder(name: str, value: Any) -> Any:
             f"network needs weights of its own, but is {value!r}."
         )
     return value
+
+
+def _device(name: str, value: Any) -> str:
+    known = [device.name.removeprefix("/device:") for device in tf.config.list_logical_devices()]
+    short = str(value).upper().removeprefix("/").removeprefix("DEVICE:")
+    if not any(device.endswith((short, f"{short}:0")) and short[:1].isalpha() for device in known):
+        raise ValueError(f"{name} must be one of the devices {known}, but is {value!r}.")
+    return short
 
 
 def share(name: str, value: Any) -> float:
@@ -141,6 +150,11 @@ class OffPolicyConfig(AgentConfig):
     """The options of every agent that learns from a replay buffer."""
 
     buffer_size: int = option(1_000_000, count, "How many transitions the buffer holds.")
+    buffer_device: str | None = option(
+        None,
+        optional(_device),
+        "Where the buffer is, such as CPU for one that a GPU can't hold. By default, with the agent.",
+    )
     learning_starts: int = option(
         100, integer, "Transitions that tfrl.train collects before it learns, with uniform actions if it never has."
     )

@@ -33,4 +33,4 @@ class CQL(DQN):
 
     def _regularized(self, loss: Tensor, metrics: dict[str, Tensor], q_t: Tensor, batch: Batch) -> tuple[Tensor, Any]:
         penalty = cql.build_penalty_loss(q_t, batch.action, self.legal_actions(batch.observation), batch.weight)
-        return loss + self.config.conservative_weight * penalty, {**metrics, "penalty": penalty}
+        return loss + self._numbers.conservative_weight * penalty, {**metrics, "penalty": penalty}

@@ -48,7 +48,7 @@ class DDPG(Agent):
         return Wiring(
             network=self.actor,
             policy=tanh_head(self.action_spec),
-            collect_policy=tanh_head(self.action_spec, self.config.action_noise),
+            collect_policy=noisy_head(self),
             objectives=[
                 Objective("critic", self._critic_loss, [self.critic]),
                 Objective("actor", self._actor_loss, [self.actor]),
@@ -68,8 +68,13 @@ class DDPG(Agent):
         return ddpg.build_actor_loss(self.critic(batch.observation, action_t), batch.weight)
 
 
-def tanh_head(action_spec: Any, noise: float = 0.0) -> Head:
-    """From an actor's outputs to its action, with normal noise that is clipped at the bounds."""
-    if noise == 0:
-        return lambda outputs: deterministic(tf.tanh(outputs), action_spec)
-    return lambda outputs: clipped_normal(tf.tanh(outputs), noise, action_spec)
+def tanh_head(action_spec: Any) -> Head:
+    """From an actor's outputs to its action."""
+    return lambda outputs: deterministic(tf.tanh(outputs), action_spec)
+
+
+def noisy_head(agent: Agent) -> Head:
+    """The same with the agent's `action_noise`, which is normal, and clipped at the bounds."""
+    if agent.config.action_noise == 0:
+        return tanh_head(agent.action_spec)
+    return lambda outputs: clipped_normal(tf.tanh(outputs), agent._numbers.action_noise, agent.action_spec)

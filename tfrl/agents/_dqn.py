@@ -38,11 +38,6 @@ class DQNConfig(MaskConfig, OffPolicyConfig):
         None, optional(positive), "Explore by a softmax of the values over this, in place of epsilon."
     )
 
-    def epsilon(self, steps: Tensor) -> Tensor:
-        """The chance of a uniform action after that many transitions."""
-        left = 1 - tf.minimum(tf.cast(steps, tf.float32) / self.epsilon_steps, 1)
-        return self.epsilon_end + left * (self.epsilon_start - self.epsilon_end)
-
 
 class DQN(Agent):
     """Deep Q-learning, for one discrete action. The options are the fields of `DQNConfig`.
@@ -73,9 +68,12 @@ class DQN(Agent):
         return value + advantages - tf.reduce_mean(advantages, axis=1, keepdims=True)
 
     def _explore(self, q: Tensor, legal: Tensor | None) -> tfp.distributions.Distribution:
+        numbers = self._numbers
         if self.config.temperature is not None:
-            return categorical(q / self.config.temperature, self.action_spec, legal=legal)
-        return epsilon_greedy(q, self.config.epsilon(self.exploration_steps), legal=legal)
+            return categorical(q / numbers.temperature, self.action_spec, legal=legal)
+        left = 1 - tf.minimum(tf.cast(self.exploration_steps, tf.float32) / numbers.epsilon_steps, 1)
+        epsilon = numbers.epsilon_end + left * (numbers.epsilon_start - numbers.epsilon_end)
+        return epsilon_greedy(q, epsilon, legal=legal)
 
     def _loss(self, batch: Batch, seed: Tensor) -> tuple[Tensor, dict[str, Tensor], Tensor]:
         q_tp1 = self._q(self._target(batch.next_observation))
@@ -83,7 +81,7 @@ class DQN(Agent):
         q_t = self._q(self.network(batch.observation, training=True))
         legal_tp1 = self.legal_actions(batch.next_observation)
         step = (q_t, batch.action, batch.reward, q_tp1, batch.terminated, batch.discount, selector_tp1, legal_tp1)
-        loss = dqn.build_loss(*step, weights=batch.weight, delta=self.config.huber_delta)
+        loss = dqn.build_loss(*step, weights=batch.weight, delta=self._numbers.huber_delta)
         best = epsilon_greedy(q_t, legal=self.legal_actions(batch.observation)).mode()
         metrics = {"q": tf.reduce_mean(batch.weight * tf.gather(q_t, best, batch_dims=1))}
         return *self._regularized(loss, metrics, q_t, batch), dqn.build_td_errors(*step)

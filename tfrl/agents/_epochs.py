@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from tfrl._compiled import Numbers, assign_rows
 from tfrl._random import Stream
 from tfrl.agents._config import OnPolicyConfig
 from tfrl.agents._experience import Experience
@@ -30,13 +31,18 @@ class Epochs(Regime):
     parcel_rows = 256
 
     def __init__(
-        self, config: OnPolicyConfig, wiring: Wiring, experience: Experience, explore: Callable[[Any], Any]
+        self,
+        config: OnPolicyConfig,
+        numbers: Numbers,
+        wiring: Wiring,
+        experience: Experience,
+        explore: Callable[[Any], Any],
     ) -> None:
         if wiring.value is None or wiring.targets:
             raise ValueError("An on-policy agent's Wiring needs a value network, and takes no targets.")
         if wiring.episode_policy or len(wiring.bootstrap_probabilities):
             raise ValueError("A Wiring's episode_policy and bootstrap_probabilities are for off-policy agents.")
-        super().__init__(config, wiring, experience)
+        super().__init__(config, numbers, wiring, experience)
         self._config, self._explore, self._value = config, explore, wiring.value
         self._shuffles = Stream(config.seed, "epochs")
         self._reward_scale = RewardScale() if config.normalize_rewards else None
@@ -58,7 +64,7 @@ class Epochs(Regime):
                 held - len(restarted) + restarted.nonzero()[0],
             )
             cut = tf.gather(columns.truncated, items) | ~tf.gather(columns.terminated, items)
-            columns.truncated.scatter_nd_update(items[:, None], cut)
+            assign_rows(columns.truncated, items, cut)
         elif self._reward_scale is not None:
             self._reward_scale.restart(restarted)
 
@@ -120,14 +126,14 @@ class Epochs(Regime):
 
         self._preprocessor.update(steps.observation, kept)
         self._preprocessor._share()
-        rewards, gamma, present = grid(steps.reward), grid(self._gamma() * discount), grid(kept)
+        rewards, gamma, present = grid(steps.reward), grid(self._numbers.gamma * discount), grid(kept)
         terminated, truncated = grid(steps.terminated), grid(steps.truncated)
         if self._reward_scale is not None:
             rewards = self._reward_scale(rewards, terminated | truncated, gamma, present, continues=continues)
         values, next_values = (self._value(x)[:, 0] for x in (steps.observation, steps.next_observation))
         last = ~tf.roll(present, -1, 0)  # No kept step follows.
         advantages = returns.build_gae(
-            rewards, grid(values), grid(next_values), terminated, truncated | last, gamma, self._config.gae_lambda
+            rewards, grid(values), grid(next_values), terminated, truncated | last, gamma, self._numbers.gae_lambda
         )
         advantages = tf.where(kept, tf.reshape(advantages, [-1]), 0)
         rollout = RolloutBatch(

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from tfrl._compiled import Numbers
 from tfrl._team import unmirrored
 from tfrl.agents._config import OffPolicyConfig
 from tfrl.buffers import PrioritizedReplayBuffer, TFUniformReplayBuffer
@@ -30,6 +31,7 @@ class Memory(tf.Module):
             self._width = tf.Variable(1, dtype=tf.int64, trainable=False)  # The environments that step together.
         self._layout = _Layout(linked=self._linked, prioritized=config.prioritized)
         options: dict[str, Any] = {"max_length": size, "seed": config.seed, "jit_compile": jit_compile}
+        options["device"] = config.buffer_device
         self.buffer = (
             PrioritizedReplayBuffer(spec, priority_exponent=config.priority_exponent, **options)
             if config.prioritized
@@ -65,7 +67,7 @@ class Memory(tf.Module):
             self._unlink(earlier, jumped & (offsets < count) & (before.extras["link"] == self._width))
 
     def sample_ops(
-        self, seed: tf.Tensor, step: tf.Tensor, gamma: tf.Tensor
+        self, seed: tf.Tensor, step: tf.Tensor, numbers: Numbers
     ) -> tuple[Transition, tf.Tensor, tf.Tensor, Any]:
         """For that gradient step: transitions of up to `n_step` steps, with their discounts, weights and ids."""
         config, end = self._config, self.buffer._ring.span()[1]
@@ -74,13 +76,13 @@ class Memory(tf.Module):
         def read(items: tf.Tensor) -> tuple[Transition, tf.Tensor, tf.Tensor]:
             steps = self._read(items)
             links = steps.extras["link"] if self._linked else tf.zeros_like(items)
-            return steps, tf.fill(items.shape, gamma), tf.where(items + links < end, links, 0)
+            return steps, tf.fill(items.shape, numbers.gamma), tf.where(items + links < end, links, 0)
 
         steps, discount = n_steps(read, ids, config.n_step)
         if not config.prioritized:
             return steps, discount, tf.ones_like(discount), ids
-        left = 1 - tf.minimum(step / config.importance_steps, 1)
-        weights = chances ** (left * (1 - config.importance_exponent) - 1)
+        left = 1 - tf.minimum(tf.cast(step, tf.float32) / numbers.importance_steps, 1)
+        weights = chances ** tf.cast(left * (1 - numbers.importance_exponent) - 1, tf.float64)
         return steps, discount, tf.cast(weights / tf.reduce_mean(weights), tf.float32), ids
 
     def _read(self, ids: tf.Tensor) -> Transition:

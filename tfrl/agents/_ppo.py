@@ -59,7 +59,7 @@ class PPO(StochasticActor):
         )
 
     def _loss(self, batch: RolloutBatch, seed: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
-        config, outputs = self.config, self.actor(batch.observation, training=True)
+        numbers, outputs = self._numbers, self.actor(batch.observation, training=True)
         distribution = self._distribution(outputs, self.legal_actions(batch.observation))
         log_probs = tf.cast(distribution.log_prob(batch.action), tf.float32)
         if self.actions.discrete:
@@ -69,11 +69,14 @@ class PPO(StochasticActor):
             entropy = tf.reduce_sum(self.actions._free * entries, axis=1)
         values = self.value(batch.observation, training=True)
 
-        policy_loss = ppo.build_policy_loss(log_probs, batch.log_prob, batch.advantage, config.clip_range, batch.weight)
-        value_loss = ppo.build_value_loss(
-            values, batch.returns, batch.value, config.value_clip_range, config.value_coef, True, batch.weight
+        policy_loss = ppo.build_policy_loss(
+            log_probs, batch.log_prob, batch.advantage, numbers.clip_range, batch.weight
         )
-        entropy_loss = ppo.build_entropy_loss(entropy, config.entropy_coef, batch.weight)
+        value_clip = None if self.config.value_clip_range is None else numbers.value_clip_range
+        value_loss = ppo.build_value_loss(
+            values, batch.returns, batch.value, value_clip, numbers.value_coef, True, batch.weight
+        )
+        entropy_loss = ppo.build_entropy_loss(entropy, numbers.entropy_coef, batch.weight)
         return policy_loss + value_loss + entropy_loss, {
             "policy_loss": policy_loss,
             "value_loss": value_loss,

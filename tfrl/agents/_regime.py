@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from tfrl._compiled import Numbers
 from tfrl._team import counter
 from tfrl.agents._config import AgentConfig
 from tfrl.agents._experience import Experience
 from tfrl.agents._wiring import Wiring
 from tfrl.learners import Learner
-from tfrl.learners._learner import Setting
 
 
 class Regime(tf.Module, metaclass=abc.ABCMeta):
@@ -32,7 +32,9 @@ class Regime(tf.Module, metaclass=abc.ABCMeta):
     parcel_rows: int
     storing_changes_policy = False
 
-    def __init__(self, config: AgentConfig, wiring: Wiring, experience: Experience, **targets: Any) -> None:
+    def __init__(
+        self, config: AgentConfig, numbers: Numbers, wiring: Wiring, experience: Experience, **targets: Any
+    ) -> None:
         super().__init__()
         self.learner = Learner(
             wiring.objectives,
@@ -49,7 +51,7 @@ class Regime(tf.Module, metaclass=abc.ABCMeta):
         self.jit_compile = config.jit_compile and self._team.strategy is None
         self._experience = experience
         self._preprocessor = wiring.network.preprocessor
-        self._gamma = Setting(config.gamma)
+        self._numbers = numbers
 
     def variant(self) -> Hashable:
         """What the ops were traced for, besides their arguments."""

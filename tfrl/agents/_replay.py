@@ -8,6 +8,8 @@ import numpy as np
 import tensorflow as tf
 
 from tfrl import _arguments
+from tfrl._compiled import Numbers
+from tfrl._devices import current_device
 from tfrl._random import Stream
 from tfrl._team import counter
 from tfrl.agents._config import OffPolicyConfig
@@ -24,17 +26,20 @@ class Replay(Regime):
 
     parcel_rows = 64
 
-    def __init__(self, config: OffPolicyConfig, wiring: Wiring, experience: Experience) -> None:
+    def __init__(self, config: OffPolicyConfig, numbers: Numbers, wiring: Wiring, experience: Experience) -> None:
         if wiring.value is not None:
             raise ValueError("A Wiring's value is for on-policy agents, whose config_class is an OnPolicyConfig.")
         interval = config.target_update_interval
         super().__init__(
-            config, wiring, experience, targets=wiring.targets, tau=config.tau, target_update_interval=interval
+            config, numbers, wiring, experience, targets=wiring.targets, tau=config.tau, target_update_interval=interval
         )
         self._config, self._mask_chances = config, np.array(wiring.bootstrap_probabilities)
         self._mask_draws = Stream(config.seed, "bootstrap") if len(self._mask_chances) else None
         self.learning_starts = config.learning_starts
         self.storing_changes_policy = config.normalize_observations
+        if config.buffer_device is not None:
+            with tf.device(config.buffer_device):
+                self.jit_compile &= current_device() == self.env_steps.device  # An XLA call stays on one device.
         self._memory = self.new_memory(config.buffer_size)
         self.buffer = self._memory.buffer
         self.last_log = counter(-1)  # A checksum of what it last learnt offline.
@@ -84,7 +89,7 @@ class Replay(Regime):
         """`learn_ops` for any memory."""
 
         def sample(_: tf.Tensor, seed: tf.Tensor) -> Batch:
-            return self._batch(*memory.sample_ops(seed, self.learner.step, self._gamma()))
+            return self._batch(*memory.sample_ops(seed, self.learner.step, self._numbers))
 
         def reprioritize(batch: Batch, priorities: tf.Tensor, applied: tf.Tensor) -> None:
             buffer: Any = memory.buffer
@@ -94,7 +99,7 @@ class Replay(Regime):
 
     def train_ops(self, leaves: Sequence[tf.Tensor], usable: tf.Tensor, *, trajectory: bool) -> tf.Tensor:
         steps, discount, kept = self._experience.steps(leaves, trajectory=trajectory)
-        weight, discount = tf.cast(kept, tf.float32), self._gamma() * discount
+        weight, discount = tf.cast(kept, tf.float32), self._numbers.gamma * discount
         if trajectory:
             rows, width = tf.range(tf.size(kept, tf.int64)), tf.shape(leaves[0], tf.int64)[0]
             goes_on = ~steps.truncated & (rows < tf.size(kept, tf.int64) - width)

@@ -90,7 +90,7 @@ class SAC(Agent):
     @property
     def alpha(self) -> Tensor:
         """The temperature now."""
-        return tf.exp(self._log_alpha) if self.config.alpha == "auto" else tf.constant(self.config.alpha)
+        return tf.exp(self._log_alpha) if self.config.alpha == "auto" else self._numbers.alpha
 
     def _critic_loss(self, batch: Batch, seed: Tensor) -> tuple[Tensor, dict[str, Tensor], Tensor]:
         if self.config.value_network:
@@ -119,7 +119,9 @@ class SAC(Agent):
 
     def _alpha_loss(self, batch: Batch, seed: Tensor) -> Tensor:
         _, log_prob_t = self._sample(batch.observation, seed)  # XLA shares the actor's forward pass.
-        target = -float(self.actions._free.sum()) if self.config.target_entropy is None else self.config.target_entropy
+        target = (
+            -float(self.actions._free.sum()) if self.config.target_entropy is None else self._numbers.target_entropy
+        )
         return sac.build_alpha_loss(log_prob_t, self._log_alpha.value.read_value(), target, batch.weight)
 
     def _sample(self, observations: Any, seed: Tensor, training: bool = False) -> tuple[Tensor, Tensor]:

@@ -2,22 +2,30 @@
 
 import abc
 import dataclasses
+import functools
+import json
 import os
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
+import numpy as np
 import tensorflow as tf
 
 from tfrl import _arguments, _storage
+from tfrl._files import local_path
+from tfrl._ledger import Ledger
 from tfrl._random import Stream
 from tfrl._team import current_team
 from tfrl.agents import _stored_options
 from tfrl.agents._config import make_config
 from tfrl.agents._variables import Variables
 from tfrl.networks import Network
+from tfrl.policies import Policy
 from tfrl.specs import _json
+
+_LEDGER = "ledger/"  # Before the names of its arrays.
 
 # With another value of one of these, the saved variables would fit, but mean something else.
 _FIXED = (
@@ -47,7 +55,10 @@ class Past:
 
 
 class Saveable(tf.Module, metaclass=abc.ABCMeta):
-    """What deep agents and bandits share: specs and a config decide the variables, which are all the state."""
+    """What deep agents and bandits share: specs and a config decide the variables, which are all the state.
+
+    `copy.deepcopy` and `pickle` go through the save format, and give what `tfrl.load` would.
+    """
 
     config_class: ClassVar[Any]
     config: Any
@@ -56,6 +67,7 @@ class Saveable(tf.Module, metaclass=abc.ABCMeta):
     def __init__(self) -> None:
         super().__init__()
         self._lock, self._team, self._past = threading.RLock(), current_team(), Past()
+        self._ledger = Ledger()
 
     @property
     @abc.abstractmethod
@@ -66,10 +78,11 @@ class Saveable(tf.Module, metaclass=abc.ABCMeta):
     def action_spec(self) -> Any: ...
 
     def save(self, path: str | os.PathLike[str], *, buffer: bool = True) -> None:
-        """Writes a folder from which `tfrl.load` gives the agent back, to go on exactly as this one would.
+        """Writes a folder from which `tfrl.load` gives the agent back, to learn on exactly as this one would.
 
         It replaces an earlier save in one step, so a crash or a full disk leaves that one whole. It refuses
-        a folder that holds anything else. Of several workers, only the chief writes.
+        a folder that holds anything else, and waits for another process that is saving there. Of several
+        workers, only the chief writes.
 
         Args:
             path: The folder.
@@ -78,7 +91,10 @@ class Saveable(tf.Module, metaclass=abc.ABCMeta):
         with self._lock:
             self._enter("save")
             if self._team.is_chief:
-                self._write(Path(path), buffer=_arguments.flag("buffer", buffer))
+                self._write(local_path(path), buffer=_arguments.flag("buffer", buffer))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _from_pickle, self._pickled(buffer=True)
 
     @abc.abstractmethod
     def _enter(self, caller: str) -> None:
@@ -88,6 +104,18 @@ class Saveable(tf.Module, metaclass=abc.ABCMeta):
     def _from_specs(cls, observation_spec: Any, action_spec: Any, options: Mapping[str, Any]) -> Self:
         build: Any = cls
         return build(observation_spec, action_spec, **options)
+
+    def _own(self, policy: Policy, pick: Callable[[Any], Policy]) -> None:
+        """Makes a policy this agent's. `pick` gives the same one of a copy of the agent."""
+        policy._lock, policy._team, policy._ledger = self._lock, self._team, self._ledger
+        policy._copier = functools.partial(self._pickled_policy, pick)
+
+    def _sizes(self) -> dict[str, int]:
+        """Whatever decides the variables' shapes besides the specs and the config, for `_resize`."""
+        return {}
+
+    def _resize(self, sizes: Mapping[str, int]) -> None:
+        """Before anything is learnt."""
 
     def _device_name(self) -> str:
         """Such as GPU:0."""
@@ -110,53 +138,96 @@ class Saveable(tf.Module, metaclass=abc.ABCMeta):
     ) -> str:
         """Saves it, with a run's `record` for the manifest and its `tensors`. Returns the save's name."""
         with self._lock:
-            variables = Variables(self)
-            manifest = {
-                **self._description(variables),
-                "observation_spec": _json.to_plain(self.observation_spec, named_tuples=True),
-                "action_spec": _json.to_plain(self.action_spec),
-                "buffer": buffer,
-                "notes": self._past.notes,
-                **record,
-            }
-            return _storage.write(folder, manifest, {**variables.read(buffer=buffer), **tensors}, shared=bool(record))
+            manifest, ours = self._contents(buffer=buffer)
+            return _storage.write(folder, {**manifest, **record}, {**ours, **tensors}, shared=bool(record))
+
+    def _contents(self, *, buffer: bool) -> tuple[dict[str, Any], dict[str, Any]]:
+        """A save's manifest and tensors."""
+        variables = Variables(self)
+        manifest = {
+            **self._description(variables),
+            "observation_spec": _json.to_plain(self.observation_spec, named_tuples=True),
+            "action_spec": _json.to_plain(self.action_spec),
+            "sizes": self._sizes(),
+            "salts": {name: int(policy._salt.value) for name, policy in variables.named(Policy).items()},
+            "buffer": buffer,
+            "notes": self._past.notes,
+        }
+        ledger = {_LEDGER + name: array for name, array in self._ledger.to_arrays().items()}
+        return manifest, variables.read(buffer=buffer) | ledger
+
+    def _pickled(self, *, buffer: bool) -> tuple[Any, ...]:
+        """The arguments of `_from_pickle`. What a save doesn't hold, such as a function, is left to pickle."""
+        with self._lock:
+            self._enter("A copy")
+            manifest, tensors = self._contents(buffer=buffer)
+            arrays = {name: np.array(tensor) for name, tensor in tensors.items()}
+        options = _stored_options.left_out(self.config, manifest["config"])
+        return type(self), json.dumps(_storage.HEADER | manifest), arrays, options
+
+    def _pickled_policy(self, pick: Callable[[Any], Policy]) -> tuple[Any, ...]:
+        *saved, options = self._pickled(buffer=False)
+        unused = {"buffer_size": 1} if hasattr(self.config, "buffer_size") else {}
+        return _policy_from_pickle, (pick, *saved, options | unused)
 
 
-def restore(folder: Path, changes: Mapping[str, Any]) -> Any:
+def restore(folder: Path, changes: Mapping[str, Any], *, exact: bool) -> Any:
     """The agent in a save, with these options in place of the saved ones."""
-    save = _storage.read(folder, "agent/")
-    manifest = save.manifest
+    save = _storage.read(folder, ("agent/", _LEDGER))
+    agent = _rebuilt(_find_class(str(save.manifest.get("agent")), folder), save, folder, changes, exact=exact)
+    agent._past.loaded, agent._past.saves = save.name, {save.name}
+    return agent
+
+
+def _from_pickle(kind: Any, manifest: str, arrays: dict[str, np.ndarray], options: Mapping[str, Any]) -> Any:
+    save = _storage.Save(json.loads(manifest), dict(arrays))
+    _storage.require_version("The pickle", save.manifest, _storage.FORMAT_VERSION)
+    return _rebuilt(kind, save, "the pickle", options, exact=False)
+
+
+def _policy_from_pickle(pick: Callable[[Any], Policy], *agent: Any) -> Policy:
+    return pick(_from_pickle(*agent))
+
+
+def _rebuilt(kind: Any, save: _storage.Save, where: Path | str, changes: Mapping[str, Any], *, exact: bool) -> Any:
+    manifest, name = save.manifest, kind.__name__
     try:
-        name, stored, buffer, notes = (
-            str(manifest["agent"]),
-            dict(manifest["config"]),
-            manifest["buffer"],
-            dict(manifest["notes"]),
-        )
+        stored, buffer, notes = dict(manifest["config"]), manifest["buffer"], dict(manifest["notes"])
         specs = [_json.from_plain(manifest[key]) for key in ("observation_spec", "action_spec")]
+        # Format 1 has neither, nor a ledger.
+        sizes, salts = ({name: int(x) for name, x in dict(manifest.get(key, {})).items()} for key in ("sizes", "salts"))
     except (KeyError, TypeError, ValueError) as error:
-        raise _storage.damaged(folder, f"{_storage.MANIFEST} has a missing or wrong entry ({error!r})") from None
-    kind = _find_class(name, folder)
+        raise _storage.damaged(where, f"{_storage.MANIFEST} has a missing or wrong entry ({error!r})") from None
     kept = _stored_options.from_plain({key: stored[key] for key in stored.keys() - changes.keys()}, kind.config_class)
     try:
         make_config(kind.config_class, kept, name)
     except (TypeError, ValueError) as error:
         if not changes.keys() & stored.keys():  # Otherwise the rest may not stand alone.
-            raise _storage.damaged(folder, str(error).rstrip(".")) from None
+            raise _storage.damaged(where, str(error).rstrip(".")) from None
     agent = kind._from_specs(*specs, {**kept, **changes})
+    agent._resize(sizes)
+    agent._past = Past(notes)
+    if ledger := {
+        key.removeprefix(_LEDGER): save.arrays.pop(key) for key in list(save.arrays) if key.startswith(_LEDGER)
+    }:
+        agent._ledger.from_arrays(ledger)
 
     variables = Variables(agent)
     now = agent._description(variables)["config"]
     changed = [key for key in changes if _listed(now[key]) != stored.get(key)]
     for key in changed:
         if key in _FIXED and not isinstance(stored.get(key), dict):
-            raise ValueError(f"{key} can't be changed: the agent in {folder} has learnt with {stored.get(key)!r}.")
+            raise ValueError(f"{key} can't be changed: the agent in {where} has learnt with {stored.get(key)!r}.")
     if (misfit := variables.misfit(save.arrays, buffer=buffer)) is not None:
         if not changed:
-            raise _storage.damaged(folder, f"its variables aren't those of the {name} that it describes: {misfit}")
-        raise ValueError(f"The agent in {folder} can't be loaded with another {' and '.join(changed)}, since {misfit}.")
+            raise _storage.damaged(where, f"its variables aren't those of the {name} that it describes: {misfit}")
+        raise ValueError(f"The agent in {where} can't be loaded with another {' and '.join(changed)}, since {misfit}.")
     variables.write(save.arrays, streams="seed" not in changes)
-    agent._past = Past(notes, save.name, {save.name})
+    for path, policy in variables.named(Policy).items():
+        if exact:
+            policy._salt.value.assign(salts.get(path, 0))
+        elif "seed" not in changes:
+            policy._salt.renew()
     return agent
 
 

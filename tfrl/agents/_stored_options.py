@@ -1,4 +1,4 @@
-"""Options as JSON. What isn't plain data goes through Keras's serialisation, and comes back in its safe mode."""
+"""Options as JSON. What isn't plain data goes through Keras's serialisation, and comes back only if it is no code."""
 
 import dataclasses
 import json
@@ -7,6 +7,8 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 import keras
+
+from tfrl.agents._keras_objects import forbidden
 
 
 def to_plain(config: Any, encoder: keras.Layer | None) -> dict[str, Any]:
@@ -28,6 +30,18 @@ def from_plain(plain: Mapping[str, Any], config_class: Any) -> dict[str, Any]:
         else:
             options[name] = _rebuilt(name, value)
     return options
+
+
+def left_out(config: Any, plain: Mapping[str, Any]) -> dict[str, Any]:
+    """The options that `from_plain` couldn't give back."""
+    found = {}
+    for name, value in plain.items():
+        try:
+            if isinstance(value, dict):
+                _rebuilt(name, value)
+        except ValueError:
+            found[name] = getattr(config, name)
+    return found
 
 
 def is_plain(value: Any) -> bool:
@@ -60,12 +74,17 @@ def _rebuilt(name: str, described: Mapping[str, Any]) -> Any:
     remedy = f"Hand it over, as in tfrl.load(path, {name}=...)"
     if "keras" not in described or '"__lambda__"' in json.dumps(described):
         raise ValueError(f"{subject} is Python code, which a save doesn't hold. {remedy}.")
+    for found in forbidden(described["keras"]):
+        raise ValueError(
+            f"{subject} names {found}, which tfrl.load doesn't build: it builds Keras's own layers, activations, "
+            f"schedules and optimisers. {remedy}, or register a class or a function of your own with "
+            "keras.saving.register_keras_serializable."
+        )
     try:
         value = keras.saving.deserialize_keras_object(described["keras"], safe_mode=True)
     except Exception as error:  # Likewise a user's from_config.
         raise ValueError(
-            f"{subject} can't be rebuilt by Keras {keras.__version__}: it has a class or a function of your own, or is "
-            f"from a newer Keras. {remedy}, or register it with keras.saving.register_keras_serializable."
+            f"{subject} can't be rebuilt by Keras {keras.__version__}, and may be from a newer one. {remedy}."
         ) from error
     if "without_weight_decay" in described:
         value.exclude_from_weight_decay(var_names=[described["without_weight_decay"]])

@@ -8,7 +8,7 @@ from tensorflow import Tensor
 from tfrl._arguments import count, non_negative
 from tfrl.agents._agent import Agent
 from tfrl.agents._config import option
-from tfrl.agents._ddpg import DDPGConfig, tanh_head
+from tfrl.agents._ddpg import DDPGConfig, noisy_head, tanh_head
 from tfrl.agents._wiring import Wiring
 from tfrl.learners import Batch, Objective
 from tfrl.losses import td3
@@ -55,7 +55,7 @@ class TD3(Agent):
         return Wiring(
             network=self.actor,
             policy=tanh_head(self.action_spec),
-            collect_policy=tanh_head(self.action_spec, self.config.action_noise),
+            collect_policy=noisy_head(self),
             objectives=[
                 Objective("critic", self._critic_loss, self.critics),
                 Objective("actor", self._actor_loss, [self.actor], every=self.config.policy_delay),
@@ -65,8 +65,8 @@ class TD3(Agent):
 
     def _critic_loss(self, batch: Batch, seed: Tensor) -> tuple[Tensor, dict[str, Tensor], Tensor]:
         action_tp1 = tf.tanh(self._target_actor(batch.next_observation))
-        noise = tf.random.stateless_normal(tf.shape(action_tp1), seed, stddev=self.config.target_noise)
-        action_tp1 = td3.build_smoothed_action(action_tp1, noise, self.config.target_noise_clip)
+        noise = tf.random.stateless_normal(tf.shape(action_tp1), seed, stddev=self._numbers.target_noise)
+        action_tp1 = td3.build_smoothed_action(action_tp1, noise, self._numbers.target_noise_clip)
         q1_tp1, q2_tp1 = (critic(batch.next_observation, action_tp1) for critic in self._target_critics)
         target = td3.build_target(batch.reward, q1_tp1, q2_tp1, batch.terminated, batch.discount)
         q1_t, q2_t = (critic(batch.observation, batch.action, training=True) for critic in self.critics)

@@ -34,4 +34,4 @@ class TD3BC(TD3):
     def _actor_loss(self, batch: Batch, seed: Tensor) -> Tensor:
         action_t = tf.tanh(self.actor(batch.observation, training=True))
         q1_t, q2_t = (critic(batch.observation, action_t) for critic in self.critics)
-        return td3bc.build_actor_loss(q1_t, q2_t, action_t, batch.action, self.config.value_weight, batch.weight)
+        return td3bc.build_actor_loss(q1_t, q2_t, action_t, batch.action, self._numbers.value_weight, batch.weight)

@@ -12,6 +12,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from tfrl._compiled import assign_rows
 from tfrl._random import Stream
 from tfrl.buffers._priorities import Priorities
 from tfrl.buffers._ring import Ring
@@ -31,7 +32,11 @@ class Variables:
 
     def of_kind(self, kind: Any) -> list[Any]:
         """The agent's modules or layers of this class."""
-        return [part for part in self._parts.values() if isinstance(part, kind)]
+        return list(self.named(kind).values())
+
+    def named(self, kind: Any) -> dict[str, Any]:
+        """Those, by their names."""
+        return {name: part for name, part in self._parts.items() if isinstance(part, kind)}
 
     def read(self, *, buffer: bool) -> dict[str, tf.Tensor]:
         """Their values. Of a ring, only the rows that have been filled."""
@@ -61,7 +66,7 @@ class Variables:
             if (array := arrays.pop(name, None)) is None:
                 continue
             if id(variable) in self._rings:
-                variable.scatter_nd_update(np.arange(len(array))[:, None], array)
+                assign_rows(variable, np.arange(len(array)), array)
             else:
                 variable.assign(array)
 
@@ -72,7 +77,7 @@ class Variables:
 
 def _first_rows(variable: tf.Variable, rows: int) -> tf.Tensor:
     """Without a copy, for which a large buffer may leave no room."""
-    return tf.slice(variable.read_value_no_copy(), [0] * variable.shape.rank, [rows, *variable.shape[1:]])
+    return variable.read_value_no_copy()[:rows]
 
 
 def _walk(root: tf.Module) -> Iterator[tuple[str, Any]]:

@@ -2,14 +2,15 @@
 
 import abc
 import functools
+import operator
 import types
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, ClassVar
 
 import numpy as np
 import tensorflow as tf
 
-from tfrl._compiled import Compiled, pad
+from tfrl._compiled import Compiled, Numbers, pad
 from tfrl._random import derive
 from tfrl._team import joining, unmirrored
 from tfrl.agents._config import make_config
@@ -58,15 +59,18 @@ class Bandit(Saveable):
         def policy(rule: Any, purpose: str) -> BanditPolicy:
             seed = derive(self.config.seed, purpose)
             made = BanditPolicy(problem, self._model, rule, seed=seed, jit_compile=self.config.jit_compile)
-            made._lock, made._team = self._lock, self._team
+            self._own(made, operator.attrgetter(purpose))
             return made
 
         with unmirrored():
-            self.env_steps = state(0, tf.int64)
+            self.env_steps, self._numbers = state(0, tf.int64), Numbers(tf.float64, **vars(self.config))
             self._fault, self._in_callers_graph = state(0, tf.int64), False
-            self._adopt(problem, self._new_model(problem))
+            self._require_floor(problem)
+            self._problem = problem
+            self._adopt(problem, self._build(problem))
             self.policy, self.greedy_policy = policy(self._chances, "policy"), policy(self._exploit, "greedy_policy")
         self.greedy_policy._greedy = True
+        self._follow(problem)
         self._part_ways()
 
     @abc.abstractmethod
@@ -75,7 +79,7 @@ class Bandit(Saveable):
 
     @abc.abstractmethod
     def _explore(self, features: Any, legal: tf.Tensor) -> tf.Tensor:
-        """Each arm's chance, `[B, K]`."""
+        """Each arm's chance, `[B, K]`. It isn't asked if `exploration` is 0."""
 
     @property
     def collect_policy(self) -> BanditPolicy:
@@ -107,6 +111,7 @@ class Bandit(Saveable):
             self._enter("predict")
             leaves, single = self._problem.contexts(contexts, "predict", ONE_OR_BATCH, masked=False)
             (rewards,) = self.policy._in_chunks(self._predict, leaves)
+            rewards = rewards[:, : self._problem.arms]
         return rewards[0] if single else rewards
 
     def update(self, contexts: Any, actions: Any, rewards: Any) -> None:
@@ -124,6 +129,7 @@ class Bandit(Saveable):
                 leaves = problem.no_outcomes() if empty else problem.outcomes(contexts, actions, rewards, "update")
                 self._require_rewards(leaves[-1], "update")
             self._learn(leaves)
+            self._ledger.note_live(leaves, problem.fingerprints)
 
     @tf.autograph.experimental.do_not_convert
     def train(self, experience: Any) -> Metrics:
@@ -138,22 +144,16 @@ class Bandit(Saveable):
     def add_arms(self, count_or_names: Any) -> None:
         """Adds that many numbered arms, or arms with these names, and keeps what is learnt.
 
-        It replaces `action_spec`, and the specs of a mask and of arm features. The next calls compile again.
+        It replaces `action_spec`, and the specs of a mask and of arm features. The model keeps room for arms up to the
+        next power of two, and compiles again only when that runs out.
         A `tf.function` of your own that has called `train` or a policy must be made anew.
         """
-        with self._lock, unmirrored(), tf.device(self.env_steps.device):
+        with self._lock:
             self._enter("add_arms")
             problem = self._problem.with_more_arms(count_or_names)
-            if problem.arms == self._problem.arms:
-                return
-            model = self._new_model(problem)
-            for old, new in zip(self._model.variables, model.variables, strict=True):
-                values = np.array(new.numpy())
-                values[tuple(map(slice, old.shape))] = old.numpy()
-                new.assign(values)
-            self._adopt(problem, model)
-            for policy in (self.policy, self.greedy_policy):
-                policy._follow(problem, model)
+            if problem.arms > self._problem.arms:
+                self._require_floor(problem)
+                self._follow(problem)
 
     def __repr__(self) -> str:
         if not hasattr(self, "_problem"):
@@ -180,22 +180,41 @@ class Bandit(Saveable):
                 return self._learn_in_graph(leaves)
             self._enter("train")
             loss = self._squared_error(leaves)
-            return Metrics(self._learn(leaves), loss=loss)
+            metrics = Metrics(self._learn(leaves), loss=loss)
+            self._ledger.note_live(leaves, self._problem.fingerprints)
+            return metrics
 
-    def _new_model(self, problem: Problem) -> Model:
+    def _require_floor(self, problem: Problem) -> None:
         if (floor := self.config.min_probability) * problem.arms > 1 + 1e-12:
             raise ValueError(
                 f"min_probability is {floor}, but with {problem.arms} arms it can be at most {1 / problem.arms:.6g}."
             )
-        return self._build(problem)
+
+    def _sizes(self) -> dict[str, int]:
+        return {"room": self._problem.room}
+
+    def _resize(self, sizes: Mapping[str, int]) -> None:
+        self._follow(self._problem.with_room(sizes.get("room", 0)))
+
+    def _follow(self, problem: Problem) -> None:
+        """Takes up a problem with as many arms or more, in a larger model if it has more room."""
+        if problem.room > self._problem.room:
+            with unmirrored(), tf.device(self.env_steps.device):
+                model = self._build(problem.filled())
+                model.take_over(self._model)
+                self._adopt(problem.filled(), model)
+        self._problem = problem
+        self._kept = types.SimpleNamespace()  # What `tfrl.train` has compiled for this bandit.
+        for policy in (self.policy, self.greedy_policy):
+            policy._follow(problem, self._model)
+        self.policy._least_probability = self._floor() or None
 
     def _adopt(self, problem: Problem, model: Model) -> None:
-        self._problem, self._model = problem, model
+        self._model = model
         self._parcel_rows = min(chunk_rows(model.row_size), _PARCEL)
         compiled = functools.partial(Compiled, jit_compile=self.config.jit_compile)
         self._take, self._settle = compiled(self._take_ops), compiled(self._settle_ops)
         self._predict, self._score = compiled(self._predict_ops), compiled(self._score_ops)
-        self._kept = types.SimpleNamespace()  # What `tfrl.train` has compiled for this bandit.
         self._pool = None
         if self._team.workers > 1 and model.evidence():
             self._pool = Pool(self._team, problem, model, self._build(problem), jit_compile=self.config.jit_compile)
@@ -205,8 +224,12 @@ class Bandit(Saveable):
             policy._stream.fork(self._team.index)
 
     def _chances(self, features: Any, legal: tf.Tensor) -> tf.Tensor:
-        chances, floor = self._explore(features, legal), self.config.min_probability
-        return at_least(chances, legal, floor) if floor else chances
+        chances = (self._explore if getattr(self.config, "exploration", 1) else self._exploit)(features, legal)
+        return at_least(chances, legal, self._numbers.min_probability) if self.config.min_probability else chances
+
+    def _floor(self) -> float:
+        """The least chance that a legal arm can have."""
+        return float(self.config.min_probability)
 
     def _exploit(self, features: Any, legal: tf.Tensor) -> tf.Tensor:
         return best(self._model.belief(features).mean, legal)
@@ -313,10 +336,10 @@ class Bandit(Saveable):
 
     def _add_ops(self, count: tf.Tensor, first: tf.Tensor, *leaves: tf.Tensor) -> None:
         if self.config.forgetting < 1:
-            repeat(first, lambda _: self._model.forget(tf.constant(self.config.forgetting, tf.float64)))
+            repeat(first, lambda _: self._model.forget(self._numbers.forgetting))
         self.env_steps.assign_add(count)
         self._model.add(self._problem.rows.pack(leaves), count)
 
     def _predict_ops(self, *leaves: tf.Tensor) -> list[tf.Tensor]:
         rewards = self._model.belief(self._problem.features.pack(leaves)).mean
-        return [tf.broadcast_to(rewards, [leaves[0].shape[0], self._problem.arms])]
+        return [tf.broadcast_to(rewards, [leaves[0].shape[0], self._problem.room])]

@@ -6,6 +6,8 @@ from typing import Any, Self
 
 import tensorflow as tf
 
+from tfrl._arguments import mask_key
+from tfrl._compiled import Numbers
 from tfrl._memory import require_memory
 from tfrl.bandits._bandit import Bandit
 from tfrl.bandits._chances import CELLS, beta_thompson
@@ -14,6 +16,8 @@ from tfrl.bandits._model import Belief, Model, counted, state
 from tfrl.bandits._problem import Problem, Rows
 from tfrl.policies import Decision
 from tfrl.specs._types import NOTHING
+
+_STANDARD_ERRORS = 3  # How far from a half the rate of all rows must be, to count as leaning.
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -28,14 +32,23 @@ class _Tallies(Model):
 
     reward_range = (0.0, 1.0)
 
-    def __init__(self, arms: int, prior: float) -> None:
+    def __init__(self, arms: int, numbers: Numbers) -> None:
         super().__init__()
         require_memory(f"A bandit with {arms:,} arms", 32 * CELLS * arms, "Use fewer, or one with arm_features.")
-        self._tallies, self._prior, self.row_size = state(tf.zeros([arms, 2])), prior, 2
+        self._tallies, self._numbers, self.row_size = state(tf.zeros([arms, 2])), numbers, 2
 
     def posterior(self) -> list[tf.Tensor]:
-        """The two parameters `[1, K]` of each arm's beta distribution."""
-        return tf.unstack(self._tallies[None] + self._prior, axis=-1)
+        """The two parameters `[1, K]` of each arm's beta distribution.
+
+        An even prior would rate a new arm at 0.5 among click rates of 0.01. So once all the rows together plainly lean
+        one way, an arm borrows as many of the commoner outcome as bring its prior to their rate. It gives one back
+        for every two rows of its own, so the posterior of an arm with enough rows is that of its own rows alone.
+        """
+        prior, totals = self._numbers.regularization, tf.reduce_sum(self._tallies, 0)
+        odds = (totals + prior) / (totals[::-1] + prior)
+        plain = tf.square(totals[0] - totals[1]) > _STANDARD_ERRORS**2 * tf.reduce_sum(totals)
+        borrowed = tf.where(plain, prior * (odds - 1), 0) - tf.reduce_sum(self._tallies, 1, keepdims=True) / 2
+        return tf.unstack((self._tallies + prior + tf.maximum(borrowed, 0))[None], axis=-1)
 
     def belief(self, features: Any) -> Belief:
         a, b = self.posterior()
@@ -59,7 +72,8 @@ class BernoulliThompson(Bandit):
     """Takes each arm with the chance that its success rate is the highest. Rewards are from 0 to 1.
 
     It reads nothing of a context but the mask, so any will do. None or a vector stands for one decision,
-    and anything with rows for that many. The prior is `regularization` successes and as many failures.
+    and anything with rows for that many. The prior is `regularization` successes and as many failures. For an arm
+    with few rows, such as a new one, it moves to the success rate of all arms.
 
     Args:
         action_spec: A scalar integer spec, a `CategoricalSpec` of names or ids, or the number of arms.
@@ -71,7 +85,7 @@ class BernoulliThompson(Bandit):
 
     def __init__(self, action_spec: Any, **options: Any) -> None:
         observation_spec: Any = NOTHING
-        if isinstance(key := options.get("action_mask"), str):
+        if (key := mask_key("action_mask", options.get("action_mask"))) is not None:
             observation_spec = {key: tf.TensorSpec([Problem(NOTHING, action_spec, None, None).arms], tf.bool)}
         super().__init__(observation_spec, action_spec, **options)
 
@@ -86,10 +100,8 @@ class BernoulliThompson(Bandit):
         return cls(action_spec, **options)
 
     def _build(self, problem: Problem) -> _Tallies:
-        return _Tallies(problem.arms, self.config.regularization)
+        return _Tallies(problem.arms, self._numbers)
 
     def _explore(self, features: Any, legal: tf.Tensor) -> tf.Tensor:
-        if not self.config.exploration:
-            return self._exploit(features, legal)
-        a, b = self._model.posterior()
-        return beta_thompson(a / self.config.exploration**2, b / self.config.exploration**2, legal)
+        a, b = (part / tf.square(self._numbers.exploration) for part in self._model.posterior())
+        return beta_thompson(a, b, legal)

@@ -27,17 +27,15 @@ def highest(scores: tf.Tensor, legal: tf.Tensor) -> tf.Tensor:
     return tf.reduce_max(tf.where(legal, scores, np.float64(-math.inf)), -1, keepdims=True)
 
 
-def at_least(chances: tf.Tensor, legal: tf.Tensor, floor: float) -> tf.Tensor:
+def at_least(chances: tf.Tensor, legal: tf.Tensor, floor: tf.Tensor) -> tf.Tensor:
     """Raises each legal arm to `floor`, at the cost of the others in proportion to their lead over it."""
     floors = floor * tf.cast(legal, tf.float64)
     lead, spare = tf.maximum(chances - floors, 0), tf.maximum(1 - tf.reduce_sum(floors, -1, keepdims=True), 0)
     return floors + lead * tf.math.divide_no_nan(spare, tf.reduce_sum(lead, -1, keepdims=True))
 
 
-def normal_thompson(belief: Belief, exploration: float, legal: tf.Tensor) -> tf.Tensor:
-    """The chance that an arm's draw from its normal posterior is the highest."""
-    if not exploration:
-        return best(belief.mean, legal)
+def normal_thompson(belief: Belief, exploration: tf.Tensor, legal: tf.Tensor) -> tf.Tensor:
+    """The chance that an arm's draw from its normal posterior is the highest. `exploration` is above 0."""
     mean, width = belief.mean - highest(belief.mean, legal), exploration * belief.width
 
     def beyond(edges: tf.Tensor) -> tf.Tensor:

@@ -30,4 +30,8 @@ class EpsilonGreedy(Bandit):
         return LinearModel(problem, self.config)
 
     def _explore(self, features: Any, legal: tf.Tensor) -> tf.Tensor:
-        return (1 - self.config.epsilon) * self._exploit(features, legal) + self.config.epsilon * uniform(legal)
+        epsilon = self._numbers.epsilon
+        return (1 - epsilon) * self._exploit(features, legal) + epsilon * uniform(legal)
+
+    def _floor(self) -> float:
+        return float(max(self.config.min_probability, self.config.epsilon / self._problem.arms))

@@ -21,8 +21,7 @@ class LinearModel(Model):
     def __init__(self, problem: Problem, config: LinearConfig) -> None:
         super().__init__()
         self._problem, self._interactions = problem, config.interactions
-        schema, key = problem.features, problem.arms_key
-        self._arm_leaf = None if key is None else schema.paths.index(("observation", key))
+        schema, key, self._arm_leaf = problem.features, problem.arms_key, problem.arm_leaf
         context = [spec for i, spec in enumerate(schema.specs) if i != self._arm_leaf]
         numbers = np.concatenate([np.zeros(0, bool), *map(_number_columns, context)])
         products = None

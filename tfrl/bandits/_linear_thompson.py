@@ -28,4 +28,4 @@ class LinearThompson(Bandit):
         return LinearModel(problem, self.config)
 
     def _explore(self, features: Any, legal: tf.Tensor) -> tf.Tensor:
-        return normal_thompson(self._model.belief(features), self.config.exploration, legal)
+        return normal_thompson(self._model.belief(features), self._numbers.exploration, legal)

@@ -34,4 +34,4 @@ class LinUCB(Bandit):
 
     def _explore(self, features: Any, legal: tf.Tensor) -> tf.Tensor:
         mean, width = self._model.belief(features)
-        return best(mean + _STANDARD_ERRORS * self.config.exploration * width, legal)
+        return best(mean + _STANDARD_ERRORS * self._numbers.exploration * width, legal)

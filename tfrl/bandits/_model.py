@@ -2,9 +2,10 @@
 
 import abc
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
 import tensorflow as tf
 
 from tfrl.bandits._problem import Rows
@@ -21,8 +22,7 @@ class Belief(NamedTuple):
 class Model(tf.Module, metaclass=abc.ABCMeta):
     """Learning has a cheap part, `add`, and a dear one, `settle`, which must follow whenever it is `due`.
 
-    The methods build graph ops. A model for more arms has the same variables in the same order, each
-    at least as large, and starts from this one's values in their leading corners.
+    The methods that take or give tensors build graph ops. Its arms are all that a problem has room for.
 
     Attributes:
         reward_range: The rewards that it can learn from.
@@ -69,6 +69,24 @@ class Model(tf.Module, metaclass=abc.ABCMeta):
 
     def gradient_steps(self) -> int:
         return 0
+
+    def take_over(self, smaller: "Model") -> None:
+        """Starts from what a model with fewer arms has learnt. Its arrays go in the leading corners of ours."""
+        arrays = [np.array(array) for array in self._arrays()]
+        for ours, theirs in zip(arrays, smaller._arrays(), strict=True):
+            ours[tuple(map(slice, np.shape(theirs)))] = theirs
+        self._set_arrays(arrays)
+
+    def _arrays(self) -> list[np.ndarray]:
+        return [variable.numpy() for variable in self._plain_variables()]
+
+    def _set_arrays(self, arrays: Sequence[np.ndarray]) -> None:
+        for variable, array in zip(self._plain_variables(), arrays, strict=True):
+            variable.assign(array)
+
+    def _plain_variables(self) -> Sequence[tf.Variable]:
+        """Those in which more arms only lengthen an axis."""
+        return list(self.variables)
 
 
 def state(value: Any, dtype: tf.DType = tf.float64) -> tf.Variable:

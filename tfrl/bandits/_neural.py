@@ -1,8 +1,10 @@
 """Rewards that are linear in a network's features."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
 from tfrl._random import seeded_layers
@@ -116,6 +118,22 @@ class NeuralModel(Model):
 
     def gradient_steps(self) -> int:
         return int(self._learner.step)
+
+    def _arrays(self) -> list[np.ndarray]:
+        return super()._arrays() + self._optimizer().slots()
+
+    def _set_arrays(self, arrays: Sequence[np.ndarray]) -> None:
+        plain = len(self._plain_variables())
+        super()._set_arrays(arrays[:plain])
+        self._optimizer().set_slots(arrays[plain:])
+
+    def _plain_variables(self) -> Sequence[tf.Variable]:
+        """The optimiser may pack several weights' moments into one variable."""
+        slots = set(map(id, self._optimizer().state))
+        return [variable for variable in self.variables if id(variable) not in slots]
+
+    def _optimizer(self) -> Any:
+        return self._learner._minimizers[0].optimizer
 
     def _hidden(self, features: Any) -> tf.Tensor:
         return tf.cast(self._network._features(features), tf.float64)

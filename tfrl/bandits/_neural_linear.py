@@ -47,4 +47,4 @@ class NeuralLinear(Bandit):
         return NeuralModel(problem, config)
 
     def _explore(self, features: Any, legal: tf.Tensor) -> tf.Tensor:
-        return normal_thompson(self._model.belief(features), self.config.exploration, legal)
+        return normal_thompson(self._model.belief(features), self._numbers.exploration, legal)

@@ -1,5 +1,6 @@
 """The policy of a bandit."""
 
+import functools
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -14,9 +15,9 @@ from tfrl.bandits._problem import Problem
 from tfrl.policies import Policy
 from tfrl.policies._policy import CHUNK
 from tfrl.specs._schema import BATCH, ONE_OR_BATCH, Schema
-from tfrl.specs._types import categories
+from tfrl.specs._types import categories, positions
 
-OUTGROWN = "This tf.function was traced before add_arms, so it holds the old model. Make a new one."
+OUTGROWN = "This tf.function was traced before add_arms, so it has too few arms. Make a new one."
 
 _CHUNK_NUMBERS = 2**21  # About the most that one call computes at a time.
 
@@ -54,33 +55,47 @@ class BanditPolicy(Policy):
                 (chances,) = self._in_chunks(self._chances, leaves)
             else:
                 (chances,) = self._chances_ops(*leaves)
-                tf.debugging.Assert(self._is_current(), [OUTGROWN])
+                tf.debugging.Assert(current := self._is_current(), [OUTGROWN])
                 tf.debugging.assert_all_finite(chances, "A context isn't finite, or its mask allows no arm.")
-        return tfp.distributions.Categorical(probs=chances)
+                chances = tf.where(current, chances, np.float64("nan"))  # A caller's XLA drops those assertions.
+            return tfp.distributions.Categorical(probs=chances[:, : self._problem.arms])
 
     def _follow(self, problem: Problem, model: Model) -> None:
-        self._problem, self._model = problem, model
+        """What has been compiled stays for as long as the model does."""
+        if model is not getattr(self, "_model", None):
+            self._model, self._chunk = model, chunk_rows(max(model.row_size, problem.room * CELLS))
+            self._chances, self._draw = (
+                Compiled(ops, jit_compile=self._jit_compile) for ops in (self._chances_ops, self._draw_ops)
+            )
+        self._problem = problem
         self._arms.assign(problem.arms)
         self._actions, self._action_schema = problem.actions, Schema(problem.actions.spec, "action")
-        self._chances, self._draw = (
-            Compiled(ops, jit_compile=self._jit_compile) for ops in (self._chances_ops, self._draw_ops)
-        )
-        self._chunk = chunk_rows(max(model.row_size, problem.arms * CELLS))
+        self._labels.follow(problem.observation_spec, problem.actions.spec, problem.arms, problem.room)
+
+    def _real_arms(self) -> tf.Tensor:
+        """Which of the model's places `[1, room]` hold an arm."""
+        room = self._problem.room
+        return tf.range(room, dtype=tf.int64)[None] < (self._arms if self._problem.arms < room else room)
+
+    def _fingerprints(self, observations: Any, actions: np.ndarray, rewards: np.ndarray) -> np.ndarray:
+        contexts, _ = self._problem.contexts(observations, "The log", BATCH, masked=False)
+        return self._problem.fingerprints([*contexts, positions(self.action_spec, actions.reshape(-1)), rewards])
 
     def _is_current(self) -> tf.Tensor:
         """In a graph, whether there are still as many arms as when it was traced."""
         return self._arms == self._problem.arms
 
-    def _run(self, caller: str, observation: Any, *, scored: bool) -> list[Any]:
+    def _run(self, caller: str, observation: Any, *, scored: bool, salted: bool = True) -> list[Any]:
         if not tf.executing_eagerly():
             raise TypeError(f"{caller} returns NumPy values. Inside a tf.function, call policy(observations).")
         with self._lock:
             leaves, single = self._problem.contexts(observation, caller, ONE_OR_BATCH)
-            indices, chances = self._in_chunks(self._draw, leaves)
+            self._salt.follow_fork()
+            indices, chances = self._in_chunks(functools.partial(self._draw, salted=salted), leaves)
             actions = categories(self._actions.spec, indices)
         return [actions[0], chances[0]] if single else [actions, chances]
 
-    def _in_chunks(self, function: Compiled, leaves: list[np.ndarray]) -> list[np.ndarray]:
+    def _in_chunks(self, function: Callable[..., Any], leaves: list[np.ndarray]) -> list[np.ndarray]:
         if len(leaves[0]):
             return in_chunks(function, leaves, self._chunk)
         return [result.numpy()[:0] for result in function(*(np.ones([1, *x.shape[1:]], x.dtype) for x in leaves))]
@@ -102,13 +117,14 @@ class BanditPolicy(Policy):
         return {**self.observation_spec, key: spec[key]} if isinstance(spec, Mapping) and key in spec else {}
 
     def _chances_ops(self, *leaves: tf.Tensor) -> list[tf.Tensor]:
-        chances = self._rule(*self._problem.split(leaves))
-        return [tf.broadcast_to(chances, [tf.shape(leaves[0])[0], self._problem.arms])]
+        features, allowed = self._problem.split(leaves)
+        chances = self._rule(features, allowed & self._real_arms())
+        return [tf.broadcast_to(chances, [tf.shape(leaves[0])[0], self._problem.room])]
 
-    def _draw_ops(self, *leaves: tf.Tensor) -> list[tf.Tensor]:
+    def _draw_ops(self, *leaves: tf.Tensor, salted: bool = False) -> list[tf.Tensor]:
         (chances,) = self._chances_ops(*leaves)
         totals = tf.cumsum(chances, 1)
-        points = tf.random.stateless_uniform([chances.shape[0], 1], *self._stream.next(), dtype=tf.float64)
+        points = tf.random.stateless_uniform([chances.shape[0], 1], self._next_seed(salted), dtype=tf.float64)
         # The first arm whose total passes the point. Rounding must not let one without a chance do so.
         indices = tf.argmax(tf.cast((totals > points * totals[:, -1:]) & (chances > 0), tf.int32), 1)
         return [indices, tf.gather(chances, indices, batch_dims=1)]

@@ -9,6 +9,8 @@ import numpy as np
 import tensorflow as tf
 
 from tfrl import _arguments
+from tfrl._compiled import bucket, pad
+from tfrl._ledger import fingerprints
 from tfrl.networks._preprocessor import is_category
 from tfrl.specs import Actions, BoundedTensorSpec, CategoricalSpec, DiscreteSpec, MultiBinarySpec
 from tfrl.specs._convert import as_spec
@@ -32,11 +34,15 @@ class Problem:
 
     Attributes:
         arms: How many there are, K.
+        room: How many the model has a place for, so that adding one seldom compiles. Checked leaves that have a row for
+            each arm are padded to this.
         features: The schema of a context without its mask.
         blind: Whether there are no features. Any contexts will then do, and only their rows are counted.
     """
 
-    def __init__(self, observation_spec: Any, action_spec: Any, mask_key: str | None, arms_key: str | None) -> None:
+    def __init__(
+        self, observation_spec: Any, action_spec: Any, mask_key: str | None, arms_key: str | None, room: int = 0
+    ) -> None:
         if isinstance(observation_spec, numbers.Number):
             observation_spec = tf.TensorSpec([_arguments.integer("The number of features", observation_spec)])
         if isinstance(action_spec, numbers.Number):
@@ -44,6 +50,7 @@ class Problem:
         self.observation_spec, self.actions = as_spec(observation_spec), Actions(action_spec)
         self.actions.require("A bandit", "discrete")
         self.arms, self.mask_key, self.arms_key = self.actions.choices, mask_key, arms_key
+        self.room = max(room, self.arms)
         if mask_key is not None and mask_key == arms_key:
             raise ValueError(f"action_mask and arm_features must be different keys, but both are {mask_key!r}.")
         self._require_key("action_mask", mask_key, rank=1)
@@ -55,6 +62,7 @@ class Problem:
         for spec in self.features.specs:
             if spec.dtype == tf.string and not is_category(spec):
                 raise TypeError(f"A bandit can't read free text. List the values of {spec!r} in a CategoricalSpec.")
+        self.arm_leaf = None if arms_key is None or self.blind else self.features.paths.index(("observation", arms_key))
         self._mask = None if mask_key is None else Schema({mask_key: self.observation_spec[mask_key]}, "observation")
         self.rows = Schema(Rows(self.features.spec, self.actions.spec, tf.TensorSpec((), tf.float64)))
 
@@ -64,13 +72,13 @@ class Problem:
         leaves = self.features.check(found, caller, layout)
         single = tf.executing_eagerly() and len(unboxed_shape(found[0])) < leaves[0].ndim
         _require_modest(self.features, leaves, caller)
-        leaves = self.features.coded(leaves)
+        leaves = self.padded(self.features.coded(leaves))
         if masked and self._mask is not None:
             same_rows = layout._replace(sizes={"B": leaves[0].shape[0]})
             (legal,) = self._mask.conform(self._mask_of(given), caller, same_rows)
             if tf.executing_eagerly() and not (some := legal.any(axis=1)).all():
                 raise ValueError(f"{caller}: {label(self._mask.paths[0])} allows no arm in row {some.argmin()}.")
-            leaves.append(legal)
+            leaves.append(self.with_spare_rows(legal))
         return leaves, single
 
     def outcomes(self, contexts: Any, actions: Any, rewards: Any, caller: str) -> list[Any]:
@@ -91,23 +99,46 @@ class Problem:
             rows = tf.size(leaves[-1]) if leaves[-1].shape.num_elements() is None else leaves[-1].shape.num_elements()
             leaves = [tf.reshape(leaf, [rows, *leaf.shape[2:]]) for leaf in leaves]
             arms = category_index(self.actions.spec, leaves[-2])
-        return [*self.features.coded(leaves[:-2]), arms, leaves[-1]]
+        return [*self.padded(self.features.coded(leaves[:-2])), arms, leaves[-1]]
 
     def no_outcomes(self) -> list[np.ndarray]:
         """What `outcomes` gives for no rows."""
         specs = [*Schema(self.features.coded_spec).specs, tf.TensorSpec((), tf.int64), self.rows.specs[-1]]
-        return [np.zeros([0, *spec.shape], spec.dtype.as_numpy_dtype) for spec in specs]
+        return self.padded([np.zeros([0, *spec.shape], spec.dtype.as_numpy_dtype) for spec in specs])
+
+    def padded(self, leaves: Sequence[Any]) -> list[Any]:
+        """Leaves that start with the features', with any arm features padded to `room`."""
+        return [self.with_spare_rows(leaf) if i == self.arm_leaf else leaf for i, leaf in enumerate(leaves)]
+
+    def with_spare_rows(self, leaf: Any) -> Any:
+        """From `[B, K, ...]` to `[B, room, ...]`, by repeating the last arm."""
+        if self.room == self.arms:
+            return leaf
+        if isinstance(leaf, np.ndarray):
+            return pad(leaf, self.room, axis=1)
+        return tf.concat([leaf, tf.repeat(leaf[:, -1:], self.room - self.arms, axis=1)], 1)
+
+    def fingerprints(self, leaves: Sequence[np.ndarray]) -> np.ndarray:
+        """Of `outcomes`. Of arm features only the pulled arm's count, so that adding arms changes none."""
+        *contexts, arms, rewards = leaves
+        pulled = (
+            []
+            if self.arm_leaf is None
+            else [contexts.pop(self.arm_leaf)[np.arange(len(arms)), arms.clip(0, self.arms - 1)]]
+        )
+        return fingerprints(contexts, [arms, rewards, *pulled])
 
     def is_sound(self, leaves: Sequence[tf.Tensor]) -> tf.Tensor:
         """In a graph, whether the values of `outcomes` would have passed the checks made eagerly."""
-        checks = [*self.features.inspect(leaves[:-2]), leaves[-2] >= 0, leaves[-2] < self.arms]
+        features = [leaf[:, : self.arms] if i == self.arm_leaf else leaf for i, leaf in enumerate(leaves[:-2])]
+        checks = [*self.features.inspect(features), leaves[-2] >= 0, leaves[-2] < self.arms]
         checks += [tf.abs(leaf) <= LARGEST for leaf in leaves if leaf.dtype == tf.float64]
         return tf.reduce_all([tf.reduce_all(check) for check in checks])
 
     def split(self, leaves: Sequence[tf.Tensor]) -> tuple[Any, tf.Tensor]:
-        """The nest of features, and which arms are legal: `[B, K]`, or `[1, K]` where all always are."""
+        """The nest of features, and which arms the mask allows: `[B, room]`, or `[1, room]` without one."""
         if self._mask is None:
-            return self.features.pack(leaves), tf.ones([1, self.arms], tf.bool)
+            return self.features.pack(leaves), tf.ones([1, self.room], tf.bool)
         return self.features.pack(leaves[:-1]), tf.cast(leaves[-1], tf.bool)
 
     def relevant(self, observations: Any, rows: int) -> Any:
@@ -134,10 +165,21 @@ class Problem:
         else:
             last = int(spec.maximum) + _arguments.integer("add_arms: the count", count_or_names)
             spec = type(spec)((), spec.dtype, spec.minimum, last, spec.name)
-        observation_spec = self.observation_spec
+        arms = Actions(spec).choices
+        return self._with_arms(spec, self.room if arms <= self.room else bucket(arms))
+
+    def with_room(self, room: int) -> "Problem":
+        return self._with_arms(self.actions.spec, room)
+
+    def filled(self) -> "Problem":
+        """As the model sees it, with an arm in every place."""
+        return self if self.room == self.arms else self._with_arms(DiscreteSpec((), tf.int64, 0, self.room - 1), 0)
+
+    def _with_arms(self, action_spec: tf.TensorSpec, room: int) -> "Problem":
+        spec = self.observation_spec
         for key in {self.mask_key, self.arms_key} - {None}:
-            observation_spec = {**observation_spec, key: with_rows(observation_spec[key], Actions(spec).choices)}
-        return Problem(observation_spec, spec, self.mask_key, self.arms_key)
+            spec = {**spec, key: with_rows(spec[key], Actions(action_spec).choices)}
+        return Problem(spec, action_spec, self.mask_key, self.arms_key, room)
 
     def _require_key(self, option: str, key: str | None, rank: int) -> None:
         if key is None:

@@ -3,7 +3,8 @@
 import numpy as np
 import tensorflow as tf
 
-from tfrl._memory import require_memory
+from tfrl._compiled import Numbers
+from tfrl._devices import require_device_memory
 from tfrl.bandits._model import Belief, counted, repeat, state
 from tfrl.bandits._products import Products
 from tfrl.networks._moments import Moments
@@ -38,7 +39,8 @@ class Ridge(tf.Module):
     ) -> None:
         super().__init__()
         size = len(scaled)
-        self._scaled, self._regularization, self._products = scaled, regularization, products
+        self._scaled, self._products = scaled, products
+        self._numbers = Numbers(tf.float64, regularization=regularization)
         self.overall = Moments(tf.TensorShape([size + 1]), own_counts=True)  # Of all groups, with the reward last.
         self.counts = state(tf.zeros([groups]))
         self._means = state(tf.zeros([groups, size + 1]))
@@ -137,7 +139,7 @@ class Ridge(tf.Module):
         gram = self._scatter[:, :-1, :-1] / _outer(units, units)
         targets = self._scatter[:, :-1, -1] / units
         # The floor keeps collinear features positive definite where the penalty would be lost in rounding.
-        penalty = tf.linalg.diag(tf.maximum(1e-11 * tf.linalg.diag_part(gram), self._regularization))
+        penalty = tf.linalg.diag(tf.maximum(1e-11 * tf.linalg.diag_part(gram), self._numbers.regularization))
         if self._products is None:
             roots = _inverse_roots(gram + penalty)
         else:
@@ -199,7 +201,7 @@ class Ridge(tf.Module):
 
 def require_room(groups: int, size: int, remedy: str) -> None:
     what = f"A bandit with {groups:,} linear model{'s' * (groups > 1)} of {size:,} features"
-    require_memory(what, _WORKING_COPIES * 8 * groups * (size + 1) ** 2, remedy)
+    require_device_memory(what, _WORKING_COPIES * 8 * groups * (size + 1) ** 2, remedy)
 
 
 def _inverse_roots(matrices: tf.Tensor) -> tf.Tensor:

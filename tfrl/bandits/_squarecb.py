@@ -36,10 +36,9 @@ class SquareCB(Bandit):
     def _explore(self, features: Any, legal: tf.Tensor) -> tf.Tensor:
         ridge, mean = self._model.ridge, self._model.belief(features).mean
         greedy = best(mean, legal)
-        if not self.config.exploration:
-            return greedy
         arms = tf.reduce_sum(tf.cast(legal, tf.float64), -1, keepdims=True)
-        evidence = arms * tf.reduce_sum(ridge.counts) / tf.reduce_mean(ridge.scales())
-        gamma = _GREED / self.config.exploration * tf.sqrt(evidence)
+        real = tf.cast(self.policy._real_arms(), tf.float64)
+        evidence = arms * tf.reduce_sum(ridge.counts) * tf.reduce_sum(real) / tf.reduce_sum(real * ridge.scales())
+        gamma = _GREED / self._numbers.exploration * tf.sqrt(evidence)
         others = tf.where(legal & (greedy == 0), 1 / (arms + gamma * (highest(mean, legal) - mean)), 0)
         return others + greedy * (1 - tf.reduce_sum(others, -1, keepdims=True))

@@ -8,7 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfrl import _arguments
-from tfrl._compiled import Compiled, bucket, pad
+from tfrl._compiled import Compiled, Numbers, bucket, pad
 from tfrl._team import unmirrored
 from tfrl.buffers._priorities import Priorities, Run
 from tfrl.buffers._uniform import TFUniformReplayBuffer
@@ -38,11 +38,12 @@ class PrioritizedReplayBuffer(TFUniformReplayBuffer):
         device: str | None = None,
         jit_compile: bool = True,
     ) -> None:
-        self._exponent = _arguments.fraction("priority_exponent", priority_exponent)
-        self._floor = max(_arguments.positive("min_priority", min_priority), float(np.finfo(np.float32).tiny))
+        exponent = _arguments.fraction("priority_exponent", priority_exponent)
+        floor = max(_arguments.positive("min_priority", min_priority), float(np.finfo(np.float32).tiny))
         super().__init__(data_spec, batch_size, max_length, seed=seed, device=device, jit_compile=jit_compile)
         with tf.init_scope(), unmirrored(), tf.device(self._ring._span.device):
             self._priorities = Priorities(self.capacity)
+            self._numbers = Numbers(tf.float32, exponent=exponent, floor=floor)
         self._update = Compiled(functools.partial(self._in_turn, self._update_ops), jit_compile=self._mutex is None)
 
     @tf.autograph.experimental.do_not_convert
@@ -76,7 +77,8 @@ class PrioritizedReplayBuffer(TFUniformReplayBuffer):
 
     def _update_ops(self, ids: tf.Tensor, priorities: tf.Tensor) -> list[tf.Tensor]:
         usable = self._ring.holds(ids) & (priorities >= 0) & tf.math.is_finite(priorities)
-        self._priorities.set(ids % self.capacity, tf.maximum(priorities, self._floor) ** self._exponent, usable)
+        masses = tf.maximum(priorities, self._numbers.floor) ** self._numbers.exponent
+        self._priorities.set(ids % self.capacity, masses, usable)
         return [self._priorities.highest()]
 
     def _add_ops(self, count: tf.Tensor, *leaves: tf.Tensor) -> list[tf.Tensor]:

@@ -5,8 +5,13 @@ from collections.abc import Sequence
 
 import tensorflow as tf
 
-from tfrl._compiled import storable
-from tfrl._memory import require_memory
+from tfrl._compiled import assign_rows, storable
+from tfrl._devices import require_device_memory
+
+_REMEDY = (
+    "Lower max_length, or an agent's buffer_size. Beside a GPU, device='CPU' keeps it on the host, as does an agent's "
+    "buffer_device='CPU'."
+)
 
 
 class Ring(tf.Module):
@@ -21,7 +26,7 @@ class Ring(tf.Module):
         self.rows = rows
         self.length = length
         self._dtypes = [spec.dtype for spec in specs]
-        check_fits(specs, rows * length, "max_length, or an agent's buffer_size")
+        check_fits(specs, rows * length, _REMEDY)
         # One spare step takes the writes that `write` must drop.
         self._columns = [
             tf.Variable(tf.zeros([(length + 1) * rows, *spec.shape], storable(spec.dtype)), trainable=False)
@@ -52,7 +57,7 @@ class Ring(tf.Module):
         kept = (offsets < count) & (offsets >= count - self.length)
         slots = self.ids(tf.where(kept, (end + offsets) % self.length, self.length))
         writes = [
-            column.scatter_nd_update(slots[..., None], tf.cast(leaf, column.dtype))
+            assign_rows(column, slots, tf.cast(leaf, column.dtype))
             for column, leaf in zip(self._columns, leaves, strict=True)
         ]
         with tf.control_dependencies(writes):  # Whoever sees the new span, such as a mutex, waits for the items.
@@ -61,7 +66,7 @@ class Ring(tf.Module):
     def edit(self, column: int, ids: tf.Tensor, values: tf.Tensor, where: tf.Tensor) -> None:
         """Replaces one leaf of some items `[N]`, if they are still held."""
         slots = tf.where(where & self.holds(ids), ids % (self.length * self.rows), self.length * self.rows)
-        self._columns[column].scatter_nd_update(slots[:, None], values)
+        assign_rows(self._columns[column], slots, values)
 
     def holds(self, ids: tf.Tensor) -> tf.Tensor:
         start, end = self.span()
@@ -94,6 +99,6 @@ def item_bytes(specs: Sequence[tf.TensorSpec]) -> int:
     return sum(math.prod(spec.shape) * storable(spec.dtype).size for spec in specs)
 
 
-def check_fits(specs: Sequence[tf.TensorSpec], items: int, options: str) -> None:
-    """Refuses to allocate more than the machine has, and names the options to lower."""
-    require_memory(f"A buffer of {items:,} items", items * item_bytes(specs), f"Lower {options}.")
+def check_fits(specs: Sequence[tf.TensorSpec], items: int, remedy: str) -> None:
+    """Refuses to allocate more than the current device has."""
+    require_device_memory(f"A buffer of {items:,} items", items * item_bytes(specs), remedy)

@@ -6,7 +6,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfrl._compiled import bucket, storable
+from tfrl._compiled import assign_rows, bucket, storable
 from tfrl._team import unmirrored
 from tfrl.buffers._ring import check_fits
 from tfrl.specs._schema import Schema
@@ -71,7 +71,8 @@ class RolloutBuffer(tf.Module):
             )
         length = self._steps * bucket(-(-(held // num_envs + steps) // self._steps))
         if (length, num_envs) != shape:
-            check_fits(self._schema.specs, length * num_envs, "rollout_steps or num_envs")
+            with tf.device(self._held.device):
+                check_fits(self._schema.specs, length * num_envs, "Lower rollout_steps or num_envs.")
             for column in self._columns:
                 room = tf.zeros([length * num_envs + 1 - held, *column.shape[1:]], column.dtype)
                 column.assign(tf.concat([column[:held], room], 0))
@@ -82,7 +83,7 @@ class RolloutBuffer(tf.Module):
         (length, width), offsets = self._shape(), tf.range(leaves[0].shape[0], dtype=tf.int64)
         slots = tf.where(offsets < count, self._held + offsets, length * width)
         for column, leaf in zip(self._columns, leaves, strict=True):
-            column.scatter_nd_update(slots[:, None], tf.cast(leaf, column.dtype))
+            assign_rows(column, slots, tf.cast(leaf, column.dtype))
         self._held.assign_add(count)
 
     def _read(self) -> list[tf.Tensor]:

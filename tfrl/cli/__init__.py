@@ -1,10 +1,12 @@
 """The `tfrl` command. It loads TensorFlow only once it needs to, so that `--help` answers at once."""
 
 import contextlib
+import dis
 import re
 import signal
 import sys
 import threading
+import traceback
 import warnings
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -17,7 +19,10 @@ __all__ = ["main"]
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    """Runs a command and returns its exit status: 2 for a user's mistake, 130 after Ctrl-C, 143 after SIGTERM."""
+    """Runs a command and returns its exit status: 2 for a user's mistake, 130 after Ctrl-C, 143 after SIGTERM.
+
+    An error that isn't tfrl's own refusal, such as one in the user's environment, is raised as it is.
+    """
     arguments = list(sys.argv[1:] if argv is None else argv)
     parser = Parser(prog="tfrl", description="Reinforcement learning for TensorFlow and Keras.")
     parser.add_argument("--version", action="version", version=f"tfrl {tfrl.__version__}")
@@ -29,6 +34,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         with _as_a_command():
             options.run(options)
     except (ValueError, TypeError, FloatingPointError, OSError, ModuleNotFoundError) as error:
+        if not _is_refusal(error):
+            raise
         print(f"tfrl: error: {error}", file=sys.stderr)
         return 2
     except KeyboardInterrupt as stop:
@@ -38,6 +45,18 @@ def main(argv: Sequence[str] | None = None) -> int:
         )
         return 143 if terminated else 130
     return 0
+
+
+def _is_refusal(error: Exception) -> bool:
+    """Whether tfrl itself raised it, or the system refused tfrl a file. Any other error needs its traceback."""
+    places = [place for place, _ in traceback.walk_tb(error.__traceback__)]
+    packages = [str(place.f_globals.get("__name__")).partition(".")[0] for place in places]
+    if isinstance(error, OSError):
+        return set(packages) <= {"tfrl", "filelock", "pandas", *sys.stdlib_module_names}
+    last: Any = error.__traceback__
+    while last.tb_next:
+        last = last.tb_next
+    return packages[-1] == "tfrl" and dis.opname[last.tb_frame.f_code.co_code[last.tb_lasti]] == "RAISE_VARARGS"
 
 
 class _Terminated(KeyboardInterrupt):

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import tfrl
+from tfrl.cli._flags import local
 from tfrl.cli._saved import add_policy_flags, chosen_policy
 from tfrl.cli._startup import quietly
 
@@ -15,7 +16,7 @@ def add_command(commands: Any, arguments: list[str]) -> None:
     description = f"{summary[0].upper()}{summary[1:]}."
     parser = commands.add_parser("export", help=summary, description=description, allow_abbrev=False)
     parser.add_argument("folder", type=Path, help="A run folder, or a saved agent.")
-    parser.add_argument("path", type=Path, help="Where to write the model, such as serving/1. It must not exist.")
+    parser.add_argument("path", type=local, help="Where to write the model, such as serving/1. It must not exist.")
     parser.add_argument(
         "--format", choices=["saved_model", "tflite"], help="Default: tflite if the path ends so, else saved_model."
     )

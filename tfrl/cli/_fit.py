@@ -1,6 +1,7 @@
 """`tfrl fit`."""
 
 import argparse
+import functools
 import json
 import sys
 import time
@@ -26,7 +27,9 @@ def add_command(commands: Any, arguments: list[str]) -> None:
     parser.add_argument(
         "--steps", type=value, metavar="N", help="Gradient steps to take now. Default: by the log's size."
     )
-    parser.add_argument("--again", action="store_true", help="Let a bandit count a log that it has had a second time.")
+    parser.add_argument(
+        "--again", action="store_true", help="Let a bandit count rows that it has learnt a second time."
+    )
     add_log_flags(parser)
     parser.set_defaults(run=_run)
 
@@ -40,26 +43,23 @@ def _run(arguments: argparse.Namespace) -> None:
         agent = _runs.new_agent(arguments, log.observation_spec, _action_spec(arguments, log))
     agent._past.notes["reading"] = reading_flags(arguments, agent)
     _warn_of_new_categories(agent, log)
-    start, arms = time.perf_counter(), _arms(agent)
-    if skipped := not arguments.again and _has_had(agent, log):
-        if arguments.out != source:
-            raise ValueError(f"The bandit in {source} has learnt this log already. To count it twice, add --again.")
-        print(
-            "tfrl: warning: the bandit has learnt this log already, so nothing changed. --again would count it twice.",
-            file=sys.stderr,
-        )
-    elif (arguments.out / "agent.json").exists() and arguments.out == source:  # A saved agent stays one.
-        _runs.run(tfrl.train_offline, agent, log, arguments.steps, arguments, out=None)
-        agent.save(source)
-    else:
-        _runs.run(tfrl.train_offline, agent, log, arguments.steps, arguments)
+    start, arms, before = time.perf_counter(), _arms(agent), int(agent.env_steps)
+    _fit(agent, log, arguments, source)
     result: dict[str, Any] = {
         "agent": type(agent).__name__,
-        "rows": 0 if skipped else len(log),
+        "rows": len(log),
         "seconds": time.perf_counter() - start,
     }
     if isinstance(agent, tfrl.bandits.Bandit):
+        result["rows"] = rows = int(agent.env_steps) - before
         result |= {"total_rows": int(agent.env_steps), "arms": len(_arms(agent)), "new_arms": _arms(agent)[len(arms) :]}
+        if rows < len(log):
+            skipped = (
+                f"{len(log) - rows:,} of these rows already, and skipped them"
+                if rows
+                else "this log already, so nothing changed"
+            )
+            print(f"tfrl: the bandit had learnt {skipped}. --again would count them twice.", file=sys.stderr)
         news = f"{result['total_rows']:,} rows in all, and has {result['arms']:,} arms"
         news += f", {len(result['new_arms']):,} of them new" * bool(result["new_arms"])
     else:
@@ -67,6 +67,24 @@ def _run(arguments: argparse.Namespace) -> None:
         news = f"for {result['gradient_steps']:,} gradient steps in all"
     text = f"{summary_of(log)}\n{result['agent']} has learnt {news}. It is saved in {arguments.out}."
     print(json.dumps(result) if arguments.json else text)
+
+
+def _fit(agent: Any, log: Any, arguments: argparse.Namespace, source: Path | None) -> None:
+    from tfrl import _storage
+
+    train = functools.partial(
+        _runs.run, tfrl.train_offline, agent, log, arguments.steps, arguments, again=arguments.again
+    )
+    if not (arguments.out == source and (arguments.out / _storage.MANIFEST).exists()):
+        train()
+        return
+    with _storage.claimed(arguments.out):  # A saved agent stays one.
+        if _storage.current_name(arguments.out) != agent._past.loaded:
+            raise ValueError(
+                f"Another run has saved to {source} since this one began, so it changed nothing. Run it again."
+            )
+        train(out=None)
+        agent.save(source)
 
 
 def _source(arguments: argparse.Namespace) -> Path | None:
@@ -103,12 +121,6 @@ def _action_spec(arguments: argparse.Namespace, log: Any) -> Any:
     if guessed_range and not by_position and arguments.known[arguments.agent] in _runs.BANDITS:
         return tfrl.specs.CategoricalSpec(sorted(set(log.actions.tolist())))
     return log.action_spec
-
-
-def _has_had(agent: Any, log: Any) -> bool:
-    from tfrl.training._lessons import BanditLesson
-
-    return "logs" in agent._past.notes and BanditLesson(agent, log, None).repeats
 
 
 def _arms(agent: Any) -> list[Any]:

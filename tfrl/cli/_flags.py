@@ -5,7 +5,10 @@ import dataclasses
 import difflib
 import types
 import typing
+from pathlib import Path
 from typing import Any, NoReturn
+
+from tfrl._files import local_path
 
 
 class Parser(argparse.ArgumentParser):
@@ -59,6 +62,14 @@ def as_flag(name: str, setting: Any) -> str:
     if isinstance(setting, bool):
         return f"--{flag}" if setting else f"--no-{flag}"
     return " ".join([f"--{flag}", *map(str, setting if isinstance(setting, list) else [setting])])
+
+
+def local(text: str) -> Path:
+    """A path to write to."""
+    try:
+        return local_path(text)
+    except ValueError as error:
+        raise argparse.ArgumentTypeError(str(error)) from None
 
 
 def value(text: str) -> Any:

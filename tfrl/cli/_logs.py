@@ -58,7 +58,7 @@ def reading_flags(arguments: argparse.Namespace, agent: Any = None) -> dict[str,
     return given if agent is None else agent._past.notes.get("reading", {}) | given
 
 
-def read_log(arguments: argparse.Namespace, agent: Any = None) -> Any:
+def read_log(arguments: argparse.Namespace, agent: Any = None, min_probability: float | None = None) -> Any:
     """With an agent, its specs decide the columns' types, and the last log that it learnt from lends their names."""
     flags = reading_flags(arguments, agent)
     options = {name: getattr(arguments, name) for name in (*_SEVERAL, *_SINGLE, *_PLAIN)}
@@ -80,7 +80,7 @@ def read_log(arguments: argparse.Namespace, agent: Any = None) -> Any:
         for name in arguments.categorical if isinstance(observed, Mapping) else ():
             if name in observed and not isinstance(observed[name], tfrl.specs.CategoricalSpec):
                 raise ValueError(f"--categorical names {name!r}, but the agent has learnt that as a number.")
-    return tfrl.logs.read(arguments.log, action_spec=spec, **options)
+    return tfrl.logs.read(arguments.log, action_spec=spec, min_probability=min_probability, **options)
 
 
 def summary_of(log: Any) -> str:

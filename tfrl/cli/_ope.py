@@ -24,7 +24,7 @@ def add_command(commands: Any, arguments: list[str]) -> None:
         help="uniform, which is the default; a run folder or a saved agent; or the column with the new policy's "
         "probability of each logged action.",
     )
-    parser.add_argument("--json", action="store_true", help="Print each estimator's metrics as JSON.")
+    parser.add_argument("--json", action="store_true", help="Print each estimator's metrics, and the verdict, as JSON.")
     group = parser.add_argument_group("estimating")
     group.add_argument(
         "--estimators",
@@ -37,6 +37,7 @@ def add_command(commands: Any, arguments: list[str]) -> None:
         ("--gamma", 1.0, "The discount. Default: 1."),
         ("--confidence", 0.95, "The level of the intervals. Default: 0.95."),
         ("--max-weight", None, "A bound on the importance weights, logged or not."),
+        ("--min-probability", None, "The logging policy's floor, which gives such a bound."),
         ("--seed", 0, "For the folds and the model. Default: 0."),
     ]:
         group.add_argument(flag, type=value, default=default, metavar="N", help=text)
@@ -47,6 +48,11 @@ def add_command(commands: Any, arguments: list[str]) -> None:
         metavar=("LOW", "HIGH"),
         help="What one step could pay. Default: as in the log.",
     )
+    clusters = group.add_mutually_exclusive_group()
+    clusters.add_argument(
+        "--cluster", metavar="COLUMN", help="Rows that share it aren't independent. Default: user_id or the like."
+    )
+    clusters.add_argument("--no-cluster", dest="cluster", action="store_const", const=False, help="All rows are.")
     add_policy_flags(parser)
     add_log_flags(parser)
     parser.set_defaults(run=_run)
@@ -56,23 +62,25 @@ def _run(arguments: argparse.Namespace) -> None:
     import_tensorflow()
     log, policy = _log_and_policy(arguments)
     estimators = arguments.estimators and [name for names in arguments.estimators for name in names.split(",") if name]
-    options = {name: getattr(arguments, name) for name in ("confidence", "reward_range", "max_weight", "seed")}
+    options = {
+        name: getattr(arguments, name) for name in ("confidence", "reward_range", "max_weight", "cluster", "seed")
+    }
     report = tfrl.ope.compare(log, {arguments.policy: policy}, arguments.gamma, estimators, **options)
     if arguments.json:
-        found = report.metrics[arguments.policy]
-        print(json.dumps({name: {key: _finite(x) for key, x in metrics.items()} for name, metrics in found.items()}))
+        found, verdict = report.metrics[arguments.policy], {"verdict": report.verdicts[arguments.policy]}
+        print(json.dumps({name: {key: _finite(x) for key, x in one.items()} | verdict for name, one in found.items()}))
     else:
         print(f"{summary_of(log)}\n{report}")
 
 
 def _log_and_policy(arguments: argparse.Namespace) -> tuple[Any, Any]:
     """A column wins over a folder of the same name, which ./ can tell apart."""
-    name = arguments.policy
+    name, floor = arguments.policy, arguments.min_probability
     if name != "uniform" and holds_agent(name):
         agent, policy = chosen_policy(Path(name), arguments)
-        if name not in (log := read_log(arguments, agent)).extras:
+        if name not in (log := read_log(arguments, agent, floor)).extras:
             return log, policy
-    log = read_log(arguments)
+    log = read_log(arguments, min_probability=floor)
     policy = _uniform(log) if name == "uniform" else _column(log, name)
     if arguments.best or arguments.explore or arguments.greedy:
         raise ValueError(f"--best, --explore and --greedy are for a saved agent, but --policy is {name!r}.")

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import tfrl
-from tfrl.cli._flags import add_flags, given_options, value
+from tfrl.cli._flags import add_flags, given_options, local, value
 from tfrl.cli._saved import holds_agent, manifest_of
 from tfrl.cli._startup import import_tensorflow
 
@@ -31,7 +31,9 @@ def add_run_command(
     how: dict[str, Any] = {"type": plain, "choices": known, "help": "The algorithm."}
     parser.add_argument("agent", **how | first)
     output = parser.add_argument_group("output")
-    output.add_argument("--out", type=Path, metavar="FOLDER", help="The run folder: checkpoints, tables and the curve.")
+    output.add_argument(
+        "--out", type=local, metavar="FOLDER", help="The run folder: checkpoints, tables and the curve."
+    )
     earlier = output.add_mutually_exclusive_group()
     earlier.add_argument("--resume", action="store_true", help="Go on from that folder's checkpoint.")
     earlier.add_argument("--overwrite", action="store_true", help="Replace an earlier run's files in that folder.")

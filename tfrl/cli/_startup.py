@@ -14,7 +14,10 @@ def import_tensorflow() -> None:
     with quietly():
         import tensorflow as tf
 
-        tf.function(tf.negative, jit_compile=True, autograph=False)(tf.ones(()))
+        from tfrl._devices import where_xla_runs
+
+        with where_xla_runs():
+            tf.function(tf.negative, jit_compile=True, autograph=False)(tf.ones(()))
 
 
 @contextlib.contextmanager

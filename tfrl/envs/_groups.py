@@ -13,8 +13,15 @@ from typing import Any, NamedTuple
 
 import gymnasium
 import numpy as np
-from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
-from gymnasium.wrappers import TransformObservation
+from gymnasium.vector import (
+    AsyncVectorEnv,
+    AutoresetMode,
+    SyncVectorEnv,
+    VectorEnv,
+    VectorObservationWrapper,
+    VectorWrapper,
+)
+from gymnasium.wrappers import TransformObservation, vector
 
 from tfrl.specs import DiscreteSpec
 from tfrl.specs._schema import Schema
@@ -24,6 +31,12 @@ OLD_GYM = (
     "or a port to gymnasium: reset(seed=...) returns (observation, info), and step returns "
     "(observation, reward, terminated, truncated, info)."
 )
+
+
+# The resets of gymnasium's vector wrappers that keep nothing from step to step, or that follow a partial reset.
+_HARMLESS_RESETS: set[Any] = {VectorWrapper.reset, VectorObservationWrapper.reset, vector.DictInfoToList.reset}
+if tuple(map(int, gymnasium.__version__.split(".")[:2])) >= (1, 4):
+    _HARMLESS_RESETS.add(vector.RecordEpisodeStatistics.reset)
 
 
 class Outcome(NamedTuple):
@@ -120,7 +133,10 @@ class Vector(Group):
         mode = getattr(core, "autoreset_mode", None) or env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP)
         self._mode = AutoresetMode(mode)
         if self._mode == AutoresetMode.NEXT_STEP and not self._separable and self.size > 1:
-            raise self._inseparable()
+            raise self._inseparable(core)
+        if self._mode != AutoresetMode.SAME_STEP and self.size > 1:
+            for wrapper in _disturbed_wrappers(env, self._mode):
+                raise self._inseparable(wrapper)
 
     def reset(self, seeds: list[int] | None) -> list[Any]:
         seed: Any = seeds if self._separable or seeds is None else seeds[0]
@@ -138,6 +154,8 @@ class Vector(Group):
         ended = np.logical_or(terminated, truncated)
         if not ended.any():
             return Outcome(leaves, *signals, None)
+        if self._mode == AutoresetMode.NEXT_STEP and ended.all():  # Gymnasium's own way, which every wrapper knows.
+            return Outcome(leaves, *signals, self._leaves(self._env.step(self.actions.pack(copy.deepcopy(actions)))[0]))
         if self._mode != AutoresetMode.SAME_STEP:
             return Outcome(leaves, *signals, self._reset_part(ended, leaves))
         last = copy.deepcopy(leaves)
@@ -170,16 +188,27 @@ class Vector(Group):
         try:
             after = self._leaves(self._env.reset(options={"reset_mask": ended.copy()})[0])
         except (AssertionError, ValueError) as error:
-            raise self._inseparable() from error
+            raise self._inseparable(self._env) from error
         if not all(np.array_equal(a[~ended], b[~ended], equal_nan=True) for a, b in zip(after, before, strict=True)):
-            raise self._inseparable()
+            raise self._inseparable(self._env)
         return after
 
-    def _inseparable(self) -> ValueError:
+    def _inseparable(self, part: VectorEnv[Any, Any, Any]) -> ValueError:
+        same_step = "vectorization_mode='sync', vector_kwargs={'autoreset_mode': 'SameStep'}"
         return ValueError(
-            f"{self._env} can't reset some of its environments alone. Make it with autoreset_mode='SameStep', "
-            "or give tfrl.envs.make an id or a function, and num_envs."
+            f"{type(part).__name__} can't reset some of its environments alone, and leave the others as they are. Give "
+            "tfrl.envs.make an id, or a function that makes and wraps one environment, and num_envs. Or have gymnasium "
+            f"reset within the step, as gymnasium.make_vec(id, num_envs, {same_step}) does."
         )
+
+
+def _disturbed_wrappers(env: Any, mode: AutoresetMode) -> Iterator[Any]:
+    """Those that may take a reset of some environments for one of all. Without autoreset, a user's own expects it."""
+    while isinstance(env, VectorWrapper):
+        expects = mode == AutoresetMode.DISABLED and not isinstance(env, vector.NormalizeReward)
+        if not (expects or type(env).reset in _HARMLESS_RESETS):
+            yield env
+        env = env.env
 
 
 def rows(schema: Schema, leaves: Sequence[np.ndarray]) -> list[Any]:

@@ -11,6 +11,8 @@ import tensorflow as tf
 from keras.optimizers.schedules import LearningRateSchedule
 
 from tfrl import _arguments
+from tfrl._compiled import Numbers
+from tfrl._keras import float32_by_default
 from tfrl._random import Stream
 from tfrl._team import counter, current_team
 from tfrl.learners._metrics import Metrics
@@ -48,6 +50,7 @@ class Learner(tf.Module):
         step: How many gradient steps have been taken.
     """
 
+    @float32_by_default()
     def __init__(
         self,
         objectives: Sequence[Objective],
@@ -66,12 +69,22 @@ class Learner(tf.Module):
         self.step = counter()
         self._stream = Stream(seed, "learner")
         self._interval = _arguments.count("target_update_interval", target_update_interval)
-        self._tau = Setting(_arguments.fraction("tau", tau))
-        rate = self._rate(learning_rate)
+        scheduled = isinstance(learning_rate, LearningRateSchedule)
+        learning_rate = learning_rate if scheduled else _arguments.non_negative("learning_rate", learning_rate)
         max_grad_norm = _arguments.optional(_arguments.positive)("max_grad_norm", max_grad_norm)
+        self._numbers = numbers = Numbers(
+            tf.float32, tau=_arguments.fraction("tau", tau), learning_rate=learning_rate, max_grad_norm=max_grad_norm
+        )
+
+        def rate() -> tf.Tensor:
+            return (
+                learning_rate(self.step) if isinstance(learning_rate, LearningRateSchedule) else numbers.learning_rate
+            )
+
+        limit = None if max_grad_norm is None else lambda: numbers.max_grad_norm
         if not (isinstance(objectives, Sequence) and all(isinstance(goal, Objective) for goal in objectives)):
             raise TypeError(f"objectives must be a list of Objective, but is {objectives!r}.")
-        self._minimizers = [Minimizer(objective, optimizer, rate, max_grad_norm) for objective in objectives]
+        self._minimizers = [Minimizer(objective, optimizer, rate, limit) for objective in objectives]
         self._pairs = [_Pair(pair, self.trainable_variables) for pair in targets]
 
         layers = [layer for minimizer in self._minimizers for layer in minimizer.layers]
@@ -154,26 +167,7 @@ class Learner(tf.Module):
 
     def _move_targets(self) -> None:
         for pair in self._pairs:
-            pair.move(self._tau())
-
-    def _rate(self, learning_rate: float | LearningRateSchedule) -> Callable[[], tf.Tensor]:
-        if isinstance(learning_rate, LearningRateSchedule):
-            return lambda: learning_rate(self.step)
-        return Setting(_arguments.non_negative("learning_rate", learning_rate))
-
-
-class Setting:
-    """A number from the config, for use in a graph. Call it for its value.
-
-    It is a variable, so that agents that differ only in it share a compiled program. It is hidden
-    from checkpoints, so that restoring one doesn't override the config.
-    """
-
-    def __init__(self, value: float) -> None:
-        self._variable = tf.Variable(value, dtype=tf.float32, trainable=False)
-
-    def __call__(self) -> tf.Tensor:
-        return self._variable.read_value()
+            pair.move(self._numbers.tau)
 
 
 class _Pair:

@@ -30,7 +30,7 @@ class Minimizer:
         objective: Objective,
         optimizer: str | keras.Optimizer,
         rate: Callable[[], tf.Tensor],
-        max_grad_norm: float | None,
+        max_grad_norm: Callable[[], tf.Tensor] | None,
     ) -> None:
         self.objective = objective
         self.layers = [part for part in objective.trains if isinstance(part, keras.Layer)]
@@ -53,7 +53,7 @@ class Minimizer:
         """The gradients to apply, and whether they and the loss are finite."""
         gradients, norm = proposal.gradients, tf.linalg.global_norm(proposal.gradients)
         if self._max_grad_norm is not None:
-            gradients, _ = tf.clip_by_global_norm(gradients, self._max_grad_norm, use_norm=norm)
+            gradients, _ = tf.clip_by_global_norm(gradients, tf.cast(self._max_grad_norm(), norm.dtype), norm)
         stride = norm * tf.cast(self._rate(), norm.dtype)  # This may overflow where neither does.
         return gradients, tf.math.is_finite(proposal.report[1]) & tf.math.is_finite(stride)
 

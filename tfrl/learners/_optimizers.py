@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import keras
+import numpy as np
 import tensorflow as tf
 
 from tfrl._programs import unfused
@@ -54,6 +55,19 @@ class FlatAdam:
                 moved = raw(weight) - tf.reshape(move, weight.shape)
                 raw(weight).assign(moved if weight.constraint is None else weight.constraint(moved))
 
+    def slots(self) -> list[np.ndarray]:
+        """Each weight's two moments, in its own shape."""
+        found: dict[int, np.ndarray] = {}
+        for k, group in enumerate(self._groups):
+            moments = np.stack([variable.numpy() for variable in self.state[2 * k : 2 * k + 2]])
+            found |= zip(group, np.split(moments, np.cumsum([self._sizes[i] for i in group])[:-1], axis=1), strict=True)
+        return [found[i].reshape(2, *weight.shape) for i, weight in enumerate(self._weights)]
+
+    def set_slots(self, slots: Sequence[np.ndarray]) -> None:
+        vectors = [np.hstack([slots[i].reshape(2, -1) for i in group]) for group in self._groups]
+        for variable, value in zip(self.state, (moment for pair in vectors for moment in pair), strict=True):
+            variable.assign(value)
+
 
 class KerasOptimizer:
     """A clone of any Keras optimiser, with the same methods."""
@@ -82,6 +96,13 @@ class KerasOptimizer:
             # In a replica's context Keras would all-reduce the gradients. Even on one device that enters
             # a gradient in a global registry, which then keeps the graph and all its variables for good.
             tf.distribute.get_replica_context().merge_call(update)
+
+    def slots(self) -> list[np.ndarray]:
+        return [variable.numpy() for variable in self.state]
+
+    def set_slots(self, slots: Sequence[np.ndarray]) -> None:
+        for variable, value in zip(self.state, slots, strict=True):
+            variable.assign(value)
 
 
 def raw(variable: Any) -> tf.Variable:

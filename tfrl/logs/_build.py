@@ -14,7 +14,7 @@ from tfrl._memory import require_memory
 from tfrl.logs._arrays import arranged, as_column, frame_columns, in_order_of, nest_of_columns
 from tfrl.logs._cells import Column
 from tfrl.logs._episodes import Episodes, by_ends, by_ids, require_in_order, require_whole
-from tfrl.logs._log import Log
+from tfrl.logs._log import Log, in_memory
 from tfrl.logs._specs import typed_actions, typed_observations
 from tfrl.specs import Actions, DiscreteSpec
 from tfrl.specs._convert import as_spec
@@ -30,6 +30,7 @@ class Known:
         grows: Whether new actions are appended to `action_spec`, and not refused.
         guessed: Whether `action_spec` began as a guess.
         masses: Whether the probability of a continuous action at its bound is a mass, and not a density.
+        min_probability: The least that the logging policy gives any legal action.
     """
 
     observation_spec: Any = None
@@ -39,13 +40,16 @@ class Known:
     scaled_actions: bool = False
     time_limit: int | None = None
     masses: bool | None = None
+    min_probability: float | None = None
 
-    def told(self, like: Any, action_spec: Any, scaled_actions: Any, time_limit: Any) -> "Known":
+    def told(self, like: Any, action_spec: Any, scaled_actions: Any, time_limit: Any, min_probability: Any) -> "Known":
         """With what a caller says, which wins."""
         known = dataclasses.replace(
             self,
             scaled_actions=_arguments.flag("scaled_actions", scaled_actions),
             time_limit=_arguments.optional(_arguments.count)("time_limit", time_limit) or self.time_limit,
+            min_probability=_arguments.optional(_arguments.fraction)("min_probability", min_probability)
+            or self.min_probability,
         )
         if like is not None:
             if not (hasattr(like, "observation_spec") and hasattr(like, "action_spec")):
@@ -82,6 +86,7 @@ def from_arrays(
     action_spec: Any = None,
     scaled_actions: bool = False,
     time_limit: int | None = None,
+    min_probability: float | None = None,
 ) -> Log:
     """A log from arrays that have a row for each step. An episode's rows are in order, but may lie apart.
 
@@ -91,7 +96,7 @@ def from_arrays(
     arrays = {"action": actions, "reward": rewards, "probability": probabilities, "episode": episode_ids}
     arrays |= {"terminated": terminated, "truncated": truncated}
     columns: dict[str, Any] = {role: as_column(array, f"the {role}") for role, array in arrays.items()}
-    known, names = Known().told(like, action_spec, scaled_actions, time_limit), dict[str, Any]()
+    known, names = Known().told(like, action_spec, scaled_actions, time_limit, min_probability), dict[str, Any]()
     order = getattr(like, "_names", {}).get("observation")
     for role, values in [("observation", observations), ("next_observation", next_observations)]:
         if isinstance(values, pd.DataFrame):
@@ -126,6 +131,7 @@ def build(
     probabilities = None
     if "probability" in columns:
         probabilities = _probabilities(columns["probability"], actions.spec, guessed, known.scaled_actions)
+        _require_floor(columns["probability"], probabilities, known.min_probability)
     ids, episodes, terminated, truncated = _episodes(columns, known.time_limit)
     return Log(
         observations=observations,
@@ -143,6 +149,8 @@ def build(
         _guessed=guessed,
         _time_limit=known.time_limit,
         _masses=known.masses,
+        _min_probability=known.min_probability,
+        _sources=in_memory(len(rewards)),
         _names=names or {},
         _where=columns["reward"].where,
     )
@@ -172,6 +180,12 @@ def _probabilities(column: Column, spec: tf.TensorSpec, guessed: bool, scaled: b
         low, high = (bound.astype(np.float64) for bound in bounds(spec))
         values = values / np.prod(np.where(low < high, (high - low) / 2, 1))
     return values
+
+
+def _require_floor(column: Column, probabilities: np.ndarray, floor: float | None) -> None:
+    if floor is not None:
+        remedy = " min_probability is the logging policy's floor, and clips nothing. Lower it, or leave it out."
+        column.require(probabilities >= floor * (1 - 1e-5), probabilities, f"at least {floor:g}", remedy)
 
 
 def _episodes(columns: Mapping[str, Column], time_limit: int | None) -> tuple[Any, Episodes, Any, Any]:

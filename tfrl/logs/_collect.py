@@ -52,5 +52,6 @@ def collect(
         step.terminated,
         step.truncated,
         like=env,
+        min_probability=policy._least_probability if isinstance(policy, Policy) else None,
     )
     return dataclasses.replace(log, _masses=masses)

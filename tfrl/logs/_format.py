@@ -2,11 +2,12 @@
 
 It is a plain table. The first cell of its first column, `tfrl`, is JSON that says what a table can't:
 
-    format_version      1
+    format_version      2
     observation_spec    and action_spec, as `specs._json` writes them
     guessed             whether the action spec began as a guess
     time_limit          in steps, or null
     masses              whether the probability of a continuous action at its bound is a mass; null if unknown
+    min_probability     the logging policy's floor; null if unknown, and absent in version 1
     roles               for each role, the name of its column; for observations, the prefix of their columns
     extras              from the name of each extra to that of its column
     columns             for each column: the dtype and the shape of a row, and how a cell is written
@@ -26,7 +27,7 @@ import pandas as pd
 from tfrl.logs._cells import Column
 from tfrl.logs._table import Part, Table
 
-HEADER, FORMAT_VERSION = "tfrl", 1
+HEADER, FORMAT_VERSION = "tfrl", 2
 
 AS_PLAIN_TABLE = "Without that column it is read as a plain table, with any apostrophes that tfrl put before text."
 
@@ -53,9 +54,10 @@ def parse_header(cells: Any, name: str) -> dict[str, Any] | None:
         header: dict[str, Any] = json.loads(texts.pop())
     except (ValueError, RecursionError) as error:
         raise ValueError(f"The column {HEADER!r} of {name} is damaged ({error}).") from None
-    if header["format_version"] != FORMAT_VERSION:
+    if header["format_version"] not in range(1, FORMAT_VERSION + 1):
         raise ValueError(
-            f"{name} has format version {header['format_version']}, but this tfrl reads {FORMAT_VERSION}. Upgrade tfrl."
+            f"{name} has format version {header['format_version']}, but this tfrl reads up to {FORMAT_VERSION}. "
+            "Upgrade tfrl."
         )
     return header
 

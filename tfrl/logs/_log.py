@@ -2,15 +2,18 @@
 
 import dataclasses
 import os
-from collections.abc import Mapping
+import secrets
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from tfrl import _arguments
+from tfrl._ledger import Origin
 from tfrl._random import derive
 from tfrl.logs._cells import Where, by_position
 from tfrl.logs._episodes import Episodes
+from tfrl.logs._fingerprints import origin_of
 from tfrl.logs._write import write
 from tfrl.specs._nests import rows_of
 
@@ -59,6 +62,9 @@ class Log:
     _guessed: bool  # Whether nothing but the actions themselves says what the action spec is.
     _time_limit: int | None
     _masses: bool | None  # Whether the probability of a continuous action at its bound is a mass, and not a density.
+    _min_probability: float | None  # The least that the logging policy gives any legal action, if that is known.
+    _sources: Sequence[tuple[str, int]]  # Each file's path and rows. A log made in memory has a name of its own.
+    _origin: Origin | None = None  # If it is a part of another log.
     _names: Mapping[str, Any]  # The columns that it was read from, by role.
     _where: Where  # What a message calls each row.
 
@@ -75,7 +81,8 @@ class Log:
         if not 0 < count < self.num_episodes:
             raise ValueError(f"A fraction of {fraction} of {self.num_episodes:,} episodes leaves one part empty.")
         chosen = np.random.default_rng(derive(seed, "split")).permutation(self.num_episodes) < count
-        return self._subset(chosen), self._subset(~chosen)
+        origin = origin_of(self)
+        return self._subset(chosen, origin), self._subset(~chosen, origin)
 
     def write(self, path: str | os.PathLike[str]) -> None:
         """Writes a file that `read` gives back whole, with its specs. It replaces any file there, all at once.
@@ -107,12 +114,22 @@ class Log:
         terminated = ~truncated if self.terminated is None else episodes.ordered(self.terminated)[episodes.lasts]
         return terminated, ~(terminated | truncated)
 
-    def _subset(self, chosen: np.ndarray) -> "Log":
+    def _subset(self, chosen: np.ndarray, origin: Origin) -> "Log":
         """The episodes where `chosen` `[n]` is true."""
         episodes = self._episodes
         kept = episodes.unordered(episodes.spread(chosen))
         order = None if episodes.order is None else (np.cumsum(kept) - 1)[episodes.order[episodes.spread(chosen)]]
         arrays = {name: rows_of(getattr(self, name), kept) for name in (*ARRAYS, "extras")}
         return dataclasses.replace(
-            self, **arrays, _episodes=Episodes(episodes.lengths[chosen], order), _where=by_position
+            self,
+            **arrays,
+            _episodes=Episodes(episodes.lengths[chosen], order),
+            _where=by_position,
+            _sources=in_memory(np.count_nonzero(kept)),
+            _origin=Origin(origin.digest, origin.places[kept], is_part=True),
         )
+
+
+def in_memory(rows: Any) -> list[tuple[str, int]]:
+    """The `_sources` of a log that came from no file."""
+    return [(secrets.token_hex(8), int(rows))]

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from tfrl import _arguments
 from tfrl.logs._arrays import frame_columns
 from tfrl.logs._build import Known
 from tfrl.logs._delimited import Dialect, read_delimited
@@ -65,6 +66,9 @@ def _restored(part: Part, plain: dict[str, Any], file: File) -> tuple[Part, Head
         specs = [plain[name] and from_plain(plain[name]) for name in ("observation_spec", "action_spec")]
         extras = {column: name for name, column in plain["extras"].items()}
         facts = {name: plain[name] for name in ("guessed", "time_limit", "masses")}
+        facts["min_probability"] = _arguments.optional(_arguments.fraction)(
+            "min_probability", plain.get("min_probability")
+        )
         header = Header(Known(*specs, **facts), dict(plain["roles"]), extras)
         return restored(part, plain, delimited=file.format == "text"), header
     except (LookupError, TypeError, AttributeError) as error:
@@ -87,5 +91,6 @@ def _joint(headers: Sequence[Header]) -> Header:
         guessed=any(one.guessed for one in facts),
         time_limit=agreed("time_limit"),
         masses=agreed("masses"),
+        min_probability=min(one.min_probability or 0 for one in facts) or None,
     )
     return Header(known, roles, extras)

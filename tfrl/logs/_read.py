@@ -2,9 +2,11 @@
 
 import dataclasses
 import functools
+import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import pandas as pd
 import tensorflow as tf
 
 from tfrl import _arguments
@@ -38,6 +40,7 @@ def read(
     action_spec: Any = None,
     scaled_actions: bool = False,
     time_limit: int | None = None,
+    min_probability: float | None = None,
     separator: str | None = None,
     decimal: str = ".",
     encoding: str = "utf-8-sig",
@@ -58,6 +61,8 @@ def read(
         scaled_actions: Whether actions are stored from -1 to 1. They and their densities are then
             converted to the range of `action_spec`.
         time_limit: An episode of this many steps was truncated, whatever a single `done` flag says.
+        min_probability: The least probability that the logging policy gives any legal action. It bounds the importance
+            weights, which narrows the estimators' intervals.
         separator: What is between cells. By default, whichever of , ; tab and | the header has most of.
         decimal: "." or ",".
         encoding: That of text files. The default is UTF-8, with or without a byte-order mark.
@@ -67,7 +72,8 @@ def read(
     given = {"observation": observation, "action": action, "reward": reward, "probability": probability}
     given |= {"episode": episode, "step": step, "next_observation": next_observation}
     given |= {"terminated": terminated, "truncated": truncated, "done": False if terminated is False else None}
-    known = Known().told(like, action_spec, scaled_actions, time_limit)
+    facts = like, action_spec, scaled_actions, time_limit, min_probability
+    known = Known().told(*facts)
     if decimal not in (".", ","):
         raise ValueError(f"decimal must be '.' or ',', but is {decimal!r}.")
     dialect = Dialect("\t" if separator in (r"\t", "tab") else separator, decimal, encoding)
@@ -82,7 +88,7 @@ def read(
                 f"tfrl wrote {table.name} with its specs. To change one by categorical, name the observation."
             )
         renamed: Any = {f"{role}_spec": None for role in ("observation", "action") if given[role] is not None}
-        known = dataclasses.replace(header.known, **renamed).told(like, action_spec, scaled_actions, time_limit)
+        known = dataclasses.replace(header.known, **renamed).told(*facts)
         roles = _roles.assign(table, given, header.roles, guess=False)
     else:
         roles = _roles.assign(table, given, earlier, guess=True)
@@ -95,7 +101,9 @@ def read(
     used = _roles.columns_of({role: found for role, found in roles.items() if header or role != "step"})
     keys = {} if header is None else header.extras
     extras = {keys.get(name, name): table.column(name, everywhere=False) for name in table.names if name not in used}
-    return build(columns, known, extras, roles if header is None else {})
+    log = build(columns, known, extras, roles if header is None else {})
+    files = [(os.path.abspath(part.name), len(part.numbers)) for part in parts if len(part.numbers)]
+    return log if isinstance(source, pd.DataFrame) else dataclasses.replace(log, _sources=files)
 
 
 def _names_like(like: Any, spec: Any) -> dict[str, Any]:

@@ -12,6 +12,8 @@ from pathlib import Path, PurePath
 from typing import Any, NamedTuple
 from urllib.parse import unquote
 
+from tfrl._files import local_path
+
 BLOCK = 2**24
 FORMATS = {
     **dict.fromkeys([".csv", ".tsv", ".tab", ".txt", ""], "text"),
@@ -69,7 +71,7 @@ def find_paths(source: Any) -> dict[Path, PurePath]:
     if not sources or not all(isinstance(one, str | os.PathLike) for one in sources):
         raise TypeError(f"source must be a path, a list of paths or a DataFrame, but is {type(source).__name__}.")
     found, seen = {}, set()
-    for one in (Path(one).expanduser() for one in sources):
+    for one in map(local_path, sources):
         if not one.exists():
             raise FileNotFoundError(f"There is no file or folder {one}.")
         root, names = one.parent, [PurePath(one.name)]

@@ -5,7 +5,6 @@ import gzip
 import io
 import json
 import os
-import tempfile
 import zipfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -15,6 +14,7 @@ import numpy as np
 import pandas as pd
 
 from tfrl._extras import require_extra
+from tfrl._files import local_path, staged
 from tfrl.logs._format import FORMAT_VERSION, HEADER, guarded
 from tfrl.logs._sources import FORMATS
 from tfrl.specs._json import to_plain
@@ -27,7 +27,7 @@ _CHUNK_NUMBERS = 2**20  # About how many are Python objects at one time.
 
 
 def write(log: "Log", path: str | os.PathLike[str]) -> None:
-    path = Path(path).expanduser()
+    path = local_path(path)
     packing = path.suffix.lower() if path.suffix.lower() in (".gz", ".zip") else ""
     inner = Path(path.stem if packing else path.name)
     if packing and not inner.suffix:
@@ -37,17 +37,15 @@ def write(log: "Log", path: str | os.PathLike[str]) -> None:
         raise ValueError(f"{path} must end in .csv, .tsv, .jsonl or .parquet, perhaps followed by .gz or .zip.")
     columns, header = _layout(log)
     writer = {"text": _write_delimited, "json": _write_json, "parquet": _write_parquet}[FORMATS[suffix]]
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".", dir=path.parent) as folder:
-        draft = Path(folder, "draft")
+    with staged(path) as draft:
         if packing == ".zip":
             archive = zipfile.ZipFile(draft, "w", zipfile.ZIP_DEFLATED)
             with archive, archive.open(f"log{suffix}", "w", force_zip64=True) as member:
                 writer(member, columns, header, suffix)
         else:
-            with gzip.open(draft, "wb", 6) if packing else draft.open("wb") as stream:
+            # Given only the draft, gzip would store that as the name to unpack to.
+            with draft.open("wb") as file, gzip.GzipFile(inner.name, "wb", 6, file) if packing else file as stream:
                 writer(stream, columns, header, suffix)
-        draft.replace(path)
 
 
 def _layout(log: "Log") -> tuple[dict[str, np.ndarray], dict[str, Any]]:
@@ -81,6 +79,7 @@ def _layout(log: "Log") -> tuple[dict[str, np.ndarray], dict[str, Any]]:
         "guessed": log._guessed,
         "time_limit": log._time_limit,
         "masses": log._masses,
+        "min_probability": log._min_probability,
         "roles": {role: role for role, nest in arrays.items() if nest is not None},
         "extras": extras,
         "columns": {

@@ -1,5 +1,6 @@
 """The one network that actors, critics and value functions are made of."""
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -8,6 +9,8 @@ import keras
 import tensorflow as tf
 
 from tfrl import _arguments
+from tfrl._devices import where_xla_runs, without_tf32
+from tfrl._keras import float32_by_default
 from tfrl.networks._dense import Hidden, Parallel
 from tfrl.networks._images import ImageEncoder
 from tfrl.networks._preprocessor import Preprocessor
@@ -36,6 +39,8 @@ class Network(keras.Model):
         head: The last layer.
     """
 
+    @float32_by_default()
+    @where_xla_runs()
     def __init__(
         self,
         observation_spec: Any,
@@ -48,7 +53,7 @@ class Network(keras.Model):
         encoder: Callable[[Any], keras.Layer] | None = None,
         name: str | None = None,
     ) -> None:
-        super().__init__(name=name, dtype="float32", autocast=False)
+        super().__init__(name=name, autocast=False)
         shared = isinstance(observation_spec, Preprocessor)
         self.preprocessor = observation_spec if shared else Preprocessor(observation_spec)
         self.encoder = None if encoder is None else encoder(self.preprocessor.output_spec)
@@ -60,12 +65,16 @@ class Network(keras.Model):
         self.heads = _arguments.optional(_arguments.count)("heads", heads)
         if self.heads is None:
             self.hidden = [Hidden(size, activation, name=f"hidden_{i}") for i, size in enumerate(hidden_sizes)]
-            self.head = keras.layers.Dense(outputs, dtype="float32")
+            self.head = keras.layers.Dense(outputs)
         else:
             self.hidden = [
                 Parallel(self.heads, size, activation, name=f"hidden_{i}") for i, size in enumerate(hidden_sizes)
             ]
-            self.head = Parallel(self.heads, outputs, None, dtype="float32")
+            self.head = Parallel(self.heads, outputs, None)
+        options = {"hidden_sizes": hidden_sizes, "activation": activation, "encoder": encoder, "name": name}
+        self._like = functools.partial(
+            Network, self.preprocessor, outputs, action_size=action_size, heads=heads, **options
+        )
         self._action_mask: Any = None  # 0 for each entry of the action to ignore.
         self.built = True
         blank = tf.nest.map_structure(lambda spec: tf.zeros([1, *spec.shape], spec.dtype), self.observation_spec)
@@ -83,8 +92,12 @@ class Network(keras.Model):
         return (None, self.head.units) if self.heads is None else (None, self.heads, self.head.units)
 
     def call(self, observations: Any, actions: tf.Tensor | None = None, training: bool = False) -> tf.Tensor:
-        outputs = self.head(self._features(observations, actions, training))
+        with without_tf32():
+            outputs = self.head(self._features(observations, actions, training))
         return outputs if self.heads is None else tf.transpose(outputs, [1, 0, 2])
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _rebuilt, (self._like, self.get_weights(), self.trainable)
 
     def _features(self, observations: Any, actions: tf.Tensor | None = None, training: bool = False) -> tf.Tensor:
         """What the last layer is given."""
@@ -98,3 +111,10 @@ class Network(keras.Model):
         for layer in self.hidden:
             x = layer(x)
         return x
+
+
+def _rebuilt(like: Callable[[], Network], weights: list[Any], trainable: bool) -> Network:
+    network = like()
+    network.trainable = trainable
+    network.set_weights(weights)
+    return network

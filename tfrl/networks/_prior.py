@@ -5,6 +5,7 @@ from typing import Any
 import tensorflow as tf
 
 from tfrl import _arguments
+from tfrl._compiled import Numbers
 from tfrl.networks._network import Network
 
 
@@ -15,6 +16,7 @@ class WithPrior(tf.Module):
         super().__init__()
         prior.trainable = False
         self.network, self.prior, self.scale = network, prior, _arguments.finite("scale", scale)
+        self._numbers = Numbers(tf.float32, scale=self.scale)
         self.preprocessor = network.preprocessor
         self._state = (network._state, prior._state)
 
@@ -27,4 +29,5 @@ class WithPrior(tf.Module):
         return self.network.output_shape
 
     def __call__(self, observations: Any, training: bool = False) -> tf.Tensor:
-        return self.network(observations, training=training) + self.scale * tf.stop_gradient(self.prior(observations))
+        prior = self._numbers.scale * tf.stop_gradient(self.prior(observations))
+        return self.network(observations, training=training) + prior

@@ -1,15 +1,18 @@
 """Several policies and estimators against the logging policy."""
 
+import functools
 import math
 import textwrap
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import pandas as pd
 
+from tfrl.ope import _diagnostics, _ranges
 from tfrl.ope._estimator import OffPolicyEstimator
 from tfrl.ope._evidence import Evidence
 from tfrl.ope._importance import ImportanceSampling, WeightedImportanceSampling
+from tfrl.ope._intervals import episode_weights
 from tfrl.ope._modelled import DirectMethod, DoublyRobust
 from tfrl.ope._standard import StandardEstimator, metrics_of
 
@@ -20,8 +23,14 @@ if TYPE_CHECKING:
 ESTIMATORS: dict[str, type[StandardEstimator]] = {
     kind._name: kind for kind in (ImportanceSampling, WeightedImportanceSampling, DirectMethod, DoublyRobust)
 }
-_TRUSTED = ["dr", "wis", "is", "dm"]  # The first that was run gives the verdict.
+_TRUSTED = ["dr", "wis", "is"]  # The first that was run gives the verdict.
+_UNSURE, _CONFIDENCE = "can't tell", 0.95
 _MODEL_OPTIONS = ("model", "folds", "hidden_sizes")
+
+
+class _Verdict(NamedTuple):
+    word: str
+    grounds: str
 
 
 class Report:
@@ -30,12 +39,17 @@ class Report:
     Attributes:
         metrics: By the policy's name, and then by the estimator's.
         verdicts: By the policy's name: "better", "worse" or "can't tell".
+        cluster: The column whose rows weren't taken to be independent, or None.
     """
 
-    def __init__(self, metrics: dict[str, dict[str, dict[str, Any]]], confidence: float) -> None:
+    def __init__(
+        self, metrics: dict[str, dict[str, dict[str, Any]]], verdicts: Mapping[str, _Verdict], confidence: float
+    ) -> None:
         self.metrics, self._confidence = metrics, confidence
-        self._judges = {name: next(e for e in [*_TRUSTED, *found] if e in found) for name, found in metrics.items()}
-        self.verdicts = {name: _verdict(metrics[name][judge]) for name, judge in self._judges.items()}
+        self.verdicts = {name: verdict.word for name, verdict in verdicts.items()}
+        self._grounds = {name: verdict.grounds for name, verdict in verdicts.items()}
+        named = (one["cluster"] for found in metrics.values() for one in found.values() if "cluster" in one)
+        self.cluster: str | None = next(named, None)
 
     def to_frame(self) -> pd.DataFrame:
         """A row for each policy and estimator, with the metrics and the policy's verdict."""
@@ -65,14 +79,15 @@ class Report:
             rows.append([str(row.policy), row.estimator, *value, *delta, size])
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
         earned = _number(frame.v_behavior[0])
-        lines = [f"The logging policy earned {earned} an episode, over {frame.episodes[0]:,} episodes.", ""]
+        lines = [f"The logging policy earned {earned} an episode, over {frame.episodes[0]:,} episodes."]
+        if self.cluster is not None:
+            lines.append(f"The intervals allow for episodes with the same {self.cluster!r} being alike.")
+        lines.append("")
         for cells in rows:
             pairs = enumerate(zip(cells, widths, strict=True))
             lines.append("  ".join(cell.ljust(width) if i < 2 else cell.rjust(width) for i, (cell, width) in pairs))
         for name, found in self.metrics.items():
-            judge = self._judges[name]
-            caveat = ", whose interval leaves out the model's bias" * (judge == "dm")
-            lines += ["", f"{name}: {self.verdicts[name]} (by {judge}{caveat})"]
+            lines += ["", f"{name}: {self.verdicts[name]} ({self._grounds[name]})"]
             for warning in dict.fromkeys(warning for metrics in found.values() for warning in metrics["warnings"]):
                 lines += textwrap.wrap(warning, 100, initial_indent="  - ", subsequent_indent="    ")
         return "\n".join(lines)
@@ -88,22 +103,26 @@ def compare(
     """Judges each policy against the one that wrote the log.
 
     A policy is better or worse if the interval of its difference leaves out 0. That interval is doubly robust's,
-    or failing that the first of the weighted, the plain and the direct estimate.
+    or failing that the weighted or the plain estimate's. With several policies it is widened, so that the chance of any
+    wrong verdict is at most 1 - `confidence`. There is no verdict on rows that the policy was trained on, nor from the
+    direct method, unless that alone is asked for.
 
     Args:
-        log: A `Log`, on which no policy was trained.
+        log: A `Log`.
         policies: From a name to a policy, in any form that `OffPolicyEstimator` takes.
         gamma: The discount.
         estimators: Of "is", "wis", "dm" and "dr", or classes. By default, all that can judge the policy from this log.
-        **options: Of the estimators, such as `confidence` and `reward_range`.
+        **options: Of the estimators, such as `confidence`, `reward_range` and `cluster`.
     """
     if not (isinstance(policies, Mapping) and policies):
         raise TypeError(f"policies must map names to policies, as in {{'new': bandit.policy}}, but is {policies!r}.")
     kinds = list(ESTIMATORS.values()) if estimators is None else estimator_classes(estimators)
-    found = {
-        name: _estimates(log, policy, gamma, kinds, options, estimators is None) for name, policy in policies.items()
-    }
-    return Report(found, options.get("confidence", 0.95))
+    metrics, verdicts = {}, {}
+    for name, policy in policies.items():
+        trial = _Trial(log, policy, gamma, options)
+        metrics[name] = trial.run(kinds, optional=estimators is None)
+        verdicts[name] = trial.verdict(rivals=len(policies))
+    return Report(metrics, verdicts, options.get("confidence", _CONFIDENCE))
 
 
 def estimator_classes(estimators: Any) -> list[type[OffPolicyEstimator]]:
@@ -114,31 +133,72 @@ def estimator_classes(estimators: Any) -> list[type[OffPolicyEstimator]]:
     return kinds  # type: ignore[return-value]
 
 
-def _estimates(
-    log: Any, policy: Any, gamma: float, kinds: Sequence[Any], options: dict[str, Any], optional: bool
-) -> dict[str, dict[str, Any]]:
-    found, evidence, refusals = {}, None, []
-    for kind in kinds:
-        own = options if issubclass(kind, StandardEstimator) else {}
+class _Trial:
+    """One policy before the estimators."""
+
+    def __init__(self, log: Any, policy: Any, gamma: float, options: dict[str, Any]) -> None:
+        self._log, self._policy, self._gamma, self._options = log, policy, gamma, options
+        self._kinds: dict[str, Any] = {}
+        self._found: dict[str, dict[str, Any]] = {}
+
+    def run(self, kinds: Sequence[Any], *, optional: bool) -> dict[str, dict[str, Any]]:
+        """Each estimator's metrics. If they are `optional`, one that can't judge the policy is left out."""
+        refusals, self._asked = [], not optional
+        for kind in kinds:
+            estimator = self._estimator(kind)
+            if optional and (refusal := _refusal(estimator, self._evidence)):
+                refusals.append(refusal)
+                continue
+            name, metrics = self._estimate(estimator)
+            self._kinds[name], self._found[name] = kind, metrics
+        if not self._found:
+            raise ValueError(f"No estimator can judge this policy from this log. {' '.join(dict.fromkeys(refusals))}")
+        return self._found
+
+    def verdict(self, rivals: int) -> _Verdict:
+        """After `run`, as one of that many."""
+        judge = next((name for name in [*_TRUSTED, *self._found] if name in self._found and name != "dm"), "dm")
+        kind, word = self._kinds[judge], _word(self._found[judge])
+        if issubclass(kind, StandardEstimator) and (objection := self._objection(judge)):
+            return _Verdict(_UNSURE, objection)
+        grounds = f"by {judge}" + ", whose interval leaves out the model's bias" * (judge == "dm")
+        if rivals > 1 and word != _UNSURE:  # Bonferroni's correction.
+            confidence = 1 - (1 - self._options.get("confidence", _CONFIDENCE)) / rivals
+            _, joint = self._estimate(self._estimator(kind, confidence=confidence))
+            if (word := _word(joint)) == _UNSURE:
+                span = _span(joint["delta_lower"], joint["delta_upper"], "+")
+                grounds += f": allowing for {rivals} candidates, the difference is {span}"
+        return _Verdict(word, grounds)
+
+    @functools.cached_property
+    def _evidence(self) -> Evidence:
+        return Evidence(self._policy, self._log, float(self._gamma))
+
+    def _estimator(self, kind: Any, **changes: Any) -> Any:
+        own = self._options | changes if issubclass(kind, StandardEstimator) else {}
         if not issubclass(kind, DirectMethod | DoublyRobust):
             own = {name: value for name, value in own.items() if name not in _MODEL_OPTIONS}
-        estimator = kind(policy, gamma, **own)
-        if kind not in ESTIMATORS.values():
-            name, metrics = (
-                estimator.estimate(log) if isinstance(estimator, StandardEstimator) else _averaged(estimator, log)
-            )
-            found[name] = metrics
-            continue
-        if not optional:
-            estimator.check_can_estimate_for(log)
-        evidence = evidence or Evidence(policy, log, estimator.gamma)
-        if optional and (refusal := _refusal(estimator, evidence)):
-            refusals.append(refusal)
-        else:
-            found[kind._name] = estimator._judge(evidence).metrics
-    if not found:
-        raise ValueError(f"No estimator can judge this policy from this log. {' '.join(dict.fromkeys(refusals))}")
-    return found
+        return kind(self._policy, self._gamma, **own)
+
+    def _estimate(self, estimator: Any) -> tuple[str, dict[str, Any]]:
+        if not isinstance(estimator, StandardEstimator):
+            return _averaged(estimator, self._log)
+        if type(estimator) not in ESTIMATORS.values():
+            return estimator.estimate(self._log)
+        estimator.check_can_estimate_for(self._log)
+        return estimator._judge(self._evidence)
+
+    def _objection(self, judge: str) -> str | None:
+        evidence = self._evidence
+        if evidence.trained_on:
+            return "it was trained on these rows"
+        if judge == "dm":
+            alone = self._asked and len(self._found) == 1
+            return None if alone else "only dm could judge it, and a model alone may be far off, however sure it seems"
+        possible = _ranges.possible(evidence, self._options.get("reward_range"))
+        if evidence.episodes.count > 1 and _diagnostics.contradicts_probabilities(episode_weights(evidence, possible)):
+            return "the logged probabilities can't be right"
+        return None
 
 
 def _averaged(estimator: OffPolicyEstimator, log: Any) -> tuple[str, dict[str, Any]]:
@@ -158,8 +218,8 @@ def _refusal(estimator: StandardEstimator, evidence: Evidence) -> str | None:
     return estimator._obstacle(evidence)
 
 
-def _verdict(metrics: Mapping[str, Any]) -> str:
-    return "better" if metrics["delta_lower"] > 0 else "worse" if metrics["delta_upper"] < 0 else "can't tell"
+def _word(metrics: Mapping[str, Any]) -> str:
+    return "better" if metrics["delta_lower"] > 0 else "worse" if metrics["delta_upper"] < 0 else _UNSURE
 
 
 def _number(value: float, sign: str = "") -> str:

@@ -9,6 +9,7 @@ import pandas as pd
 from tfrl._random import derive
 from tfrl.logs import Log
 from tfrl.ope import _ranges
+from tfrl.ope._clusters import clusters_of
 from tfrl.ope._evidence import Evidence
 from tfrl.ope._network_model import NetworkModel
 from tfrl.ope._steps import Model, Steps, Support, Task, steps_of
@@ -25,6 +26,7 @@ class Recipe:
     hidden_sizes: tuple[int, ...]
     reward_range: tuple[float, float] | None
     seed: int | None
+    cluster: str | bool | None
 
 
 class Values(NamedTuple):
@@ -60,8 +62,10 @@ class CrossFit:
         self.source, self._ids = evidence, pd.Index(_ids(evidence))
         self._model = _model(self._task, steps, recipe, self._seed)
         self._support = self._model.support(steps)
-        count = min(recipe.folds, episodes.count)
-        self._folds = np.random.default_rng(self._seed).permutation(episodes.count) % count
+        clusters = clusters_of(evidence, recipe.cluster)
+        groups = clusters.codes if clusters and clusters.count > 1 else np.arange(episodes.count)
+        count = min(recipe.folds, int(groups.max()) + 1)
+        self._folds = np.random.default_rng(self._seed).permutation(groups.max() + 1)[groups] % count
         trained = [np.flatnonzero(episodes.spread(self._folds != fold) & steps.known) for fold in range(count)]
         if not all(map(len, trained)):
             raise ValueError(

@@ -7,8 +7,25 @@ import numpy as np
 from scipy import special
 
 from tfrl.ope import _ranges
+from tfrl.ope._clusters import Clusters
 from tfrl.ope._evidence import LARGEST_LOG_WEIGHT, Evidence
 from tfrl.ope._intervals import UNLOGGED, Weights
+
+
+def against_any_interval(evidence: Evidence, clusters: Clusters | None) -> Iterator[str]:
+    """Why the log leaves every value possible, if it does."""
+    if evidence.trained_on:
+        yield (
+            "The policy was trained on these rows, or on some of them, so it looks better here than it is. Judge it on "
+            "rows that it hasn't seen: a later log, or the other part of log.split."
+        )
+    if clusters and clusters.count == 1:
+        yield f"All rows have the same {clusters.name!r}. If they are independent all the same, pass cluster=False."
+
+
+def contradicts_probabilities(weights: Weights) -> bool:
+    """Whether the mean weight is too far above 1 for the logged probabilities to be right."""
+    return weights.mean - 1 > _tolerance(weights)
 
 
 def about_episodes(evidence: Evidence) -> Iterator[str]:
@@ -36,8 +53,7 @@ def about_sample_size(evidence: Evidence) -> Iterator[str]:
 
 
 def about_mean_weight(weights: Weights) -> Iterator[str]:
-    by_chance = special.stdtrit(len(weights.each) - 1, 0.999) * weights.error
-    if abs(weights.mean - 1) <= max(by_chance, 0.01):
+    if abs(weights.mean - 1) <= _tolerance(weights):
         return
     if weights.mean < 1:
         yield (
@@ -73,3 +89,7 @@ def about_range(value: float, low: float, high: float) -> Iterator[str]:
             f"The estimate, {value:.4g}, is outside the range that the rewards allow, {low:.4g} to {high:.4g} "
             "(see reward_range). It is reported as it is; the interval stays inside."
         )
+
+
+def _tolerance(weights: Weights) -> float:
+    return max(float(special.stdtrit(len(weights.each) - 1, 0.999)) * weights.error, 0.011)

@@ -9,8 +9,10 @@ import numpy as np
 
 from tfrl.logs import Log
 from tfrl.logs._episodes import Episodes
+from tfrl.logs._fingerprints import row_prints
 from tfrl.ope._batch import as_log
 from tfrl.ope._forms import bind
+from tfrl.policies import Policy
 
 LARGEST_LOG_WEIGHT = 300.0  # Weights are cut off at e to this power, so that their squares are finite.
 
@@ -32,6 +34,7 @@ class Evidence:
     def __init__(self, policy: Any, batch: Any, gamma: float, like: Log | None = None) -> None:
         self.batch, self.log = batch, as_log(batch, policy, like)
         self.target, self.gamma = bind(policy, self.log, batch), gamma
+        self._policy = policy
         self.episodes = episodes = self.log._episodes
         self.rewards = episodes.ordered(self.log.rewards)
         self.discounts = gamma ** np.arange(episodes.longest)
@@ -91,6 +94,15 @@ class Evidence:
     @functools.cached_property
     def unlogged_share(self) -> float:
         return self.target.unlogged_share()
+
+    @functools.cached_property
+    def trained_on(self) -> bool:
+        """Whether the policy's agent has learnt from any of these rows."""
+        policy, log = self._policy, self.log
+        if not isinstance(policy, Policy) or policy._ledger is None:
+            return False
+        with policy._lock:
+            return not policy._ledger.is_empty() and policy._ledger.overlaps(row_prints(log, policy), log.probabilities)
 
     @functools.cached_property
     def logged_value(self) -> float:

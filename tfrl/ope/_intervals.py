@@ -8,12 +8,13 @@ import numpy as np
 from scipy import special
 
 from tfrl.ope import _likelihood, _ranges
+from tfrl.ope._bounds import LARGEST_WEIGHT, proven_max_weight
+from tfrl.ope._clusters import clusters_of
 from tfrl.ope._cross_fit import Values
 from tfrl.ope._evidence import Evidence, dot
 from tfrl.ope._likelihood import Unseen
 from tfrl.ope._ranges import Range
 
-_LARGEST_WEIGHT = 1e12  # Empirical likelihood treats all weights far above the number of episodes alike.
 UNLOGGED = 1e-3  # A policy's share of actions that aren't in the log counts from here.
 
 
@@ -22,6 +23,7 @@ class Settings:
     confidence: float
     reward_range: tuple[float, float] | None
     max_weight: float | None
+    cluster: str | bool | None
 
 
 class Intervals(NamedTuple):
@@ -57,25 +59,22 @@ def episode_weights(evidence: Evidence, returns: Range) -> Weights:
 
 def weighted_intervals(evidence: Evidence, settings: Settings, possible: Range, values: Values | None) -> Intervals:
     """By empirical likelihood, around a model's values or, without any, around a constant share of the range."""
-    episodes, limit = evidence.episodes, settings.max_weight
-    as_seen = settings.reward_range is None and not (values is not None and evidence.cut_short.any())
-    returns = _ranges.seen(evidence, possible) if as_seen else possible
+    episodes, returns = evidence.episodes, possible
+    if evidence.limited and episodes.lengths.min() == episodes.longest and not evidence.cut_short.any():
+        returns = _ranges.possible(evidence, settings.reward_range, may_end=False)
     weights = episode_weights(evidence, returns)
-    # Weight that is plainly missing may have earned anything.
+    # If weight is plainly missing, the policy takes actions that the logging one never could, whatever its floor.
     missing = 1 - weights.mean > special.ndtri(0.975) * weights.error or evidence.unlogged_share > UNLOGGED
-    if missing := missing or limit == math.inf:
+    limit = settings.max_weight or (math.inf if missing else proven_max_weight(evidence))
+    if missing or settings.max_weight == math.inf:
         returns, weights = possible, episode_weights(evidence, possible)
 
     starts, surprises, low, high = (
         _baseline(evidence, returns) if values is None else _modelled(evidence, returns, values)
     )
     surprises = evidence.discounted(surprises)
-    spread = _deviation(episodes.totals(surprises))
     corrections = episodes.totals(np.multiply(surprises, _capped(evidence), out=surprises))
-    slopes, heaviest = (None, limit) if limit and limit < math.inf else ((low, high), float(weights.each.max()))
-    if slopes and not missing:  # Weight too scarce to be missed is taken to earn within a deviation of the rest.
-        middle = float(np.clip(corrections.mean() / weights.mean, low, high))
-        slopes = max(low, middle - spread), min(high, middle + spread)
+    slopes, heaviest = (None, limit) if limit < math.inf else ((low, high), float(weights.each.max()))
 
     heaviest, first, last = max(heaviest, 1 + 1e-9), float(np.min(starts)), float(np.max(starts))
     z, unit = heaviest - 1, high - low
@@ -83,12 +82,20 @@ def weighted_intervals(evidence: Evidence, settings: Settings, possible: Range, 
     delta = [(-1, first - returns.high[0]), (-1, last - returns.low[0]), (z, z * low), (z, z * high)]
     x = np.add(corrections, starts, out=corrections)
     unseen = [Unseen(corners, slopes, unit) for corners in (value, delta)]
-    return Intervals(*_likelihood.intervals(weights.each, x, evidence.returns, unseen, settings.confidence))
+    freedom, effects = episodes.count - 1.0, [1.0, 1.0]
+    if clusters := clusters_of(evidence, settings.cluster):
+        # The interval rests on x, or on what the weights leave unexplained of it, or on something in between.
+        pairs = [(each, _unexplained(each, weights.each)) for each in (x, x - evidence.returns)]
+        freedom, effects = clusters.freedom, [max(map(clusters.design_effect, pair)) for pair in pairs]
+    # With clusters the likelihood is that of fewer episodes (Rao and Scott's correction).
+    thresholds = [effect * special.stdtrit(freedom, (1 + settings.confidence) / 2) ** 2 for effect in effects]
+    return Intervals(*_likelihood.intervals(weights.each, x, evidence.returns, unseen, thresholds))
 
 
 def model_intervals(evidence: Evidence, settings: Settings, possible: Range, values: Values) -> Intervals:
     """Student's t, from the spread between episodes and, by the jackknife, between the folds' models."""
-    count, folds = evidence.episodes.count, len(values.by_fold)
+    count, folds, clusters = evidence.episodes.count, len(values.by_fold), clusters_of(evidence, settings.cluster)
+    between = clusters.freedom if clusters else count - 1
     of_models = float(np.var(values.by_fold)) * (folds - 1)
     unlogged = min(values.support.unlogged * float(evidence.episodes.lengths.mean()), 1)
     down, up = values.most.max() - possible.low[0], possible.high[0] - values.least.min()
@@ -98,12 +105,10 @@ def model_intervals(evidence: Evidence, settings: Settings, possible: Range, val
     floors = missed * max(value - usual.low[0], 0), missed * max(usual.high[0] - value, 0)
 
     def interval(each: np.ndarray) -> tuple[float, float]:
-        of_episodes = float(each.var(ddof=1)) / count
+        of_episodes = float(each.var(ddof=1)) / count * (clusters.design_effect(each) if clusters else 1)
         total = of_episodes + of_models
         # Welch and Satterthwaite's degrees of freedom.
-        freedom = (
-            1 / ((of_episodes / total) ** 2 / (count - 1) + (of_models / total) ** 2 / (folds - 1)) if total else 1
-        )
+        freedom = 1 / ((of_episodes / total) ** 2 / between + (of_models / total) ** 2 / (folds - 1)) if total else 1
         reach = special.stdtrit(freedom, (1 + settings.confidence) / 2) * math.sqrt(total)
         below, above = np.hypot(reach, floors)
         return each.mean() - below - unlogged * down, each.mean() + above + unlogged * up
@@ -119,6 +124,12 @@ def with_remainders(found: Intervals, evidence: Evidence, possible: Range) -> In
     return found._replace(delta=(found.delta[0] - max(high, 0), found.delta[1] - min(low, 0)))
 
 
+def _unexplained(values: np.ndarray, by: np.ndarray) -> np.ndarray:
+    """The residuals of a straight line, up to a constant."""
+    centred = by - by.mean()
+    return values - centred * (dot(centred, values) / (dot(centred, centred) or 1))
+
+
 def _deviation(values: np.ndarray) -> float:
     """`values.std()`, without a copy of them."""
     return math.sqrt(max(dot(values, values) / len(values) - values.mean() ** 2, 0))
@@ -127,7 +138,7 @@ def _deviation(values: np.ndarray) -> float:
 def _capped(evidence: Evidence) -> np.ndarray:
     weights = evidence.weights
     return evidence.once(
-        "capped", lambda: weights if weights.max() < _LARGEST_WEIGHT else weights.clip(max=_LARGEST_WEIGHT)
+        "capped", lambda: weights if weights.max() < LARGEST_WEIGHT else weights.clip(max=LARGEST_WEIGHT)
     )
 
 

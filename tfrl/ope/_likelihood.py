@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy import optimize, special
+from scipy import optimize
 
 _MOST_POINTS = 4096  # More are merged into cells.
 _BLOCK = 2**15  # Points at a time. Fresh memory for whole arrays would cost more than the arithmetic.
@@ -32,11 +32,13 @@ class Unseen(NamedTuple):
 
 
 def intervals(
-    weights: np.ndarray, values: np.ndarray, returns: np.ndarray, unseen: Sequence[Unseen], confidence: float
+    weights: np.ndarray, values: np.ndarray, returns: np.ndarray, unseen: Sequence[Unseen], thresholds: Sequence[float]
 ) -> Iterator[tuple[float, float]]:
-    """That of the mean of `values`, and then that of `values - returns`, each with its unseen outcomes."""
+    """That of the mean of `values`, and then that of `values - returns`, each with its unseen outcomes.
+
+    Each has a threshold for twice the log of the likelihood ratio, such as 1.96².
+    """
     count = len(weights)
-    allowance = special.stdtrit(count - 1, (1 + confidence) / 2) ** 2 / (2 * count)  # Of the mean log-likelihood.
 
     def blocks() -> Iterator[np.ndarray]:
         for start in range(0, count, _BLOCK):
@@ -49,9 +51,9 @@ def intervals(
         samples = _merged(blocks, np.array([[weights.mean() - 1], [mean := values.mean()], [mean - returns.mean()]]))
     else:
         samples = [(np.hstack(list(blocks()))[[0, row]], np.ones(count)) for row in (1, 2)]
-    for (points, counts), outcomes in zip(samples, unseen, strict=True):
+    for (points, counts), outcomes, threshold in zip(samples, unseen, thresholds, strict=True):
         problem = _Problem(points, counts / count, outcomes)
-        budget = problem.misfit() + allowance
+        budget = problem.misfit() + threshold / (2 * count)
         yield problem.least_mean(budget, 1), -problem.least_mean(budget, -1)
 
 

@@ -23,7 +23,7 @@ class _ModelledEstimator(StandardEstimator):
         model: "table" or "network". "auto" takes the table where the log has ten rows for each of its cells.
         folds: How many parts the episodes are split into. Each is judged by a model of the others.
         hidden_sizes: The widths of the network's layers.
-        **options: `confidence`, `reward_range`, `max_weight` and `seed`.
+        **options: `confidence`, `reward_range`, `max_weight`, `cluster` and `seed`.
     """
 
     def __init__(
@@ -41,7 +41,12 @@ class _ModelledEstimator(StandardEstimator):
             raise ValueError(f"model must be 'auto', 'table' or 'network', but is {model!r}.")
         sizes = tuple(_arguments.count("hidden_sizes", size) for size in hidden_sizes)
         self._recipe = Recipe(
-            model, _arguments.integer("folds", folds, 2), sizes, self._settings.reward_range, self._seed
+            model,
+            _arguments.integer("folds", folds, 2),
+            sizes,
+            self._settings.reward_range,
+            self._seed,
+            self._settings.cluster,
         )
         self._fitted: CrossFit | None = None
 

@@ -9,6 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfrl._compiled import Compiled, bucket, in_chunks
+from tfrl._devices import where_xla_runs
 from tfrl._memory import require_memory
 from tfrl._random import derive, seeded_layers
 from tfrl.learners import Learner, Objective
@@ -45,6 +46,7 @@ class NetworkModel(Model):
     Rows are sampled on the host, so one compiled program serves every fold and a log of any size.
     """
 
+    @where_xla_runs()
     def __init__(self, task: Task, steps: Steps, hidden_sizes: Sequence[int], seed: int) -> None:
         self._task, self._schema = task, Schema(task.observation_spec, "observation")
         self._rng = np.random.default_rng(derive(seed, "network model"))
@@ -65,12 +67,12 @@ class NetworkModel(Model):
             )
         self._network.head.kernel.assign(tf.zeros_like(self._network.head.kernel))  # An untried action is average.
         self._rate = _Rate()
-        self._learner = Learner([Objective("values", self._loss, [self._network])], learning_rate=self._rate)
-        self._start = [variable.numpy() for variable in self._learner._saved]
+        self._learner = Learner([Objective("values", self._loss, [self._network])], learning_rate=self._rate, seed=seed)
+        self._start = [variable.numpy() for variable in self._learner.variables]
         self._train, self._outputs = (Compiled(ops, jit_compile=True) for ops in (self._train_ops, self._output_ops))
 
     def fit(self, steps: Steps, rows: np.ndarray) -> _Fitted:
-        for variable, value in zip(self._learner._saved, self._start, strict=True):
+        for variable, value in zip(self._learner.variables, self._start, strict=True):
             variable.assign(value)
         returns = steps.returns[rows]
         scale = float(returns.std()) or abs(float(returns[0])) or 1.0

@@ -27,8 +27,10 @@ def reward_range(evidence: Evidence, given: tuple[float, float] | None) -> tuple
     return given
 
 
-def possible(evidence: Evidence, given: tuple[float, float] | None, horizon: float | None = None) -> Range:
-    """What the range of rewards allows, when an episode may end after any step.
+def possible(
+    evidence: Evidence, given: tuple[float, float] | None, horizon: float | None = None, *, may_end: bool = True
+) -> Range:
+    """What the range of rewards allows, when an episode `may_end` after any step, or else only at the horizon.
 
     By default, rewards that came only in last steps, such as that for reaching a goal, count once.
     """
@@ -40,6 +42,8 @@ def possible(evidence: Evidence, given: tuple[float, float] | None, horizon: flo
     left = np.maximum((horizon or evidence.horizon) - np.arange(episodes.longest + 1), 1)
     spans = left - 1 if gamma == 1 else (1 - gamma ** (left - 1)) / (1 - gamma)
     low, high = (each * spans + gamma ** (left - 1) * end for each, end in zip(running, last, strict=True))
+    if not may_end:  # Nothing follows the last step.
+        return Range(np.append(low[:-1], 0), np.append(high[:-1], 0))
     return Range(np.minimum(last[0], low), np.maximum(last[1], high))
 
 

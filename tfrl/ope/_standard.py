@@ -11,6 +11,7 @@ import numpy as np
 from tfrl import _arguments
 from tfrl.logs._cells import Column
 from tfrl.ope import _diagnostics, _ranges
+from tfrl.ope._clusters import clusters_of
 from tfrl.ope._estimator import OffPolicyEstimate, OffPolicyEstimator
 from tfrl.ope._evidence import Evidence
 from tfrl.ope._forms import require_policy
@@ -25,7 +26,9 @@ class StandardEstimator(OffPolicyEstimator, abc.ABC):
         confidence: The level of the intervals.
         reward_range: The least and the most reward that one step could bring. By default, those in the log.
         max_weight: A bound on the importance weights of all episodes, logged or not. Nothing is clipped: it only
-            tells the interval how much could be unseen. `math.inf` assumes nothing.
+            tells the interval how much could be unseen. By default there is none, unless the log proves one.
+        cluster: A column whose rows aren't independent, such as the user's id. By default one with a usual name, which
+            the metrics then give as `cluster`. False for none.
         seed: Makes the folds and the models repeatable.
     """
 
@@ -39,6 +42,7 @@ class StandardEstimator(OffPolicyEstimator, abc.ABC):
         confidence: float = 0.95,
         reward_range: tuple[float, float] | None = None,
         max_weight: float | None = None,
+        cluster: str | bool | None = None,
         seed: int | None = 0,
     ) -> None:
         require_policy(policy)
@@ -47,7 +51,11 @@ class StandardEstimator(OffPolicyEstimator, abc.ABC):
             raise ValueError(f"confidence must be between 0 and 1, such as 0.95, but is {confidence!r}.")
         if max_weight is not None and not (isinstance(max_weight, numbers.Real) and max_weight >= 1):
             raise ValueError(f"max_weight must be at least 1, which is the mean weight, but is {max_weight!r}.")
-        self._settings = Settings(float(confidence), _checked_range(reward_range), max_weight and float(max_weight))
+        if not (isinstance(cluster, str) or cluster is None or cluster is False):
+            raise TypeError(f"cluster must be the name of one of the log's columns, or False, but is {cluster!r}.")
+        self._settings = Settings(
+            float(confidence), _checked_range(reward_range), max_weight and float(max_weight), cluster
+        )
         self._seed = _arguments.optional(_arguments.integer)("seed", seed)
 
     def estimate(self, batch: Any) -> OffPolicyEstimate:
@@ -87,8 +95,15 @@ class StandardEstimator(OffPolicyEstimator, abc.ABC):
         count, value = evidence.episodes.count, self._value(evidence)
         metrics = metrics_of(evidence.logged_value, value, evidence.effective_sample_size, count)
         low, high = float(possible.low[0]), float(possible.high[0])
+        if clusters := clusters_of(evidence, self._settings.cluster):
+            metrics["cluster"] = clusters.name
         if count > 1:
-            found, inside = self._intervals(evidence, possible), min(max(value, low), high)
+            metrics["warnings"] += _diagnostics.against_any_interval(evidence, clusters)
+            anything = Intervals((low, high), (low - high, high - low))
+            found, inside = (
+                anything if metrics["warnings"] else self._intervals(evidence, possible),
+                min(max(value, low), high),
+            )
             metrics["lower"], metrics["upper"] = _fenced(found.value, inside, low, high)
             delta = inside - metrics["v_behavior"]
             metrics["delta_lower"], metrics["delta_upper"] = _fenced(found.delta, delta, low - high, high - low)

@@ -12,13 +12,15 @@ import tensorflow_probability as tfp
 
 from tfrl import _arguments
 from tfrl._compiled import Compiled, in_chunks
-from tfrl._random import Stream
+from tfrl._ledger import Ledger, fingerprints
+from tfrl._random import Salt, Stream
 from tfrl._team import Team
 from tfrl.policies._continuous import is_certain
 from tfrl.policies._discrete import NEVER
+from tfrl.policies._labels import Labels
 from tfrl.specs import Actions
 from tfrl.specs._masks import ActionMask
-from tfrl.specs._schema import ONE_OR_BATCH, Schema, unboxed_shape
+from tfrl.specs._schema import BATCH, ONE_OR_BATCH, Schema, unboxed_shape
 
 CHUNK = 1024  # The most rows in one compiled call.
 
@@ -39,6 +41,8 @@ class Policy(tf.Module, metaclass=abc.ABCMeta):
     `act` and `choose` trace `distribution` once, so a number that changes later, such as a decaying
     epsilon, must be a `tf.Variable`.
 
+    `copy.deepcopy` and `pickle` give a snapshot. It draws afresh, as the policy itself does after a fork.
+
     Args:
         observation_spec: Any nest of specs or spaces.
         action_spec: One spec or space.
@@ -49,6 +53,9 @@ class Policy(tf.Module, metaclass=abc.ABCMeta):
     _mask: ActionMask | None = None
     _team = Team()  # That of its agent.
     _greedy = False  # Whether it draws only to break ties, which an export need not do.
+    _ledger: Ledger | None = None  # That of its agent.
+    _copier: Callable[[], tuple[Any, ...]] | None = None  # An agent's policy is copied with the agent.
+    _least_probability: float | None = None  # If it is known, that of any legal action.
 
     def __init__(
         self, observation_spec: Any, action_spec: Any, *, seed: int | None = None, jit_compile: bool = True
@@ -57,7 +64,8 @@ class Policy(tf.Module, metaclass=abc.ABCMeta):
         self._observations = Schema(observation_spec, "observation")
         self._actions = Actions(action_spec)
         self._action_schema = Schema(self._actions.spec, "action")
-        self._stream = Stream(seed, "policy")
+        self._stream, self._salt = Stream(seed, "policy"), Salt()
+        self._labels = Labels(self._observations.spec, self._actions.spec)
         self._lock = threading.RLock()
         strings = self._observations.has_strings or self._action_schema.has_strings
         jit_compile = _arguments.flag("jit_compile", jit_compile) and not strings
@@ -89,7 +97,9 @@ class Policy(tf.Module, metaclass=abc.ABCMeta):
         """Actions for a batch, as a tensor."""
         observations = self._tensors(observations, "policy")
         with self._lock:
-            return self._sample(self._checked(self.distribution(observations)), observations)
+            if tf.executing_eagerly():
+                self._salt.follow_fork()
+            return self._sample(self._checked(self.distribution(observations)), observations, salted=True)
 
     @tf.autograph.experimental.do_not_convert
     def log_prob(self, observations: Any, actions: Any) -> tf.Tensor:
@@ -103,6 +113,20 @@ class Policy(tf.Module, metaclass=abc.ABCMeta):
             self._actions.check(actions.numpy(), "log_prob")
         with self._lock:
             return self._score(self._checked(self.distribution(observations)), actions)
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return super().__reduce_ex__(protocol) if self._copier is None else self._copier()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_lock": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__.update(state, _lock=threading.RLock())
+
+    def _fingerprints(self, observations: Any, actions: np.ndarray, rewards: np.ndarray) -> np.ndarray:
+        """Of a log's rows, for its agent's ledger. An action may be one that the policy doesn't know."""
+        contexts = self._observations.coded(self._observations.conform(observations, "The log", BATCH))
+        return fingerprints(contexts, [actions, rewards])
 
     def _tensors(self, observations: Any, caller: str) -> Any:
         observations = self._observations.tensors(observations, caller)
@@ -124,6 +148,7 @@ class Policy(tf.Module, metaclass=abc.ABCMeta):
                 np.empty(0),
             ]
         with self._lock:
+            self._salt.follow_fork()
             results = in_chunks(functools.partial(self._run_chunk, scored=scored), leaves, CHUNK)
         results[1:] = [np.exp(log_prob, dtype=np.float64) for log_prob in results[1:]]
         if self._action_schema.has_strings:
@@ -145,15 +170,15 @@ class Policy(tf.Module, metaclass=abc.ABCMeta):
 
     def _run_chunk(self, *leaves: np.ndarray, scored: bool) -> Sequence[tf.Tensor]:
         if self._actions.discrete or not scored:
-            return self._decide(*leaves, scored=scored)
+            return self._decide(*leaves, scored=scored, salted=True)
         # Within one call, XLA may compute the actions again for the score, and round them differently.
-        (actions,) = self._decide(*leaves, scored=False)
+        (actions,) = self._decide(*leaves, scored=False, salted=True)
         return [actions, *self._rescore(actions.numpy(), *leaves)]
 
-    def _decide_ops(self, *leaves: tf.Tensor, scored: bool) -> list[tf.Tensor]:
+    def _decide_ops(self, *leaves: tf.Tensor, scored: bool, salted: bool = False) -> list[tf.Tensor]:
         observations = self._observations.pack(leaves)
         distribution = self._checked(self.distribution(observations))
-        actions = self._sample(distribution, observations)
+        actions = self._sample(distribution, observations, salted=salted)
         return [actions, self._score(distribution, actions)] if scored else [actions]
 
     def _draw_with(self, seed: tf.Tensor, *leaves: tf.Tensor) -> tf.Tensor:
@@ -186,8 +211,14 @@ class Policy(tf.Module, metaclass=abc.ABCMeta):
                 )
         return distribution
 
-    def _sample(self, distribution: tfp.distributions.Distribution, observations: Any) -> tf.Tensor:
-        return self._as_actions(distribution.sample(seed=self._stream.next()[0]), observations)
+    def _sample(
+        self, distribution: tfp.distributions.Distribution, observations: Any, *, salted: bool = False
+    ) -> tf.Tensor:
+        return self._as_actions(distribution.sample(seed=self._next_seed(salted)), observations)
+
+    def _next_seed(self, salted: bool) -> tf.Tensor:
+        """A user's calls are salted, and those of `tfrl.train` are not."""
+        return self._stream.next(salt=self._salt if salted else None)[0]
 
     def _as_actions(self, sample: tf.Tensor, observations: Any) -> tf.Tensor:
         expected = tf.TensorShape(tf.nest.flatten(observations)[0].shape[:1]) + self.action_spec.shape

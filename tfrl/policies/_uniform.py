@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 import tensorflow_probability as tfp
 
@@ -9,7 +10,7 @@ from tfrl._arguments import mask_key
 from tfrl.policies._discrete import categorical
 from tfrl.policies._policy import Policy
 from tfrl.specs._masks import ActionMask
-from tfrl.specs._types import bounds
+from tfrl.specs._types import bounds, category_counts
 
 tfd = tfp.distributions
 
@@ -31,6 +32,8 @@ class UniformPolicy(Policy):
     ) -> None:
         super().__init__(observation_spec, action_spec, seed=seed, jit_compile=jit_compile)
         self._actions.require("UniformPolicy", "continuous", "discrete", "multi-discrete")
+        if self._actions.discrete:
+            self._least_probability = float(np.prod(1 / category_counts(self.action_spec)))
         if (key := mask_key("action_mask", action_mask)) is not None:
             self._mask = ActionMask(key, observation_spec, self._actions)
 

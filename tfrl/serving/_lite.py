@@ -21,6 +21,11 @@ def to_lite(function: Any, specs: Sequence[tf.TensorSpec]) -> bytes:
             "TFLite can't draw random actions, and this policy explores. Export agent.policy or a bandit's "
             "greedy_policy, or use the format 'saved_model'."
         )
+    if not hasattr(getattr(tf, "lite", None), "TFLiteConverter"):
+        raise ModuleNotFoundError(
+            f"TensorFlow {tf.__version__} has no tf.lite, which has become the separate project LiteRT. Export the "
+            "format 'saved_model' and convert that with LiteRT, or export from a TensorFlow that still has tf.lite."
+        )
     with tempfile.TemporaryDirectory() as folder:
         tf.saved_model.save(tf.Module(), folder, {"serving_default": _in_float32(function, specs)})
         try:

@@ -40,8 +40,9 @@ def serving_function(policy: Policy, *, checked: bool) -> Any:
 
 
 def _fresh_seed() -> tf.Tensor:
-    """An op whose seeds are 0 takes new entropy in each process, whatever `tf.random.set_seed` has been given."""
-    return tf.raw_ops.RandomUniformInt(shape=[2], minval=0, maxval=tf.int32.max, seed=0, seed2=0)
+    """New entropy at each call, whatever `tf.random.set_seed` has been given, and under op determinism too."""
+    with tf.device("CPU"):
+        return tf.bitwise.bitwise_and(tf.raw_ops.NonDeterministicInts(shape=[2], dtype=tf.int32), tf.int32.max)
 
 
 def _checks(policy: Policy, schema: Schema, inputs: dict[str, tf.Tensor]) -> list[Any]:

@@ -20,7 +20,7 @@ class BanditLoop(Loop):
         bandit, env = self.agent, self._env
         group: Any = env._group
         contexts = bandit.policy._relevant(env._observation(), env.num_envs)
-        actions = bandit.policy.act(contexts)
+        actions = bandit.policy._run("act", contexts, scored=False, salted=False)[0]
         regrets = group.regret_ops(group.actions.coded([actions])).numpy() if group.has_regret else None
         step, _ = env.step(actions)
         with bandit._lock:

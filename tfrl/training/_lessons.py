@@ -1,9 +1,11 @@
 """How a bandit, and how a deep agent, works through a log."""
 
+import contextlib
 import functools
 import time
 import warnings
 import weakref
+from collections.abc import Iterator
 from itertools import chain
 from typing import Any
 
@@ -11,6 +13,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfrl._compiled import Compiled, bucket, pad
+from tfrl._ledger import RowPrints
 from tfrl._storage import checksum
 from tfrl.agents import Agent
 from tfrl.agents._replay import Replay
@@ -19,6 +22,7 @@ from tfrl.buffers._ring import item_bytes
 from tfrl.data import Transition
 from tfrl.learners import Metrics
 from tfrl.logs import Log
+from tfrl.logs._fingerprints import row_prints
 from tfrl.logs._specs import observations_for
 from tfrl.logs._transitions import transitions_of
 from tfrl.specs import CategoricalSpec
@@ -27,7 +31,6 @@ from tfrl.training._course import Course
 _PIECES = 50  # Each piece is a point on the curve, and a chance for Ctrl-C.
 _FEWEST_ROWS = 1024  # In a bandit's piece.
 _PARCEL_BYTES = 2**22
-_LOGS_KEPT = 1000  # How many logs a bandit would know again.
 _FEWEST_STEPS, _PASSES = 10_000, 10  # A deep agent's default is that many steps, or passes over the log if more.
 
 
@@ -48,25 +51,16 @@ class Lesson(Course):
 
 
 class BanditLesson(Lesson):
-    """Each row once, from where the bandit left off if it has had part of this log.
-
-    Workers, whose logs may differ in length, each take theirs in one piece.
-
-    Attributes:
-        repeats: Whether the bandit has had all of this log before.
-    """
+    """The rows that the bandit hasn't learnt, or with `again` all. Workers each take theirs in one piece."""
 
     agent: Bandit
     unit = "row"
+    _done: int  # How many of `_rows` have been learnt.
 
-    def __init__(self, agent: Bandit, log: Log, gradient_steps: int | None) -> None:
+    def __init__(self, agent: Bandit, log: Log, gradient_steps: int | None, again: bool) -> None:
         super().__init__(agent, log)
-        self._log, self._steps = log, gradient_steps
+        self._log, self._steps, self._again = log, gradient_steps, again
         self._check(_new_arms(agent, log))
-        self._mark = f"{len(log)} rows, {checksum(self._leaves):08x}"
-        had = agent._past.notes.get("logs", {}).get(self._mark, 0)
-        self.repeats, self._done = had == len(log), had % len(log)
-        self.total = len(log) - self._done
 
     def agreed(self) -> dict[str, Any]:
         return {"the agent's count of rows": self.counter(), "gradient_steps": self._steps}
@@ -77,41 +71,64 @@ class BanditLesson(Lesson):
         if agent._team.workers > 1:
             found = agent._team.poll(self._arms)
             self._check(max(found) if isinstance(self._arms, int) else list(dict.fromkeys(chain(*found))))
-        if self.repeats:
-            warnings.warn(
-                "train_offline: the bandit has learnt this log before, so its rows now count twice.", stacklevel=4
-            )
+            self.total = max(self.total, 1)  # A worker with no new rows must still learn the others'.
         agent.add_arms(self._arms)
-        self._model = agent._model
+        self._problem = agent._problem
 
     def counter(self) -> int:
         return int(self.agent.env_steps)
 
     def advance(self, most: int) -> int:
-        agent, done, rows = self.agent, self._done, len(self._log)
-        size = min(most, max(rows // _PIECES, _FEWEST_ROWS)) if agent._team.workers == 1 else rows - done
-        part = [leaf[done : done + size] for leaf in self._leaves]
+        agent, done, rows = self.agent, self._done, len(self._rows)
+        size = min(most, max(rows // _PIECES, _FEWEST_ROWS), rows - done) if agent._team.workers == 1 else rows - done
+        part = [leaf[self._rows[done : done + size]] for leaf in self._leaves]
         steps = (
             None if self._steps is None else _share(self._steps, done + size, rows) - _share(self._steps, done, rows)
         )
         with agent._lock:
-            if agent._model is not self._model:
+            if agent._problem is not self._problem:
                 raise ValueError("train_offline: arms were added during the run.")
-            loss = agent._squared_error(part)
-            latest = Metrics(agent._learn(part, done, steps), loss=loss)
-            self._done += size
-            logs = agent._past.notes.get("logs", {}) | {self._mark: self._done}
-            agent._past.notes["logs"] = dict(list(logs.items())[-_LOGS_KEPT:])
-        counts = {"env_steps": self.counter(), "gradient_steps": self._model.gradient_steps()}
+            loss, self._done = agent._squared_error(part), done + size
+            with self._noting():
+                latest = Metrics(agent._learn(part, done, steps), loss=loss)
+        counts = {"env_steps": self.counter(), "gradient_steps": agent._model.gradient_steps()}
         self.history._updates.append(counts | latest)
-        return size
+        return max(size, 1)
+
+    @contextlib.contextmanager
+    def _noting(self) -> Iterator[None]:
+        """Puts the rows in the ledger once they are taken in, even if a network then fails to learn from them."""
+        agent, before = self.agent, self.counter()
+        try:
+            yield
+        finally:
+            if self.counter() > before:
+                stop = self._rows[self._done] if self._done < len(self._rows) else len(self._log)
+                agent._ledger.note(self._match, int(stop))
+        if agent._team.workers > 1:  # Only the chief's ledger is saved.
+            for worker, (prints,) in enumerate(agent._team.collect([self._match.rows.core])):
+                if worker != agent._team.index:
+                    agent._ledger.note(agent._ledger.find(RowPrints(prints, sources=[(0, len(prints))])), len(prints))
 
     def _check(self, arms: Any) -> None:
-        """Takes the log's rows through the door of a bandit with these further arms."""
+        """Checks the log's rows for a bandit with these further arms, and picks those to learn."""
         agent, log, self._arms = self.agent, self._log, arms
+        problem = agent._problem.with_more_arms(arms)
         contexts = observations_for(agent.policy, log._contexts, len(log))
-        self._leaves = agent._problem.with_more_arms(arms).outcomes(contexts, log.actions, log.rewards, "train_offline")
+        self._leaves = problem.outcomes(contexts, log.actions, log.rewards, "train_offline")
         agent._require_rewards(self._leaves[-1], "train_offline")
+        self._match = agent._ledger.find(row_prints(log, agent.policy, problem.fingerprints(self._leaves)))
+        if self._match.unplaced and not self._again:
+            raise ValueError(
+                "train_offline: the bandit has learnt some of these rows, but in another order and too long ago to "
+                "pick them out, so nothing changed. Give only the new rows; or pass again=True, or --again, to count "
+                "those twice."
+            )
+        # Training that stopped in this log goes on as the same call, so that it forgets only once.
+        reached = agent._ledger.reached(self._match.rows)
+        known = self._match.known | _known_by_format_1(agent, log, self._leaves)
+        self._rows, self._done = np.flatnonzero(~known | self._again | (np.arange(len(log)) < reached)), reached
+        self.total = len(self._rows) - reached
 
 
 class DeepLesson(Lesson):
@@ -128,6 +145,7 @@ class DeepLesson(Lesson):
         super().__init__(agent, log)
         self._pace = 1
         self._leaves = _usable(agent, log)
+        self._match = agent._ledger.find(row_prints(log, agent.policy))
         rows = len(self._leaves[0])
         default = max(_FEWEST_STEPS, _PASSES * rows // agent.config.batch_size)
         self.total = default if gradient_steps is None else gradient_steps
@@ -147,6 +165,7 @@ class DeepLesson(Lesson):
     def advance(self, most: int) -> int:
         agent, steps, start = self.agent, min(most, self._pace, max(self.total // _PIECES, 1)), time.perf_counter()
         with agent._lock:
+            agent._ledger.note(self._match, len(self._match.known))
             latest = agent._metrics(*self._shelf.learn(np.int64(steps)))
         self._pace = self._next_pace(self._pace, steps / (time.perf_counter() - start))
         self.history._updates.append({"env_steps": int(agent.env_steps), "gradient_steps": self.counter(), **latest})
@@ -229,9 +248,20 @@ def _warn_of_misfits(agent: Agent, steps: Transition) -> None:
         )
 
 
+def _known_by_format_1(bandit: Bandit, log: Log, leaves: list[np.ndarray]) -> np.ndarray:
+    """Format 1 has only each log's length and checksum, and its rows learnt. It may be the start of any file here."""
+    known, starts = np.zeros(len(log), bool), np.cumsum([0, *(size for _, size in log._sources)])
+    marks = bandit._past.notes.get("logs", {})
+    for size in {int(mark.partition(" ")[0]) for mark in marks}:
+        for start in starts[(starts + size <= len(log)) & ((starts == 0) | np.isin(starts + size, starts))]:
+            mark = f"{size} rows, {checksum(leaf[start : start + size] for leaf in leaves):08x}"
+            known[start : start + marks.get(mark, 0)] = True
+    return known
+
+
 def _share(steps: int, done: int, rows: int) -> int:
     """The gradient steps taken after that many rows. Most come late, when there is most to learn from."""
-    return steps * done**3 // rows**3
+    return steps * done**3 // max(rows, 1) ** 3
 
 
 def _new_arms(bandit: Bandit, log: Log) -> Any:

@@ -1,23 +1,32 @@
 """A saved agent, back from its folder."""
 
 import os
-from pathlib import Path
 from typing import Any
 
+from tfrl import _arguments
+from tfrl._files import local_path
 from tfrl.agents._saving import restore
 from tfrl.training._run_folder import saved_agent_in
 
 
-def load(path: str | os.PathLike[str], *, seed: int | None = None, **options: Any) -> Any:
-    """The agent or bandit that `save` wrote, or that of a run folder's last checkpoint. It goes on identically.
+def load(path: str | os.PathLike[str], *, exact: bool = False, seed: int | None = None, **options: Any) -> Any:
+    """The agent or bandit that `save` wrote, or that of a run folder's last checkpoint.
+
+    `tfrl.train` and `train_offline` go on exactly as they would have. A policy's `choose`, `act` and call draw afresh
+    after each load, so that processes which serve one save don't all make the same choices.
 
     Nothing in the folder is run as code. The class of an agent of your own must have been imported.
     Like a new agent, it is placed by `tf.device` or a strategy's scope, wherever it was saved from.
 
     Args:
         path: The folder.
-        seed: Starts new random streams, as each process that serves an exploring policy needs.
+        exact: Whether those calls too draw what the saved agent would have, as a loop of your own needs to resume
+            exactly. Not for serving: every load would make the same choices, whatever probabilities it logged.
+        seed: Starts all random streams again from this seed.
         **options: To replace saved ones, as `learning_rate=1e-4` does. One that the saved variables can't follow
-            is refused. Here too goes what Keras can't rebuild in its safe mode, such as an `encoder` with a lambda.
+            is refused. Here too goes what a save doesn't hold, such as an `encoder` with a lambda.
     """
-    return restore(saved_agent_in(Path(path)), options if seed is None else {**options, "seed": seed})
+    if _arguments.flag("exact", exact) and seed is not None:
+        raise ValueError("exact=True restores the random streams, and seed starts new ones. Give one of the two.")
+    changes = options if seed is None else {**options, "seed": seed}
+    return restore(saved_agent_in(local_path(path)), changes, exact=exact)

@@ -1,5 +1,6 @@
 """Learning from a log."""
 
+import functools
 import os
 from collections.abc import Iterable
 from typing import Any
@@ -10,7 +11,7 @@ from tfrl.bandits import Bandit
 from tfrl.logs import Log
 from tfrl.training._history import History
 from tfrl.training._lessons import BanditLesson, DeepLesson
-from tfrl.training._run import Callback, Plan, Run
+from tfrl.training._run import Callback, Plan, run
 
 
 def train_offline(
@@ -27,12 +28,13 @@ def train_offline(
     eval_env: Any = None,
     eval_every: int | None = None,
     eval_episodes: int = 10,
+    again: bool = False,
 ) -> History:
     """Lets an agent learn from a log. If a row is refused, nothing changes.
 
     A deep agent samples the whole log and nothing else; its own buffer and `env_steps` stay as they are. A bandit
-    takes each row once, all as one call for `forgetting`, and gains the arms that only the log has. If it was
-    stopped in the middle of this log, it goes on from there.
+    skips the rows that it has learnt, takes the others once, all as one call for `forgetting`, and gains the arms that
+    only the log has. So a call can be repeated, or given a log that has grown.
 
     Args:
         agent: A bandit, or an off-policy agent. `BC`, `TD3BC` and `CQL` are made for this.
@@ -50,6 +52,7 @@ def train_offline(
         overwrite: Whether to replace another run in that folder. Files that tfrl didn't write stay.
         checkpoint_every: As for `tfrl.train`, but by the count that `callback_every` follows. So is `eval_every`.
         eval_env: An environment to evaluate `agent.policy` on, for `eval_episodes`, now and then and at the end.
+        again: Whether a bandit counts rows a second time.
     """
     if not isinstance(agent, Agent | Bandit):
         raise TypeError(f"agent must be a tfrl agent or bandit, but is {agent!r}.")
@@ -59,5 +62,7 @@ def train_offline(
     plan = Plan(
         progress, callbacks, callback_every, out, overwrite, checkpoint_every, eval_env, eval_every, eval_episodes
     )
-    lesson: Any = DeepLesson if isinstance(agent, Agent) else BanditLesson
-    return Run(lambda: lesson(agent, log, gradient_steps), agent, plan).complete()
+    again = _arguments.flag("again", again)
+    if isinstance(agent, Agent):
+        return run(functools.partial(DeepLesson, agent, log, gradient_steps), agent, plan)
+    return run(functools.partial(BanditLesson, agent, log, gradient_steps, again), agent, plan)

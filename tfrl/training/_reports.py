@@ -1,6 +1,9 @@
 """A run's history for people to read: tables, a curve, and TensorBoard's events."""
 
+import contextlib
 import time
+import warnings
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -8,7 +11,7 @@ import numpy as np
 import pandas as pd
 import tensorflow as tf
 
-from tfrl._storage import staged
+from tfrl._files import staged
 from tfrl.training._history import History
 
 FILES = EPISODES, UPDATES, EVALUATIONS, CURVE = "episodes.csv", "updates.csv", "evaluations.csv", "curve.png"
@@ -21,11 +24,16 @@ Event, Summary, SessionLog = tf.compat.v1.Event, tf.compat.v1.Summary, tf.compat
 
 
 class Reports:
-    """Writes what a growing history has gained."""
+    """Writes what a growing history has gained.
+
+    A file that can't be written, as when a spreadsheet has it open, doesn't stop the run. The next write tries again.
+    """
 
     def __init__(self, path: Path) -> None:
         self._path = path
-        self._written: dict[str, tuple[int, list[str]]] = {}  # Each table's rows and columns.
+        self._rows: dict[str, int] = {}  # How many each table had at the last write.
+        self._columns: dict[str, list[str]] = {}  # Of each table whose file has all those rows.
+        self._failures: dict[str, OSError] = {}
         self._events: Any = None
 
     def begin(self, history: History) -> None:
@@ -36,19 +44,20 @@ class Reports:
         self._events = tf.io.TFRecordWriter(str(folder / f"events.out.tfevents.{time.time_ns()}.tfrl"))
         self._emit(file_version="brain.Event:2")
         self._emit(step=0, session_log=SessionLog(status=SessionLog.START))  # A TensorBoard that is open starts again.
-        for file in [*earlier, *(self._path / name for name in _GROUPS.keys() - _tables(history).keys())]:
-            file.unlink(missing_ok=True)
+        for name in [*(f"{EVENTS}/{file.name}" for file in earlier), *_GROUPS.keys() - _tables(history).keys()]:
+            self.remove(name)
         self.write(history)
 
     def write(self, history: History) -> None:
         for name, table in _tables(history).items():
-            rows, columns = self._written.get(name, (0, []))
-            if columns == list(table):
-                table[rows:].to_csv(self._path / name, index=False, header=False, mode="a")
-            else:
-                with staged(self._path / name) as stage:
-                    table.to_csv(stage, index=False)
-            self._written[name] = len(table), list(table)
+            rows, self._rows[name] = self._rows.get(name, 0), len(table)
+            with self._trying(name):
+                if self._columns.pop(name, None) == list(table) and (self._path / name).exists():
+                    table[rows:].to_csv(self._path / name, index=False, header=False, mode="a")
+                else:
+                    with staged(self._path / name) as stage:
+                        table.to_csv(stage, index=False)
+                self._columns[name] = list(table)
             self._emit_rows(_GROUPS[name], table[rows:], by_gradients=bool(history._updates))
         self._events.flush()
 
@@ -57,11 +66,29 @@ class Reports:
 
         figure = Figure(figsize=(7, 4), layout="constrained")
         history.plot(figure.subplots())
-        with staged(self._path / CURVE) as stage:
+        with self._trying(CURVE), staged(self._path / CURVE) as stage:
             figure.savefig(stage, dpi=130, format="png")
+
+    def remove(self, name: str) -> None:
+        with self._trying(name):
+            (self._path / name).unlink(missing_ok=True)
 
     def close(self) -> None:
         self._events.close()
+        for name, error in self._failures.items():
+            warnings.warn(
+                f"{self._path / name} is out of date, since it couldn't be written ({error}). The checkpoint has "
+                "everything, and the run's next call writes the file again.",
+                stacklevel=2,
+            )
+
+    @contextlib.contextmanager
+    def _trying(self, name: str) -> Iterator[None]:
+        self._failures.pop(name, None)
+        try:
+            yield
+        except OSError as error:
+            self._failures[name] = error
 
     def _emit_rows(self, group: str, table: pd.DataFrame, *, by_gradients: bool) -> None:
         """`tf.summary` would need TensorBoard to be installed."""

@@ -1,16 +1,17 @@
 """One call of `train` or `train_offline`: its steps, and what happens between them."""
 
+import contextlib
 import dataclasses
 import math
 import os
 from collections.abc import Callable, Iterable
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from tqdm.auto import tqdm
 
-from tfrl import _arguments
+from tfrl import _arguments, _storage
+from tfrl._files import local_path
 from tfrl._random import derive
 from tfrl._rollout import Rollout, require_match
 from tfrl.envs._make import as_environment
@@ -51,6 +52,7 @@ class Plan:
         self.eval_every = _arguments.optional(_arguments.count)("eval_every", self.eval_every)
         self.overwrite = _arguments.flag("overwrite", self.overwrite)
         self.eval_episodes = _arguments.count("eval_episodes", self.eval_episodes)
+        self.folder = None if self.out is None else local_path(self.out)
         if self.checkpoint_every and self.out is None:
             raise ValueError("checkpoint_every needs out, the run folder to write checkpoints to.")
         if self.eval_env is not None:
@@ -59,10 +61,14 @@ class Plan:
             raise ValueError("eval_every needs eval_env, a separate environment to evaluate on.")
 
 
-class Run:
+def run(make_course: Callable[[], Course], agent: Any, plan: Plan) -> History:
     """Takes a course's steps. Of several workers, the chief alone evaluates, writes and shows progress."""
+    with contextlib.ExitStack() as claims:
+        return _Run(make_course, agent, plan, claims).complete()
 
-    def __init__(self, make_course: Callable[[], Course], agent: Any, plan: Plan) -> None:
+
+class _Run:
+    def __init__(self, make_course: Callable[[], Course], agent: Any, plan: Plan, claims: contextlib.ExitStack) -> None:
         self._agent, self._plan, self._team = agent, plan, agent._team
         self._folder: RunFolder | None = None
         with agent._lock:
@@ -70,8 +76,9 @@ class Run:
                 self._course = course = make_course()
                 if plan.eval_env is not None:
                     require_match(agent.policy, plan.eval_env, "agent")
-                if plan.out is not None and self._team.is_chief:
-                    self._folder = RunFolder(Path(plan.out), course, overwrite=plan.overwrite)
+                if plan.folder is not None and self._team.is_chief:
+                    claims.enter_context(_storage.claimed(plan.folder.absolute()))
+                    self._folder = RunFolder(plan.folder, course, overwrite=plan.overwrite)
             self._require_agreement()
             course.begin()
             agent._past.notes.setdefault("settings", {}).update(  # For `tfrl train --resume`.

@@ -40,8 +40,8 @@ class RunFolder:
             if self._last is None and not (self._path / RUN).exists():
                 raise ValueError(f"{path} is not a run folder, but holds {taken}. Choose another folder.")
             raise ValueError(
-                f"{path} holds another run ({taken}). To go on with that, train the agent that tfrl.load gives "
-                "for it. Otherwise choose a new folder, or pass overwrite=True."
+                f"{path} holds another run ({taken}), or one that has gone on since this agent was loaded. To add to "
+                "it, train the agent that tfrl.load gives now. Otherwise choose a new folder, or pass overwrite=True."
             )
         self._reports = Reports(self._path)
 
@@ -49,7 +49,7 @@ class RunFolder:
         """A new run is saved at once, so that there is a checkpoint whenever it dies."""
         if self._replaces:
             _storage.remove(self._path / BEST)
-            (self._path / CURVE).unlink(missing_ok=True)
+            self._reports.remove(CURVE)
             if self._last is None:
                 _storage.remove(self._path / CHECKPOINT)
         if self._last is None or self._replaces:

@@ -16,7 +16,7 @@ from tfrl.training._graph_loop import GraphLoop
 from tfrl.training._history import History
 from tfrl.training._host_loop import HostLoop
 from tfrl.training._loop import Loop
-from tfrl.training._run import Callback, Plan, Run
+from tfrl.training._run import Callback, Plan, run
 from tfrl.training._trainees import BanditTrainee, DeepTrainee
 
 
@@ -65,7 +65,7 @@ def train(
     plan = Plan(
         progress, callbacks, callback_every, out, overwrite, checkpoint_every, eval_env, eval_every, eval_episodes
     )
-    return Run(lambda: _loop(agent, as_environment(env), _arguments.integer("steps", steps)), agent, plan).complete()
+    return run(lambda: _loop(agent, as_environment(env), _arguments.integer("steps", steps)), agent, plan)
 
 
 def _loop(agent: Agent | Bandit, env: Environment, steps: int) -> Loop:

@@ -191,8 +191,10 @@ class BanditTrainee(Trainee):
         leaves = [tf.zeros([self._group.size, 0])]
         if not problem.blind:
             pairs = zip(problem.features.paths, problem.features.specs, strict=True)
-            leaves = [_translate(*found[path], spec) for path, spec in pairs]
-        return leaves if problem.mask_key is None else [*leaves, found["observation", problem.mask_key][0]]
+            leaves = problem.padded([_translate(*found[path], spec) for path, spec in pairs])
+        if problem.mask_key is not None:
+            leaves.append(problem.with_spare_rows(found["observation", problem.mask_key][0]))
+        return leaves
 
 
 def _translate(leaf: tf.Tensor, theirs: tf.TensorSpec, ours: tf.TensorSpec) -> tf.Tensor:

@@ -1,0 +1,101 @@
+"""Rows as 64-bit fingerprints, and digests of runs of them. Saves hold both, so no formula here may change."""
+
+import functools
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+OUTCOME_BITS = np.uint64(20)  # A fingerprint's lowest, for the action and the reward. The rest are for the context.
+
+_BASE = 0x9E3779B97F4A7C15
+_WIDEST = 1024  # Of a wider row, such as an image, evenly spaced numbers are read.
+_CHUNK_NUMBERS = 2**18
+_SINGLE = 0.75  # Taken off each count, since what a log has once is rarer than its share there (absolute discounting).
+
+
+def fingerprints(contexts: Iterable[np.ndarray], outcomes: Iterable[np.ndarray]) -> np.ndarray:
+    """uint64 `[N]`, from columns `[N, ...]`. It shows whether two rows are equal, and whether their contexts are."""
+    context = hash_rows(contexts) >> OUTCOME_BITS << OUTCOME_BITS
+    return context | hash_rows(outcomes) >> (np.uint64(64) - OUTCOME_BITS)
+
+
+def hash_rows(columns: Iterable[np.ndarray]) -> np.ndarray:
+    """uint64 `[N]`, the same whatever dtypes a reader gave the columns. Floats count to float32's precision."""
+    total = np.zeros(1, np.uint64)
+    for column in columns:
+        column = column.reshape(len(column), column.size // max(len(column), 1))
+        column = column[:, :: column.shape[1] // _WIDEST + 1]
+        factors = mix(np.arange(1, column.shape[1] + 1, dtype=np.uint64)) | np.uint64(1)
+        chunks = np.array_split(column, column.size // _CHUNK_NUMBERS + 1) if column.dtype != object else [column]
+        total = mix(total * np.uint64(_BASE) + np.concatenate([_words(chunk) @ factors for chunk in chunks]))
+    return total
+
+
+def mix(bits: np.ndarray) -> np.ndarray:
+    """The output function of the SplitMix64 generator."""
+    for shift, factor in np.array([(30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1)], np.uint64):
+        bits = (bits ^ (bits >> shift)) * factor
+    return bits
+
+
+def unordered_digest(prints: np.ndarray) -> int:
+    """The same for the same rows in any order. Those of two runs add up to that of both, modulo 2⁶⁴."""
+    return int(mix(prints).sum())
+
+
+class Series:
+    """Fingerprints in order. Starts and stops may be arrays, for many runs at once."""
+
+    def __init__(self, prints: np.ndarray) -> None:
+        self.prints = prints
+
+    def __len__(self) -> int:
+        return len(self.prints)
+
+    def digests(self, starts: Any, stops: Any) -> np.ndarray:
+        """Rabin and Karp's rolling hash of each run."""
+        (sums, inverses), (starts, stops) = self._sums, np.atleast_1d(starts, stops)
+        return np.asarray((sums[stops] - sums[starts]) * inverses[starts])
+
+    def bits(self, start: int, stop: int) -> float:
+        """Minus log₂ of the chance that a fresh log like this one has that very run at a given place."""
+        return float(self._surprises[start:stop].sum())
+
+    def places_of(self, fingerprint: int) -> np.ndarray:
+        order, ordered = self._sorted
+        return order[slice(*(ordered.searchsorted(np.uint64(fingerprint), side) for side in ("left", "right")))]
+
+    @functools.cached_property
+    def _sums(self) -> tuple[np.ndarray, np.ndarray]:
+        powers, inverses = (np.full(len(self) + 1, x, np.uint64).cumprod() for x in (_BASE, pow(_BASE, -1, 2**64)))
+        return np.append(np.uint64(0), (mix(self.prints) * powers[:-1]).cumsum()), inverses
+
+    @functools.cached_property
+    def _sorted(self) -> tuple[np.ndarray, np.ndarray]:
+        order = self.prints.argsort(kind="stable")
+        return order, self.prints[order]
+
+    @functools.cached_property
+    def _surprises(self) -> np.ndarray:
+        """Each row is predicted from the one before, so a sorted log, or one that takes turns, says little."""
+        codes, distinct = pd.factorize(self.prints)
+        counts, before = np.bincount(codes), np.roll(codes, 1)
+        pairs, _ = pd.factorize(before * len(distinct) + codes)
+        alone = (counts[codes] - _SINGLE) / len(self)
+        return np.asarray(-np.log2((np.bincount(pairs)[pairs] - 1 + alone) / counts[before]))
+
+
+def _words(cells: np.ndarray) -> np.ndarray:
+    if cells.dtype.kind not in "biufmM":
+        codes, texts = pd.factorize(pd.Series(cells.ravel()).fillna("").astype(str).to_numpy(object))
+        numbers = pd.to_numeric(texts, errors="coerce").astype(np.float64)  # One blank makes a column objects.
+        words = np.where(np.isnan(numbers) & (texts != ""), pd.util.hash_array(texts), _words(numbers))
+        return np.asarray(words[codes].reshape(cells.shape))
+    values = (cells.astype("M8[us]") if cells.dtype.kind == "M" else cells).astype(np.float64)
+    if cells.dtype.kind == "f":
+        with np.errstate(all="ignore"):  # Whole numbers may be ids or times, and so keep all their digits.
+            values = np.where(np.abs(values) < 2**24, values.astype(np.float32), np.nan_to_num(values, nan=np.inf))
+    bits = (values + 0.0).view(np.uint64)  # The sum has no negative zero.
+    return np.asarray(bits ^ (bits >> np.uint64(32)))

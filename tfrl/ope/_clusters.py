@@ -1,0 +1,79 @@
+"""Episodes that aren't independent, such as one user's."""
+
+import re
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from tfrl.logs._table import listed
+from tfrl.ope._evidence import Evidence
+from tfrl.specs._nests import leaves_by_path
+
+# The first that a log has is taken, so people come before their sessions.
+_PEOPLE = ("user", "customer", "visitor", "member", "account", "client", "patient", "player", "subscriber")
+_USUAL = [*(name + end for name in _PEOPLE for end in ("id", "")), "uid", "username", "sessionid", "session"]
+
+
+class Clusters(NamedTuple):
+    """The column's `name`, and for each episode `[n]` the number of its cluster, from 0."""
+
+    name: str
+    codes: np.ndarray
+
+    @property
+    def count(self) -> int:  # type: ignore[override]
+        return int(self.codes.max()) + 1
+
+    @property
+    def freedom(self) -> float:
+        """The degrees of freedom of a variance between clusters. A few large ones count as few (Kish)."""
+        sizes = np.bincount(self.codes).astype(np.float64)
+        return max(float(sizes.sum() ** 2 / (sizes @ sizes)) - 1, 1)
+
+    def design_effect(self, values: np.ndarray) -> float:
+        """The variance of the mean of `values` `[n]`, by a jackknife over clusters, against that without any; or 1."""
+        errors, n = values - values.mean(), len(values)
+        shifts = np.bincount(self.codes, errors) / (n - np.bincount(self.codes))
+        between, alone = float(shifts @ shifts) * (1 - 1 / self.count), float(errors @ errors) / (n * (n - 1))
+        return max(between / alone, 1) if alone else 1
+
+
+def clusters_of(evidence: Evidence, name: str | bool | None) -> Clusters | None:
+    """By the column with that name; by default one with a usual name, if there is one; with False, none."""
+    return None if name is False else evidence.once(("clusters", name), lambda: _find(evidence, name))
+
+
+def _find(evidence: Evidence, name: Any) -> Clusters | None:
+    columns = _columns(evidence)
+    by_plain = {_plain(column): column for column in reversed(columns)}
+    wanted = _USUAL if name is None else [_plain(name)]
+    found = name if name in columns else next((by_plain[one] for one in wanted if one in by_plain), None)
+    if found is None:
+        if name is not None:
+            raise ValueError(f"cluster names {name!r}, but the log has no such column. It has {listed(list(columns))}.")
+        return None
+    episodes = evidence.episodes
+    ids = pd.Series(episodes.ordered(columns[found])[episodes.firsts])
+    codes, distinct = pd.factorize(ids.mask(ids == ""))
+    codes[codes < 0] = len(distinct) + np.arange(np.count_nonzero(codes < 0))  # Nothing ties anonymous rows together.
+    return Clusters(found, codes)
+
+
+def _columns(evidence: Evidence) -> dict[str, np.ndarray]:
+    """Every named column with one value in each row. The user may be a feature, or name the episodes."""
+    log, batch = evidence.log, evidence.batch
+    columns = {**log.extras, **(batch if isinstance(batch, Mapping) else {})}
+    columns |= {".".join(map(str, path)): leaf for path, leaf in leaves_by_path(log.observations) if path}
+    names = log._names.get("observation", {})
+    names = [names] if isinstance(names, str) else list(names.values())
+    if isinstance(log.observations, np.ndarray) and log.observations.size == len(log) * len(names):
+        columns |= zip(names, log.observations.reshape(len(log), -1).T, strict=True)
+    if "episode" in log._names:
+        columns[log._names["episode"]] = log.episode_ids
+    return {str(name): np.asarray(x) for name, x in columns.items() if getattr(x, "shape", None) == (len(log),)}
+
+
+def _plain(name: str) -> str:
+    return re.sub(r"[\W_]", "", name).casefold()

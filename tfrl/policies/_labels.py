@@ -1,0 +1,45 @@
+"""What the places in a policy's variables stand for, which a `tf.train.Checkpoint` wouldn't otherwise know."""
+
+import hashlib
+import json
+from typing import Any
+
+import tensorflow as tf
+
+from tfrl.specs import CategoricalSpec
+from tfrl.specs._nests import label, leaves_by_path
+
+
+class Labels(tf.train.experimental.PythonState):
+    """Refuses a checkpoint whose variables are for other categories or arms, before any is restored."""
+
+    def __init__(self, observation_spec: Any, action_spec: Any) -> None:
+        self.follow(observation_spec, action_spec)
+
+    def follow(self, observation_spec: Any, action_spec: Any, arms: int = 0, room: int = 0) -> None:
+        """`room` is the number of arms for which a bandit's variables have a place."""
+        self._specs, self._arms, self._room = {"observation": observation_spec, "action": action_spec}, arms, room
+
+    def serialize(self) -> str:
+        return json.dumps([self._digests(), self._arms, self._room])
+
+    def deserialize(self, string_value: str) -> None:
+        (digests, arms, room), ours = json.loads(string_value), self._digests()
+        if arms != self._arms:
+            raise ValueError(f"The checkpoint is of a bandit with {arms:,} arms, but this one has {self._arms:,}.")
+        for name in digests.keys() & ours.keys():
+            if digests[name] != ours[name]:
+                raise ValueError(f"The checkpoint has other values for {name}, or has them in another order.")
+        if room != self._room:
+            remedy = "with fewer, and call add_arms for the rest" if room > arms else "with all of them"
+            raise ValueError(
+                f"The checkpoint's bandit has room for {room:,} arms, and this one for {self._room:,}, since add_arms "
+                f"leaves room for more. Build this one {remedy}; or use save and tfrl.load, which need no such care."
+            )
+
+    def _digests(self) -> dict[str, str]:
+        return {
+            label(path): hashlib.sha256(repr(spec.values).encode()).hexdigest()
+            for path, spec in leaves_by_path(self._specs)
+            if isinstance(spec, CategoricalSpec)
+        }
