@@ -11,7 +11,10 @@ import numpy as np
 import tensorflow as tf
 
 from tfrl._devices import without_tf32
-from tfrl._programs import Program, outside_strategy
+from tfrl._programs import Program, outside_strategy, under_xla
+
+_GATHERED_AS = dict.fromkeys([tf.int8, tf.uint8], tf.float16) | dict.fromkeys([tf.int16, tf.uint16], tf.float32)
+_GATHERED_AS |= dict.fromkeys([tf.uint32, tf.uint64], tf.int64)
 
 _tracing = threading.local()  # Its `depth` counts the `Compiled` functions that this thread is tracing.
 
@@ -102,10 +105,28 @@ def storable(dtype: tf.DType) -> tf.DType:
     return tf.int64 if dtype == tf.int32 else dtype
 
 
+def zeros(shape: Sequence[int], dtype: tf.DType) -> tf.Tensor:
+    """`tf.zeros`, which a GPU lacks for the wide unsigned integers."""
+    return tf.cast(tf.zeros(shape, tf.uint8), dtype) if dtype in (tf.uint32, tf.uint64) else tf.zeros(shape, dtype)
+
+
+def widened(values: tf.Tensor) -> tf.Tensor:
+    """In a dtype that holds them exactly, and that a GPU can gather outside XLA."""
+    return values if under_xla() else tf.cast(values, _GATHERED_AS.get(values.dtype, values.dtype))
+
+
+def gather(values: Any, indices: tf.Tensor, batch_dims: int = 0) -> tf.Tensor:
+    """`tf.gather` for a user's values, which may have any dtype."""
+    values = tf.convert_to_tensor(values)
+    return tf.cast(tf.gather(widened(values), indices, batch_dims=batch_dims), values.dtype)
+
+
 def assign_rows(variable: tf.Variable, rows: tf.Tensor, values: tf.Tensor) -> Any:
     """`variable[rows] = values`, by an op that a GPU has for that dtype."""
-    if variable.dtype == tf.bool:
-        return variable.scatter_update(tf.IndexedSlices(tf.convert_to_tensor(values), tf.convert_to_tensor(rows)))
+    if 0 in variable.shape[1:]:  # TensorFlow refuses to write nothing.
+        return tf.no_op()
+    if variable.dtype == tf.bool and not under_xla():
+        return variable.scatter_update(tf.IndexedSlices(tf.convert_to_tensor(values), tf.cast(rows, tf.int32)))
     return variable.scatter_nd_update(rows[..., None], values)
 
 

@@ -78,6 +78,7 @@ class Agent(Saveable):
         self._mask_key = key = getattr(config, "action_mask", None)
         self._mask = None if key is None else ActionMask(key, observation_spec, self.actions)
         self._preprocessor = Preprocessor(observation_spec, normalize=config.normalize_observations, action_mask=key)
+        self._require_saveable_specs()
         self._networks: list[Network] = []
         with seeded_layers(config.seed):
             wiring = self.build()

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfrl._compiled import Numbers, assign_rows
+from tfrl._compiled import Numbers, assign_rows, widened
 from tfrl._random import Stream
 from tfrl.agents._config import OnPolicyConfig
 from tfrl.agents._experience import Experience
@@ -93,7 +93,7 @@ class Epochs(Regime):
         self.buffer._held.assign_sub(held)
         kept = tf.range(length * width, dtype=tf.int64) < held
         # A user's loop may reset an environment without saying so. Then the next step starts elsewhere.
-        following = tf.nest.map_structure(lambda now: tf.roll(now, -width, 0), steps.observation)
+        following = tf.nest.map_structure(lambda now: _rolled(now, width), steps.observation)
         jumped = differs(steps.next_observation, following) & (tf.range(length * width, dtype=tf.int64) < held - width)
         steps = steps._replace(truncated=steps.truncated | jumped)
         return self._run(steps, tf.ones_like(steps.reward), kept, width, continues=True)
@@ -131,7 +131,7 @@ class Epochs(Regime):
         if self._reward_scale is not None:
             rewards = self._reward_scale(rewards, terminated | truncated, gamma, present, continues=continues)
         values, next_values = (self._value(x)[:, 0] for x in (steps.observation, steps.next_observation))
-        last = ~tf.roll(present, -1, 0)  # No kept step follows.
+        last = ~_rolled(present, 1)  # No kept step follows.
         advantages = returns.build_gae(
             rewards, grid(values), grid(next_values), terminated, truncated | last, gamma, self._numbers.gae_lambda
         )
@@ -168,12 +168,19 @@ class Epochs(Regime):
         keys = tf.random.stateless_uniform([epochs, tf.size(kept)], seed, 0, 2**30, tf.int32)
         orders = tf.reshape(tf.argsort(tf.where(kept, keys, 2**30)), [-1])  # In each epoch, the kept rows first.
 
+        wide = tf.nest.map_structure(widened, rollout)
+
         def minibatch(i: tf.Tensor, _: tf.Tensor) -> RolloutBatch:
             # XLA needs one shape, so an epoch's last minibatch is filled with rows that weigh nothing.
             places = i % each_epoch * size + tf.range(size, dtype=tf.int64)
             chosen = tf.gather(orders, i // each_epoch * tf.size(kept, tf.int64) + places % tf.maximum(rows, 1))
             weight = tf.cast(places < rows, tf.float32)
-            batch = tf.nest.map_structure(lambda x: tf.gather(x, chosen), rollout)
+            batch = tf.nest.map_structure(lambda x, like: tf.cast(tf.gather(x, chosen), like.dtype), wide, rollout)
             return batch._replace(weight=tf.math.divide_no_nan(weight, tf.reduce_mean(weight)))
 
         return self.learner._run(epochs * each_epoch, minibatch)
+
+
+def _rolled(values: tf.Tensor, rows: int) -> tf.Tensor:
+    """With the first rows moved to the end. A GPU has `tf.roll` for few dtypes."""
+    return tf.concat([values[rows:], values[:rows]], 0)

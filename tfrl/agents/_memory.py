@@ -64,7 +64,7 @@ class Memory(tf.Module):
             # A user's loop may reset an environment without saying so. Then its next step starts elsewhere.
             before = self._read(earlier)
             jumped = differs(before.next_observation, steps.observation)
-            self._unlink(earlier, jumped & (offsets < count) & (before.extras["link"] == self._width))
+            self._unlink(earlier, jumped & (offsets < count) & (before.extras["link"] == self._width.value()))
 
     def sample_ops(
         self, seed: tf.Tensor, step: tf.Tensor, numbers: Numbers

@@ -8,7 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfrl import _arguments
-from tfrl._compiled import Numbers
+from tfrl._compiled import Numbers, gather
 from tfrl._devices import current_device
 from tfrl._random import Stream
 from tfrl._team import counter
@@ -106,7 +106,7 @@ class Replay(Regime):
             table = (steps, discount, width * tf.cast(goes_on, tf.int64))
 
             def read(items: tf.Tensor) -> Any:
-                return tf.nest.map_structure(lambda x: tf.gather(x, tf.minimum(items, rows[-1])), table)
+                return tf.nest.map_structure(lambda x: gather(x, tf.minimum(items, rows[-1])), table)
 
             # XLA needs fixed shapes, so a dropped row is replaced by a kept one: it then can't put a
             # pair from two episodes before a network.

@@ -105,6 +105,10 @@ class Saveable(tf.Module, metaclass=abc.ABCMeta):
         build: Any = cls
         return build(observation_spec, action_spec, **options)
 
+    def _require_saveable_specs(self) -> None:
+        """Refuses now what a save would refuse only after the training."""
+        _json.to_plain(self.observation_spec)
+
     def _own(self, policy: Policy, pick: Callable[[Any], Policy]) -> None:
         """Makes a policy this agent's. `pick` gives the same one of a copy of the agent."""
         policy._lock, policy._team, policy._ledger = self._lock, self._team, self._ledger

@@ -1,5 +1,6 @@
 """Options as JSON. What isn't plain data goes through Keras's serialisation, and comes back only if it is no code."""
 
+import copy
 import dataclasses
 import json
 import warnings
@@ -81,7 +82,8 @@ def _rebuilt(name: str, described: Mapping[str, Any]) -> Any:
             "keras.saving.register_keras_serializable."
         )
     try:
-        value = keras.saving.deserialize_keras_object(described["keras"], safe_mode=True)
+        # Keras empties a functional model's config as it reads it, and each network needs it again.
+        value = keras.saving.deserialize_keras_object(copy.deepcopy(described["keras"]), safe_mode=True)
     except Exception as error:  # Likewise a user's from_config.
         raise ValueError(
             f"{subject} can't be rebuilt by Keras {keras.__version__}, and may be from a newer one. {remedy}."

@@ -10,7 +10,7 @@ from typing import Any, ClassVar
 import numpy as np
 import tensorflow as tf
 
-from tfrl._compiled import Compiled, Numbers, pad
+from tfrl._compiled import Compiled, Numbers, gather, pad
 from tfrl._random import derive
 from tfrl._team import joining, unmirrored
 from tfrl.agents._config import make_config
@@ -67,6 +67,7 @@ class Bandit(Saveable):
             self._fault, self._in_callers_graph = state(0, tf.int64), False
             self._require_floor(problem)
             self._problem = problem
+            self._require_saveable_specs()
             self._adopt(problem, self._build(problem))
             self.policy, self.greedy_policy = policy(self._chances, "policy"), policy(self._exploit, "greedy_policy")
         self.greedy_policy._greedy = True
@@ -300,7 +301,7 @@ class Bandit(Saveable):
         def sum_over_parcels(function: Compiled) -> tf.Tensor:
             def advance(start: tf.Tensor, total: tf.Tensor) -> list[tf.Tensor]:
                 chosen = tf.minimum(start + tf.range(size, dtype=tf.int64), rows - 1)
-                (result,) = function(tf.stack([start, rows]), *(tf.gather(leaf, chosen) for leaf in leaves))
+                (result,) = function(tf.stack([start, rows]), *(gather(leaf, chosen) for leaf in leaves))
                 return [start + size, total + tf.cast(result, tf.float64)]
 
             first = [tf.zeros_like(rows), tf.zeros((), tf.float64)]

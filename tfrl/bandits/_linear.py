@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from tfrl._compiled import gather
 from tfrl.bandits._config import LinearConfig
 from tfrl.bandits._model import Belief, Model, repeat
 from tfrl.bandits._problem import Problem, Rows, with_rows
@@ -74,7 +75,7 @@ class LinearModel(Model):
             return context if context.shape[-1] else tf.zeros([rows, 1, 1], tf.float64)
 
         arms = leaves[self._arm_leaf]
-        arms = arms if pulled is None else tf.gather(arms, pulled[:, None], batch_dims=1)
+        arms = arms if pulled is None else gather(arms, pulled[:, None], batch_dims=1)
         each = arms.shape[1]
         arms = _floats(tf.reshape(arms, [-1, *self._arm_spec.shape]), self._arm_spec, rows, each)
         parts = [tf.tile(context, [1, each, 1]), arms]

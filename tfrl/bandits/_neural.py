@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from tfrl._compiled import gather
 from tfrl._random import seeded_layers
 from tfrl.bandits._model import Belief, Model, counted, repeat, state
 from tfrl.bandits._policy import chunk_rows
@@ -78,7 +79,7 @@ class NeuralModel(Model):
 
     def add(self, rows: Rows, count: tf.Tensor) -> None:
         if self._key is not None:
-            pulled = tf.gather(rows.observation[self._key], rows.action, batch_dims=1)
+            pulled = gather(rows.observation[self._key], rows.action, batch_dims=1)
             rows = Rows({**rows.observation, self._key: pulled}, tf.zeros_like(rows.action), rows.reward)
         leaves = self._stored.flatten((rows, tf.ones_like(rows.reward) * self._clock), "add")
         self._ring.write([leaf[None] for leaf in leaves], count)
@@ -86,7 +87,7 @@ class NeuralModel(Model):
         self._ridge.add(self._hidden(rows.observation), rows.action, rows.reward, count)
 
     def due(self) -> tf.Tensor:
-        return self._ridge.stale() | (self._ring.span()[1] >= self._next_round)
+        return self._ridge.stale() | (self._ring.span()[1] >= self._next_round.value())
 
     def settle(self, due: tf.Tensor, steps: tf.Tensor | None = None) -> tf.Tensor:
         earned = self._take_rounds(due) * self._config.gradient_steps

@@ -26,6 +26,19 @@ class _Checked(list[Any]):
     """The leaves of contexts that have been through the door."""
 
 
+class _Chances(tfp.distributions.Categorical):
+    """Scores an arm by looking its chance up, since a GPU lacks the usual op for float64."""
+
+    def _log_prob(self, arms: tf.Tensor) -> tf.Tensor:
+        chances = self.probs_parameter()
+        chosen = tf.cast(arms, tf.int64)[..., None] == tf.range(chances.shape[-1], dtype=tf.int64)
+        return tf.math.log(tf.reduce_sum(tf.where(chosen, chances, tf.zeros_like(chances)), -1))
+
+    @classmethod
+    def _parameter_properties(cls, dtype: Any, num_classes: Any = None) -> Any:
+        return tfp.distributions.Categorical._parameter_properties(dtype, num_classes)
+
+
 class BanditPolicy(Policy):
     """A live view of a bandit. It computes every arm's chance, in float64, and draws from those very numbers."""
 
@@ -58,7 +71,7 @@ class BanditPolicy(Policy):
                 tf.debugging.Assert(current := self._is_current(), [OUTGROWN])
                 tf.debugging.assert_all_finite(chances, "A context isn't finite, or its mask allows no arm.")
                 chances = tf.where(current, chances, np.float64("nan"))  # A caller's XLA drops those assertions.
-            return tfp.distributions.Categorical(probs=chances[:, : self._problem.arms])
+            return _Chances(probs=chances[:, : self._problem.arms])
 
     def _follow(self, problem: Problem, model: Model) -> None:
         """What has been compiled stays for as long as the model does."""
@@ -75,7 +88,7 @@ class BanditPolicy(Policy):
     def _real_arms(self) -> tf.Tensor:
         """Which of the model's places `[1, room]` hold an arm."""
         room = self._problem.room
-        return tf.range(room, dtype=tf.int64)[None] < (self._arms if self._problem.arms < room else room)
+        return tf.range(room, dtype=tf.int64)[None] < (self._arms.value() if self._problem.arms < room else room)
 
     def _fingerprints(self, observations: Any, actions: np.ndarray, rewards: np.ndarray) -> np.ndarray:
         contexts, _ = self._problem.contexts(observations, "The log", BATCH, masked=False)
@@ -126,7 +139,7 @@ class BanditPolicy(Policy):
         totals = tf.cumsum(chances, 1)
         points = tf.random.stateless_uniform([chances.shape[0], 1], self._next_seed(salted), dtype=tf.float64)
         # The first arm whose total passes the point. Rounding must not let one without a chance do so.
-        indices = tf.argmax(tf.cast((totals > points * totals[:, -1:]) & (chances > 0), tf.int32), 1)
+        indices = tf.argmax(tf.cast((totals > points * totals[:, -1:]) & (chances > 0), tf.float32), 1)
         return [indices, tf.gather(chances, indices, batch_dims=1)]
 
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import tensorflow as tf
 
-from tfrl._compiled import assign_rows, storable
+from tfrl._compiled import assign_rows, storable, zeros
 from tfrl._devices import require_device_memory
 
 _REMEDY = (
@@ -29,7 +29,7 @@ class Ring(tf.Module):
         check_fits(specs, rows * length, _REMEDY)
         # One spare step takes the writes that `write` must drop.
         self._columns = [
-            tf.Variable(tf.zeros([(length + 1) * rows, *spec.shape], storable(spec.dtype)), trainable=False)
+            tf.Variable(zeros([(length + 1) * rows, *spec.shape], storable(spec.dtype)), trainable=False)
             for spec in specs
         ]
         self._span = tf.Variable([0, 0], dtype=tf.int64, trainable=False)

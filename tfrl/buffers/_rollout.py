@@ -6,7 +6,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfrl._compiled import assign_rows, bucket, storable
+from tfrl._compiled import assign_rows, bucket, gather, storable, zeros
 from tfrl._team import unmirrored
 from tfrl.buffers._ring import check_fits
 from tfrl.specs._schema import Schema
@@ -30,7 +30,7 @@ class RolloutBuffer(tf.Module):
         self._held = tf.Variable(0, dtype=tf.int64, trainable=False)
         # One spare item, the last, takes the writes that `_write` must drop.
         self._columns = [
-            tf.Variable(tf.zeros([1, *spec.shape], storable(spec.dtype)), shape=[None, *spec.shape], trainable=False)
+            tf.Variable(zeros([1, *spec.shape], storable(spec.dtype)), shape=[None, *spec.shape], trainable=False)
             for spec in self._schema.specs
         ]
 
@@ -43,7 +43,7 @@ class RolloutBuffer(tf.Module):
         with self._lock:
             _, width = self._shape()
             items = tf.transpose(tf.reshape(tf.range(self._held), [-1, width]))
-            return self._schema.pack([tf.gather(leaf, items) for leaf in self._read()])
+            return self._schema.pack([gather(leaf, items) for leaf in self._read()])
 
     def clear(self) -> None:
         """Forgets every transition."""
@@ -74,7 +74,7 @@ class RolloutBuffer(tf.Module):
             with tf.device(self._held.device):
                 check_fits(self._schema.specs, length * num_envs, "Lower rollout_steps or num_envs.")
             for column in self._columns:
-                room = tf.zeros([length * num_envs + 1 - held, *column.shape[1:]], column.dtype)
+                room = zeros([length * num_envs + 1 - held, *column.shape[1:]], column.dtype)
                 column.assign(tf.concat([column[:held], room], 0))
             self._size.assign([length, num_envs])
 

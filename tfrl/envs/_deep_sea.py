@@ -9,6 +9,7 @@ from gymnasium import spaces
 from tensorflow import Tensor
 
 from tfrl import _arguments
+from tfrl._compiled import gather
 from tfrl.envs._tf_env import Twin
 
 
@@ -62,7 +63,7 @@ class DeepSeaTwin(Twin):
 
     def step(self, state: Any, actions: Tensor, seed: Tensor) -> tuple[Any, Tensor, Tensor, Tensor]:
         task, (row, column), last = self._task, state, self._task.size - 1
-        right = actions == tf.gather(task.right.ravel(), row * task.size + column)
+        right = actions == gather(task.right.ravel(), row * task.size + column)
         rewards = tf.where(right, tf.cast(column == last, tf.float64) - task.cost, 0)
         column = tf.clip_by_value(tf.where(right, column + 1, column - 1), 0, last)
         return *self._seen(row + 1, column), rewards, row == last

@@ -7,7 +7,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfrl import _arguments
-from tfrl._compiled import Compiled, moved, storable
+from tfrl._compiled import Compiled, moved, storable, zeros
 from tfrl._random import Stream
 from tfrl._team import unmirrored
 from tfrl.envs._groups import Group, Outcome
@@ -51,8 +51,7 @@ class InGraph(Group):
         if self._start.has_strings or (coded and not task._has_codes):
             raise TypeError(f"{self._name} has strings in a spec or its state, and XLA has none. Use integers.")
         self._now = [
-            tf.Variable(tf.zeros([size, *spec.shape], storable(spec.dtype)), trainable=False)
-            for spec in self._start.specs
+            tf.Variable(zeros([size, *spec.shape], storable(spec.dtype)), trainable=False) for spec in self._start.specs
         ]
         self.lengths = tf.Variable(tf.zeros([size], tf.int64), trainable=False)
         self._stream = Stream(None, "environment")

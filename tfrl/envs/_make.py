@@ -128,3 +128,9 @@ def _from_id(name: str, /, **kwargs: Any) -> gymnasium.Env[Any, Any]:
         return gymnasium.make(name, **kwargs)
     except gymnasium.error.Error as error:
         raise ValueError(f"Can't make the environment {name!r}: {error}") from error
+    except (ModuleNotFoundError, TypeError) as error:
+        # A module or an option that the caller misspelt. Any other is an error in the environment's own code.
+        signs = [f"No module named {name.partition(':')[0]!r}", *(f"keyword argument {key!r}" for key in kwargs)]
+        if any(sign in str(error) for sign in signs):
+            raise type(error)(f"Can't make the environment {name!r}: {error}") from error
+        raise

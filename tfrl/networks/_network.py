@@ -9,6 +9,7 @@ import keras
 import tensorflow as tf
 
 from tfrl import _arguments
+from tfrl._compiled import zeros
 from tfrl._devices import where_xla_runs, without_tf32
 from tfrl._keras import float32_by_default
 from tfrl.networks._dense import Hidden, Parallel
@@ -77,7 +78,7 @@ class Network(keras.Model):
         )
         self._action_mask: Any = None  # 0 for each entry of the action to ignore.
         self.built = True
-        blank = tf.nest.map_structure(lambda spec: tf.zeros([1, *spec.shape], spec.dtype), self.observation_spec)
+        blank = tf.nest.map_structure(lambda spec: zeros([1, *spec.shape], spec.dtype), self.observation_spec)
         self(blank, tf.zeros([1, action_size]) if action_size else None)
         # Checkpoints and tf.Module don't find Keras 3 layers that are held in lists, as a Sequential's are.
         self._state = tf.Module()

@@ -23,6 +23,12 @@ class Preprocessor(tf.Module):
     def __init__(self, observation_spec: Any, *, normalize: bool = False, action_mask: str | None = None) -> None:
         super().__init__()
         self._schema = Schema(observation_spec, "observation")
+        try:
+            tf.nest.flatten(self._schema.spec)
+        except TypeError:
+            raise TypeError(
+                f"A network needs each dict's keys to be of one type, but got {self._schema.spec!r}."
+            ) from None
         for spec in self._schema.specs:
             if spec.dtype == tf.string and not isinstance(spec, CategoricalSpec):
                 raise TypeError(f"A network can't read free text. List the values of {spec!r} in a CategoricalSpec.")

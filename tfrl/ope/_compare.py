@@ -6,6 +6,7 @@ import textwrap
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+import numpy as np
 import pandas as pd
 
 from tfrl.ope import _diagnostics, _ranges
@@ -97,6 +98,7 @@ class Report:
         return f"{100 * self._confidence:g}%"
 
 
+@np.errstate(under="ignore")
 def compare(
     log: Any, policies: Any, gamma: float = 1.0, estimators: Sequence[Any] | None = None, **options: Any
 ) -> Report:

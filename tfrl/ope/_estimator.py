@@ -57,6 +57,7 @@ class OffPolicyEstimator:
         """What the policy would have earned. From `process`, the batch is one episode, with its length as `.count`."""
         raise NotImplementedError(f"{type(self).__name__} has no estimate. Use a subclass, such as DoublyRobust.")
 
+    @np.errstate(under="ignore")
     def action_prob(self, batch: Any) -> np.ndarray:
         """The probability `[N]` of each logged action under `policy`."""
         require_batch(batch, "actions")

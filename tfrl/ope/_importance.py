@@ -44,6 +44,7 @@ class WeightedImportanceSampling(StandardEstimator):
     def _processed(self) -> list[_Processed]:
         return []
 
+    @np.errstate(under="ignore")
     def process(self, batch: Any) -> None:
         self._forget_removed()
         before = len(self.new_estimates)
@@ -51,6 +52,7 @@ class WeightedImportanceSampling(StandardEstimator):
         if type(self).estimate is not StandardEstimator.estimate:  # A subclass has judged each episode alone.
             self._keep(self.new_estimates[before:], self._evidence(batch))
 
+    @np.errstate(under="ignore")
     def get_metrics(self) -> list[OffPolicyEstimate]:
         """Returns `new_estimates` with weights scaled over all of them, so that their mean is the whole's estimate."""
         self._forget_removed()

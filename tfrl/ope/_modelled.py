@@ -50,6 +50,7 @@ class _ModelledEstimator(StandardEstimator):
         )
         self._fitted: CrossFit | None = None
 
+    @np.errstate(under="ignore")
     def fit(self, log: Any) -> Self:
         """Fits the model that `process` and single episodes need, to the policy as it is now."""
         require_batch(log)

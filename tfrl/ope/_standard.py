@@ -58,11 +58,13 @@ class StandardEstimator(OffPolicyEstimator, abc.ABC):
         )
         self._seed = _arguments.optional(_arguments.integer)("seed", seed)
 
+    @np.errstate(under="ignore")
     def estimate(self, batch: Any) -> OffPolicyEstimate:
         """What the policy would have earned in an episode, with intervals and warnings."""
         self.check_can_estimate_for(batch)
         return self._judge(self._evidence(batch))
 
+    @np.errstate(under="ignore")
     def process(self, batch: Any) -> None:
         if type(self).estimate is not StandardEstimator.estimate:
             return super().process(batch)

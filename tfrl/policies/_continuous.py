@@ -43,8 +43,8 @@ def deterministic(unit_actions: tf.Tensor, action_spec: Any) -> tfp.distribution
     actions = Actions(action_spec)
     actions.require("deterministic", "continuous", "unbounded")
     # A network rounds differently for each batch size, and must still recognise its own action.
-    tolerance = 1e-5 * middle_and_radius(actions.spec)[1]
-    point = tfd.Deterministic(actions.decode(unit_actions), atol=tolerance, rtol=2e-7)
+    tolerance = max(1e-5, 2 * _epsilon(actions.spec)) * middle_and_radius(actions.spec)[1]
+    point = tfd.Deterministic(actions.decode(unit_actions), atol=tolerance, rtol=max(2e-7, _epsilon(actions.spec)))
     return tfd.Independent(point, actions.spec.shape.rank)
 
 
@@ -75,6 +75,9 @@ class _BoundedNormal(tfp.distributions.Distribution):
 
     def __init__(self, mean: tf.Tensor, stddev: tf.Tensor, actions: Actions) -> None:
         parameters = {"mean": mean, "stddev": stddev, "actions": actions}
+        self._epsilon = _epsilon(actions.spec)
+        if actions.spec.dtype.size < 4:  # Half precision is too coarse for densities and their gradients.
+            actions = Actions(BoundedTensorSpec(actions.spec.shape, tf.float32, *bounds(actions.spec)))
         spec = actions.spec
         self._actions, self._axes = actions, list(range(-spec.shape.rank, 0))
         self._normal = tfd.Normal(*(tf.reshape(tf.cast(x, spec.dtype), [-1, *spec.shape]) for x in (mean, stddev)))
@@ -112,7 +115,7 @@ class _ClippedNormal(_BoundedNormal):
         return tf.clip_by_value(self._middle + self._radius * x, low, high)
 
     def _log_prob(self, actions: tf.Tensor) -> tf.Tensor:
-        low, high = bounds(self._actions.spec)
+        actions, (low, high) = tf.cast(actions, self.dtype), bounds(self._actions.spec)
         z = ((actions - self._middle) / self._radius - self._normal.loc) / self._normal.scale
         density = _log_density(z) - tf.math.log(self._normal.scale * self._radius)
         tail = _log_tail(tf.where(actions >= high, z, -z))
@@ -130,10 +133,10 @@ class _SquashedNormal(_BoundedNormal):
     def _log_prob(self, actions: tf.Tensor) -> tf.Tensor:
         """The density of the rounded action, so that one which was drawn is never called impossible."""
         # How far rounding may move an action, as a share of the radius.
-        grain = np.finfo(self._radius.dtype).eps * (1 + np.abs(self._middle) / self._radius)
+        grain = self._epsilon * (1 + np.abs(self._middle) / self._radius)
         rim = np.clip(4 * grain, _RIM, 0.5)
         # This is atanh, from the distances to the bounds, because those keep their precision near a bound.
-        low, high = bounds(self._actions.spec)
+        actions, (low, high) = tf.cast(actions, self.dtype), bounds(self._actions.spec)
         above, below = (actions - low) / self._radius, (high - actions) / self._radius
         x = (tf.math.log(tf.maximum(above, rim)) - tf.math.log(tf.maximum(below, rim))) / 2
         # Where tanh is flat, rounding can move an action by more than the normal's own width.
@@ -147,6 +150,10 @@ class _SquashedNormal(_BoundedNormal):
     def _log_slope(self, x: tf.Tensor) -> tf.Tensor:
         """log(radius * (1 - tanh(x)^2)), in a form that never rounds to log(0)."""
         return 2 * (math.log(2) - x - tf.nn.softplus(-2 * x)) + np.log(self._radius)
+
+
+def _epsilon(spec: tf.TensorSpec) -> float:
+    return float(np.spacing(spec.dtype.as_numpy_dtype(1)))
 
 
 def _log_density(z: tf.Tensor) -> tf.Tensor:

@@ -150,7 +150,8 @@ class Policy(tf.Module, metaclass=abc.ABCMeta):
         with self._lock:
             self._salt.follow_fork()
             results = in_chunks(functools.partial(self._run_chunk, scored=scored), leaves, CHUNK)
-        results[1:] = [np.exp(log_prob, dtype=np.float64) for log_prob in results[1:]]
+        with np.errstate(under="ignore"):
+            results[1:] = [np.exp(log_prob, dtype=np.float64) for log_prob in results[1:]]
         if self._action_schema.has_strings:
             results[0] = np.array([name.decode() for name in results[0]], dtype=object)
         elif self._actions.discrete:

@@ -1,5 +1,6 @@
 """The function that an export serves."""
 
+import itertools
 import keyword
 import re
 from typing import Any
@@ -7,18 +8,15 @@ from typing import Any
 import tensorflow as tf
 
 from tfrl.policies import Policy
-from tfrl.specs._nests import Path, label
+from tfrl.specs._nests import Path
 from tfrl.specs._schema import Schema
 from tfrl.specs._types import NOTHING
 
 
 def input_specs(policy: Policy) -> dict[str, tf.TensorSpec]:
     """The export's inputs, in the order of the observation's leaves."""
-    schema, inputs, taken = Schema(policy.observation_spec, "observation"), {}, dict[str, Path]()
-    for path, spec in zip(schema.paths, schema.specs, strict=True):
-        name = _input_name(path)
-        if (other := taken.setdefault(re.sub(r"\W", "_", name), path)) != path:  # As Python's loader sees them.
-            raise ValueError(f"export: {label(other)} and {label(path)} would both be the input {name!r}. Rename one.")
+    schema, inputs = Schema(policy.observation_spec, "observation"), {}
+    for name, spec in zip(_distinct(list(map(_input_name, schema.paths))), schema.specs, strict=True):
         # A policy that reads nothing still needs to be told how many rows there are.
         inputs[name] = tf.TensorSpec([None, None] if spec == NOTHING else [None, *spec.shape], spec.dtype, name)
     return inputs
@@ -58,6 +56,21 @@ def _checks(policy: Policy, schema: Schema, inputs: dict[str, tf.Tensor]) -> lis
     if policy._mask is not None:
         checks["The mask allows no action."] = tf.reduce_all(policy._mask.has_choice(schema.pack(leaves)))
     return [tf.debugging.Assert(passed, [problem]) for problem, passed in checks.items()]
+
+
+def _distinct(names: list[str]) -> list[str]:
+    """A name that TensorFlow would take for an earlier one gets a number, from 2."""
+
+    def key(name: str) -> str:
+        return re.sub(r"\W", "_", name).lower()
+
+    reserved, found = set(map(key, names)), dict[str, str]()
+    for name in names:
+        if key(name) in found:
+            numbered = (f"{name}_{i}" for i in itertools.count(2))
+            name = next(one for one in numbered if key(one) not in reserved and key(one) not in found)
+        found[key(name)] = name
+    return list(found.values())
 
 
 def _input_name(path: Path) -> str:

@@ -22,7 +22,7 @@ def to_plain(spec: Any, *, named_tuples: bool = False) -> dict[str, Any]:
     if hasattr(spec, "_asdict"):
         return branch(spec._asdict()) | ({"kind": "named tuple"} if named_tuples else {})
     if isinstance(spec, Mapping):
-        return {"kind": "dict", "items": [[key, branch(part)] for key, part in spec.items()]}
+        return {"kind": "dict", "items": [[_plain_key(key), branch(part)] for key, part in spec.items()]}
     if isinstance(spec, list | tuple):
         return {"kind": "list" if isinstance(spec, list) else "tuple", "items": list(map(branch, spec))}
     if isinstance(spec, CategoricalSpec):
@@ -39,7 +39,7 @@ def from_plain(plain: Mapping[str, Any]) -> Any:
     fields = dict(plain)
     match kind := fields.pop("kind"):
         case "dict":
-            return {key: from_plain(part) for key, part in fields["items"]}
+            return {_key(key): from_plain(part) for key, part in fields["items"]}
         case "named tuple":
             names, parts = [key for key, _ in fields["items"]], [from_plain(part) for _, part in fields["items"]]
             return collections.namedtuple("Observation", names)(*parts)
@@ -50,6 +50,18 @@ def from_plain(plain: Mapping[str, Any]) -> Any:
     for name in fields.keys() & {"minimum", "maximum"}:
         fields[name] = np.array(fields[name], object).astype(fields["dtype"])
     return _KINDS[kind](**fields)
+
+
+def _plain_key(key: Any) -> Any:
+    if isinstance(key, tuple):
+        return list(map(_plain_key, key))
+    if not isinstance(plain := key.item() if isinstance(key, np.generic) else key, str | int | float | None):
+        raise TypeError(f"A spec has the key {key!r}, which can't be saved. Use strings or numbers as keys.")
+    return plain
+
+
+def _key(plain: Any) -> Any:
+    return tuple(map(_key, plain)) if isinstance(plain, list) else plain
 
 
 def _plain_bound(bound: np.ndarray) -> Any:

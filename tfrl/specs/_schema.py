@@ -206,7 +206,7 @@ class _Leaf:
         if array.dtype.kind not in "biuf":
             found = repr(array.flat[0]) if array.size else array.dtype
             raise TypeError(f"{caller}: {self.label} must hold {self.dtype} numbers, but holds {found}.")
-        with np.errstate(invalid="ignore", over="ignore"):
+        with np.errstate(all="ignore"):
             cast = array.astype(self.dtype)
         if self.dtype.kind in "biu" and (changed := cast != array).any():
             raise self._refusal(array, changed, caller, f"a value that {self.dtype} can hold")

@@ -155,7 +155,7 @@ def category_index(spec: tf.TensorSpec, values: tf.Tensor) -> tf.Tensor:
     if spec.dtype == tf.string and values.dtype != tf.string:
         return values
     matches = tf.equal(values[..., None], tf.constant(spec.values, spec.dtype))
-    return tf.where(tf.reduce_any(matches, -1), tf.argmax(tf.cast(matches, tf.int32), -1), -1)
+    return tf.where(tf.reduce_any(matches, -1), tf.argmax(tf.cast(matches, tf.float32), -1), -1)
 
 
 def positions(spec: tf.TensorSpec, values: np.ndarray) -> np.ndarray:

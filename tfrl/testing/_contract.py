@@ -157,7 +157,7 @@ class AgentContract:
         observations = random_values(UNIT, 8, seed=0)
         with tempfile.TemporaryDirectory() as folder:
             agent.save(saved := Path(folder, "saved"))
-            loaded = training.load(saved, **{name: x for name, x in self.options.items() if callable(x)})
+            loaded = training.load(saved, exact=True, **{name: x for name, x in self.options.items() if callable(x)})
             export(loaded.policy, served := Path(folder, "served"))
             model = tf.saved_model.load(served)
         found = model.signatures["serving_default"](observation=observations)

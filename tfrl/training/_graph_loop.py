@@ -153,7 +153,7 @@ class _Simulation:
         ended, totals = step.terminated | step.truncated, progress.totals + tf.cast(step.rewards, tf.float64)
         return progress._replace(
             steps=progress.steps + 1,
-            fault=tf.where(good, tf.zeros_like(due), tf.argmin(tf.cast(passed, tf.int32)) + 1),
+            fault=tf.where(good, tf.zeros_like(due), tf.argmin(tf.cast(passed, tf.float32)) + 1),
             totals=tf.where(ended, tf.zeros_like(totals), totals),
             returns=_put(progress.returns, progress.steps, totals),
             lengths=_put(progress.lengths, progress.steps, step.lengths * tf.cast(ended, tf.int64)),

@@ -213,7 +213,7 @@ def _usable(agent: Agent, log: Log) -> list[np.ndarray]:
         leaves = agent._experience.transition_leaves(steps, "train_offline")
     except (TypeError, ValueError) as error:
         raise type(error)(f"{error} The log must fit the specs that the agent was built from.") from None
-    _warn_of_misfits(agent, agent._experience.transitions.pack(leaves))
+    _check_fit(agent, log, agent._experience.transitions.pack(leaves))
     rows = log._episodes.ordered(np.arange(len(log)))
     if log.next_observations is None and agent._bootstraps:
         # Nothing shows where a step that was cut off led, so its episode stops at the one before.
@@ -230,16 +230,17 @@ def _usable(agent: Agent, log: Log) -> list[np.ndarray]:
     return [leaf[rows] for leaf in leaves]
 
 
-def _warn_of_misfits(agent: Agent, steps: Transition) -> None:
+def _check_fit(agent: Agent, log: Log, steps: Transition) -> None:
     if agent._mask is not None:
         masks = {agent._mask.key: steps.observation[agent._mask.key]}
         if forbidden := np.sum(~agent._mask.allows(masks, tf.constant(steps.action))):
-            warnings.warn(
+            problem = (
                 f"train_offline: {forbidden:,} of {len(steps.reward):,} logged actions are forbidden by their mask, "
-                f"whose entries stand for those of {agent.action_spec!r} in order. If the order is another, give the "
-                "log's reader an action_spec.",
-                stacklevel=5,
+                f"whose entries stand for those of {agent.action_spec!r} in order."
             )
+            if log._guessed and isinstance(log.action_spec, CategoricalSpec) and log.action_spec == agent.action_spec:
+                raise ValueError(f"{problem} That order is a guess, so give the log's reader an action_spec.")
+            warnings.warn(problem, stacklevel=5)
     if agent.actions.kind == "unbounded" and (size := np.abs(agent.actions.encode(steps.action)).mean()) > 10:
         warnings.warn(
             f"train_offline: actions are about {size:,.0f} in size and lack bounds, so the network can hardly reach "

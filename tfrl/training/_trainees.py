@@ -7,6 +7,7 @@ from typing import Any, cast
 import numpy as np
 import tensorflow as tf
 
+from tfrl._compiled import gather
 from tfrl.agents import Agent
 from tfrl.bandits import Bandit
 from tfrl.envs._groups import Group
@@ -163,7 +164,7 @@ class BanditTrainee(Trainee):
         spec = self._group.actions.specs[0]
         arms = categories(self.agent.action_spec, np.arange(self._problem.arms))
         theirs = positions(spec, arms) if spec.dtype == tf.string else arms.astype(spec.dtype.as_numpy_dtype)
-        return tf.gather(theirs, indices), indices
+        return gather(theirs, indices), indices
 
     def check_ops(self, before: list[tf.Tensor], step: Step) -> list[tf.Tensor]:
         _, legal = self._problem.split(self._contexts(before))
