@@ -1,10 +1,11 @@
-"""How often each 95% interval holds the true value, and how wide it is. Prints a Markdown table."""
+"""How often each 95% interval holds the true value, and how often a verdict is wrong. Prints two Markdown tables."""
 
 import argparse
 from collections import defaultdict
 
 import numpy as np
 from known_values import SETTINGS, Case
+from verdicts import TRIALS, print_verdicts
 
 import tfrl
 
@@ -40,21 +41,26 @@ def usual_intervals(case: Case, rng: np.random.Generator) -> dict[str, dict[str,
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--repeats", type=int, default=500)
-    parser.add_argument("--max-weight", type=float, help="The estimators' option, such as inf.")
-    parser.add_argument("--settings", nargs="+", choices=SETTINGS, default=list(SETTINGS), metavar="NAME")
+    names = [*SETTINGS, *TRIALS]
+    parser.add_argument("--settings", nargs="+", choices=names, default=names, metavar="NAME")
     arguments = parser.parse_args()
-    options = {"max_weight": arguments.max_weight}
+    print_coverage([name for name in SETTINGS if name in arguments.settings], arguments.repeats)
+    print()
+    print_verdicts([name for name in TRIALS if name in arguments.settings], arguments.repeats)
+
+
+def print_coverage(settings: list[str], repeats: int) -> None:
     print("| setting | estimator | tfrl | its difference | normal | bootstrap | width ÷ normal |\n|" + "---|" * 7)
-    for setting in arguments.settings:
+    for setting in settings:
         found = defaultdict(list)
-        for seed in range(arguments.repeats):
+        for seed in range(repeats):
             case = SETTINGS[setting](rng := np.random.default_rng(seed))
             log = tfrl.logs.from_arrays(**case.arrays)
             ratios = case.chances[log.observations, log.actions]
             # The importance samplers get only the logged actions' chances, so they aren't told of unlogged ones.
-            ours = tfrl.ope.compare(log, {"": ratios}, case.gamma, **options).metrics[""]
+            ours = tfrl.ope.compare(log, {"": ratios}, case.gamma).metrics[""]
             policy = case.chances.__getitem__
-            ours["dr"] = tfrl.ope.DoublyRobust(policy, case.gamma, model="table", **options).estimate(log).metrics
+            ours["dr"] = tfrl.ope.DoublyRobust(policy, case.gamma, model="table").estimate(log).metrics
             for name, usual in usual_intervals(case, rng).items():
                 delta = np.array([ours[name]["delta_lower"], ours[name]["delta_upper"]]) + case.logging_value
                 found[name].append([(ours[name]["lower"], ours[name]["upper"]), delta, *usual.values()])
