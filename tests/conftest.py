@@ -26,18 +26,17 @@ def whole_tracebacks():
 
 @pytest.fixture(scope="session", autouse=True)
 def nothing_compiled_is_for_a_cpu_only():
-    """Every new XLA program that a test makes must be one that a GPU could run."""
+    """Every new program that a test makes, for XLA or as a plain graph, must be one that a GPU could run."""
     from tests.gpu_audit import obstacles
     from tfrl import _programs
 
-    def audited(function, share=_programs._share):
+    def audited(program, function, *, xla, start=_programs.Program.__init__):
         known = len(_programs._shared)
-        name = share(function)
-        assert len(_programs._shared) == known or not obstacles(function)
-        return name
+        start(program, function, xla=xla)
+        assert (xla and len(_programs._shared) == known) or not obstacles(function, xla=xla)
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(_programs, "_share", audited)
+        patch.setattr(_programs.Program, "__init__", audited)
         yield
 
 

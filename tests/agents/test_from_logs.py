@@ -75,11 +75,14 @@ def test_a_refused_log_changes_nothing(kind, log, message):
     assert same(values(agent.variables), before)
 
 
-def test_a_log_that_would_be_misread_gets_a_warning():
+def test_a_log_that_would_be_misread_is_refused_and_an_odd_one_gets_a_warning():
     masks = {"legal": np.eye(3, dtype=bool)}
     named = from_arrays(masks, ["wait", "buy", "sell"], np.zeros(3))
-    with pytest.warns(UserWarning, match=r"3 of 3 logged actions are forbidden.*'buy', 'sell', 'wait'"):
-        offline(small(BC, named.observation_spec, named.action_spec, action_mask="legal", jit_compile=False), named, 0)
+    agent = small(BC, named.observation_spec, named.action_spec, action_mask="legal", jit_compile=False)
+    with pytest.raises(ValueError, match=r"3 of 3 logged actions are forbidden.*'buy', 'sell', 'wait'.*is a guess"):
+        offline(agent, named, 0)
+    with pytest.warns(UserWarning, match="3 of 3 logged actions are forbidden"):
+        offline(agent, from_arrays(masks, named.actions, np.zeros(3), action_spec=agent.action_spec), 0)
     prices = from_arrays([0.0, 1.0], [99.5, 100.5], np.zeros(2))
     with pytest.warns(UserWarning, match="about 100 in size and lack bounds"):
         offline(small(BC, prices.observation_spec, prices.action_spec, jit_compile=False), prices, 0)

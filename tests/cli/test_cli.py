@@ -3,6 +3,7 @@ import json
 import subprocess
 import sys
 
+import gymnasium
 import pytest
 
 import tfrl
@@ -103,6 +104,7 @@ def test_an_earlier_run_is_replaced_only_when_asked(tmp_path, capsys):
         ("ppo Acrobot-v1 --backend tf", "backend='tf' has CartPole-v1"),
         ("dqn DeepSea-v0 --env-option size", "expected NAME=VALUE"),
         ("dqn DeepSea-v0 --env-option size=0", "size must be an integer of at least 1"),
+        ("dqn DeepSea-v0 --env-option sise=3", "unexpected keyword argument 'sise'"),
         ("dqn DeepSea-v0 --env-option seed=1", "a flag of its own, --seed"),
         ("dqn CartPole-v1 --action-mask legal", "info has only"),
         ("sax Pendulum-v1", "invalid choice"),
@@ -112,3 +114,17 @@ def test_a_mistake_prints_one_message(arguments, message, capsys):
     assert main(["train", *arguments.split()]) == 2
     output = capsys.readouterr()
     assert message in output.err and output.err.count("\n") == 1 and output.out == ""
+
+
+@pytest.mark.parametrize("fault", ["int('abc')", "open('missing.txt')", "None + 1", "import absent"])
+def test_an_error_in_the_users_own_environment_keeps_its_traceback(fault, tmp_path, monkeypatch):
+    lines = ["import gymnasium", "from tfrl.testing import Probe", "class Faulty(Probe):", "  def step(self, action):"]
+    lines += [f"    {fault}", "gymnasium.register('Faulty-v0', Faulty)"]
+    (tmp_path / "faulty.py").write_text("\n".join(lines))
+    monkeypatch.syspath_prepend(tmp_path)
+    try:
+        with pytest.raises((ValueError, OSError, TypeError, ImportError)) as caught:
+            main(["train", "ddpg", "faulty:Faulty-v0", "--hidden-sizes", "2", "--buffer-size", "9"])
+    finally:
+        del sys.modules["faulty"], gymnasium.registry["Faulty-v0"]
+    assert (caught.traceback[-1].path.name, caught.traceback[-1].lineno + 1) == ("faulty.py", 5)

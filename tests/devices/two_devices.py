@@ -10,8 +10,10 @@ tf.config.set_logical_device_configuration(
 
 import tfrl  # noqa: E402
 from tests.devices import learners  # noqa: E402
+from tests.ope.problems import bandit_rows, judged  # noqa: E402
 from tests.probes import SIGNS, noisy_encoder, same, small_dqn, transitions, values  # noqa: E402
-from tfrl.testing import GraphMatch  # noqa: E402
+from tfrl import _devices  # noqa: E402
+from tfrl.testing import GraphMatch, Match  # noqa: E402
 
 STRATEGY = tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"])
 
@@ -68,3 +70,28 @@ def test_an_agent_stays_where_tf_device_put_it(tmp_path):
     bandit.add_arms(1)
     assert bandit.choose().action < 4 and int(agent.learner.step) > 0
     assert {variable.device[-5:] for one in (agent, bandit, loaded) for variable in one.variables} == {"CPU:1"}
+
+
+def test_a_buffer_on_another_device_gives_the_same_run(tmp_path):
+    with tf.device("CPU:1"):
+        apart, together = (small_dqn(n_step=2, prioritized=True, buffer_device=where) for where in ("CPU:0", None))
+    for agent in (apart, together):
+        agent.observe(transitions(20, action_space=SIGNS))
+    assert apart.learn(3) == pytest.approx(together.learn(3), rel=1e-4)
+    for env in (Match(SIGNS), GraphMatch(SIGNS)):
+        tfrl.train(apart, env, 8, progress=False)
+    tfrl.train_offline(apart, tfrl.logs.collect(apart.collect_policy, Match(SIGNS), 5), 2, progress=False)
+    assert {x.device[-5:] for x in apart.buffer.variables} == {"CPU:0"} and int(apart.learner.step) == 9
+    assert {x.value.device[-5:] for x in apart.trainable_variables} == {"CPU:1"}
+
+
+def test_what_would_go_on_a_device_without_xla_goes_on_the_cpu(monkeypatch):
+    """As on Apple's GPUs. CPU:1 stands in for one."""
+    monkeypatch.setattr(_devices, "_accelerator", lambda: True)
+    monkeypatch.setattr(_devices, "_has_xla", lambda device: not device.endswith(":1"))
+    with tf.device("CPU:1"):
+        parts = [small_dqn(), tfrl.bandits.LinUCB(1, 2), tfrl.buffers.TFUniformReplayBuffer(SIGNS)]
+        parts.append(tfrl.policies.UniformPolicy(SIGNS, SIGNS))
+        model = tfrl.ope.DirectMethod(judged, model="network", folds=2, hidden_sizes=(2,))
+        parts.append(model.fit(tfrl.logs.from_arrays(**bandit_rows(20)))._fitted._model._learner)
+    assert {variable.device[-5:] for part in parts for variable in part.variables} == {"CPU:0"}

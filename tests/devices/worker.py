@@ -46,9 +46,10 @@ def bandit(name):
         ours = problems.build(name, forgetting=0.5, seed=INDEX)
     with pytest.raises(ValueError, match="'reward' is nan"):
         ours.update(*shards[0][:2], shards[0][2] * (np.nan if INDEX else 1))
-    ours.update(*shards[1] if INDEX else ([], [], []))
+    ours.update(*problems.rows(70, 2) if INDEX else ([], [], []))
     tfrl.train_offline(ours, tfrl.logs.from_arrays(*shards[INDEX]), progress=False)
-    alone.update(*shards[1])
+    tfrl.train_offline(ours, tfrl.logs.from_arrays(*shards[1 - INDEX]), progress=False)  # Each knows the other's rows.
+    alone.update(*problems.rows(70, 2))
     alone.update(*map(np.concatenate, zip(*shards, strict=True)))
     np.testing.assert_allclose(ours.predict(problems.contexts(3)), alone.predict(problems.contexts(3)), rtol=1e-9)
     assert int(ours.env_steps) == 180

@@ -1,3 +1,6 @@
+import functools
+import re
+
 import gymnasium
 import numpy as np
 import pytest
@@ -59,6 +62,32 @@ def test_a_vector_that_cannot_be_reset_in_part_is_refused():
     for wrapper in (ResetsAll, gymnasium.wrappers.vector.NormalizeObservation):
         with pytest.raises(ValueError, match="SameStep"):
             run(make(wrapper(SyncVectorEnv([Counter] * 3)), seed=0))
+
+
+def test_the_advice_for_a_vector_of_gymnasiums_own_works():
+    with pytest.raises(ValueError, match="CartPoleVectorEnv can't reset") as refusal:
+        make(gymnasium.make_vec("CartPole-v1", 3))
+    advice = re.search(r"gymnasium\.make_vec\(.*\)", str(refusal.value))[0]
+    env = make(eval(advice, {"gymnasium": gymnasium, "id": "CartPole-v1", "num_envs": 3}), seed=0)
+    assert run(env, 20, np.ones(3, int)).terminated.any(axis=0).all()
+
+
+@pytest.mark.parametrize(("mode", "size"), [(AutoresetMode.NEXT_STEP, 1), (AutoresetMode.SAME_STEP, 8)])
+def test_a_wrappers_state_is_as_under_gymnasium_alone_or_it_is_refused(mode, size):
+    def wrapped(mode, size):
+        parts = [functools.partial(Counter, (3 + i, 4 + i)) for i in range(size)]
+        return gymnasium.wrappers.vector.NormalizeReward(SyncVectorEnv(parts, autoreset_mode=mode))
+
+    alone, ended, expected = wrapped(mode, size), [False], []
+    alone.reset(seed=0)
+    while len(expected) < 40:
+        _, reward, terminated, truncated, _ = alone.step(np.zeros((size, 1), np.float32))
+        expected += [reward] * (mode == AutoresetMode.SAME_STEP or not ended[0])
+        ended = terminated | truncated
+    np.testing.assert_allclose(run(make(wrapped(mode, size)), 40, np.zeros((size, 1))).reward, expected, rtol=1e-6)
+    for other in (AutoresetMode.NEXT_STEP, AutoresetMode.DISABLED):
+        with pytest.raises(ValueError, match="NormalizeReward can't reset some of its environments alone"):
+            make(wrapped(other, 8))
 
 
 def test_follows_gymnasium():

@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 
 from tests.logs.same import assert_same
 from tfrl.logs import from_arrays, read
+from tfrl.logs._format import FORMAT_VERSION
 from tfrl.specs import CategoricalSpec
 
 SUFFIXES = ["csv", "tsv.gz", "jsonl", "parquet", "zip"]
@@ -47,8 +48,9 @@ def test_a_log_comes_back_whole(tmp_path, suffix):
 
 
 @pytest.mark.parametrize("suffix", ["csv", "jsonl", "parquet"])
-def test_format_version_1_opens(suffix):
-    assert_same(read(Path(__file__).parent / "version_1" / f"log.{suffix}"), rich_log())
+@pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
+def test_each_format_version_opens(suffix, version):
+    assert_same(read(Path(__file__).parent / f"version_{version}" / f"log.{suffix}"), rich_log())
 
 
 TEXTS = st.text(st.characters(exclude_categories=["Cs"], exclude_characters="\0"), min_size=1, max_size=4)
@@ -90,8 +92,8 @@ def test_a_newer_format_is_refused_and_a_failed_write_loses_nothing(tmp_path, mo
         patch.setattr("tfrl.logs._write._cells", lambda *_: 1 / 0)
         log.write(path)
     assert_same(read(path), log)
-    path.write_text(path.read_text().replace('version\\": 1', 'version\\": 2'))
-    with pytest.raises(ValueError, match=r"format version 2.*Upgrade"):
+    path.write_text(path.read_text().replace('version\\": 2', 'version\\": 3'))
+    with pytest.raises(ValueError, match=r"format version 3.*Upgrade"):
         read(path)
 
 

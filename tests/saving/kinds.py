@@ -1,7 +1,7 @@
 """A tiny trained agent of every kind, with options that between them cover what a save can hold.
 
 python -m tests.saving.kinds go-on FOLDER      loads each and records how it goes on, for test_every_kind.py
-python -m tests.saving.kinds fixtures FOLDER   writes those of a new format version; never rewrite old ones
+python -m tests.saving.kinds fixtures FOLDER   writes those of a new format version; never rewrite a released one's
 """
 
 import collections
@@ -129,4 +129,6 @@ if __name__ == "__main__":
     if job == "fixtures":
         write_fixtures(folder)
     else:
-        (folder / "went_on.json").write_text(json.dumps({name: go_on(tfrl.load(folder / name), 5) for name in NAMES}))
+        (folder / "went_on.json").write_text(
+            json.dumps({name: go_on(tfrl.load(folder / name, exact=True), 5) for name in NAMES})
+        )

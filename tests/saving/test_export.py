@@ -75,6 +75,17 @@ def test_a_policy_of_your_own_with_a_table_and_xla_inside(tmp_path):
     assert served(tmp_path / "1")(observation=["high", "low"])["action"].numpy().tolist() == [[0.5], [-0.5]]
 
 
+def test_keys_that_tensorflow_would_confuse_get_numbers(tmp_path):
+    class Sums(tfrl.policies.Policy):
+        def distribution(self, seen):
+            return tfp.distributions.VectorDeterministic(sum(10**i * seen[key] for i, key in enumerate(keys)))
+
+    keys = ["A", "a", "a b", "a_b", "a_b_2"]
+    tfrl.export(Sums(dict.fromkeys(keys, UNIT), TensorSpec([1])), tmp_path / "1")
+    inputs = {name: tf.constant([[1.0 + i]]) for i, name in enumerate(["A", "a_2", "a_b", "a_b_3", "a_b_2"])}
+    assert served(tmp_path / "1")(**inputs)["action"].numpy().tolist() == [[54321]]
+
+
 def test_an_export_appears_whole_or_not_at_all(tmp_path, monkeypatch):
     policy = UniformPolicy(UNIT, SIGNS)
     (tmp_path / "taken").mkdir()
@@ -83,7 +94,6 @@ def test_an_export_appears_whole_or_not_at_all(tmp_path, monkeypatch):
         ((policy, tmp_path / "a", "tflite"), ValueError, "this policy explores"),
         ((policy, tmp_path / "a", "onnx"), ValueError, "format must be"),
         ((lambda x: x, tmp_path / "a"), TypeError, "such as agent.policy"),
-        ((UniformPolicy({"a b": UNIT, "a_b": UNIT}, SIGNS), tmp_path / "a"), ValueError, "both be the input 'a_b'"),
     ]:
         with pytest.raises(error, match=message):
             tfrl.export(*arguments)

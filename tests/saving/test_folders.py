@@ -58,7 +58,7 @@ def contents(path):
         (lambda path: next(path.glob("*.index")).unlink(), "damaged"),
         (lambda path: os.truncate(path / "agent.json", 100), "damaged: agent.json is not JSON"),
         (lambda path: (path / "agent.json").unlink(), "not a saved agent"),
-        (lambda path: edit(path, format_version=2), "newer tfrl, in format version 2.*Upgrade"),
+        (lambda path: edit(path, format_version=3), "newer tfrl, in format version 3.*Upgrade"),
         (lambda path: edit(path, checkpoint="../elsewhere"), "damaged: agent.json names no checkpoint"),
         (lambda path: edit(path, action_spec={"kind": "ghost"}), "damaged.*wrong entry"),
         (lambda path: edit(path, config={"hidden_sizes": [5]}), "damaged: its variables aren't those of the DQN"),
@@ -91,7 +91,7 @@ def test_save_replaces_nothing_but_a_saved_agent(bandit, tmp_path, files):
 
 
 def test_a_newer_save_is_not_replaced(bandit, saved):
-    edit(saved, format_version=2)
+    edit(saved, format_version=3)
     with pytest.raises(FileExistsError, match="newer tfrl"):
         bandit.save(saved)
 
@@ -165,7 +165,7 @@ def test_only_the_filled_part_of_a_buffer_is_written_or_none(tmp_path):
 def test_a_seed_starts_new_streams_and_keeps_what_was_learnt(bandit, tmp_path):
     bandit.update(None, 1, 1)
     bandit.save(tmp_path)
-    loaded = [tfrl.load(tmp_path, seed=seed) for seed in (None, 1, 1, 2)]
+    loaded = [tfrl.load(tmp_path, exact=True), *(tfrl.load(tmp_path, seed=seed) for seed in (1, 1, 2))]
     draws = [tuple(one.choose(np.zeros((64, 0))).action) for one in (bandit, *loaded)]
     assert draws[0] == draws[1] and draws[2] == draws[3] and len(set(draws)) == 3
     assert loaded[3].predict() == pytest.approx([1 / 2, 2 / 3, 1 / 2]) and loaded[3].config.seed == 2

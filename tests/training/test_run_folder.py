@@ -92,13 +92,13 @@ def test_a_run_folder_grows_with_its_agent_and_is_replaced_only_when_asked(tmp_p
     assert int(tfrl.load(out).env_steps) == 6 and (out / "checkpoint" / "notes.txt").exists()
 
 
-def test_two_runs_do_not_write_to_one_folder(tmp_path):
+def test_a_run_does_not_replace_a_save_that_was_put_in_its_place(tmp_path):
     def intrude(agent, metrics):
-        train(tfrl.load(tmp_path), Probe(), 5, out=tmp_path)
+        collector().save(tmp_path / "checkpoint")
 
     with pytest.raises(FileExistsError, match="Another run"):
         train(collector(), Probe(), 1, out=tmp_path, callbacks=intrude, callback_every=1)
-    assert int(tfrl.load(tmp_path).env_steps) == 5
+    assert int(tfrl.load(tmp_path).env_steps) == 0
 
 
 def test_checkpoints_fall_due_on_each_crossing_or_by_the_clock(tmp_path, monkeypatch):
@@ -183,8 +183,8 @@ def test_a_bandit_goes_on_in_the_middle_of_a_log_and_knows_one_that_it_has_had(t
     tfrl.train_offline(split := tfrl.load(tmp_path), log, out=tmp_path, **stop | {"callbacks": lambda *_: True})
     assert snapshot(split) == snapshot(whole)
     assert pd.read_csv(tmp_path / "updates.csv").env_steps.tolist() == [300, 600, 900]
-    with pytest.warns(UserWarning, match="rows now count twice"):
-        tfrl.train_offline(tfrl.load(tmp_path), log, progress=False)
+    tfrl.train_offline(again := tfrl.load(tmp_path), log, progress=False)
+    assert snapshot(again) == snapshot(whole)
 
 
 @pytest.mark.parametrize(
