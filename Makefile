@@ -3,7 +3,7 @@ BIN := .venv/bin
 INSTALLED := .venv/.installed
 
 .PHONY: demo test notebooks lint format benchmark scores bandit-benchmark regret intervals log-benchmark
-.PHONY: test-oldest memory crashes deep-sea pixels pong offline-scores replay-benchmark
+.PHONY: test-oldest memory crashes races deep-sea pixels pong offline-scores replay-benchmark
 
 demo: $(INSTALLED)
 	@$(BIN)/tfrl train sac Pendulum-v1 --steps 8000 --seed 0 --episodes 100 --out runs/demo --overwrite
@@ -55,6 +55,9 @@ log-benchmark: $(INSTALLED)
 
 crashes: $(INSTALLED)
 	$(BIN)/python benchmarks/crashes.py
+
+races: $(INSTALLED)
+	$(BIN)/python benchmarks/races.py
 
 deep-sea: $(INSTALLED)
 	$(BIN)/python benchmarks/deep_sea.py

@@ -1,4 +1,4 @@
-"""Whether memory stays flat: over a long run of each agent, and over a sweep that builds and drops many."""
+"""Whether memory stays flat: over a long run of each agent, over a sweep of many, and while a bandit gains arms."""
 
 import gc
 import json
@@ -33,23 +33,50 @@ def sweep() -> list[float]:
 
     env, peaks = tfrl.envs.make("Pendulum-v1", seed=0), []
     for i in range(1, 31):
-        options = {"seed": i, "learning_rate": 1e-4 * i, "gamma": 1 - 0.001 * i, "tau": 0.001 * i}
+        options = {"seed": i, "learning_rate": 1e-4 * i, "gamma": 1 - 0.001 * i, "tau": 0.001 * i, "alpha": 0.01 * i}
         tfrl.train(tfrl.agents.SAC(env.observation_spec, env.action_spec, **options), env, 110, progress=False)
         gc.collect()
         peaks.append(harness.peak_megabytes())
     return peaks
 
 
+def bandit_sweep() -> list[float]:
+    """The peak after each of 300 bandits that explore differently."""
+    import tfrl
+
+    peaks = []
+    for i in range(1, 301):
+        bandit = tfrl.bandits.LinearThompson(4, 5, exploration=i / 100, regularization=i / 10)
+        bandit.update([0.0] * 4, bandit.choose([0.0] * 4).action, 1.0)
+        peaks.append(harness.peak_megabytes())
+    return peaks[29:]
+
+
+def growth() -> list[float]:
+    """The peak after each thousand of 10,000 new arms, each followed by a decision and an update."""
+    import tfrl
+
+    bandit, peaks = tfrl.bandits.LinUCB(4, 2, seed=0), []
+    for i in range(10_000):
+        bandit.add_arms(1)
+        bandit.update(context := [i % 7, 1.0, 0.0, 2.0], bandit.choose(context).action, i % 2)
+        peaks.append(harness.peak_megabytes())
+    return peaks[999::1000]
+
+
+OTHERS = {"30 SAC agents": sweep, "10 x 30 bandits": bandit_sweep, "LinUCB, 10 x 1,000 new arms": growth}
+
+
 def main() -> None:
     print("| run | peak after the first part, MB | at the end |\n|---|---|---|")
-    for name in [*RUNS, "sweep"]:
+    for name in [*RUNS, *OTHERS]:
         peaks = harness.run(sys.executable, "memory.py", name, {})
-        title = f"{name}, 10 x {RUNS[name][2]:,} steps" if name in RUNS else "30 SAC agents"
+        title = f"{name}, 10 x {RUNS[name][2]:,} steps" if name in RUNS else name
         print(f"| {title} | {peaks[0]:,.0f} | {peaks[-1]:,.0f} |", flush=True)
 
 
 if __name__ == "__main__":
     if len(sys.argv) > 1:
-        print(json.dumps(sweep() if sys.argv[1] == "sweep" else long_run(sys.argv[1])))
+        print(json.dumps(OTHERS[sys.argv[1]]() if sys.argv[1] in OTHERS else long_run(sys.argv[1])))
     else:
         main()
