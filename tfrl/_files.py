@@ -17,6 +17,7 @@ import filelock
 
 _TRANSIENT = re.compile(r"\.(.+)\.(?:tfrl-lock|[0-9a-f]{12}\.partial)", re.DOTALL)
 _LITTER = re.compile(r"\.DS_Store|\._.*|\.directory|\.ipynb_checkpoints|\.git(keep|ignore)|Thumbs\.db|desktop\.ini")
+_STEM = 56  # Characters of a target's name in those of its lock and draft, which must fit in 255 bytes.
 _CANNOT_SYNC = (errno.EINVAL, errno.ENOTSUP, errno.ENOSYS)
 
 
@@ -33,7 +34,7 @@ def local_path(path: str | os.PathLike[str]) -> Path:
 @contextlib.contextmanager
 def locked(path: Path, patience: float = -1) -> Iterator[None]:
     """Inside, nobody else holds this path's lock. After `patience` seconds of waiting, it raises `TimeoutError`."""
-    file = path.with_name(f".{path.name}.tfrl-lock")
+    file = path.with_name(f".{path.name[:_STEM]}.tfrl-lock")
     with filelock.FileLock(file, timeout=patience):
         try:
             yield
@@ -53,7 +54,7 @@ def staged(path: Path, *, replace: bool = True) -> Iterator[Path]:
     path = Path(os.path.realpath(path))
     path.parent.mkdir(parents=True, exist_ok=True)
     sweep(path.parent)
-    draft = path.with_name(f".{path.name}.{secrets.token_hex(6)}.partial")
+    draft = path.with_name(f".{path.name[:_STEM]}.{secrets.token_hex(6)}.partial")
     with locked(path):
         if not replace and path.exists():
             raise FileExistsError(f"{path} exists, so nothing was written. Choose a new path.")

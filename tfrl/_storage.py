@@ -69,7 +69,7 @@ def claimed(folder: Path) -> Iterator[None]:
     folder.mkdir(parents=True, exist_ok=True)
     with contextlib.ExitStack() as stack:
         try:
-            stack.enter_context(_files.locked(folder / "run", patience=1))  # A sweep may hold it for a moment.
+            stack.enter_context(_files.locked(folder / "tfrl-run", patience=1))  # A sweep may hold it for a moment.
         except TimeoutError:
             raise ValueError(
                 f"{folder} is in use by another run, which holds its lock, so this one changed nothing. Wait for that "

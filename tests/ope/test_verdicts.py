@@ -76,6 +76,25 @@ def test_two_samples_of_one_table_overlap_but_the_same_customers_on_another_day_
     assert ["trained on these rows" in report for report in reports] == [True, False]
 
 
+@pytest.mark.parametrize("rate", [0.5, 0.02])
+def test_parts_of_a_log_of_look_alikes_and_rescaled_rewards(rate):
+    def countries(seed, rows=2000):
+        rng = np.random.default_rng(seed)
+        return noise(rows, seed).assign(
+            obs_0=rng.integers(10, size=rows), obs_1=0, obs_2=0, click=rng.random(rows) < rate
+        )
+
+    def alarms(*frames):
+        return ["trained on these" in str(compare(read(x), {"": bandit.policy}, estimators=["is"])) for x in frames]
+
+    bandit, frame, distinct = build("LinUCB", 3, 20), countries(1), noise(300, 0)
+    for learnt in (frame, distinct.assign(click=distinct.click / 100)):
+        tfrl.train_offline(bandit, read(learnt), progress=False)
+    assert all(alarms(frame.sample(1000, random_state=0), frame[frame.obs_0 < 5], frame.drop(index=1000), distinct))
+    assert not any(alarms(*(countries(seed, rows) for seed, rows in enumerate([30, 100, 300, 1000, 2000, 9000], 2))))
+    assert alarms(distinct.assign(click=noise(300, 1).click)) == [False]  # The same design, run again.
+
+
 def test_nor_on_a_deep_agents():
     logs = [from_arrays(**episode_rows(100, seed=seed)) for seed in range(2)]
     agent = small(tfrl.agents.BC, logs[0].observation_spec, logs[0].action_spec)
@@ -170,7 +189,14 @@ def test_the_cluster_is_found_by_its_name(column, reading, options, named):
 def test_odd_clusters():
     frame = visits(0, gain=0.1)
     assert verdict(read(frame.assign(user_id=None)), SECOND) == "better"  # Anonymous rows stand alone.
-    assert "All rows have the same 'user_id'" in estimate(IS, SECOND, read(frame.assign(user_id=7)))["warnings"][0]
+    assert (
+        "All rows have the same 'user_id'"
+        in estimate(IS, SECOND, read(frame.assign(user_id=7)), cluster="user_id")["warnings"][0]
+    )
+    for columns in ({"member": frame.user_id % 2}, {"account_id": 7}):  # A category, and the shop's own id.
+        assert "cluster" not in estimate(IS, SECOND, read(frame.drop(columns="user_id").assign(**columns)))
+    boxed = frame.assign(user_id=[[user] for user in frame.user_id])
+    assert estimate(IS, SECOND, read(boxed)) == estimate(IS, SECOND, read(frame))
     with pytest.raises(ValueError, match=r"cluster names 'shop', but the log has no such column\. It has 'user_id'"):
         verdict(read(frame), SECOND, cluster="shop")
 

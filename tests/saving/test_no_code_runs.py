@@ -97,7 +97,9 @@ def cube(x):
 def test_keras_ops_and_what_the_user_has_registered_come_back(tmp_path):
     def encoder(spec):
         x = keras.layers.Dense(3, cube, kernel_regularizer="l2")(2 * (inputs := keras.Input(spec.shape))[:, :1])
-        return keras.Model(inputs, Half()(keras.layers.Lambda(keras.ops.square)(x)))
+        model = keras.Model(inputs, Half()(keras.layers.Lambda(keras.ops.square)(x)))
+        model.compile(loss=keras.losses.MeanSquaredError(), metrics=[keras.metrics.AUC()])  # As a pretrained one is.
+        return model
 
     (agent := small_dqn(encoder=encoder, activation=keras.ops.silu)).save(tmp_path)
     seen = np.float32([[0.7]])

@@ -81,6 +81,12 @@ def test_a_remote_address_is_refused(bandit, address, capsys):
     assert not os.listdir()
 
 
+def test_long_names_and_saves_inside_a_run(bandit):
+    fit(build("BernoulliThompson"), out="a", callbacks=lambda agent, _: agent.save("a/run"), callback_every=300)
+    bandit.save("x" * 250)
+    assert [int(tfrl.load(path).env_steps) for path in ("a/run", "x" * 250)] == [300, 0]
+
+
 def test_a_tilde_is_the_home_folder(bandit, monkeypatch, tmp_path):
     monkeypatch.setenv("HOME", str(tmp_path / "home"))
     bandit.save("~/agent")

@@ -121,6 +121,39 @@ def test_so_do_customers_who_come_every_day(fit):
     assert [fit(days[0]), fit(days[1]), fit(shuffled(days[1]))] == [1000, 1000, 0]
 
 
+def test_and_some_who_come_back_to_the_same_arm(fit):
+    customers, rng = day("distinct", 5000, 0), np.random.default_rng(0)
+    for _ in range(12):
+        log = read(
+            customers.sample(500, random_state=rng).assign(click=rng.random(500) < 0.01, propensity=0.97),
+            observation="x",
+        )
+        assert "trained" not in str(tfrl.ope.compare(log, {"": fit.bandit.policy}, estimators=["is"]))
+        assert fit(log) == 500
+
+
+def test_and_the_days_of_an_experiment_with_equal_arms(fit):
+    rng = np.random.default_rng(0)
+    days = [
+        pd.DataFrame({"x": 0, "item": rng.permutation(300) % 3, "click": rng.random(300) < 0.003}) for _ in range(20)
+    ]
+    assert list(map(fit, days)) == [300] * 20
+
+
+def test_an_export_that_differs_in_small_ways(fit):
+    frame = day("alike", 1200, 0).assign(time=pd.date_range("2026-01-01", periods=1200, freq="61s"))
+    frame["session"] = [bytes([255, i % 256]) for i in range(1200)]
+    assert fit(frame[:1000].assign(exported_at="Monday", row=range(1000))) == 1000
+    frame.loc[frame.click.idxmin(), "click"] = 1  # It came late.
+    shuffled(frame).assign(exported_at="Tuesday", row=range(1200)).to_csv("export.csv", index=False)
+    assert fit("export.csv") == 201
+
+
+def test_a_sorted_file_of_categories_that_grew(fit):
+    frame = day("alike", 500, 0).assign(x=np.random.default_rng(1).integers(100, size=500))
+    assert [fit(frame[:300].sort_values("x")), fit(frame.sort_values("x"))] == [300, 200] and fit.has_learnt(frame)
+
+
 def test_rows_from_update_are_known_too_and_a_checkpoint_takes_the_record_back(fit):
     frame, checkpoint = day("distinct", 100, 0), tf.train.Checkpoint(bandit=fit.bandit)
     blank = checkpoint.save("blank")

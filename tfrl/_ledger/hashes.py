@@ -1,24 +1,41 @@
 """Rows as 64-bit fingerprints, and digests of runs of them. Saves hold both, so no formula here may change."""
 
 import functools
+import re
 from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-OUTCOME_BITS = np.uint64(20)  # A fingerprint's lowest, for the action and the reward. The rest are for the context.
+# A fingerprint's lowest bits are a hash of the reward, the next of the action, and the rest of the context.
+REWARD_BITS, OUTCOME_BITS = np.uint64(14), np.uint64(26)
 
 _BASE = 0x9E3779B97F4A7C15
 _WIDEST = 1024  # Of a wider row, such as an image, evenly spaced numbers are read.
 _CHUNK_NUMBERS = 2**18
+_DATE = re.compile(r"\d{4}-\d\d-\d\d")
 _SINGLE = 0.75  # Taken off each count, since what a log has once is rarer than its share there (absolute discounting).
 
 
-def fingerprints(contexts: Iterable[np.ndarray], outcomes: Iterable[np.ndarray]) -> np.ndarray:
-    """uint64 `[N]`, from columns `[N, ...]`. It shows whether two rows are equal, and whether their contexts are."""
-    context = hash_rows(contexts) >> OUTCOME_BITS << OUTCOME_BITS
-    return context | hash_rows(outcomes) >> (np.uint64(64) - OUTCOME_BITS)
+def fingerprints(
+    contexts: Iterable[np.ndarray], actions: Iterable[np.ndarray] = (), rewards: Iterable[np.ndarray] = ()
+) -> np.ndarray:
+    """uint64 `[N]`, from columns `[N, ...]`. It shows whether two rows are equal, and in which of the three parts."""
+    action = hash_rows(actions) >> (np.uint64(64) - OUTCOME_BITS + REWARD_BITS) << REWARD_BITS
+    return np.asarray(
+        hash_rows(contexts) >> OUTCOME_BITS << OUTCOME_BITS
+        | action
+        | hash_rows(rewards) >> (np.uint64(64) - REWARD_BITS)
+    )
+
+
+def action_of(prints: np.ndarray) -> np.ndarray:
+    return prints % (np.uint64(1) << OUTCOME_BITS) >> REWARD_BITS
+
+
+def reward_of(prints: np.ndarray) -> np.ndarray:
+    return (prints % (np.uint64(1) << REWARD_BITS)).astype(np.int64)
 
 
 def hash_rows(columns: Iterable[np.ndarray]) -> np.ndarray:
@@ -89,13 +106,20 @@ class Series:
 
 def _words(cells: np.ndarray) -> np.ndarray:
     if cells.dtype.kind not in "biufmM":
-        codes, texts = pd.factorize(pd.Series(cells.ravel()).fillna("").astype(str).to_numpy(object))
+        codes, texts = pd.factorize(pd.Series(cells.ravel()).map(str, na_action="ignore").fillna("").to_numpy(object))
         numbers = pd.to_numeric(texts, errors="coerce").astype(np.float64)  # One blank makes a column objects.
+        if _DATE.match(max(texts[:2], key=len, default="")):  # A file has as text what a DataFrame has as times.
+            numbers = _seconds(pd.to_datetime(texts, format="ISO8601", errors="coerce", utc=True).tz_convert(None))
         words = np.where(np.isnan(numbers) & (texts != ""), pd.util.hash_array(texts), _words(numbers))
         return np.asarray(words[codes].reshape(cells.shape))
-    values = (cells.astype("M8[us]") if cells.dtype.kind == "M" else cells).astype(np.float64)
+    cells = _seconds(cells) if cells.dtype.kind == "M" else cells
+    values = cells.astype(np.float64)
     if cells.dtype.kind == "f":
         with np.errstate(all="ignore"):  # Whole numbers may be ids or times, and so keep all their digits.
             values = np.where(np.abs(values) < 2**24, values.astype(np.float32), np.nan_to_num(values, nan=np.inf))
     bits = (values + 0.0).view(np.uint64)  # The sum has no negative zero.
     return np.asarray(bits ^ (bits >> np.uint64(32)))
+
+
+def _seconds(times: Any) -> np.ndarray:
+    return np.asarray((np.asarray(times, "M8[us]") - np.datetime64(0, "us")) / np.timedelta64(1, "s"))

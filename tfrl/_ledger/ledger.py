@@ -47,15 +47,8 @@ class Ledger(tf.train.experimental.PythonState):
 
     def overlaps(self, rows: RowPrints, probabilities: np.ndarray | None) -> bool:
         """Whether some of these rows have been learnt, even if it can't be told which."""
-        for form in [rows] if rows.whole is None else [rows, rows._replace(whole=None, columns=0)]:
-            match = self.find(form)
-            if (
-                match.known.any()
-                or match.unplaced
-                or (probabilities is not None and match.repeats_draws(probabilities))
-            ):
-                return True
-        return False
+        forms = [rows] if rows.whole is None else [rows, rows._replace(whole=None, columns=0)]
+        return any(self.find(form).suggests_overlap(probabilities) for form in forms)
 
     def reached(self, rows: RowPrints) -> int:
         """The row at which training stopped, if it did so in the middle of this log; else 0."""

@@ -13,7 +13,25 @@ import keras
 _VALUES = {f"__{kind}__" for kind in ("bytes", "ellipsis", "keras_tensor", "numpy", "slice", "tensor", "tuple")}
 # Where in Keras they are defined. Its layers that wrap other frameworks' code, or a SavedModel, are elsewhere.
 _FUNCTIONS = ("activations", "ops")
-_CLASSES = ("constraints", "dtype_policies", "initializers", "layers", "models", "ops", "optimizers", "regularizers")
+_CLASSES = (
+    "applications",
+    "constraints",
+    "dtype_policies",
+    "initializers",
+    "layers",
+    "models",
+    "ops",
+    "optimizers",
+    "random",
+    "regularizers",
+)
+
+
+def without_compiling(config: Any) -> Any:
+    """A copy without the losses, metrics and optimisers that a model was compiled with, which an agent doesn't use."""
+    if isinstance(config, dict):
+        return {key: without_compiling(part) for key, part in config.items() if key != "compile_config"}
+    return list(map(without_compiling, config)) if isinstance(config, list) else config
 
 
 def forbidden(config: Any) -> Iterator[str]:

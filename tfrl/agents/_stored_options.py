@@ -1,6 +1,5 @@
 """Options as JSON. What isn't plain data goes through Keras's serialisation, and comes back only if it is no code."""
 
-import copy
 import dataclasses
 import json
 import warnings
@@ -9,7 +8,7 @@ from typing import Any
 
 import keras
 
-from tfrl.agents._keras_objects import forbidden
+from tfrl.agents._keras_objects import forbidden, without_compiling
 
 
 def to_plain(config: Any, encoder: keras.Layer | None) -> dict[str, Any]:
@@ -75,15 +74,15 @@ def _rebuilt(name: str, described: Mapping[str, Any]) -> Any:
     remedy = f"Hand it over, as in tfrl.load(path, {name}=...)"
     if "keras" not in described or '"__lambda__"' in json.dumps(described):
         raise ValueError(f"{subject} is Python code, which a save doesn't hold. {remedy}.")
-    for found in forbidden(described["keras"]):
+    config = without_compiling(described["keras"])  # A copy, since Keras empties a functional model's as it reads it.
+    for found in forbidden(config):
         raise ValueError(
             f"{subject} names {found}, which tfrl.load doesn't build: it builds Keras's own layers, activations, "
             f"schedules and optimisers. {remedy}, or register a class or a function of your own with "
             "keras.saving.register_keras_serializable."
         )
     try:
-        # Keras empties a functional model's config as it reads it, and each network needs it again.
-        value = keras.saving.deserialize_keras_object(copy.deepcopy(described["keras"]), safe_mode=True)
+        value = keras.saving.deserialize_keras_object(config, safe_mode=True)
     except Exception as error:  # Likewise a user's from_config.
         raise ValueError(
             f"{subject} can't be rebuilt by Keras {keras.__version__}, and may be from a newer one. {remedy}."

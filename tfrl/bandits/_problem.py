@@ -126,7 +126,7 @@ class Problem:
             if self.arm_leaf is None
             else [contexts.pop(self.arm_leaf)[np.arange(len(arms)), arms.clip(0, self.arms - 1)]]
         )
-        return fingerprints(contexts, [arms, rewards, *pulled])
+        return fingerprints(contexts, [arms, *pulled], [rewards])
 
     def is_sound(self, leaves: Sequence[tf.Tensor]) -> tf.Tensor:
         """In a graph, whether the values of `outcomes` would have passed the checks made eagerly."""

@@ -15,19 +15,20 @@ from tfrl.specs._types import NOTHING
 if TYPE_CHECKING:
     from tfrl.logs._log import Log
 
-_ROW_NUMBERS = re.compile(r"|index|unnamed.*", re.IGNORECASE)  # As pandas writes them, anew with each export.
+# Columns that each export writes anew, and so say nothing of which row this is.
+_OF_THE_EXPORT = re.compile(r"|#|index|unnamed.*|row[ _]?(num.*|no)?|.*(export|extract|ingest|synced|loaded).*", re.I)
 
 
 def row_prints(log: "Log", policy: Policy, core: np.ndarray | None = None) -> RowPrints:
     """For the agent that has this policy. `core` is their fingerprints as it reads them, if those are at hand."""
     if core is None:
         core = policy._fingerprints(observations_for(policy, log._contexts, len(log)), log.actions, log.rewards)
-    others: dict[str, Any] = {"extras": {k: x for k, x in log.extras.items() if not _ROW_NUMBERS.fullmatch(str(k))}}
+    others: dict[str, Any] = {"extras": {k: x for k, x in log.extras.items() if not _OF_THE_EXPORT.fullmatch(str(k))}}
     others["episode"] = log.episode_ids
     if policy._observations.spec == NOTHING:
         others["observation"] = log.observations
     columns = dict(leaves_by_path(others))
-    whole = core ^ fingerprints(columns.values(), []) if columns else None
+    whole = core ^ fingerprints(columns.values()) if columns else None
     sources = [(_digest(name.encode(errors="replace")), size) for name, size in log._sources]
     return RowPrints(core, whole, _digest(repr(list(columns)).encode()), sources, origin_of(log))
 

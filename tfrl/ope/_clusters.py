@@ -14,6 +14,7 @@ from tfrl.specs._nests import leaves_by_path
 # The first that a log has is taken, so people come before their sessions.
 _PEOPLE = ("user", "customer", "visitor", "member", "account", "client", "patient", "player", "subscriber")
 _USUAL = [*(name + end for name in _PEOPLE for end in ("id", "")), "uid", "username", "sessionid", "session"]
+_FEWEST = 10  # With fewer values, a column such as member or client is taken for a category, and not for ids.
 
 
 class Clusters(NamedTuple):
@@ -48,17 +49,24 @@ def clusters_of(evidence: Evidence, name: str | bool | None) -> Clusters | None:
 def _find(evidence: Evidence, name: Any) -> Clusters | None:
     columns = _columns(evidence)
     by_plain = {_plain(column): column for column in reversed(columns)}
-    wanted = _USUAL if name is None else [_plain(name)]
-    found = name if name in columns else next((by_plain[one] for one in wanted if one in by_plain), None)
-    if found is None:
-        if name is not None:
+    if name is not None:
+        if (found := name if name in columns else by_plain.get(_plain(name))) is None:
             raise ValueError(f"cluster names {name!r}, but the log has no such column. It has {listed(list(columns))}.")
-        return None
-    episodes = evidence.episodes
-    ids = pd.Series(episodes.ordered(columns[found])[episodes.firsts])
+        return _grouped(evidence, found, columns[found])
+    for plain in filter(by_plain.__contains__, _USUAL):
+        clusters = _grouped(evidence, found := by_plain[plain], columns[found])
+        holds_ids = plain.endswith("id") or (plain == "user" and found in evidence.log.extras)
+        if clusters.count >= (2 if holds_ids else _FEWEST):
+            return clusters
+    return None
+
+
+def _grouped(evidence: Evidence, name: str, column: np.ndarray) -> Clusters:
+    ids = pd.Series(evidence.episodes.ordered(column)[evidence.episodes.firsts])
+    ids = ids.map(str, na_action="ignore") if column.dtype == object else ids  # A list or a dict has no hash.
     codes, distinct = pd.factorize(ids.mask(ids == ""))
     codes[codes < 0] = len(distinct) + np.arange(np.count_nonzero(codes < 0))  # Nothing ties anonymous rows together.
-    return Clusters(found, codes)
+    return Clusters(name, codes)
 
 
 def _columns(evidence: Evidence) -> dict[str, np.ndarray]:

@@ -126,7 +126,7 @@ class Policy(tf.Module, metaclass=abc.ABCMeta):
     def _fingerprints(self, observations: Any, actions: np.ndarray, rewards: np.ndarray) -> np.ndarray:
         """Of a log's rows, for its agent's ledger. An action may be one that the policy doesn't know."""
         contexts = self._observations.coded(self._observations.conform(observations, "The log", BATCH))
-        return fingerprints(contexts, [actions, rewards])
+        return fingerprints(contexts, [actions], [rewards])
 
     def _tensors(self, observations: Any, caller: str) -> Any:
         observations = self._observations.tensors(observations, caller)
