@@ -196,3 +196,14 @@ def test_a_bandit_of_format_1_knows_the_log_that_it_learnt():
     whole.update(*grown)
     assert int(bandit.env_steps) == 400
     np.testing.assert_allclose(bandit.predict(contexts(4)), whole.predict(contexts(4)), atol=1e-9)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_sorted_export_that_gains_rows_in_the_middle_adds_only_those(fit, kind):
+    days = [day(kind, 400, 0), day(kind, 100, 1)]
+    for count in (1, 2):
+        pd.concat(days[:count]).sort_values("item", kind="stable").to_csv("logs/all.csv", index=False)
+        assert fit("logs/all.csv") == len(days[count - 1])
+    assert fit.has_learnt(*days)
+    day(kind, 600, 2).sort_values("item", kind="stable").to_csv("logs/all.csv", index=False)
+    assert fit("logs/all.csv") == 600

@@ -8,6 +8,7 @@ import math
 from collections.abc import Iterator, Sequence
 
 import numpy as np
+from scipy import special
 
 from tfrl._ledger import tallies
 from tfrl._ledger.hashes import Series, unordered_digest
@@ -44,7 +45,7 @@ class Match:
             (x, found) for x, found in [(rows.whole, whole), (rows.core, core)] if x is not None and found
         ]
         for prints, summaries in self._searches:  # Each search takes out the summaries that it has placed.
-            for search in (self._same_sources, self._same_runs, self._same_counts):
+            for search in (self._same_sources, self._same_runs, self._same_order, self._same_counts):
                 if summaries and not self.known.all():
                     search(prints, summaries)
 
@@ -96,6 +97,20 @@ class Match:
         for record, summary in list(summaries.items()):
             if runs := [run for run, spare in _alignments(series, summary) if spare >= self._tries]:
                 self._mark(rest[max(runs, key=lambda run: run.stop - run.start)], record)
+                del summaries[record]
+
+    def _same_order(self, prints: np.ndarray, summaries: dict[Record, Summary]) -> None:
+        """A file that has gained rows between its old ones, as a sorted export does."""
+        by_source, stop = {record.source: record for record in summaries if summaries[record].complete}, 0
+        for source, size in self.rows.sources:
+            start, stop = stop, stop + size
+            if not (record := by_source.pop(source, None)) or record.core.size >= size or self.known[start:stop].any():
+                continue
+            old, rows = summaries[record].kept, enumerate(prints[start:stop].tolist(), start)
+            places = [next((place for place, row in rows if row == wanted), -1) for wanted in old.tolist()]
+            ways = -special.betaln(size - len(old) + 1, len(old) + 1) / math.log(2)  # Of choosing those places.
+            if places[-1] >= 0 and Series(old).bits(0, len(old)) - ways >= _IN_PART:
+                self._mark(np.array(places), record)
                 del summaries[record]
 
     def _same_counts(self, prints: np.ndarray, summaries: dict[Record, Summary]) -> None:
