@@ -43,7 +43,7 @@ def main() -> None:
         return process
 
     def saved(out: Path) -> str | None:
-        return tfrl._storage.current_name(out / "checkpoint")
+        return tfrl.internal.storage.current_name(out / "checkpoint")
 
     with tempfile.TemporaryDirectory() as folder:
         killed, whole, moments, steps, torn = Path(folder, "killed"), Path(folder, "whole"), random.Random(0), 0, 0

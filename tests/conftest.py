@@ -28,15 +28,15 @@ def whole_tracebacks():
 def nothing_compiled_is_for_a_cpu_only():
     """Every new program that a test makes, for XLA or as a plain graph, must be one that a GPU could run."""
     from tests.gpu_audit import obstacles
-    from tfrl import _programs
+    from tfrl.internal.runtime import programs
 
-    def audited(program, function, *, xla, start=_programs.Program.__init__):
-        known = len(_programs._shared)
+    def audited(program, function, *, xla, start=programs.Program.__init__):
+        known = len(programs._shared)
         start(program, function, xla=xla)
-        assert (xla and len(_programs._shared) == known) or not obstacles(function, xla=xla)
+        assert (xla and len(programs._shared) == known) or not obstacles(function, xla=xla)
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(_programs.Program, "__init__", audited)
+        patch.setattr(programs.Program, "__init__", audited)
         yield
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import tensorflow as tf
 
-from tfrl._compiled import Compiled
+from tfrl.internal.runtime.compiled import Compiled
 
 ONE = np.float32(1)
 

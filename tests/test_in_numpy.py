@@ -11,9 +11,9 @@ from scipy import stats
 
 import tfrl
 from tests.probes import SIGNS, UNIT, Spaces, noisy_encoder, same, small, small_dqn, stored, values
-from tfrl import _in_numpy
-from tfrl._in_numpy import InNumPy, Untranslatable
 from tfrl.agents import DQN, PPO, SAC, TD3
+from tfrl.internal.runtime import in_numpy
+from tfrl.internal.runtime.in_numpy import InNumPy, Untranslatable
 
 RANGES = spaces.Box(np.float32([0, -7]), np.float32([1, -2]))
 MIXED = spaces.Dict(kind=spaces.MultiDiscrete([2, 3]), place=spaces.Box(-3, 3, (2, 2), np.float64))
@@ -45,7 +45,7 @@ def samples(space, rows):
 def test_it_agrees_with_every_kind_of_policy(case):
     kind, observation_space, action_space, options = CASES[case]
     agent, batch = small(kind, observation_space, action_space, **options), samples(observation_space, 50)
-    leaves = agent.policy._observations.flatten(batch, "test")
+    leaves = agent.policy.observation_schema.flatten(batch, "test")
     best, rng = translated(agent, agent.policy, leaves), np.random.default_rng(0)
     for weight in agent.trainable_variables:
         weight.assign(rng.normal(0, 0.4, weight.shape))
@@ -54,14 +54,14 @@ def test_it_agrees_with_every_kind_of_policy(case):
     np.testing.assert_allclose(best(0, 0, *leaves), agent.policy(batch), atol=1e-5)
 
     repeated = tf.nest.map_structure(lambda leaf: np.repeat(leaf[:1], 4000, 0), batch)
-    leaves = agent.policy._observations.flatten(repeated, "test")
+    leaves = agent.policy.observation_schema.flatten(repeated, "test")
     for policy in (agent.collect_policy, agent._warm_up_policy):
         ours, theirs = translated(agent, policy, leaves)(0, 0, *leaves), policy(repeated).numpy()
         assert ours.dtype == theirs.dtype and np.isfinite(policy.log_prob(repeated, ours)).all()
         assert np.min(stats.ks_2samp(ours, theirs, method="asymp").pvalue) > 1e-3
 
 
-@pytest.mark.parametrize("name", sorted(_in_numpy._PLAIN.keys() - {"Transpose", "SelectV2", "BiasAdd"}))
+@pytest.mark.parametrize("name", sorted(in_numpy._PLAIN.keys() - {"Transpose", "SelectV2", "BiasAdd"}))
 def test_each_plain_op_is_tensorflows(name):
     op, numbers = getattr(tf.raw_ops, name), np.float32([[-90, -0.5, 0, 0.3, 2], [1, -0.5, 3, 0, 90]])
     inputs = list(numbers > 0 if "Logical" in name else numbers)

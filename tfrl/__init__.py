@@ -6,7 +6,7 @@ Subpackages load on first use, so that `import tfrl` doesn't wait for TensorFlow
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from tfrl._version import __version__ as __version__
+from tfrl.internal.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from tfrl import (

@@ -58,9 +58,9 @@ class LifetimeTest(tf.test.TestCase):
             return weakref.ref(agent)
 
         use(1)
-        before, programs = graphs(), len(tfrl._programs._shared)
+        before, programs = graphs(), len(tfrl.internal.runtime.programs._shared)
         agent = use(2)
-        self.assertEqual((graphs(), len(tfrl._programs._shared)), (before, programs))
+        self.assertEqual((graphs(), len(tfrl.internal.runtime.programs._shared)), (before, programs))
         self.assertIsNone(agent())
 
     def test_no_variable_is_int32(self):

@@ -12,8 +12,8 @@ from gymnasium import spaces
 import tfrl
 from tests import probes
 from tests.probes import SIGNS, UNEVEN, Spaces, same, transitions, values
-from tfrl._in_numpy import InNumPy
 from tfrl.envs import make
+from tfrl.internal.runtime.in_numpy import InNumPy
 from tfrl.testing import Match
 
 ENVS = 4

@@ -3,8 +3,8 @@ import pytest
 import tensorflow as tf
 from scipy import integrate, stats
 
-from tfrl.bandits._chances import at_least, best, beta_thompson, normal_thompson
 from tfrl.bandits._model import Belief
+from tfrl.bandits._probabilities import at_least, best, beta_thompson, normal_thompson
 
 
 def row(values):

@@ -7,7 +7,7 @@ import tensorflow as tf
 import tfrl
 from tests.bandits.problems import ARMS, FEATURES, NAMES, build, chances, contexts, rows, snapshot
 from tests.probes import SIGNS, UNIT, small, transitions
-from tfrl import _programs
+from tfrl.internal.runtime import programs
 
 
 def test_a_thousand_additions_compile_only_when_the_room_doubles():
@@ -16,7 +16,7 @@ def test_a_thousand_additions_compile_only_when_the_room_doubles():
         bandit.add_arms(1)
         assert bandit.choose(contexts(1)[0]).action <= arm
         bandit.update(contexts(1)[0], arm, 1.0)
-        compiled.append(len(_programs._shared))
+        compiled.append(len(programs._shared))
     assert compiled[1] == compiled[510] < compiled[515] == compiled[-1]
 
 
@@ -103,7 +103,7 @@ def test_a_sweep_over_a_bandits_numbers_compiles_once(name):
         bandit = build(name, regularization=x, forgetting=x, **options)
         bandit.update(*rows(20))
         found.append(chances(bandit.policy, contexts(1)))
-        compiled.append(len(_programs._shared))
+        compiled.append(len(programs._shared))
     assert compiled[0] == compiled[1] and not np.allclose(*found)
 
 
@@ -124,7 +124,7 @@ def test_so_does_one_over_a_deep_agents(kind, actions, names):
         agent.observe(transitions(8, action_space=actions))
         losses.append(agent.learn().loss)
         agent.collect_policy.choose([0.0])
-        compiled.append(len(_programs._shared))
+        compiled.append(len(programs._shared))
     assert compiled[0] == compiled[1] and losses[0] != losses[1]
 
 

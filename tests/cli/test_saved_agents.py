@@ -80,7 +80,7 @@ def test_numbered_items_are_ids_and_the_way_to_read_is_remembered(run):
     run("fit bernoulli-thompson 0.csv --reward click --decimal , --without episode --out shop")
     assert run("fit shop 1.csv")["new_arms"] == [0, 9, 1001]
     assert tfrl.load("shop").predict() == pytest.approx([1 / 2, 1 / 3, 2 / 3, 1 / 3, 1 / 2, 2 / 3])
-    assert "episode" not in tfrl.load("shop")._past.notes["columns"]
+    assert "episode" not in tfrl.load("shop").provenance.columns
     assert "reward names 'click'" in run("fit shop 2.csv", 2)
 
 
@@ -148,7 +148,7 @@ def test_train_is_terminated_resumed_evaluated_and_exported(run, monkeypatch):
 
 def test_a_saved_file_does_not_choose_a_module_to_import(run):
     agent = tfrl.bandits.BernoulliThompson(2)
-    agent._past.notes["task"] = {"id": "this:Task-v0", "options": {}, "action_mask": None}
+    agent.provenance.task = {"id": "this:Task-v0", "options": {}, "action_mask": None}
     agent.save("odd")
     assert "may not import a module" in run("evaluate odd", 2)
 

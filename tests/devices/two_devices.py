@@ -12,7 +12,7 @@ import tfrl  # noqa: E402
 from tests.devices import learners  # noqa: E402
 from tests.ope.problems import bandit_rows, judged  # noqa: E402
 from tests.probes import SIGNS, noisy_encoder, same, small_dqn, transitions, values  # noqa: E402
-from tfrl import _devices  # noqa: E402
+from tfrl.internal.runtime import devices  # noqa: E402
 from tfrl.testing import GraphMatch, Match  # noqa: E402
 
 STRATEGY = tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"])
@@ -87,8 +87,8 @@ def test_a_buffer_on_another_device_gives_the_same_run(tmp_path):
 
 def test_what_would_go_on_a_device_without_xla_goes_on_the_cpu(monkeypatch):
     """As on Apple's GPUs. CPU:1 stands in for one."""
-    monkeypatch.setattr(_devices, "_accelerator", lambda: True)
-    monkeypatch.setattr(_devices, "_has_xla", lambda device: not device.endswith(":1"))
+    monkeypatch.setattr(devices, "_accelerator", lambda: True)
+    monkeypatch.setattr(devices, "_has_xla", lambda device: not device.endswith(":1"))
     with tf.device("CPU:1"):
         parts = [small_dqn(), tfrl.bandits.LinUCB(1, 2), tfrl.buffers.TFUniformReplayBuffer(SIGNS)]
         parts.append(tfrl.policies.UniformPolicy(SIGNS, SIGNS))

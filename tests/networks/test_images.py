@@ -8,7 +8,7 @@ import tfrl
 from tests.probes import SIGNS, UNIT, small
 from tfrl.agents import DQN, BootstrappedDQN
 from tfrl.networks import Network
-from tfrl.networks._convolutions import as_product, quick_convolutions
+from tfrl.networks.convolutions import as_product, quick_convolutions
 
 
 def image(*shape):

@@ -9,7 +9,7 @@ import tensorflow as tf
 import tfrl
 from tests import processes
 from tests.probes import small_dqn
-from tfrl import _devices
+from tfrl.internal.runtime import devices
 
 
 def run_under(folder, *settings):
@@ -45,7 +45,7 @@ def test_tf32_is_off_while_a_network_runs_and_back_on_afterwards(monkeypatch):
         return x + tf.numpy_function(lambda: seen.append(enabled()) or np.float32(0), [], tf.float32)
 
     agent = small_dqn(activation=lambda x: tf.ensure_shape(watch(x), x.shape), jit_compile=False)
-    monkeypatch.setattr(_devices, "_accelerator", lambda: True)
+    monkeypatch.setattr(devices, "_accelerator", lambda: True)
     seen.clear()
     agent.policy.act([0.0])
     agent.policy([[0.0]])

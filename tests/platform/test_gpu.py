@@ -9,7 +9,8 @@ import tfrl
 from tests.bandits.problems import build, contexts, rows
 from tests.gpu_audit import eager_obstacles, has_cuda_registry
 from tests.probes import SIGNS, Spaces, small, small_dqn
-from tfrl import _devices, _memory
+from tfrl.internal import memory
+from tfrl.internal.runtime import devices
 
 needs_registry = pytest.mark.skipif(not has_cuda_registry(), reason="This TensorFlow wasn't built for CUDA.")
 SMALL_TYPES = spaces.Dict({kind: spaces.Box(0, 1, (2,), kind) for kind in ("bool", "int8", "uint8", "uint32")})
@@ -50,8 +51,8 @@ def test_nor_does_a_bandit(name, tmp_path):
 
 
 def test_a_buffer_that_the_gpu_cannot_hold_is_refused_and_told_where_to_go(monkeypatch):
-    monkeypatch.setattr(_devices, "_accelerator", lambda: True)
-    monkeypatch.setattr(_devices, "device_memory", lambda name: 10**8)
+    monkeypatch.setattr(devices, "_accelerator", lambda: True)
+    monkeypatch.setattr(devices, "device_memory", lambda name: 10**8)
     with pytest.raises(ValueError, match=r"needs 0.2 GB, but the GPU has only 0.1 GB.*buffer_device='CPU'"):
         small_dqn(buffer_size=10**7)
     with pytest.raises(ValueError, match="buffer_device must be one of the devices"):
@@ -64,7 +65,7 @@ def test_so_is_one_that_the_container_cannot_hold(file, monkeypatch, tmp_path):
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text)
     for root in ("_PROC", "_CGROUPS"):
-        monkeypatch.setattr(_memory, root, tmp_path)
+        monkeypatch.setattr(memory, root, tmp_path)
     with pytest.raises(ValueError, match=r"needs 0.2 GB, but this container or job may use only 0.1 GB"):
         tfrl.buffers.TFUniformReplayBuffer(tf.TensorSpec([50]), max_length=10**6)
     assert tfrl.buffers.TFUniformReplayBuffer(tf.TensorSpec([5]), max_length=10**6).capacity == 10**6
@@ -77,7 +78,7 @@ def test_a_clear_error_comes_before_the_memory_maps_run_out(monkeypatch, tmp_pat
         (tmp_path / name).parent.mkdir(parents=True)
         (tmp_path / name).write_text(text)
     with monkeypatch.context() as patch:
-        patch.setattr(_memory, "_PROC", tmp_path)
+        patch.setattr(memory, "_PROC", tmp_path)
         with pytest.raises(RuntimeError, match=r"62,000 of the 65,530 memory maps.*new process"):
             bandit.choose(np.ones(11))
         bandit.update(np.ones(11), 0, 1.0)

@@ -81,4 +81,4 @@ def test_a_save_of_each_format_version_opens_whole(version, name):
 def test_every_kind_and_format_version_has_a_fixture():
     classes = [getattr(package, name) for package in (tfrl.agents, tfrl.bandits) for name in package.__all__]
     names = {kind.__name__ for kind in classes if hasattr(kind, "save")} - {"Agent", "Bandit"}
-    assert names == set(kinds.NAMES) and len(VERSIONS) == tfrl._storage.FORMAT_VERSION
+    assert names == set(kinds.NAMES) and len(VERSIONS) == tfrl.internal.storage.FORMAT_VERSION

@@ -120,7 +120,7 @@ tfrl.logs.from_arrays(None, [0], [1]).write("logs/1.csv")
     processes.finish(processes.start("-c", code, tmp_path), status=9)
     assert os.listdir("logs") and os.listdir("serving")
     tfrl.export(bandit.policy, "serving/2")
-    with tfrl._files.staged(Path("logs/3.txt")) as draft:
+    with tfrl.internal.files.staged(Path("logs/3.txt")) as draft:
         draft.write_text("under way")
         from_arrays(*rows(3)).write("logs/2.csv")
     assert (sorted(os.listdir("logs")), os.listdir("serving")) == (["2.csv", "3.txt"], ["2"])

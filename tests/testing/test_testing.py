@@ -20,7 +20,7 @@ X = {"x": np.array([1.0, 2.0])}
         (lambda x: x[:, None], r"shapes are .*\(2, 1\).*, but NumPy's are .*\(2,\)"),
         (tf.function(lambda x: x + float(tf.executing_eagerly()), autograph=False), "Run eagerly"),
         (lambda x: x + float(not tf.executing_eagerly()), "Run as a graph"),
-        (lambda x: x + float(tfrl._programs.under_xla()), "Run under XLA"),
+        (lambda x: x + float(tfrl.internal.runtime.programs.under_xla()), "Run under XLA"),
     ],
 )
 def test_a_wrong_value_is_found_in_its_mode(function, message):

@@ -11,8 +11,8 @@ import tensorflow as tf
 
 import tfrl
 from tests.bandits.problems import build, contexts, rows
-from tfrl._ledger import ledger
 from tfrl.cli import main
+from tfrl.internal.ledger import ledger
 from tfrl.logs import from_arrays, read
 
 KINDS = ["alike", "timed", "distinct"]  # Six kinds of row; the same with a time; with a number as the context.
@@ -173,7 +173,7 @@ def test_old_logs_are_known_whole_and_a_part_of_one_is_refused(fit, monkeypatch)
     assert [fit(days[0]), fit(days[1]), fit(shuffled(days[0])), fit(pd.concat(days))] == [1000, 1000, 0, 1000]
     with pytest.raises(ValueError, match="has learnt some of these rows"):
         fit(shuffled(days[0])[:500])
-    assert fit.has_learnt(*days) and len(fit.bandit._ledger.to_arrays()["fingerprints"]) < 1000
+    assert fit.has_learnt(*days) and len(fit.bandit.ledger.to_arrays()["fingerprints"]) < 1000
 
 
 def test_the_command_line_says_what_it_skipped(capsys):

@@ -106,7 +106,7 @@ def test_checkpoints_fall_due_on_each_crossing_or_by_the_clock(tmp_path, monkeyp
         seen = []
 
         def look(agent, metrics):
-            seen.append(int(tfrl._storage.read(out / "checkpoint").arrays["agent/env_steps"]))
+            seen.append(int(tfrl.internal.storage.read(out / "checkpoint").arrays["agent/env_steps"]))
 
         train(collector(), make(Probe, 4), 24, out=out, callbacks=look, callback_every=4, **options)
         return seen

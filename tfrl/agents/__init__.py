@@ -1,10 +1,9 @@
 """Agents: specs decide the networks, a buffer feeds a learner, and the learner minimises the losses."""
 
-from tfrl import _keras  # noqa: F401
 from tfrl.agents._agent import Agent
 from tfrl.agents._bc import BC, BCConfig
 from tfrl.agents._bootstrapped_dqn import BootstrappedDQN, BootstrappedDQNConfig
-from tfrl.agents._config import AgentConfig, MaskConfig, OffPolicyConfig, OnPolicyConfig
+from tfrl.agents._config import AgentConfig, OffPolicyConfig, OnPolicyConfig
 from tfrl.agents._cql import CQL, CQLConfig
 from tfrl.agents._ddpg import DDPG, DDPGConfig
 from tfrl.agents._dqn import DQN, DQNConfig
@@ -13,6 +12,8 @@ from tfrl.agents._sac import SAC, SACConfig
 from tfrl.agents._td3 import TD3, TD3Config
 from tfrl.agents._td3bc import TD3BC, TD3BCConfig
 from tfrl.agents._wiring import Wiring
+from tfrl.base.options import MaskConfig
+from tfrl.internal.runtime import keras_settings  # noqa: F401
 
 __all__ = [
     "BC",

@@ -12,33 +12,34 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from tfrl._compiled import Compiled, Numbers, pad
-from tfrl._devices import where_xla_runs
-from tfrl._keras import float32_by_default
-from tfrl._random import Stream, derive, seeded_layers
-from tfrl._team import counter, joining
-from tfrl.agents._config import AgentConfig, OffPolicyConfig, OnPolicyConfig, make_config
-from tfrl.agents._epochs import Epochs
+from tfrl.agents._config import AgentConfig, OffPolicyConfig, OnPolicyConfig
 from tfrl.agents._experience import EXTRAS, Experience, is_trajectory
-from tfrl.agents._replay import Replay
-from tfrl.agents._saving import Saveable
+from tfrl.agents._off_policy import Replay
+from tfrl.agents._on_policy import Epochs
 from tfrl.agents._wiring import Head, Wiring
-from tfrl.buffers._ring import item_bytes
+from tfrl.base.agent import BaseAgent
+from tfrl.base.options import make_config
+from tfrl.buffers.ring import item_bytes
 from tfrl.data import Trajectory, Transition
+from tfrl.internal.runtime.compiled import Compiled, Numbers, pad
+from tfrl.internal.runtime.devices import where_xla_runs
+from tfrl.internal.runtime.keras_settings import float32_by_default
+from tfrl.internal.runtime.random import Stream, derive, seeded_layers
+from tfrl.internal.runtime.workers import counter, joining
 from tfrl.learners import Metrics
 from tfrl.learners._optimizers import raw
 from tfrl.networks import Network, Preprocessor
 from tfrl.policies import NetworkPolicy, Policy, UniformPolicy
 from tfrl.specs import Actions
-from tfrl.specs._masks import ActionMask
-from tfrl.specs._schema import ONE_OR_BATCH
+from tfrl.specs.actions import ActionMask
+from tfrl.specs.validation import ONE_OR_BATCH
 
 _PARCEL_BYTES = 2**16  # Transitions reach the buffer in parcels of one size, so that storing compiles once.
 
 _NOT_FINITE, _INVALID = 1, 2  # Why `train` skipped an update.
 
 
-class Agent(Saveable):
+class Agent(BaseAgent):
     """Wires specs, networks, a buffer and a learner together. A subclass writes `build`.
 
     There are three ways to train one: `tfrl.train`; your own loop with `observe` and `learn`; or your
@@ -101,7 +102,7 @@ class Agent(Saveable):
         self.collect_policy._head_state = [self.exploration_steps, *map(raw, loose)]
         self._fault = counter()
         self._in_callers_graph = False
-        self.buffer._lock = self._lock
+        self.buffer.call_lock = self.call_lock
 
         self._parcel_rows = min(
             max(_PARCEL_BYTES // item_bytes(self.buffer._schema.specs), 1), self._regime.parcel_rows
@@ -138,9 +139,9 @@ class Agent(Saveable):
                 "Two networks would share weights. activation may have none, and encoder must make new layers each "
                 "time it is called; to start from a trained model, use keras.models.clone_model and set_weights."
             )
-        if action_size == self.actions.size and not self.actions._free.all():
+        if action_size == self.actions.size and not self.actions.free.all():
             # No stored action varies there, so an actor would exploit weights that were never trained.
-            network._action_mask = self.actions._free
+            network._action_mask = self.actions.free
         self._networks.append(network)
         return network
 
@@ -181,7 +182,7 @@ class Agent(Saveable):
         An on-policy agent records the action's log-probability under `collect_policy` as it is now,
         unless `extras` is `{"log_prob": ...}`. An ensemble likewise draws its "bootstrap_masks".
         """
-        with self._lock:
+        with self.call_lock:
             self._enter("observe")
             try:
                 leaves = self._experience.transition_leaves(transition, "observe", ONE_OR_BATCH)
@@ -198,8 +199,8 @@ class Agent(Saveable):
         Raises `FloatingPointError` at a step whose loss or gradient isn't finite, without applying it.
         """
         count = self._regime.count(gradient_steps)
-        with self._lock:
-            with self._team.all_or_none():
+        with self.call_lock:
+            with self.workers.all_or_none():
                 self._enter("learn")
                 if not self.buffer._count():
                     raise ValueError("learn: the buffer is empty. Call observe first, or train(experience).")
@@ -229,18 +230,18 @@ class Agent(Saveable):
                 f"{type(experience).__name__}. Give transitions to observe, and then call learn."
             )
         door = self._experience.trajectory_leaves if trajectory else self._experience.transition_leaves
-        with self._lock:
-            with self._team.all_or_none():
+        with self.call_lock:
+            with self.workers.all_or_none():
                 leaves = door(experience, "train")
                 if leaves[0].shape[0] == 0:
                     raise ValueError("train: the batch is empty.")
             if not tf.executing_eagerly():
                 self._in_callers_graph = True
-                return self.learner._metrics(*self._train(*leaves, trajectory=trajectory))
+                return self.learner.read_report(*self._train(*leaves, trajectory=trajectory))
             self._enter("train")
             (report,) = self._train(*leaves, trajectory=trajectory)
             self._raise_fault()
-            return self.learner._metrics(report)
+            return self.learner.read_report(report)
 
     def _make_policies(self, wiring: Wiring) -> None:
         self._acting = wiring.network
@@ -272,8 +273,10 @@ class Agent(Saveable):
         # An episode is named by its environment and its first step, so no state has to follow it.
         envs = lengths.shape[0]
         draws = self._episode_draws.uniform(self.env_steps + waiting - envs * lengths, np.arange(envs))
-        observations = policy._observations.pack(leaves)
-        return policy._sample(policy._checked(policy._apply(self._episode_policy, observations, draws)), observations)
+        observations = policy.observation_schema.pack(leaves)
+        return policy._sample(
+            policy.check_distribution(policy._apply(self._episode_policy, observations, draws)), observations
+        )
 
     def _last_parcel(self, leaves: Sequence[np.ndarray], usual: int = 0) -> list[Any]:
         """Stores all of `leaves` but the last parcel, and returns that: its count, then its padded leaves.
@@ -295,7 +298,7 @@ class Agent(Saveable):
         return last
 
     def _metrics(self, report: Any) -> Metrics:
-        metrics = self.learner._metrics(report)
+        metrics = self.learner.read_report(report)
         if math.isnan(metrics["loss"]):
             raise self._not_finite()
         return metrics
@@ -331,10 +334,10 @@ class Agent(Saveable):
         return []
 
     def _learn_ops(self, count: tf.Tensor) -> list[tf.Tensor]:
-        if self._team.workers == 1:
+        if self.workers.count == 1:
             return [self._regime.learn_ops(count)]
         # Workers are in step only where a round is due, so nothing may be exchanged elsewhere.
-        return [tf.cond(count > 0, lambda: self._regime.learn_ops(count), self.learner._blank_report)]
+        return [tf.cond(count > 0, lambda: self._regime.learn_ops(count), self.learner.blank_report)]
 
     def _imply_steps_ops(self) -> None:
         implied = self._regime.transitions_implied()

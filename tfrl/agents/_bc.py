@@ -7,11 +7,12 @@ import tensorflow as tf
 from tensorflow import Tensor
 
 from tfrl.agents._actor import StochasticActor
-from tfrl.agents._config import MaskConfig, OffPolicyConfig
+from tfrl.agents._config import OffPolicyConfig
 from tfrl.agents._wiring import Wiring
+from tfrl.base.options import MaskConfig
 from tfrl.learners import Batch, Objective
 from tfrl.losses import bc
-from tfrl.specs._types import bounds
+from tfrl.specs.types import bounds
 
 _LEAST_LOG_STD = -7.0  # Without it, the likelihood of an expert who makes no noise would grow without end.
 

@@ -9,11 +9,12 @@ import tensorflow as tf
 import tensorflow_probability as tfp
 from tensorflow import Tensor
 
-from tfrl._arguments import count, integer, non_negative, positive
-from tfrl._team import counter
 from tfrl.agents._agent import Agent
-from tfrl.agents._config import MaskConfig, OffPolicyConfig, option, share
+from tfrl.agents._config import OffPolicyConfig
 from tfrl.agents._wiring import Wiring
+from tfrl.base.options import MaskConfig, option, share
+from tfrl.internal.checks import count, integer, non_negative, positive
+from tfrl.internal.runtime.workers import counter
 from tfrl.learners import Batch, Objective
 from tfrl.losses import bootstrapped_dqn
 from tfrl.networks import WithPrior
@@ -75,7 +76,7 @@ class BootstrappedDQN(Agent):
         """The policy that is greedy for head k, from 0. To explore deeply in your own loop, draw k for each episode."""
         if (k := integer("k", k)) >= self.config.num_heads:
             raise ValueError(f"k must be below num_heads, which is {self.config.num_heads}, but is {k}.")
-        with self._lock, tf.init_scope(), tf.device(self.env_steps.device):
+        with self.call_lock, tf.init_scope(), tf.device(self.env_steps.device):
             policies: dict[int, Policy] = vars(self._kept).setdefault("head_policies", {})
             if k not in policies:
                 head = counter(k)  # So that all heads share one program.

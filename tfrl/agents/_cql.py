@@ -5,9 +5,9 @@ from typing import Any
 
 from tensorflow import Tensor
 
-from tfrl._arguments import non_negative
-from tfrl.agents._config import option
 from tfrl.agents._dqn import DQN, DQNConfig
+from tfrl.base.options import option
+from tfrl.internal.checks import non_negative
 from tfrl.learners import Batch
 from tfrl.losses import cql
 

@@ -6,10 +6,11 @@ from typing import Any
 import tensorflow as tf
 from tensorflow import Tensor
 
-from tfrl._arguments import non_negative
 from tfrl.agents._agent import Agent
-from tfrl.agents._config import OffPolicyConfig, option
+from tfrl.agents._config import OffPolicyConfig
 from tfrl.agents._wiring import Head, Wiring
+from tfrl.base.options import option
+from tfrl.internal.checks import non_negative
 from tfrl.learners import Batch, Objective
 from tfrl.losses import ddpg, returns
 from tfrl.policies import clipped_normal, deterministic

@@ -7,10 +7,11 @@ import tensorflow as tf
 import tensorflow_probability as tfp
 from tensorflow import Tensor
 
-from tfrl._arguments import count, flag, fraction, optional, positive
 from tfrl.agents._agent import Agent
-from tfrl.agents._config import MaskConfig, OffPolicyConfig, option
+from tfrl.agents._config import OffPolicyConfig
 from tfrl.agents._wiring import Wiring
+from tfrl.base.options import MaskConfig, option
+from tfrl.internal.checks import count, flag, fraction, optional, positive
 from tfrl.learners import Batch, Objective
 from tfrl.losses import dqn
 from tfrl.policies import categorical, epsilon_greedy

@@ -8,9 +8,9 @@ import tensorflow as tf
 
 from tfrl.data import StepType, Trajectory, Transition
 from tfrl.specs import Actions, BoundedTensorSpec, DiscreteSpec
-from tfrl.specs._masks import ActionMask
-from tfrl.specs._nests import leaves_by_path
-from tfrl.specs._schema import BATCH, Layout, Schema
+from tfrl.specs.actions import ActionMask
+from tfrl.specs.nests import leaves_by_path
+from tfrl.specs.validation import BATCH, Layout, Schema
 
 EXTRAS = {"log_prob": tf.TensorSpec((), tf.float32)}  # What an on-policy agent records about an action.
 

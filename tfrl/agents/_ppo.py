@@ -6,10 +6,11 @@ import tensorflow as tf
 import tensorflow_probability as tfp
 from tensorflow import Tensor
 
-from tfrl._arguments import finite, non_negative, optional, positive
 from tfrl.agents._actor import StochasticActor
-from tfrl.agents._config import MaskConfig, OnPolicyConfig, option
+from tfrl.agents._config import OnPolicyConfig
 from tfrl.agents._wiring import Wiring
+from tfrl.base.options import MaskConfig, option
+from tfrl.internal.checks import finite, non_negative, optional, positive
 from tfrl.learners import Objective, RolloutBatch
 from tfrl.losses import ppo
 
@@ -66,7 +67,7 @@ class PPO(StochasticActor):
             entropy = distribution.entropy()
         else:  # A clipped normal mixes mass with density, so this is the entropy before the clip.
             entries = tfp.distributions.Normal(outputs, tf.exp(self.log_std)).entropy()
-            entropy = tf.reduce_sum(self.actions._free * entries, axis=1)
+            entropy = tf.reduce_sum(self.actions.free * entries, axis=1)
         values = self.value(batch.observation, training=True)
 
         policy_loss = ppo.build_policy_loss(

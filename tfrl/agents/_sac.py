@@ -9,10 +9,11 @@ import tensorflow as tf
 import tensorflow_probability as tfp
 from tensorflow import Tensor
 
-from tfrl import _arguments
 from tfrl.agents._agent import Agent
-from tfrl.agents._config import OffPolicyConfig, option
+from tfrl.agents._config import OffPolicyConfig
 from tfrl.agents._wiring import Wiring
+from tfrl.base.options import option
+from tfrl.internal import checks
 from tfrl.learners import Batch, Objective
 from tfrl.losses import returns, sac
 from tfrl.networks import Network
@@ -24,7 +25,7 @@ _LOG_STDDEV_RANGE = (-10.0, 2.0)  # Below it, float32 can't tell a sample from t
 
 def _temperature(name: str, value: Any) -> Any:
     if not isinstance(value, str):
-        return _arguments.non_negative(name, value)
+        return checks.non_negative(name, value)
     if value != "auto":
         raise ValueError(f"{name} must be a number or 'auto', but is {value!r}.")
     return value
@@ -39,11 +40,11 @@ class SACConfig(OffPolicyConfig):
     )
     target_entropy: float | None = option(
         None,
-        _arguments.optional(_arguments.finite),
+        checks.optional(checks.finite),
         "What 'auto' aims at, for actions scaled to [-1, 1]. By default, minus the number of entries that can vary.",
     )
     value_network: bool = option(
-        False, _arguments.flag, "Train the original form, which bootstraps from a state-value network."
+        False, checks.flag, "Train the original form, which bootstraps from a state-value network."
     )
 
 
@@ -119,14 +120,12 @@ class SAC(Agent):
 
     def _alpha_loss(self, batch: Batch, seed: Tensor) -> Tensor:
         _, log_prob_t = self._sample(batch.observation, seed)  # XLA shares the actor's forward pass.
-        target = (
-            -float(self.actions._free.sum()) if self.config.target_entropy is None else self._numbers.target_entropy
-        )
+        target = -float(self.actions.free.sum()) if self.config.target_entropy is None else self._numbers.target_entropy
         return sac.build_alpha_loss(log_prob_t, self._log_alpha.value.read_value(), target, batch.weight)
 
     def _sample(self, observations: Any, seed: Tensor, training: bool = False) -> tuple[Tensor, Tensor]:
         """Actions in [-1, 1] and their log-probabilities, so that entropy doesn't depend on the units."""
-        free = self.actions._free
+        free = self.actions.free
         unit_spec = BoundedTensorSpec(free.shape, tf.float32, -free, free)
         distribution = _distribution(self.actor(observations, training=training), unit_spec)
         return distribution.experimental_sample_and_log_prob(seed=seed)

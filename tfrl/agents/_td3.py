@@ -5,11 +5,11 @@ import dataclasses
 import tensorflow as tf
 from tensorflow import Tensor
 
-from tfrl._arguments import count, non_negative
 from tfrl.agents._agent import Agent
-from tfrl.agents._config import option
 from tfrl.agents._ddpg import DDPGConfig, noisy_head, tanh_head
 from tfrl.agents._wiring import Wiring
+from tfrl.base.options import option
+from tfrl.internal.checks import count, non_negative
 from tfrl.learners import Batch, Objective
 from tfrl.losses import td3
 

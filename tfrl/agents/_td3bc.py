@@ -5,9 +5,9 @@ import dataclasses
 import tensorflow as tf
 from tensorflow import Tensor
 
-from tfrl._arguments import non_negative
-from tfrl.agents._config import option
 from tfrl.agents._td3 import TD3, TD3Config
+from tfrl.base.options import option
+from tfrl.internal.checks import non_negative
 from tfrl.learners import Batch
 from tfrl.losses import td3bc
 

@@ -10,30 +10,30 @@ from typing import Any, ClassVar
 import numpy as np
 import tensorflow as tf
 
-from tfrl._compiled import Compiled, Numbers, gather, pad
-from tfrl._random import derive
-from tfrl._team import joining, unmirrored
-from tfrl.agents._config import make_config
-from tfrl.agents._saving import Saveable
-from tfrl.bandits._chances import at_least, best
 from tfrl.bandits._config import BanditConfig
 from tfrl.bandits._model import Model, counted, repeat, state
 from tfrl.bandits._policy import OUTGROWN, BanditPolicy, chunk_rows
 from tfrl.bandits._pool import Pool
+from tfrl.bandits._probabilities import at_least, best
 from tfrl.bandits._problem import Problem
 from tfrl.bandits._ridge import ROW_BY_ROW
+from tfrl.base.agent import BaseAgent
+from tfrl.base.options import make_config
 from tfrl.data import Trajectory
+from tfrl.internal.runtime.compiled import Compiled, Numbers, gather, pad
+from tfrl.internal.runtime.random import derive
+from tfrl.internal.runtime.workers import joining, unmirrored
 from tfrl.learners import Metrics
 from tfrl.policies import Decision
 from tfrl.specs import BoundedTensorSpec, DiscreteSpec
-from tfrl.specs._schema import ONE_OR_BATCH
+from tfrl.specs.validation import ONE_OR_BATCH
 
 _PARCEL = 256  # The most rows that one call learns from.
 
 _NOT_FINITE, _INVALID, _OUTGROWN = 1, 2, 3  # What went wrong in `train`, inside a graph.
 
 
-class Bandit(Saveable):
+class Bandit(BaseAgent):
     """What every bandit can do. It is a type to check against: subclassing it is not part of the API.
 
     Args:
@@ -66,7 +66,7 @@ class Bandit(Saveable):
             self.env_steps, self._numbers = state(0, tf.int64), Numbers(tf.float64, **vars(self.config))
             self._fault, self._in_callers_graph = state(0, tf.int64), False
             self._require_floor(problem)
-            self._problem = problem
+            self.problem = problem
             self._require_saveable_specs()
             self._adopt(problem, self._build(problem))
             self.policy, self.greedy_policy = policy(self._chances, "policy"), policy(self._exploit, "greedy_policy")
@@ -88,11 +88,11 @@ class Bandit(Saveable):
 
     @property
     def observation_spec(self) -> Any:
-        return self._problem.observation_spec
+        return self.problem.observation_spec
 
     @property
     def action_spec(self) -> Any:
-        return self._problem.actions.spec
+        return self.problem.actions.spec
 
     @property
     def collect_data_spec(self) -> Trajectory:
@@ -108,11 +108,11 @@ class Bandit(Saveable):
 
     def predict(self, contexts: Any) -> np.ndarray:
         """Each arm's expected reward, legal or not: `[B, K]`, or `[K]` for one context."""
-        with self._lock:
+        with self.call_lock:
             self._enter("predict")
-            leaves, single = self._problem.contexts(contexts, "predict", ONE_OR_BATCH, masked=False)
+            leaves, single = self.problem.contexts(contexts, "predict", ONE_OR_BATCH, masked=False)
             (rewards,) = self.policy._in_chunks(self._predict, leaves)
-            rewards = rewards[:, : self._problem.arms]
+            rewards = rewards[:, : self.problem.arms]
         return rewards[0] if single else rewards
 
     def update(self, contexts: Any, actions: Any, rewards: Any) -> None:
@@ -123,14 +123,14 @@ class Bandit(Saveable):
         """
         # An empty list has no width to check.
         empty = all(isinstance(given, list) and not given for given in (contexts, actions, rewards))
-        with self._lock:
-            with self._team.all_or_none():
+        with self.call_lock:
+            with self.workers.all_or_none():
                 self._enter("update")
-                problem = self._problem
+                problem = self.problem
                 leaves = problem.no_outcomes() if empty else problem.outcomes(contexts, actions, rewards, "update")
                 self._require_rewards(leaves[-1], "update")
             self._learn(leaves)
-            self._ledger.note_live(leaves, problem.fingerprints)
+            self.ledger.note_live(leaves, problem.fingerprints)
 
     @tf.autograph.experimental.do_not_convert
     def train(self, experience: Any) -> Metrics:
@@ -149,40 +149,40 @@ class Bandit(Saveable):
         next power of two, and compiles again only when that runs out.
         A `tf.function` of your own that has called `train` or a policy must be made anew.
         """
-        with self._lock:
+        with self.call_lock:
             self._enter("add_arms")
-            problem = self._problem.with_more_arms(count_or_names)
-            if problem.arms > self._problem.arms:
+            problem = self.problem.with_more_arms(count_or_names)
+            if problem.arms > self.problem.arms:
                 self._require_floor(problem)
                 self._follow(problem)
 
     def __repr__(self) -> str:
-        if not hasattr(self, "_problem"):
+        if not hasattr(self, "problem"):
             return f"{type(self).__name__}(not built)"
         with tf.init_scope():
-            return f"{type(self).__name__}(arms={self._problem.arms}, env_steps={int(self.env_steps)})"
+            return f"{type(self).__name__}(arms={self.problem.arms}, env_steps={int(self.env_steps)})"
 
     def _train_on(self, experience: Any) -> Metrics:
         if missing := [name for name in ("observation", "action", "reward") if not hasattr(experience, name)]:
             raise TypeError(
                 f"train: expected a tfrl.Trajectory, but got {type(experience).__name__}, which has no {missing[0]!r}."
             )
-        with self._lock:
-            with self._team.all_or_none():
-                leaves = self._problem.outcomes(experience.observation, experience.action, experience.reward, "train")
+        with self.call_lock:
+            with self.workers.all_or_none():
+                leaves = self.problem.outcomes(experience.observation, experience.action, experience.reward, "train")
                 if leaves[0].shape[0] == 0:
                     raise ValueError("train: the batch is empty.")
                 if tf.executing_eagerly():
                     self._require_rewards(leaves[-1], "train")
             if not tf.executing_eagerly():
-                if self._team.workers > 1:
+                if self.workers.count > 1:
                     raise TypeError("train: among several workers, a bandit learns only outside tf.function.")
                 self._in_callers_graph = True
                 return self._learn_in_graph(leaves)
             self._enter("train")
             loss = self._squared_error(leaves)
             metrics = Metrics(self._learn(leaves), loss=loss)
-            self._ledger.note_live(leaves, self._problem.fingerprints)
+            self.ledger.note_live(leaves, self.problem.fingerprints)
             return metrics
 
     def _require_floor(self, problem: Problem) -> None:
@@ -192,23 +192,23 @@ class Bandit(Saveable):
             )
 
     def _sizes(self) -> dict[str, int]:
-        return {"room": self._problem.room}
+        return {"room": self.problem.room}
 
     def _resize(self, sizes: Mapping[str, int]) -> None:
-        self._follow(self._problem.with_room(sizes.get("room", 0)))
+        self._follow(self.problem.with_room(sizes.get("room", 0)))
 
     def _follow(self, problem: Problem) -> None:
         """Takes up a problem with as many arms or more, in a larger model if it has more room."""
-        if problem.room > self._problem.room:
+        if problem.room > self.problem.room:
             with unmirrored(), tf.device(self.env_steps.device):
                 model = self._build(problem.filled())
                 model.take_over(self._model)
                 self._adopt(problem.filled(), model)
-        self._problem = problem
+        self.problem = problem
         self._kept = types.SimpleNamespace()  # What `tfrl.train` has compiled for this bandit.
         for policy in (self.policy, self.greedy_policy):
             policy._follow(problem, self._model)
-        self.policy._least_probability = self._floor() or None
+        self.policy.probability_floor = self._floor() or None
 
     def _adopt(self, problem: Problem, model: Model) -> None:
         self._model = model
@@ -217,12 +217,12 @@ class Bandit(Saveable):
         self._take, self._settle = compiled(self._take_ops), compiled(self._settle_ops)
         self._predict, self._score = compiled(self._predict_ops), compiled(self._score_ops)
         self._pool = None
-        if self._team.workers > 1 and model.evidence():
-            self._pool = Pool(self._team, problem, model, self._build(problem), jit_compile=self.config.jit_compile)
+        if self.workers.count > 1 and model.evidence():
+            self._pool = Pool(self.workers, problem, model, self._build(problem), jit_compile=self.config.jit_compile)
 
     def _part_ways(self) -> None:
-        for policy in (self.policy, self.greedy_policy) if self._team.index else ():
-            policy._stream.fork(self._team.index)
+        for policy in (self.policy, self.greedy_policy) if self.workers.index else ():
+            policy._stream.fork(self.workers.index)
 
     def _chances(self, features: Any, legal: tf.Tensor) -> tf.Tensor:
         chances = (self._explore if getattr(self.config, "exploration", 1) else self._exploit)(features, legal)
@@ -284,8 +284,8 @@ class Bandit(Saveable):
             self.env_steps.assign_add(rows)
             due = rows > 0
         else:
-            if self._team.workers > 1:  # No sums stand for the rows that a network learns from.
-                leaves = list(map(np.concatenate, zip(*self._team.collect(leaves), strict=True)))
+            if self.workers.count > 1:  # No sums stand for the rows that a network learns from.
+                leaves = list(map(np.concatenate, zip(*self.workers.collect(leaves), strict=True)))
             for parcel in self._parcels(leaves, earlier):
                 due = self._take(*parcel)[0].numpy()
         if steps is not None:
@@ -296,7 +296,7 @@ class Bandit(Saveable):
         size, rows = self._parcel_size(leaves[0].shape[0]), tf.size(leaves[-1], tf.int64)
         finite = tf.reduce_all([tf.reduce_all(tf.math.is_finite(x)) for x in leaves if x.dtype.is_floating])
         current = self.policy._is_current()
-        sound = current & self._problem.is_sound(leaves) & self._in_range(leaves[-1])
+        sound = current & self.problem.is_sound(leaves) & self._in_range(leaves[-1])
 
         def sum_over_parcels(function: Compiled) -> tf.Tensor:
             def advance(start: tf.Tensor, total: tf.Tensor) -> list[tf.Tensor]:
@@ -339,8 +339,8 @@ class Bandit(Saveable):
         if self.config.forgetting < 1:
             repeat(first, lambda _: self._model.forget(self._numbers.forgetting))
         self.env_steps.assign_add(count)
-        self._model.add(self._problem.rows.pack(leaves), count)
+        self._model.add(self.problem.rows.pack(leaves), count)
 
     def _predict_ops(self, *leaves: tf.Tensor) -> list[tf.Tensor]:
-        rewards = self._model.belief(self._problem.features.pack(leaves)).mean
-        return [tf.broadcast_to(rewards, [leaves[0].shape[0], self._problem.room])]
+        rewards = self._model.belief(self.problem.features.pack(leaves)).mean
+        return [tf.broadcast_to(rewards, [leaves[0].shape[0], self.problem.room])]

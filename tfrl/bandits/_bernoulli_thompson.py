@@ -6,16 +6,16 @@ from typing import Any, Self
 
 import tensorflow as tf
 
-from tfrl._arguments import mask_key
-from tfrl._compiled import Numbers
-from tfrl._memory import require_memory
 from tfrl.bandits._bandit import Bandit
-from tfrl.bandits._chances import CELLS, beta_thompson
 from tfrl.bandits._config import BanditConfig, exploration
 from tfrl.bandits._model import Belief, Model, counted, state
+from tfrl.bandits._probabilities import CELLS, beta_thompson
 from tfrl.bandits._problem import Problem, Rows
+from tfrl.internal.checks import mask_key
+from tfrl.internal.memory import require_memory
+from tfrl.internal.runtime.compiled import Numbers
 from tfrl.policies import Decision
-from tfrl.specs._types import NOTHING
+from tfrl.specs.types import NOTHING
 
 _STANDARD_ERRORS = 3  # How far from a half the rate of all rows must be, to count as leaning.
 
@@ -96,7 +96,7 @@ class BernoulliThompson(Bandit):
         return super().predict(contexts)
 
     @classmethod
-    def _from_specs(cls, observation_spec: Any, action_spec: Any, options: Mapping[str, Any]) -> Self:
+    def from_specs(cls, observation_spec: Any, action_spec: Any, options: Mapping[str, Any]) -> Self:
         return cls(action_spec, **options)
 
     def _build(self, problem: Problem) -> _Tallies:

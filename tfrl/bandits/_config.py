@@ -3,8 +3,8 @@
 import dataclasses
 from typing import Any
 
-from tfrl._arguments import flag, fraction, key, mask_key, non_negative, optional, positive
-from tfrl.agents._config import Options, option, share
+from tfrl.base.options import Options, option, share
+from tfrl.internal.checks import flag, fraction, key, mask_key, non_negative, optional, positive
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

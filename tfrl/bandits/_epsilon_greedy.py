@@ -5,13 +5,13 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfrl._arguments import fraction
-from tfrl.agents._config import option
 from tfrl.bandits._bandit import Bandit
-from tfrl.bandits._chances import uniform
 from tfrl.bandits._config import LinearConfig
 from tfrl.bandits._linear import LinearModel
+from tfrl.bandits._probabilities import uniform
 from tfrl.bandits._problem import Problem
+from tfrl.base.options import option
+from tfrl.internal.checks import fraction
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -34,4 +34,4 @@ class EpsilonGreedy(Bandit):
         return (1 - epsilon) * self._exploit(features, legal) + epsilon * uniform(legal)
 
     def _floor(self) -> float:
-        return float(max(self.config.min_probability, self.config.epsilon / self._problem.arms))
+        return float(max(self.config.min_probability, self.config.epsilon / self.problem.arms))

@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfrl._compiled import gather
 from tfrl.bandits._config import LinearConfig
 from tfrl.bandits._model import Belief, Model, repeat
 from tfrl.bandits._problem import Problem, Rows, with_rows
 from tfrl.bandits._products import Products
 from tfrl.bandits._ridge import Ridge, require_room
-from tfrl.networks._preprocessor import as_floats, is_category
-from tfrl.specs._types import category_counts
+from tfrl.internal.runtime.compiled import gather
+from tfrl.networks.preprocessor import as_floats, is_category
+from tfrl.specs.types import category_counts
 
 
 class LinearModel(Model):
@@ -21,7 +21,7 @@ class LinearModel(Model):
 
     def __init__(self, problem: Problem, config: LinearConfig) -> None:
         super().__init__()
-        self._problem, self._interactions = problem, config.interactions
+        self.problem, self._interactions = problem, config.interactions
         schema, key, self._arm_leaf = problem.features, problem.arms_key, problem.arm_leaf
         context = [spec for i, spec in enumerate(schema.specs) if i != self._arm_leaf]
         numbers = np.concatenate([np.zeros(0, bool), *map(_number_columns, context)])
@@ -66,7 +66,7 @@ class LinearModel(Model):
 
     def _columns(self, features: Any, pulled: tf.Tensor | None = None) -> tf.Tensor:
         """float64 `[B, 1, D]`; or `[B, K, D]` where arms have features and none was `pulled` `[B]`."""
-        schema = self._problem.features
+        schema = self.problem.features
         leaves = schema.flatten(features, "features")
         rows = tf.shape(leaves[0])[0] if leaves[0].shape[0] is None else leaves[0].shape[0]
         pairs = [pair for i, pair in enumerate(zip(leaves, schema.specs, strict=True)) if i != self._arm_leaf]

@@ -6,9 +6,9 @@ from typing import Any
 import tensorflow as tf
 
 from tfrl.bandits._bandit import Bandit
-from tfrl.bandits._chances import normal_thompson
 from tfrl.bandits._config import LinearConfig, exploration
 from tfrl.bandits._linear import LinearModel
+from tfrl.bandits._probabilities import normal_thompson
 from tfrl.bandits._problem import Problem
 
 

@@ -7,17 +7,17 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfrl._compiled import gather
-from tfrl._random import seeded_layers
 from tfrl.bandits._model import Belief, Model, counted, repeat, state
 from tfrl.bandits._policy import chunk_rows
 from tfrl.bandits._problem import Problem, Rows, with_rows
 from tfrl.bandits._ridge import Ridge, require_room
-from tfrl.buffers._ring import Ring
+from tfrl.buffers.ring import Ring
+from tfrl.internal.runtime.compiled import gather
+from tfrl.internal.runtime.random import seeded_layers
 from tfrl.learners import Learner, Metrics, Objective
 from tfrl.losses.bandit import build_reward_loss
 from tfrl.networks import Network, Preprocessor
-from tfrl.specs._schema import Schema
+from tfrl.specs.validation import Schema
 
 _GROWTH = 32  # A round waits until the rows held have grown by one part in this many.
 
@@ -98,16 +98,16 @@ class NeuralModel(Model):
                 frozen.assign(running)
 
         repeat(steps > 0, normalize)
-        report = self._learner._run(steps, self._sample)
+        report = self._learner.run_ops(steps, self._sample)
         repeat(steps > 0, lambda _: self._refit())
         repeat(due, lambda _: self._ridge.solve())
         return report
 
     def blank_report(self) -> tf.Tensor:
-        return self._learner._blank_report()
+        return self._learner.blank_report()
 
     def metrics(self, report: Any) -> Metrics:
-        metrics = self._learner._metrics(report)
+        metrics = self._learner.read_report(report)
         if not tf.executing_eagerly():
             return metrics
         if math.isnan(metrics["loss"]):

@@ -6,14 +6,14 @@ from typing import Any
 import tensorflow as tf
 from keras.optimizers.schedules import LearningRateSchedule
 
-from tfrl._arguments import count
-from tfrl._random import derive
-from tfrl.agents._config import NetworkOptions, option
 from tfrl.bandits._bandit import Bandit
-from tfrl.bandits._chances import normal_thompson
 from tfrl.bandits._config import ContextualConfig, exploration
 from tfrl.bandits._neural import NeuralModel
+from tfrl.bandits._probabilities import normal_thompson
 from tfrl.bandits._problem import Problem
+from tfrl.base.options import NetworkOptions, option
+from tfrl.internal.checks import count
+from tfrl.internal.runtime.random import derive
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -41,9 +41,9 @@ class NeuralLinear(Bandit):
 
     def _build(self, problem: Problem) -> NeuralModel:
         config = self.config
-        if self._team.workers > 1:  # Workers train one network on the same rows, so all take the chief's seed.
+        if self.workers.count > 1:  # Workers train one network on the same rows, so all take the chief's seed.
             own = derive(None, "network") if config.seed is None else config.seed
-            config = dataclasses.replace(config, seed=self._team.poll(own)[0])
+            config = dataclasses.replace(config, seed=self.workers.poll(own)[0])
         return NeuralModel(problem, config)
 
     def _explore(self, features: Any, legal: tf.Tensor) -> tf.Tensor:

@@ -8,14 +8,14 @@ import numpy as np
 import tensorflow as tf
 import tensorflow_probability as tfp
 
-from tfrl._compiled import Compiled, bucket, in_chunks
-from tfrl.bandits._chances import CELLS
 from tfrl.bandits._model import Model, state
+from tfrl.bandits._probabilities import CELLS
 from tfrl.bandits._problem import Problem
+from tfrl.internal.runtime.compiled import Compiled, bucket, in_chunks
 from tfrl.policies import Policy
-from tfrl.policies._policy import CHUNK
-from tfrl.specs._schema import BATCH, ONE_OR_BATCH, Schema
-from tfrl.specs._types import categories, positions
+from tfrl.policies.policy import CHUNK
+from tfrl.specs.types import categories, positions
+from tfrl.specs.validation import BATCH, ONE_OR_BATCH, Schema
 
 OUTGROWN = "This tf.function was traced before add_arms, so it has too few arms. Make a new one."
 
@@ -58,11 +58,11 @@ class BanditPolicy(Policy):
 
     @property
     def observation_spec(self) -> Any:
-        return self._problem.observation_spec
+        return self.problem.observation_spec
 
     @tf.autograph.experimental.do_not_convert
     def distribution(self, observations: Any) -> tfp.distributions.Distribution:
-        with self._lock:
+        with self.call_lock:
             leaves = self._tensors(observations, "distribution")
             if tf.executing_eagerly():
                 (chances,) = self._in_chunks(self._chances, leaves)
@@ -71,7 +71,7 @@ class BanditPolicy(Policy):
                 tf.debugging.Assert(current := self._is_current(), [OUTGROWN])
                 tf.debugging.assert_all_finite(chances, "A context isn't finite, or its mask allows no arm.")
                 chances = tf.where(current, chances, np.float64("nan"))  # A caller's XLA drops those assertions.
-            return _Chances(probs=chances[:, : self._problem.arms])
+            return _Chances(probs=chances[:, : self.problem.arms])
 
     def _follow(self, problem: Problem, model: Model) -> None:
         """What has been compiled stays for as long as the model does."""
@@ -80,32 +80,32 @@ class BanditPolicy(Policy):
             self._chances, self._draw = (
                 Compiled(ops, jit_compile=self._jit_compile) for ops in (self._chances_ops, self._draw_ops)
             )
-        self._problem = problem
+        self.problem = problem
         self._arms.assign(problem.arms)
-        self._actions, self._action_schema = problem.actions, Schema(problem.actions.spec, "action")
+        self.action_coding, self._action_schema = problem.actions, Schema(problem.actions.spec, "action")
         self._labels.follow(problem.observation_spec, problem.actions.spec, problem.arms, problem.room)
 
     def _real_arms(self) -> tf.Tensor:
         """Which of the model's places `[1, room]` hold an arm."""
-        room = self._problem.room
-        return tf.range(room, dtype=tf.int64)[None] < (self._arms.value() if self._problem.arms < room else room)
+        room = self.problem.room
+        return tf.range(room, dtype=tf.int64)[None] < (self._arms.value() if self.problem.arms < room else room)
 
-    def _fingerprints(self, observations: Any, actions: np.ndarray, rewards: np.ndarray) -> np.ndarray:
-        contexts, _ = self._problem.contexts(observations, "The log", BATCH, masked=False)
-        return self._problem.fingerprints([*contexts, positions(self.action_spec, actions.reshape(-1)), rewards])
+    def row_fingerprints(self, observations: Any, actions: np.ndarray, rewards: np.ndarray) -> np.ndarray:
+        contexts, _ = self.problem.contexts(observations, "The log", BATCH, masked=False)
+        return self.problem.fingerprints([*contexts, positions(self.action_spec, actions.reshape(-1)), rewards])
 
     def _is_current(self) -> tf.Tensor:
         """In a graph, whether there are still as many arms as when it was traced."""
-        return self._arms == self._problem.arms
+        return self._arms == self.problem.arms
 
     def _run(self, caller: str, observation: Any, *, scored: bool, salted: bool = True) -> list[Any]:
         if not tf.executing_eagerly():
             raise TypeError(f"{caller} returns NumPy values. Inside a tf.function, call policy(observations).")
-        with self._lock:
-            leaves, single = self._problem.contexts(observation, caller, ONE_OR_BATCH)
+        with self.call_lock:
+            leaves, single = self.problem.contexts(observation, caller, ONE_OR_BATCH)
             self._salt.follow_fork()
             indices, chances = self._in_chunks(functools.partial(self._draw, salted=salted), leaves)
-            actions = categories(self._actions.spec, indices)
+            actions = categories(self.action_coding.spec, indices)
         return [actions[0], chances[0]] if single else [actions, chances]
 
     def _in_chunks(self, function: Callable[..., Any], leaves: list[np.ndarray]) -> list[np.ndarray]:
@@ -116,23 +116,23 @@ class BanditPolicy(Policy):
     def _tensors(self, observations: Any, caller: str) -> Any:
         if isinstance(observations, _Checked):
             return observations
-        return _Checked(self._problem.contexts(observations, caller, BATCH)[0])
+        return _Checked(self.problem.contexts(observations, caller, BATCH)[0])
 
-    def _relevant(self, observations: Any, rows: int) -> Any:
-        return self._problem.relevant(observations, rows)
+    def relevant_part(self, observations: Any, rows: int) -> Any:
+        return self.problem.relevant(observations, rows)
 
-    def _relevant_spec(self, spec: Any) -> Any:
-        if not self._problem.blind:
+    def relevant_spec(self, spec: Any) -> Any:
+        if not self.problem.blind:
             return spec
-        key = self._problem.mask_key
+        key = self.problem.mask_key
         if key is None:
             return self.observation_spec
         return {**self.observation_spec, key: spec[key]} if isinstance(spec, Mapping) and key in spec else {}
 
     def _chances_ops(self, *leaves: tf.Tensor) -> list[tf.Tensor]:
-        features, allowed = self._problem.split(leaves)
+        features, allowed = self.problem.split(leaves)
         chances = self._rule(features, allowed & self._real_arms())
-        return [tf.broadcast_to(chances, [tf.shape(leaves[0])[0], self._problem.room])]
+        return [tf.broadcast_to(chances, [tf.shape(leaves[0])[0], self.problem.room])]
 
     def _draw_ops(self, *leaves: tf.Tensor, salted: bool = False) -> list[tf.Tensor]:
         (chances,) = self._chances_ops(*leaves)

@@ -5,10 +5,10 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 import tensorflow as tf
 
-from tfrl._compiled import Compiled
-from tfrl._team import Team
 from tfrl.bandits._model import Model
 from tfrl.bandits._problem import Problem
+from tfrl.internal.runtime.compiled import Compiled
+from tfrl.internal.runtime.workers import Workers
 
 
 class Pool:
@@ -17,8 +17,8 @@ class Pool:
     What travels has the size of the model, however many rows there were.
     """
 
-    def __init__(self, team: Team, problem: Problem, model: Model, blank: Model, *, jit_compile: bool) -> None:
-        self._team, self._problem, self._model, self._news = team, problem, model, blank
+    def __init__(self, workers: Workers, problem: Problem, model: Model, blank: Model, *, jit_compile: bool) -> None:
+        self.workers, self.problem, self._model, self._news = workers, problem, model, blank
         self._blank = [variable.read_value() for variable in blank.variables]
         self._add, self._take, self._merge = (
             Compiled(ops, jit_compile=jit_compile) for ops in (self._add_ops, self._take_ops, self._merge_ops)
@@ -28,7 +28,7 @@ class Pool:
         """Takes in this worker's `rows`, as parcels, and the others'. Returns how many those are in all."""
         for parcel in parcels:
             self._add(*parcel)
-        everyone = self._team.collect([rows, *self._take()])
+        everyone = self.workers.collect([rows, *self._take()])
         total = sum(int(count) for count, *_ in everyone)
         if total and forgetting < 1:
             self._model.forget(tf.constant(forgetting, tf.float64))
@@ -37,7 +37,7 @@ class Pool:
         return total
 
     def _add_ops(self, place: tf.Tensor, *leaves: tf.Tensor) -> list[tf.Tensor]:
-        self._news.add(self._problem.rows.pack(leaves), tf.minimum(place[1] - place[0], leaves[0].shape[0]))
+        self._news.add(self.problem.rows.pack(leaves), tf.minimum(place[1] - place[0], leaves[0].shape[0]))
         return []
 
     def _take_ops(self) -> list[tf.Tensor]:

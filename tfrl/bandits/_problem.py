@@ -8,15 +8,14 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from tfrl import _arguments
-from tfrl._compiled import bucket, pad
-from tfrl._ledger import fingerprints
-from tfrl.networks._preprocessor import is_category
+from tfrl.internal import checks
+from tfrl.internal.ledger import fingerprints
+from tfrl.internal.runtime.compiled import bucket, pad
+from tfrl.networks.preprocessor import is_category
 from tfrl.specs import Actions, BoundedTensorSpec, CategoricalSpec, DiscreteSpec, MultiBinarySpec
-from tfrl.specs._convert import as_spec
-from tfrl.specs._nests import label, leaves_by_path
-from tfrl.specs._schema import ONE_OR_BATCH, Layout, Schema, unboxed_shape
-from tfrl.specs._types import LARGEST, NOTHING, category_index, positions
+from tfrl.specs.nests import label, leaves_by_path
+from tfrl.specs.types import LARGEST, NOTHING, as_spec, category_index, positions
+from tfrl.specs.validation import ONE_OR_BATCH, Layout, Schema, unboxed_shape
 
 _ROWS = Layout({"": "one", "B": "a batch", "BT": "B sequences of T steps"})
 
@@ -44,9 +43,9 @@ class Problem:
         self, observation_spec: Any, action_spec: Any, mask_key: str | None, arms_key: str | None, room: int = 0
     ) -> None:
         if isinstance(observation_spec, numbers.Number):
-            observation_spec = tf.TensorSpec([_arguments.integer("The number of features", observation_spec)])
+            observation_spec = tf.TensorSpec([checks.integer("The number of features", observation_spec)])
         if isinstance(action_spec, numbers.Number):
-            action_spec = DiscreteSpec((), tf.int64, 0, _arguments.count("The number of arms", action_spec) - 1)
+            action_spec = DiscreteSpec((), tf.int64, 0, checks.count("The number of arms", action_spec) - 1)
         self.observation_spec, self.actions = as_spec(observation_spec), Actions(action_spec)
         self.actions.require("A bandit", "discrete")
         self.arms, self.mask_key, self.arms_key = self.actions.choices, mask_key, arms_key
@@ -163,7 +162,7 @@ class Problem:
                 "For arms with names or ids, build the bandit with a CategoricalSpec."
             )
         else:
-            last = int(spec.maximum) + _arguments.integer("add_arms: the count", count_or_names)
+            last = int(spec.maximum) + checks.integer("add_arms: the count", count_or_names)
             spec = type(spec)((), spec.dtype, spec.minimum, last, spec.name)
         arms = Actions(spec).choices
         return self._with_arms(spec, self.room if arms <= self.room else bucket(arms))

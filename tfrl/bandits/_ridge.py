@@ -3,11 +3,11 @@
 import numpy as np
 import tensorflow as tf
 
-from tfrl._compiled import Numbers
-from tfrl._devices import require_device_memory
 from tfrl.bandits._model import Belief, counted, repeat, state
 from tfrl.bandits._products import Products
-from tfrl.networks._moments import Moments
+from tfrl.internal.runtime.compiled import Numbers
+from tfrl.internal.runtime.devices import require_device_memory
+from tfrl.networks.moments import Moments
 
 ROW_BY_ROW = 16  # Up to this many rows, rank-one updates are cheaper than solving again.
 

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfrl import _arguments
-from tfrl._compiled import Compiled, Numbers, bucket, pad
-from tfrl._team import unmirrored
 from tfrl.buffers._priorities import Priorities, Run
 from tfrl.buffers._uniform import TFUniformReplayBuffer
-from tfrl.specs._schema import BATCH, Schema
+from tfrl.internal import checks
+from tfrl.internal.runtime.compiled import Compiled, Numbers, bucket, pad
+from tfrl.internal.runtime.workers import unmirrored
+from tfrl.specs.validation import BATCH, Schema
 
 
 class PrioritizedReplayBuffer(TFUniformReplayBuffer):
@@ -38,8 +38,8 @@ class PrioritizedReplayBuffer(TFUniformReplayBuffer):
         device: str | None = None,
         jit_compile: bool = True,
     ) -> None:
-        exponent = _arguments.fraction("priority_exponent", priority_exponent)
-        floor = max(_arguments.positive("min_priority", min_priority), float(np.finfo(np.float32).tiny))
+        exponent = checks.fraction("priority_exponent", priority_exponent)
+        floor = max(checks.positive("min_priority", min_priority), float(np.finfo(np.float32).tiny))
         super().__init__(data_spec, batch_size, max_length, seed=seed, device=device, jit_compile=jit_compile)
         with tf.init_scope(), unmirrored(), tf.device(self._ring._span.device):
             self._priorities = Priorities(self.capacity)
@@ -64,7 +64,7 @@ class PrioritizedReplayBuffer(TFUniformReplayBuffer):
         else:
             flat = tf.reshape(ids, [-1]), tf.reshape(tf.broadcast_to(priorities, tf.shape(ids)), [-1])
         ids, priorities = _UPDATE.check(flat, "update_priorities", BATCH)
-        with self._lock:
+        with self.call_lock:
             if eager:
                 if not len(ids):
                     return

@@ -10,14 +10,14 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from tfrl import _arguments
-from tfrl._compiled import Compiled, bucket, pad
-from tfrl._random import Stream
-from tfrl._team import unmirrored
-from tfrl.buffers._ring import Ring
-from tfrl.specs._schema import Layout, Schema
+from tfrl.buffers.ring import Ring
+from tfrl.internal import checks
+from tfrl.internal.runtime.compiled import Compiled, bucket, pad
+from tfrl.internal.runtime.random import Stream
+from tfrl.internal.runtime.workers import unmirrored
+from tfrl.specs.validation import Layout, Schema
 
-_optional_count = _arguments.optional(_arguments.count)
+_optional_count = checks.optional(checks.count)
 
 
 class BufferInfo(NamedTuple):
@@ -59,15 +59,15 @@ class TFUniformReplayBuffer(tf.Module):
     ) -> None:
         super().__init__()
         self._schema = Schema(data_spec, finite=False, bounded=True)
-        rows, length = _arguments.count("batch_size", batch_size), _arguments.count("max_length", max_length)
-        jit_compile = _arguments.flag("jit_compile", jit_compile) and not self._schema.has_strings
+        rows, length = checks.count("batch_size", batch_size), checks.count("max_length", max_length)
+        jit_compile = checks.flag("jit_compile", jit_compile) and not self._schema.has_strings
         with tf.init_scope(), unmirrored(), tf.device(device) if device else contextlib.nullcontext():
             self._stream = Stream(seed, "buffer")
             self._ring = Ring(self._schema.specs, rows, length)
             # Datasets and callers' graphs run outside Python's lock. An XLA call locks all the variables
             # that it uses, so it never meets a half-written item; a plain graph needs this mutex.
             self._mutex = None if jit_compile else tf.CriticalSection()
-        self._lock = threading.RLock()
+        self.call_lock = threading.RLock()
         self._add, self._sample, self._gather, self._clear = (
             Compiled(functools.partial(self._in_turn, operation), jit_compile=jit_compile)
             for operation in (self._add_ops, self._sample_ops, self._gather_ops, self._clear_ops)
@@ -111,7 +111,7 @@ class TFUniformReplayBuffer(tf.Module):
             leaves = [pad(leaf, bucket(int(count)), axis=1) for leaf in leaves]
         else:
             return
-        with self._lock:
+        with self.call_lock:
             self._add(count, *leaves)
 
     @tf.autograph.experimental.do_not_convert
@@ -125,7 +125,7 @@ class TFUniformReplayBuffer(tf.Module):
         Too few steps are an error, except under XLA, which can't raise: there the ids are -1 and floats NaN.
         """
         shape, window = self._sample_shape(sample_batch_size, num_steps)
-        with self._lock:
+        with self.call_lock:
             if tf.executing_eagerly() and (held := self._ring.held()) < (window or 1):
                 state = f"holds {held} of the num_steps={window} steps needed" if held else "is empty"
                 raise ValueError(f"get_next: the buffer {state}. Call add_batch first.")
@@ -177,7 +177,7 @@ class TFUniformReplayBuffer(tf.Module):
     @tf.autograph.experimental.do_not_convert
     def clear(self) -> None:
         """Forgets every item."""
-        with self._lock:
+        with self.call_lock:
             self._clear()
 
     def __repr__(self) -> str:
@@ -203,7 +203,7 @@ class TFUniformReplayBuffer(tf.Module):
 
     def _contents(self) -> list[tf.Tensor]:
         """The ids and the leaves of all items, each `[batch_size, T, ...]`."""
-        with self._lock:
+        with self.call_lock:
             most = bucket(self._ring.held()) if tf.executing_eagerly() else self.max_length
             held, *padded = self._gather(steps=min(most, self.max_length))
         return [tensor[:, :held] for tensor in padded]

@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Any
 
 import tfrl
-from tfrl import _arguments
 from tfrl.cli import _runs
 from tfrl.cli._flags import value
+from tfrl.internal import checks
 
 
 def add_command(commands: Any, arguments: list[str]) -> None:
@@ -66,7 +66,7 @@ def _simulate(arguments: argparse.Namespace) -> dict[str, Any]:
     table = read_table(arguments.file, arguments.label, **how)
     if alike := lookalikes(table.labels.unique()):
         print(f"tfrl: warning: the labels {alike} look alike, but count as different classes.", file=sys.stderr)
-    steps = len(table.labels) if arguments.steps is None else _arguments.count("--steps", arguments.steps)
+    steps = len(table.labels) if arguments.steps is None else checks.count("--steps", arguments.steps)
     # Keyed by position, so that a run doesn't depend on what the columns are called.
     contexts = {f"text {i}": column for i, (_, column) in enumerate(table.categories.items())}
     contexts["numbers"] = table.numbers.to_numpy(float)

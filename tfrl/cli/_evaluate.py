@@ -7,10 +7,10 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from tfrl import _arguments
 from tfrl.cli import _tasks
 from tfrl.cli._flags import value
 from tfrl.cli._saved import add_policy_flags, chosen_policy
+from tfrl.internal import checks
 
 
 def add_command(commands: Any, arguments: list[str]) -> None:
@@ -27,10 +27,10 @@ def add_command(commands: Any, arguments: list[str]) -> None:
 
 
 def _run(arguments: argparse.Namespace) -> None:
-    episodes = _arguments.count("--episodes", arguments.episodes)
+    episodes = checks.count("--episodes", arguments.episodes)
     with contextlib.redirect_stdout(sys.stderr):  # What an environment prints mustn't spoil the result.
         agent, policy = chosen_policy(arguments.folder, arguments, arguments.seed)
-        recipe = agent._past.notes.get("task")
+        recipe = agent.provenance.task
         if recipe is None and arguments.env is None:
             raise ValueError(
                 f"{arguments.folder} doesn't say which environment its agent is for. Name one with --env or, to judge "

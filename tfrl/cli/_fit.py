@@ -41,7 +41,7 @@ def _run(arguments: argparse.Namespace) -> None:
     log = read_log(arguments, agent)
     if agent is None:
         agent = _runs.new_agent(arguments, log.observation_spec, _action_spec(arguments, log))
-    agent._past.notes["reading"] = reading_flags(arguments, agent)
+    agent.provenance.reading = reading_flags(arguments, agent)
     _warn_of_new_categories(agent, log)
     start, arms, before = time.perf_counter(), _arms(agent), int(agent.env_steps)
     _fit(agent, log, arguments, source)
@@ -70,16 +70,16 @@ def _run(arguments: argparse.Namespace) -> None:
 
 
 def _fit(agent: Any, log: Any, arguments: argparse.Namespace, source: Path | None) -> None:
-    from tfrl import _storage
+    from tfrl.internal import storage
 
     train = functools.partial(
         _runs.run, tfrl.train_offline, agent, log, arguments.steps, arguments, again=arguments.again
     )
-    if not (arguments.out == source and (arguments.out / _storage.MANIFEST).exists()):
+    if not (arguments.out == source and (arguments.out / storage.MANIFEST).exists()):
         train()
         return
-    with _storage.claimed(arguments.out):  # A saved agent stays one.
-        if _storage.current_name(arguments.out) != agent._past.loaded:
+    with storage.claimed(arguments.out):  # A saved agent stays one.
+        if storage.current_name(arguments.out) != agent.provenance.loaded:
             raise ValueError(
                 f"Another run has saved to {source} since this one began, so it changed nothing. Run it again."
             )
@@ -126,14 +126,14 @@ def _action_spec(arguments: argparse.Namespace, log: Any) -> Any:
 def _arms(agent: Any) -> list[Any]:
     import numpy as np
 
-    from tfrl.specs._types import categories
+    from tfrl.specs.types import categories
 
-    return categories(agent.action_spec, np.arange(agent._problem.arms)).tolist() if hasattr(agent, "add_arms") else []
+    return categories(agent.action_spec, np.arange(agent.problem.arms)).tolist() if hasattr(agent, "add_arms") else []
 
 
 def _warn_of_new_categories(agent: Any, log: Any) -> None:
     from tfrl.logs._table import listed
-    from tfrl.specs._nests import label, leaves_by_path
+    from tfrl.specs.nests import label, leaves_by_path
 
     theirs = dict(leaves_by_path(log.observation_spec, ("observation",)))
     for path, spec in leaves_by_path(agent.observation_spec, ("observation",)):

@@ -8,7 +8,7 @@ import typing
 from pathlib import Path
 from typing import Any, NoReturn
 
-from tfrl._files import local_path
+from tfrl.internal.files import local_path
 
 
 class Parser(argparse.ArgumentParser):

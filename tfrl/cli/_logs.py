@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from typing import Any
 
 import tfrl
-from tfrl import _arguments
 from tfrl.cli._flags import value
+from tfrl.internal import checks
 
 LOG_HELP = "CSV, JSON Lines or Parquet files, archives or folders."
 
@@ -55,7 +55,7 @@ def add_log_flags(parser: argparse.ArgumentParser) -> None:
 def reading_flags(arguments: argparse.Namespace, agent: Any = None) -> dict[str, Any]:
     """Those that say how to read any log of this kind: as given, or else as for the agent's last."""
     given = {name: flag for name in _REMEMBERED if (flag := getattr(arguments, name)) is not None}
-    return given if agent is None else agent._past.notes.get("reading", {}) | given
+    return given if agent is None else agent.provenance.reading | given
 
 
 def read_log(arguments: argparse.Namespace, agent: Any = None, min_probability: float | None = None) -> Any:
@@ -68,10 +68,10 @@ def read_log(arguments: argparse.Namespace, agent: Any = None, min_probability: 
     options |= dict.fromkeys(arguments.without or (), False)
     spec = arguments.num_actions
     if arguments.action_range:
-        size = _arguments.count("--action-size", arguments.action_size)
+        size = checks.count("--action-size", arguments.action_size)
         spec = tfrl.specs.BoundedTensorSpec([size], "float32", *arguments.action_range)
     if agent is not None:
-        columns, observed = agent._past.notes.get("columns", {}), agent.observation_spec
+        columns, observed = agent.provenance.columns, agent.observation_spec
         options["like"] = types.SimpleNamespace(
             observation_spec=observed, action_spec=agent.action_spec, _names=columns
         )

@@ -64,7 +64,7 @@ def new_agent(
 ) -> Any:
     """The agent that was named, with the options whose flags were given, and otherwise the preset's."""
     kind = agent_class(arguments.known[arguments.agent])
-    return kind._from_specs(observation_spec, action_spec, {**preset, **given_options(arguments, kind.config_class)})
+    return kind.from_specs(observation_spec, action_spec, {**preset, **given_options(arguments, kind.config_class)})
 
 
 def resumed_agent(arguments: argparse.Namespace, path: Path | None) -> Any:

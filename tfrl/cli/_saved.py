@@ -16,7 +16,7 @@ def holds_agent(path: str | Path) -> bool:
 
 def manifest_of(path: Path) -> dict[str, Any]:
     import_tensorflow()
-    from tfrl._storage import read_manifest
+    from tfrl.internal.storage import read_manifest
     from tfrl.training._run_folder import saved_agent_in
 
     return read_manifest(saved_agent_in(path))

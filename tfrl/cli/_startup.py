@@ -14,7 +14,7 @@ def import_tensorflow() -> None:
     with quietly():
         import tensorflow as tf
 
-        from tfrl._devices import where_xla_runs
+        from tfrl.internal.runtime.devices import where_xla_runs
 
         with where_xla_runs():
             tf.function(tf.negative, jit_compile=True, autograph=False)(tf.ones(()))

@@ -46,7 +46,7 @@ def together(episodes: int) -> int:
 
 
 def evaluation(policy: Any, make: Callable[..., Any], episodes: int, seed: int | None) -> Any:
-    from tfrl._random import derive
+    from tfrl.internal.runtime.random import derive
 
     with contextlib.closing(make(num_envs=together(episodes))) as env:
         return tfrl.evaluate(policy, env, episodes, derive(seed, "evaluation"))

@@ -8,10 +8,10 @@ import time
 from typing import Any
 
 import tfrl
-from tfrl import _arguments
 from tfrl.cli import _runs, _tasks
 from tfrl.cli._flags import as_flag, value
 from tfrl.cli._startup import import_tensorflow
+from tfrl.internal import checks
 
 _AGENTS = ["SAC", "TD3", "DDPG", "DQN", "BootstrappedDQN", "PPO"]
 # What a run remembers of its command, with the defaults for a new one.
@@ -80,10 +80,10 @@ def _train_and_evaluate(arguments: argparse.Namespace) -> dict[str, Any]:
     _runs.require_free(arguments)
     import_tensorflow()
     agent = _runs.resumed_agent(arguments, arguments.out) if arguments.resume else None
-    notes = {} if agent is None else agent._past.notes
+    settings, recipe = ({}, None) if agent is None else (agent.provenance.settings, agent.provenance.task)
     preset = _preset(arguments) if agent is None else None
-    usual = notes.get("settings", {}) if preset is None else {"steps": preset.steps, "num_envs": preset.num_envs}
-    settings, recipe = _settings(arguments, usual), notes.get("task")
+    usual = settings if preset is None else {"steps": preset.steps, "num_envs": preset.num_envs}
+    settings = _settings(arguments, usual)
     if recipe is not None and arguments.env not in (None, recipe["id"]):
         raise ValueError(f"The run in {arguments.out} is on {recipe['id']}, so it can't go on with {arguments.env}.")
     if recipe is not None and (
@@ -103,7 +103,7 @@ def _train_and_evaluate(arguments: argparse.Namespace) -> dict[str, Any]:
         if preset is not None:
             env.reset()  # If this shows a mistake, that is the only message.
             print(_preset_line(preset, arguments))
-        agent._past.notes["settings"] = dict(settings)
+        agent.provenance.settings = dict(settings)
         watch = {"checkpoint_every": settings["checkpoint_every"]}
         if settings["eval_every"]:
             watch |= {name: settings[name] for name in ("eval_every", "eval_episodes")}
@@ -115,7 +115,7 @@ def _train_and_evaluate(arguments: argparse.Namespace) -> dict[str, Any]:
         "agent": type(agent).__name__,
         "env": arguments.env or (recipe or {})["id"],
         "preset": preset is not None,
-        "device": agent._device_name(),
+        "device": agent.device_names(),
         "resumed_at": before if arguments.resume else None,
         "steps": int(agent.env_steps),
         "gradient_steps": int(agent.learner.step),
@@ -151,7 +151,7 @@ def _settings(arguments: argparse.Namespace, usual: dict[str, Any]) -> dict[str,
     settings: dict[str, Any] = _SETTINGS | usual | given
     for name, least in {"steps": 0, "num_envs": 1, "episodes": 0, "eval_every": 0, "eval_episodes": 1}.items():
         if settings[name] is not None:
-            settings[name] = _arguments.integer(f"--{name.replace('_', '-')}", settings[name], least)
+            settings[name] = checks.integer(f"--{name.replace('_', '-')}", settings[name], least)
     if settings["eval_every"] and not arguments.out:
         raise ValueError("--eval-every needs --out, where the best policy is kept.")
     if settings["eval_every"] is None:

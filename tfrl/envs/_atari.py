@@ -5,8 +5,8 @@ from typing import Any
 import gymnasium
 from gymnasium.wrappers import AtariPreprocessing, FrameStackObservation
 
-from tfrl._arguments import count
-from tfrl._extras import require_extra
+from tfrl.internal.checks import count
+from tfrl.internal.extras import require_extra
 
 _PREPROCESSING = ("noop_max", "frame_skip", "screen_size", "terminal_on_life_loss")
 

@@ -8,9 +8,9 @@ import tensorflow as tf
 from gymnasium import spaces
 from tensorflow import Tensor
 
-from tfrl import _arguments
-from tfrl._compiled import gather
 from tfrl.envs._tf_env import Twin
+from tfrl.internal import checks
+from tfrl.internal.runtime.compiled import gather
 
 
 class DeepSea(gymnasium.Env[np.ndarray, Any]):
@@ -27,9 +27,9 @@ class DeepSea(gymnasium.Env[np.ndarray, Any]):
     def __init__(self, size: int = 10, mapping_seed: int = 0, render_mode: None = None) -> None:
         if render_mode is not None:
             raise ValueError("Deep Sea has no render_mode. Its observation is a picture already.")
-        self.size = size = _arguments.count("size", size)
+        self.size = size = checks.count("size", size)
         self.cost = 0.01 / size
-        rng = np.random.default_rng(_arguments.integer("mapping_seed", mapping_seed))
+        rng = np.random.default_rng(checks.integer("mapping_seed", mapping_seed))
         self.right = rng.integers(2, size=(size, size))
         self.observation_space, self.action_space = spaces.Box(0, 1, (size, size)), spaces.Discrete(2)
         self._row = self._column = 0

@@ -7,7 +7,7 @@ import numpy as np
 from gymnasium import spaces
 
 from tfrl.specs import Actions
-from tfrl.specs._types import category_counts
+from tfrl.specs.types import category_counts
 
 
 class LiftedMask(gymnasium.Wrapper[Any, Any, Any, Any]):

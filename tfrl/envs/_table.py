@@ -7,18 +7,18 @@ import numpy as np
 import tensorflow as tf
 from numpy.typing import ArrayLike
 
-from tfrl import _arguments
-from tfrl._compiled import moved, storable
-from tfrl._memory import require_memory
-from tfrl._storage import checksum
-from tfrl._team import unmirrored
-from tfrl.envs._columns import as_categories, as_contexts
-from tfrl.envs._environment import Environment
-from tfrl.envs._in_graph import InGraph
 from tfrl.envs._tf_env import TFEnv
+from tfrl.envs.columns import as_categories, as_contexts
+from tfrl.envs.environment import Environment
+from tfrl.envs.in_graph import InGraph
+from tfrl.internal import checks
+from tfrl.internal.memory import require_memory
+from tfrl.internal.runtime.compiled import moved, storable
+from tfrl.internal.runtime.workers import unmirrored
+from tfrl.internal.storage import checksum
 from tfrl.specs import CategoricalSpec, DiscreteSpec
-from tfrl.specs._schema import BATCH, Schema
-from tfrl.specs._types import category_counts, category_index, positions
+from tfrl.specs.types import category_counts, category_index, positions
+from tfrl.specs.validation import BATCH, Schema
 
 
 class TableBandit(Environment):
@@ -52,10 +52,10 @@ class TableBandit(Environment):
         arms: Sequence[str] | Sequence[int] | None = None,
         action_mask: str | None = None,
     ) -> None:
-        seed = _arguments.optional(_arguments.integer)("seed", seed)
+        seed = checks.optional(checks.integer)("seed", seed)
         self._task = _Table(contexts, rewards, arms, action_mask)
         self.uniform_regret, self._action_mask = self._task.uniform_regret, action_mask
-        super().__init__(InGraph(self._task, _arguments.count("num_envs", num_envs)), seed)
+        super().__init__(InGraph(self._task, checks.count("num_envs", num_envs)), seed)
 
     @classmethod
     def from_labels(cls, contexts: Any, labels: ArrayLike, seed: int | None = None, **options: Any) -> "TableBandit":

@@ -10,14 +10,13 @@ import numpy as np
 import tensorflow as tf
 from keras.optimizers.schedules import LearningRateSchedule
 
-from tfrl import _arguments
-from tfrl._compiled import Numbers
-from tfrl._keras import float32_by_default
-from tfrl._random import Stream
-from tfrl._team import counter, current_team
-from tfrl.learners._metrics import Metrics
+from tfrl.internal import checks
+from tfrl.internal.runtime.compiled import Numbers
+from tfrl.internal.runtime.keras_settings import float32_by_default
+from tfrl.internal.runtime.random import Stream
+from tfrl.internal.runtime.workers import counter, current_workers
 from tfrl.learners._minimizer import REPORT_SIZE, Minimizer, Proposal, on_multiples
-from tfrl.learners._objective import Objective
+from tfrl.learners._objective import Metrics, Objective
 from tfrl.learners._optimizers import raw
 from tfrl.learners._parallel import propose_together
 
@@ -65,15 +64,15 @@ class Learner(tf.Module):
         jit_compile: bool = True,
     ) -> None:
         super().__init__()
-        self._team, self._jit_compile = current_team(), _arguments.flag("jit_compile", jit_compile)
+        self.workers, self._jit_compile = current_workers(), checks.flag("jit_compile", jit_compile)
         self.step = counter()
         self._stream = Stream(seed, "learner")
-        self._interval = _arguments.count("target_update_interval", target_update_interval)
+        self._interval = checks.count("target_update_interval", target_update_interval)
         scheduled = isinstance(learning_rate, LearningRateSchedule)
-        learning_rate = learning_rate if scheduled else _arguments.non_negative("learning_rate", learning_rate)
-        max_grad_norm = _arguments.optional(_arguments.positive)("max_grad_norm", max_grad_norm)
+        learning_rate = learning_rate if scheduled else checks.non_negative("learning_rate", learning_rate)
+        max_grad_norm = checks.optional(checks.positive)("max_grad_norm", max_grad_norm)
         self._numbers = numbers = Numbers(
-            tf.float32, tau=_arguments.fraction("tau", tau), learning_rate=learning_rate, max_grad_norm=max_grad_norm
+            tf.float32, tau=checks.fraction("tau", tau), learning_rate=learning_rate, max_grad_norm=max_grad_norm
         )
 
         def rate() -> tf.Tensor:
@@ -104,12 +103,12 @@ class Learner(tf.Module):
         """The weights of the target networks, in their order."""
         return [variable for pair in self._pairs for variable in pair.target.weights]
 
-    def _run(
+    def run_ops(
         self, count: tf.Tensor, next_batch: Callable[[tf.Tensor, tf.Tensor], Any], feedback: Feedback | None = None
     ) -> tf.Tensor:
         """Graph ops for `count` steps, the i-th on `next_batch(i, seed)`. They stop at one that isn't finite.
 
-        Returns a report for `_metrics`, which is all NaN if they stopped.
+        Returns a report for `read_report`, which is all NaN if they stopped.
         """
 
         def advance(taken: tf.Tensor, finite: tf.Tensor, totals: tf.Tensor) -> tuple[tf.Tensor, ...]:
@@ -117,16 +116,16 @@ class Learner(tf.Module):
             return taken + 1, finite, totals + report
 
         # `count` is a tensor and this a while loop, so one compiled program serves every count.
-        start = (tf.zeros_like(count), tf.constant(True), self._blank_report())
+        start = (tf.zeros_like(count), tf.constant(True), self.blank_report())
         _, finite, totals = tf.while_loop(
             lambda taken, finite, _: finite & (taken < count), advance, start, parallel_iterations=1
         )
         return tf.where(finite, totals / tf.maximum(totals[:, :1], 1), math.nan)
 
-    def _blank_report(self) -> tf.Tensor:
+    def blank_report(self) -> tf.Tensor:
         return tf.zeros([len(self._minimizers), REPORT_SIZE])
 
-    def _metrics(self, report: Any) -> Metrics:
+    def read_report(self, report: Any) -> Metrics:
         """Means over the steps of a run. Eagerly they are floats, without the objectives that weren't due."""
         eager = tf.executing_eagerly()
         rows = np.asarray(report).tolist() if eager else tf.unstack(report)
@@ -142,10 +141,10 @@ class Learner(tf.Module):
         batch_seed, *seeds = self._stream.next(1 + len(self._minimizers))
         batch, step = next_batch(batch_seed), self.step + 1
         statistics = [variable.read_value() for variable in self._statistics]
-        if self._team.strategy is None:
+        if self.workers.strategy is None:
             proposals = [m.propose(batch, seed, step) for m, seed in zip(self._minimizers, seeds, strict=True)]
         else:
-            parts = (self._team, self._minimizers, self._statistics)
+            parts = (self.workers, self._minimizers, self._statistics)
             proposals = propose_together(*parts, batch, seeds, step, jit_compile=self._jit_compile)
         gradients, checks = zip(*(m.clip(p) for m, p in zip(self._minimizers, proposals, strict=True)), strict=True)
 

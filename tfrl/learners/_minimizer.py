@@ -9,7 +9,7 @@ import tensorflow as tf
 from tfrl.learners._objective import Objective
 from tfrl.learners._optimizers import make_optimizer, raw
 from tfrl.losses import per_sample
-from tfrl.networks._convolutions import quick_convolutions
+from tfrl.networks.convolutions import quick_convolutions
 
 # A loop must know the size of what it carries before its body is traced, and only tracing a loss
 # tells what it reports. So every report has this many slots.

@@ -1,4 +1,4 @@
-"""What an algorithm asks the learner to minimise."""
+"""What an algorithm asks the learner to minimise, the batches that it is given, and the metrics that come back."""
 
 import dataclasses
 from collections.abc import Callable, Sequence
@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
-from tfrl import _arguments
+from tfrl.internal import checks
 
 
 class Batch(NamedTuple):
@@ -75,6 +75,15 @@ class Objective:
     every: int = 1
 
     def __post_init__(self) -> None:
-        _arguments.count("every", self.every)
+        checks.count("every", self.every)
         if not isinstance(self.trains, Sequence):
             raise TypeError(f"trains must be a list of networks and variables, but is {self.trains!r}.")
+
+
+class Metrics(dict[str, Any]):
+    """A dict whose entries are attributes too: `info["loss"]` is `info.loss`."""
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in self:
+            raise AttributeError(f"There is no metric {name!r}, only {list(self)}.")
+        return self[name]

@@ -7,7 +7,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from tfrl._programs import unfused
+from tfrl.internal.runtime.programs import unfused
 
 _BETA_1, _BETA_2, _EPSILON = 0.9, 0.999, 1e-7  # Keras's.
 _SMALL = 2**13  # Entries. Copying a larger gradient into a vector costs more than its own variables do.

@@ -6,13 +6,13 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfrl._team import Team
+from tfrl.internal.runtime.workers import Workers
 from tfrl.learners._minimizer import Minimizer, Proposal
-from tfrl.specs._nests import map_leaves
+from tfrl.specs.nests import map_leaves
 
 
 def propose_together(
-    team: Team,
+    workers: Workers,
     minimizers: Sequence[Minimizer],
     statistics: Sequence[tf.Variable],
     batch: Any,
@@ -26,7 +26,7 @@ def propose_together(
     Each device's part is one XLA call, and a single all-reduce carries everything. It also averages the `statistics`
     that a forward pass changes.
     """
-    moving, devices = [variable for variable in statistics if variable.dtype.is_floating], len(team.devices)
+    moving, devices = [variable for variable in statistics if variable.dtype.is_floating], len(workers.devices)
     weight = batch.weight
     rows = tf.size(weight) if weight.shape[0] is None else weight.shape[0]
     edges = [i * rows // devices for i in range(devices + 1)]
@@ -49,8 +49,8 @@ def propose_together(
         packed, priorities = call(part, own_seeds, step, say * tf.cast(end - start, tf.float32))
         return packed, [None if errors is None else errors[: end - start] for errors in priorities]
 
-    packed, priorities = zip(*team.on_each_device(on_device), strict=True)
-    means, averaged = tf.nest.pack_sequence_as(layout, _unpacked(team.sum(packed), tf.nest.flatten(layout)))
+    packed, priorities = zip(*workers.on_each_device(on_device), strict=True)
+    means, averaged = tf.nest.pack_sequence_as(layout, _unpacked(workers.sum(packed), tf.nest.flatten(layout)))
     for variable, value in zip(moving, averaged, strict=True):
         variable.assign(value)
     return [

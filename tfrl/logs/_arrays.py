@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from tfrl.logs._cells import AS_CATEGORIES, Column
 from tfrl.logs._table import by_key, listed
-from tfrl.specs._nests import label, leaves_by_path, pack
+from tfrl.specs.nests import label, leaves_by_path, pack
 
 _PLAIN = ("integer", "floating", "boolean")
 

@@ -9,17 +9,16 @@ import numpy as np
 import pandas as pd
 import tensorflow as tf
 
-from tfrl import _arguments
-from tfrl._memory import require_memory
+from tfrl.internal import checks
+from tfrl.internal.memory import require_memory
 from tfrl.logs._arrays import arranged, as_column, frame_columns, in_order_of, nest_of_columns
 from tfrl.logs._cells import Column
 from tfrl.logs._episodes import Episodes, by_ends, by_ids, require_in_order, require_whole
 from tfrl.logs._log import Log, in_memory
 from tfrl.logs._specs import typed_actions, typed_observations
 from tfrl.specs import Actions, DiscreteSpec
-from tfrl.specs._convert import as_spec
-from tfrl.specs._nests import leaves_by_path
-from tfrl.specs._types import NOTHING, bounds
+from tfrl.specs.nests import leaves_by_path
+from tfrl.specs.types import NOTHING, as_spec, bounds
 
 
 @dataclasses.dataclass(frozen=True)
@@ -46,9 +45,9 @@ class Known:
         """With what a caller says, which wins."""
         known = dataclasses.replace(
             self,
-            scaled_actions=_arguments.flag("scaled_actions", scaled_actions),
-            time_limit=_arguments.optional(_arguments.count)("time_limit", time_limit) or self.time_limit,
-            min_probability=_arguments.optional(_arguments.fraction)("min_probability", min_probability)
+            scaled_actions=checks.flag("scaled_actions", scaled_actions),
+            time_limit=checks.optional(checks.count)("time_limit", time_limit) or self.time_limit,
+            min_probability=checks.optional(checks.fraction)("min_probability", min_probability)
             or self.min_probability,
         )
         if like is not None:
@@ -63,7 +62,7 @@ class Known:
                 guessed=False,
             )
         if isinstance(action_spec, numbers.Number):
-            arms = _arguments.count("action_spec", action_spec)
+            arms = checks.count("action_spec", action_spec)
             require_memory(f"A log with {arms:,} actions", 64 * arms, "For ids, give a CategoricalSpec.")
             action_spec = DiscreteSpec((), tf.int64, 0, arms - 1)
         if action_spec is not None:

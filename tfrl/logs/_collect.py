@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from tfrl._rollout import Rollout
+from tfrl.envs.rollout import Rollout
 from tfrl.logs._build import from_arrays
 from tfrl.logs._log import Log
 from tfrl.policies import Policy
-from tfrl.policies._continuous import has_mass_at_bounds, is_deterministic
-from tfrl.specs._nests import map_leaves, rows_of
+from tfrl.policies.distributions import has_mass_at_bounds, is_deterministic
+from tfrl.specs.nests import map_leaves, rows_of
 
 
 def collect(
@@ -39,8 +39,8 @@ def collect(
     joined = rows_of(joined, np.argsort(joined["id"], kind="stable"))
     step = joined["step"]
     scored, masses = isinstance(policy, Policy), None
-    if isinstance(policy, Policy) and not policy._actions.discrete:
-        distribution = policy.distribution(policy._relevant(rows_of(step.observation, [0]), 1))
+    if isinstance(policy, Policy) and not policy.action_coding.discrete:
+        distribution = policy.distribution(policy.relevant_part(rows_of(step.observation, [0]), 1))
         scored, masses = not is_deterministic(distribution), has_mass_at_bounds(distribution)
     log = from_arrays(
         step.observation,
@@ -52,6 +52,6 @@ def collect(
         step.terminated,
         step.truncated,
         like=env,
-        min_probability=policy._least_probability if isinstance(policy, Policy) else None,
+        min_probability=policy.probability_floor if isinstance(policy, Policy) else None,
     )
     return dataclasses.replace(log, _masses=masses)

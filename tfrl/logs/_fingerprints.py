@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tfrl._ledger import Origin, RowPrints, fingerprints, hash_rows
+from tfrl.internal.ledger import Origin, RowPrints, fingerprints, hash_rows
 from tfrl.logs._specs import observations_for
 from tfrl.policies import Policy
-from tfrl.specs._nests import leaves_by_path
-from tfrl.specs._types import NOTHING
+from tfrl.specs.nests import leaves_by_path
+from tfrl.specs.types import NOTHING
 
 if TYPE_CHECKING:
     from tfrl.logs._log import Log
@@ -22,10 +22,10 @@ _OF_THE_EXPORT = re.compile(r"|#|index|unnamed.*|row[ _]?(num.*|no)?|.*(export|e
 def row_prints(log: "Log", policy: Policy, core: np.ndarray | None = None) -> RowPrints:
     """For the agent that has this policy. `core` is their fingerprints as it reads them, if those are at hand."""
     if core is None:
-        core = policy._fingerprints(observations_for(policy, log._contexts, len(log)), log.actions, log.rewards)
+        core = policy.row_fingerprints(observations_for(policy, log._contexts, len(log)), log.actions, log.rewards)
     others: dict[str, Any] = {"extras": {k: x for k, x in log.extras.items() if not _OF_THE_EXPORT.fullmatch(str(k))}}
     others["episode"] = log.episode_ids
-    if policy._observations.spec == NOTHING:
+    if policy.observation_schema.spec == NOTHING:
         others["observation"] = log.observations
     columns = dict(leaves_by_path(others))
     whole = core ^ fingerprints(columns.values()) if columns else None

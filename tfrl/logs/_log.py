@@ -8,14 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from tfrl import _arguments
-from tfrl._ledger import Origin
-from tfrl._random import derive
+from tfrl.internal import checks
+from tfrl.internal.ledger import Origin
+from tfrl.internal.runtime.random import derive
 from tfrl.logs._cells import Where, by_position
 from tfrl.logs._episodes import Episodes
 from tfrl.logs._fingerprints import origin_of
 from tfrl.logs._write import write
-from tfrl.specs._nests import rows_of
+from tfrl.specs.nests import rows_of
 
 ARRAYS = (
     "observations",
@@ -77,7 +77,7 @@ class Log:
 
     def split(self, fraction: float, seed: int | None = None) -> tuple["Log", "Log"]:
         """That fraction of the episodes, drawn at random, and the rest. Both keep the specs."""
-        count = round(_arguments.fraction("fraction", fraction) * self.num_episodes)
+        count = round(checks.fraction("fraction", fraction) * self.num_episodes)
         if not 0 < count < self.num_episodes:
             raise ValueError(f"A fraction of {fraction} of {self.num_episodes:,} episodes leaves one part empty.")
         chosen = np.random.default_rng(derive(seed, "split")).permutation(self.num_episodes) < count

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tfrl._extras import require_extra
+from tfrl.internal.extras import require_extra
 from tfrl.logs._sources import BLOCK, Budget
 
 _CONSTANTS = {"NONE": None, "NEWTRUE": True, "NEWFALSE": False, "EMPTY_TUPLE": ()}

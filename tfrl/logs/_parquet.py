@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from tfrl._extras import require_extra
+from tfrl.internal.extras import require_extra
 from tfrl.logs._sources import Budget, File
 from tfrl.logs._table import Part
 

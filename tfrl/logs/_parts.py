@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from tfrl import _arguments
+from tfrl.internal import checks
 from tfrl.logs._arrays import frame_columns
 from tfrl.logs._build import Known
 from tfrl.logs._delimited import Dialect, read_delimited
@@ -16,7 +16,7 @@ from tfrl.logs._parquet import read_parquet
 from tfrl.logs._sources import Budget, File, find_paths, unpacked
 from tfrl.logs._specs import merged
 from tfrl.logs._table import Part, untyped
-from tfrl.specs._json import from_plain
+from tfrl.specs.serialization import from_plain
 
 
 class Header(NamedTuple):
@@ -66,9 +66,7 @@ def _restored(part: Part, plain: dict[str, Any], file: File) -> tuple[Part, Head
         specs = [plain[name] and from_plain(plain[name]) for name in ("observation_spec", "action_spec")]
         extras = {column: name for name, column in plain["extras"].items()}
         facts = {name: plain[name] for name in ("guessed", "time_limit", "masses")}
-        facts["min_probability"] = _arguments.optional(_arguments.fraction)(
-            "min_probability", plain.get("min_probability")
-        )
+        facts["min_probability"] = checks.optional(checks.fraction)("min_probability", plain.get("min_probability"))
         header = Header(Known(*specs, **facts), dict(plain["roles"]), extras)
         return restored(part, plain, delimited=file.format == "text"), header
     except (LookupError, TypeError, AttributeError) as error:

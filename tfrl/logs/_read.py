@@ -9,7 +9,7 @@ from typing import Any
 import pandas as pd
 import tensorflow as tf
 
-from tfrl import _arguments
+from tfrl.internal import checks
 from tfrl.logs import _roles
 from tfrl.logs._arrays import arranged, in_order_of, leaf_keys, stacked
 from tfrl.logs._build import Known, build
@@ -18,7 +18,7 @@ from tfrl.logs._log import Log
 from tfrl.logs._parts import read_parts
 from tfrl.logs._table import Table
 from tfrl.specs import CategoricalSpec
-from tfrl.specs._nests import leaves_by_path
+from tfrl.specs.nests import leaves_by_path
 
 Names = str | Sequence[str] | bool | None
 
@@ -79,7 +79,7 @@ def read(
     dialect = Dialect("\t" if separator in (r"\t", "tab") else separator, decimal, encoding)
     earlier = _names_like(like, known.observation_spec)
     is_text = functools.partial(_roles.matches, wanted=_text_names(given, earlier, categorical, known))
-    parts, header = read_parts(source, dialect, is_text, _arguments.optional(_arguments.count)("max_bytes", max_bytes))
+    parts, header = read_parts(source, dialect, is_text, checks.optional(checks.count)("max_bytes", max_bytes))
 
     table = Table(parts, decimal)
     if header is not None:

@@ -12,7 +12,7 @@ from pathlib import Path, PurePath
 from typing import Any, NamedTuple
 from urllib.parse import unquote
 
-from tfrl._files import local_path
+from tfrl.internal.files import local_path
 
 BLOCK = 2**24
 FORMATS = {

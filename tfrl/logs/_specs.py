@@ -9,12 +9,12 @@ import numpy as np
 import pandas as pd
 import tensorflow as tf
 
-from tfrl.envs._columns import number_spec
+from tfrl.envs.columns import number_spec
 from tfrl.logs._cells import AS_CATEGORIES, Column
 from tfrl.logs._spelling import lookalikes
 from tfrl.specs import Actions, CategoricalSpec, DiscreteSpec
-from tfrl.specs._nests import label, leaves_by_path, map_leaves, pack
-from tfrl.specs._types import LARGEST, bounds
+from tfrl.specs.nests import label, leaves_by_path, map_leaves, pack
+from tfrl.specs.types import LARGEST, bounds
 
 _MOST_CHOICES = 1000  # In one entry of a vector of integers that is taken for choices.
 
@@ -64,7 +64,7 @@ def typed_actions(column: Column, spec: tf.TensorSpec | None, *, grows: bool, sc
                     column, CategoricalSpec(range(int(spec.minimum), int(spec.maximum) + 1)), blank=False
                 )
             actions = Actions(type(spec)((), spec.dtype, spec.minimum, new.max(), spec.name))
-    column.require((values >= actions._low) & (values <= actions._high), values, f"in {spec!r}")
+    column.require((values >= actions.lowest) & (values <= actions.highest), values, f"in {spec!r}")
     return Typed(actions.spec, values.astype(spec.dtype.as_numpy_dtype, copy=False))
 
 
@@ -96,7 +96,7 @@ def observations_for(policy: Any, observations: Any, rows: int) -> Any:
             return values.reshape(rows, *spec.shape) if single else values
         return values
 
-    return fitted(policy.observation_spec, policy._relevant(observations, rows))
+    return fitted(policy.observation_spec, policy.relevant_part(observations, rows))
 
 
 def _feature(column: Column, spec: tf.TensorSpec | None) -> Typed:

@@ -7,7 +7,7 @@ import numpy as np
 from tfrl.data import Transition
 from tfrl.logs._log import Log
 from tfrl.logs._specs import observations_for
-from tfrl.specs._nests import rows_of
+from tfrl.specs.nests import rows_of
 
 
 def transitions_of(log: Log, policy: Any) -> Transition:

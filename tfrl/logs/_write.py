@@ -13,12 +13,12 @@ from typing import IO, TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from tfrl._extras import require_extra
-from tfrl._files import local_path, staged
+from tfrl.internal.extras import require_extra
+from tfrl.internal.files import local_path, staged
 from tfrl.logs._format import FORMAT_VERSION, HEADER, guarded
 from tfrl.logs._sources import FORMATS
-from tfrl.specs._json import to_plain
-from tfrl.specs._nests import leaves_by_path
+from tfrl.specs.nests import leaves_by_path
+from tfrl.specs.serialization import to_plain
 
 if TYPE_CHECKING:
     from tfrl.logs._log import Log

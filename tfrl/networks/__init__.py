@@ -1,8 +1,7 @@
 """Keras 3 networks built from specs."""
 
-from tfrl import _keras  # noqa: F401
-from tfrl.networks._network import Network
-from tfrl.networks._preprocessor import Preprocessor
-from tfrl.networks._prior import WithPrior
+from tfrl.internal.runtime import keras_settings  # noqa: F401
+from tfrl.networks._network import Network, WithPrior
+from tfrl.networks.preprocessor import Preprocessor
 
 __all__ = ["Network", "Preprocessor", "WithPrior"]

@@ -8,14 +8,13 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from tfrl import _arguments
-from tfrl._compiled import zeros
-from tfrl._devices import where_xla_runs, without_tf32
-from tfrl._keras import float32_by_default
-from tfrl.networks._dense import Hidden, Parallel
-from tfrl.networks._images import ImageEncoder
-from tfrl.networks._preprocessor import Preprocessor
-from tfrl.specs._types import is_image
+from tfrl.internal import checks
+from tfrl.internal.runtime.compiled import Numbers, zeros
+from tfrl.internal.runtime.devices import where_xla_runs, without_tf32
+from tfrl.internal.runtime.keras_settings import float32_by_default
+from tfrl.networks._layers import Hidden, ImageEncoder, Parallel
+from tfrl.networks.preprocessor import Preprocessor
+from tfrl.specs.types import is_image
 
 
 class Network(keras.Model):
@@ -63,7 +62,7 @@ class Network(keras.Model):
         images = [tuple(spec.shape) if is_image(spec) else None for spec in tf.nest.flatten(self.observation_spec)]
         if encoder is None and any(images):
             self.encoder = ImageEncoder(images)
-        self.heads = _arguments.optional(_arguments.count)("heads", heads)
+        self.heads = checks.optional(checks.count)("heads", heads)
         if self.heads is None:
             self.hidden = [Hidden(size, activation, name=f"hidden_{i}") for i, size in enumerate(hidden_sizes)]
             self.head = keras.layers.Dense(outputs)
@@ -119,3 +118,27 @@ def _rebuilt(like: Callable[[], Network], weights: list[Any], trainable: bool) -
     network.trainable = trainable
     network.set_weights(weights)
     return network
+
+
+class WithPrior(tf.Module):
+    """A network's outputs plus `scale` times those of a like one, which this freezes. It can act in a `Wiring`."""
+
+    def __init__(self, network: Network, prior: Network, scale: float) -> None:
+        super().__init__()
+        prior.trainable = False
+        self.network, self.prior, self.scale = network, prior, checks.finite("scale", scale)
+        self._numbers = Numbers(tf.float32, scale=self.scale)
+        self.preprocessor = network.preprocessor
+        self._state = (network._state, prior._state)
+
+    @property
+    def observation_spec(self) -> Any:
+        return self.network.observation_spec
+
+    @property
+    def output_shape(self) -> tuple[int | None, ...]:
+        return self.network.output_shape
+
+    def __call__(self, observations: Any, training: bool = False) -> tf.Tensor:
+        prior = self._numbers.scale * tf.stop_gradient(self.prior(observations))
+        return self.network(observations, training=training) + prior

@@ -7,7 +7,7 @@ import numpy as np
 from tfrl.logs import Log
 from tfrl.ope._evidence import Evidence
 from tfrl.specs import Actions
-from tfrl.specs._types import category_counts
+from tfrl.specs.types import category_counts
 
 LARGEST_WEIGHT = 1e12  # Empirical likelihood treats all weights far above the number of episodes alike.
 

@@ -7,7 +7,7 @@ from typing import Any
 import pandas as pd
 from tqdm.auto import tqdm
 
-from tfrl import _arguments
+from tfrl.internal import checks
 from tfrl.logs import Log
 from tfrl.ope._compare import compare, estimator_classes
 
@@ -39,7 +39,7 @@ class EstimateCallback:
         if policy not in ("policy", "collect_policy", "greedy_policy"):
             raise ValueError(f"policy must be 'policy', 'collect_policy' or 'greedy_policy', but is {policy!r}.")
         self._log, self._estimators, self._policy, self._options = log, estimator_classes(estimators), policy, options
-        self._gamma, self._verbose = gamma, _arguments.flag("verbose", verbose)
+        self._gamma, self._verbose = gamma, checks.flag("verbose", verbose)
         self._rows: list[dict[str, Any]] = []
 
     def __call__(self, agent: Any, metrics: Mapping[str, Any]) -> None:

@@ -9,7 +9,7 @@ import pandas as pd
 
 from tfrl.logs._table import listed
 from tfrl.ope._evidence import Evidence
-from tfrl.specs._nests import leaves_by_path
+from tfrl.specs.nests import leaves_by_path
 
 # The first that a log has is taken, so people come before their sessions.
 _PEOPLE = ("user", "customer", "visitor", "member", "account", "client", "patient", "player", "subscriber")

@@ -62,10 +62,10 @@ class Report:
 
     def plot(self, ax: "Axes | None" = None) -> "Figure":
         """Draws each estimate with its interval, on `ax` or in a new pyplot figure, and returns the figure."""
-        from tfrl import _plots
+        from tfrl.internal import plots
 
-        ax, frame = _plots.axes_or_new(ax), self.to_frame()
-        _plots.estimates(ax, frame, f"value, with its {self._level} interval")
+        ax, frame = plots.axes_or_new(ax), self.to_frame()
+        plots.estimates(ax, frame, f"value, with its {self._level} interval")
         return ax.figure  # type: ignore[return-value]
 
     def __repr__(self) -> str:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from tfrl._random import derive
+from tfrl.internal.runtime.random import derive
 from tfrl.logs import Log
 from tfrl.ope import _ranges
 from tfrl.ope._clusters import clusters_of

@@ -10,9 +10,9 @@ from tfrl.logs._cells import Column
 from tfrl.logs._specs import observations_for
 from tfrl.ope._target import Options, Target, runs
 from tfrl.policies import Policy
-from tfrl.policies._continuous import has_mass_at_bounds, is_deterministic
-from tfrl.specs._nests import rows_of
-from tfrl.specs._types import bounds
+from tfrl.policies.distributions import has_mass_at_bounds, is_deterministic
+from tfrl.specs.nests import rows_of
+from tfrl.specs.types import bounds
 
 _DRAWS = 8  # Of a policy whose actions can't be listed, in each situation.
 
@@ -23,12 +23,12 @@ class Drawn(Target):
     def __init__(self, policy: Policy, log: Log, batch: Any) -> None:
         super().__init__(policy, log, batch)
         spec = policy.action_spec
-        if log.actions.dtype == object or log.actions[0].size != policy._actions.size:
+        if log.actions.dtype == object or log.actions[0].size != policy.action_coding.size:
             raise ValueError(f"The policy's actions are {spec!r}, but the log's are {log.action_spec!r}.")
         self._actions = log.actions.reshape(len(log), *spec.shape)
         first = policy.distribution(observations_for(policy, rows_of(log._contexts, [0]), 1))
         self._one_point, self._clipped = is_deterministic(first), has_mass_at_bounds(first)
-        if self._one_point and not policy._actions.discrete:
+        if self._one_point and not policy.action_coding.discrete:
             self.no_weights = (
                 "Importance sampling can't judge a deterministic policy with continuous actions, since no logged "
                 "action is exactly its own. Use the direct method, DirectMethod, or a policy that explores."
@@ -38,11 +38,11 @@ class Drawn(Target):
         policy, parts = self._policy, []
         for run, observations in runs(policy, self._log._contexts, len(self._log)):
             actions = self._actions[run]
-            if not policy._actions.discrete:
+            if not policy.action_coding.discrete:
                 parts.append(policy.log_prob(observations, actions))
                 continue
             known = np.all(
-                (actions >= policy._actions._low) & (actions <= policy._actions._high),
+                (actions >= policy.action_coding.lowest) & (actions <= policy.action_coding.highest),
                 axis=tuple(range(1, actions.ndim)),
             )
             parts.append(
@@ -57,19 +57,19 @@ class Drawn(Target):
         ratios, (low, high) = super().log_ratios(), bounds(self._policy.action_spec)
         ends = ((self._actions == low) | (self._actions == high)) & (low < high)
         at_bound = ends.reshape(len(ratios), -1).any(axis=1)
-        if self._policy._actions.discrete or not at_bound.any():
+        if self._policy.action_coding.discrete or not at_bound.any():
             return ratios
         masses = self._log._masses
         if masses is None:  # A density hits a bound only by rounding, but a mass is never above 1.
             logged: Any = self._log.probabilities
-            masses = self._policy._actions.size > 1 or np.median(logged[at_bound]) <= 1
+            masses = self._policy.action_coding.size > 1 or np.median(logged[at_bound]) <= 1
             if np.median(np.abs(ratios[at_bound])) < 0.01:  # The policy gives the very numbers that were logged.
                 return ratios
         return np.where(at_bound & (masses != self._clipped), -np.inf, ratios)
 
     def taken(self) -> np.ndarray:
         return self._floats(
-            self._actions - self._policy._actions._low if self._policy._actions.discrete else self._actions
+            self._actions - self._policy.action_coding.lowest if self._policy.action_coding.discrete else self._actions
         )
 
     def options(self, following: np.ndarray | None, seed: int) -> Options:
@@ -84,6 +84,6 @@ class Drawn(Target):
 
     def _floats(self, actions: np.ndarray) -> np.ndarray:
         """Choices, numbered from 0, become one-hot."""
-        if self._policy._actions.discrete:
-            actions = actions[..., None] == np.arange(self._policy._actions.choices)
+        if self._policy.action_coding.discrete:
+            actions = actions[..., None] == np.arange(self._policy.action_coding.choices)
         return actions.reshape(len(actions), -1).astype(np.float32)

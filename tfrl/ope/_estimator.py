@@ -5,7 +5,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from tfrl import _arguments
+from tfrl.internal import checks
 from tfrl.logs import Log
 from tfrl.ope._batch import Batch, as_batch, as_log, has_probabilities, require_batch, split_episodes
 from tfrl.ope._forms import bind
@@ -37,7 +37,7 @@ class OffPolicyEstimator:
 
     def __init__(self, policy: Any, gamma: float = 1.0) -> None:
         self.policy = policy
-        self.gamma = _arguments.fraction("gamma", gamma)
+        self.gamma = checks.fraction("gamma", gamma)
         self.new_estimates: list[OffPolicyEstimate] = []
 
     @classmethod

@@ -99,10 +99,10 @@ class Evidence:
     def trained_on(self) -> bool:
         """Whether the policy's agent has learnt from any of these rows."""
         policy, log = self._policy, self.log
-        if not isinstance(policy, Policy) or policy._ledger is None:
+        if not isinstance(policy, Policy) or policy.ledger is None:
             return False
-        with policy._lock:
-            return not policy._ledger.is_empty() and policy._ledger.overlaps(row_prints(log, policy), log.probabilities)
+        with policy.call_lock:
+            return not policy.ledger.is_empty() and policy.ledger.overlaps(row_prints(log, policy), log.probabilities)
 
     @functools.cached_property
     def logged_value(self) -> float:

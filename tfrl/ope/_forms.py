@@ -27,8 +27,10 @@ def bind(policy: Any, log: Log, batch: Any) -> Target:
     require_policy(policy)
     kind: type[Target] = Function if callable(policy) else Given
     if isinstance(policy, Policy):
-        listed = policy._actions.kind == "discrete"
-        kind = (Uniform if type(policy) is UniformPolicy and policy._mask is None else Discrete) if listed else Drawn
+        listed = policy.action_coding.kind == "discrete"
+        kind = (
+            (Uniform if type(policy) is UniformPolicy and policy.legal_mask is None else Discrete) if listed else Drawn
+        )
     elif hasattr(policy, "compute_log_likelihoods"):
         kind = Likelihoods
     elif kind is Given and np.ndim(policy) == 2 and np.shape(policy)[1] > 1:

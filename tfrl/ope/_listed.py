@@ -16,8 +16,8 @@ from tfrl.logs._cells import Column
 from tfrl.ope._batch import Batch, as_batch
 from tfrl.ope._target import Options, Target, log_of, own_rows, runs
 from tfrl.specs import Actions, CategoricalSpec
-from tfrl.specs._nests import leaves_by_path
-from tfrl.specs._types import categories, category_counts
+from tfrl.specs.nests import leaves_by_path
+from tfrl.specs.types import categories, category_counts
 
 
 def log_likelihoods(policy: Any, batch: Any) -> np.ndarray:
@@ -196,11 +196,11 @@ class Discrete(_Listed):
     def _chances(self, following: np.ndarray | None) -> Iterator[np.ndarray]:
         policy = self._policy
         for _, observations in runs(policy, *self._observations(following)):
-            distribution = policy._checked(policy.distribution(observations))
+            distribution = policy.check_distribution(policy.distribution(observations))
             if isinstance(distribution, tfp.distributions.Categorical):
                 chances = np.asarray(distribution.probs_parameter(), np.float64)
             else:
-                each = [distribution.prob(tf.cast(i, distribution.dtype)) for i in range(policy._actions.choices)]
+                each = [distribution.prob(tf.cast(i, distribution.dtype)) for i in range(policy.action_coding.choices)]
                 chances = np.stack(each, axis=-1).astype(np.float64)
             if not np.isfinite(chances).all():
                 raise ValueError("The policy gives probabilities that aren't finite.")
@@ -216,11 +216,11 @@ class Uniform(Discrete):
 
     @functools.cached_property
     def _summary(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        count = self._policy._actions.choices
+        count = self._policy.action_coding.choices
         taken = self._known(count)
         logged = np.broadcast_to(1 / count, len(taken)) if taken.max() < count else (taken < count) / count
         return taken, logged, np.full(count, 1 / count)
 
     def _chances(self, following: np.ndarray | None) -> Iterator[np.ndarray]:
-        count = self._policy._actions.choices
+        count = self._policy.action_coding.choices
         yield np.broadcast_to(1 / count, (len(self._log if following is None else following), count))

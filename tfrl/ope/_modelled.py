@@ -5,7 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from tfrl import _arguments
+from tfrl.internal import checks
 from tfrl.ope import _diagnostics
 from tfrl.ope._batch import require_batch
 from tfrl.ope._cross_fit import CrossFit, Recipe, Values
@@ -39,10 +39,10 @@ class _ModelledEstimator(StandardEstimator):
         super().__init__(policy, gamma, **options)
         if model not in ("auto", "table", "network"):
             raise ValueError(f"model must be 'auto', 'table' or 'network', but is {model!r}.")
-        sizes = tuple(_arguments.count("hidden_sizes", size) for size in hidden_sizes)
+        sizes = tuple(checks.count("hidden_sizes", size) for size in hidden_sizes)
         self._recipe = Recipe(
             model,
-            _arguments.integer("folds", folds, 2),
+            checks.integer("folds", folds, 2),
             sizes,
             self._settings.reward_range,
             self._seed,

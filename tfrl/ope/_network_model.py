@@ -8,16 +8,16 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from tfrl._compiled import Compiled, bucket, in_chunks
-from tfrl._devices import where_xla_runs
-from tfrl._memory import require_memory
-from tfrl._random import derive, seeded_layers
+from tfrl.internal.memory import require_memory
+from tfrl.internal.runtime.compiled import Compiled, bucket, in_chunks
+from tfrl.internal.runtime.devices import where_xla_runs
+from tfrl.internal.runtime.random import derive, seeded_layers
 from tfrl.learners import Learner, Objective
 from tfrl.losses.bandit import build_reward_loss
 from tfrl.networks import Network, Preprocessor
 from tfrl.ope._steps import Model, Steps, Task
-from tfrl.specs._nests import rows_of
-from tfrl.specs._schema import BATCH, Schema
+from tfrl.specs.nests import rows_of
+from tfrl.specs.validation import BATCH, Schema
 
 _BATCH_SIZE, _BATCHES = 256, 16  # In one round, which is one compiled call.
 _LEARNING_RATE = 3e-3
@@ -180,7 +180,7 @@ class NetworkModel(Model):
 
     def _train_ops(self, rate: tf.Tensor, *leaves: tf.Tensor) -> list[tf.Tensor]:
         self._rate.value.assign(rate)
-        return [self._learner._run(tf.constant(_BATCHES, tf.int64), lambda i, _: [tf.gather(x, i) for x in leaves])]
+        return [self._learner.run_ops(tf.constant(_BATCHES, tf.int64), lambda i, _: [tf.gather(x, i) for x in leaves])]
 
 
 def _drifts(means: Sequence[float], scale: float) -> bool:

@@ -6,12 +6,12 @@ import math
 import numpy as np
 from scipy import special
 
-from tfrl import _arguments
 from tfrl.bandits import Bandit
+from tfrl.internal import checks
 from tfrl.logs import Log
 from tfrl.logs._cells import Column
 from tfrl.logs._specs import observations_for
-from tfrl.specs._nests import rows_of
+from tfrl.specs.nests import rows_of
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -48,18 +48,18 @@ def replay(bandit: Bandit, log: Log, *, batch_size: int = 1) -> Replay:
         log: From a policy that took each of the K arms with probability 1 / K.
         batch_size: How many rounds are played between updates.
     """
-    batch_size = _arguments.count("batch_size", batch_size)
+    batch_size = checks.count("batch_size", batch_size)
     if not (isinstance(bandit, Bandit) and isinstance(log, Log)):
         raise TypeError(f"replay takes a bandit and a Log, but got {type(bandit).__name__} and {type(log).__name__}.")
     if log.num_episodes < len(log) or log.probabilities is None:
         raise ValueError("replay needs a bandit log, with one step in each episode, and with its probabilities.")
-    arms, chances = bandit._problem.arms, log.probabilities
+    arms, chances = bandit.problem.arms, log.probabilities
     remedy = " Replay needs a uniform log. To judge a fixed policy from another, use tfrl.ope.compare."
     Column(chances, "the probability", log._where).require(
         np.abs(chances * arms - 1) < 0.02, chances, f"1/{arms}", remedy
     )
     contexts = observations_for(bandit.policy, log._contexts, len(log))
-    bandit._problem.outcomes(contexts, log.actions, log.rewards, "replay")  # Refuses a bad row before any is learnt.
+    bandit.problem.outcomes(contexts, log.actions, log.rewards, "replay")  # Refuses a bad row before any is learnt.
 
     played: list[int] = []
     start = learnt = 0

@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from tfrl import _arguments
+from tfrl.internal import checks
 from tfrl.logs._cells import Column
 from tfrl.ope import _diagnostics, _ranges
 from tfrl.ope._clusters import clusters_of
@@ -47,7 +47,7 @@ class StandardEstimator(OffPolicyEstimator, abc.ABC):
     ) -> None:
         require_policy(policy)
         super().__init__(policy, gamma)
-        if not 0 < _arguments.finite("confidence", confidence) < 1:
+        if not 0 < checks.finite("confidence", confidence) < 1:
             raise ValueError(f"confidence must be between 0 and 1, such as 0.95, but is {confidence!r}.")
         if max_weight is not None and not (isinstance(max_weight, numbers.Real) and max_weight >= 1):
             raise ValueError(f"max_weight must be at least 1, which is the mean weight, but is {max_weight!r}.")
@@ -56,7 +56,7 @@ class StandardEstimator(OffPolicyEstimator, abc.ABC):
         self._settings = Settings(
             float(confidence), _checked_range(reward_range), max_weight and float(max_weight), cluster
         )
-        self._seed = _arguments.optional(_arguments.integer)("seed", seed)
+        self._seed = checks.optional(checks.integer)("seed", seed)
 
     @np.errstate(under="ignore")
     def estimate(self, batch: Any) -> OffPolicyEstimate:
@@ -165,8 +165,6 @@ def _fenced(interval: tuple[float, float], estimate: float, low: float, high: fl
 def _checked_range(given: Any) -> tuple[float, float] | None:
     if given is None:
         return None
-    if np.shape(given) != (2,) or not _arguments.finite("reward_range", given[0]) < _arguments.finite(
-        "reward_range", given[1]
-    ):
+    if np.shape(given) != (2,) or not checks.finite("reward_range", given[0]) < checks.finite("reward_range", given[1]):
         raise ValueError(f"reward_range must be (least, most), such as (0, 1), but is {given!r}.")
     return float(given[0]), float(given[1])

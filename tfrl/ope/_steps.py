@@ -8,7 +8,7 @@ from scipy import sparse
 
 from tfrl.ope._evidence import Evidence
 from tfrl.ope._ranges import Range
-from tfrl.specs._nests import map_leaves, rows_of
+from tfrl.specs.nests import map_leaves, rows_of
 
 _MOST_CHANCES = 2**23  # More are sampled.
 

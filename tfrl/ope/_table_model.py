@@ -7,7 +7,7 @@ import pandas as pd
 from scipy import sparse
 
 from tfrl.ope._steps import Model, Steps, Task
-from tfrl.specs._nests import leaves_by_path
+from tfrl.specs.nests import leaves_by_path
 
 _ROWS_IN_A_CELL, _WIDEST, _MOST_CELLS, _MOST_SWEEPS = 10, 256, 2**24, 10_000
 

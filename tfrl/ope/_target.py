@@ -10,7 +10,7 @@ from tfrl.logs import Log
 from tfrl.logs._specs import observations_for
 from tfrl.ope._batch import as_batch
 from tfrl.policies import Policy
-from tfrl.specs._nests import leaves_by_path, rows_of
+from tfrl.specs.nests import leaves_by_path, rows_of
 
 _CHUNK_NUMBERS = 2**22  # About the most observed numbers that a policy is given at once.
 
@@ -86,7 +86,7 @@ def own_rows(array: Any, log: Log, batch: Any) -> np.ndarray:
 def runs(policy: Policy, observations: Any, rows: int) -> Iterator[tuple[slice, Any]]:
     """Runs of rows, each with its observations as the policy takes them."""
     observations = observations_for(policy, observations, rows)
-    width = sum(leaf.size for _, leaf in leaves_by_path(observations)) // rows + policy._actions.choices
+    width = sum(leaf.size for _, leaf in leaves_by_path(observations)) // rows + policy.action_coding.choices
     size = max(_CHUNK_NUMBERS // max(width, 256), 1)
     for start in range(0, rows, size):
         yield (run := slice(start, start + size)), rows_of(observations, run)

@@ -7,7 +7,7 @@ from typing import Any
 import tensorflow as tf
 
 from tfrl.specs import CategoricalSpec
-from tfrl.specs._nests import label, leaves_by_path
+from tfrl.specs.nests import label, leaves_by_path
 
 
 class Labels(tf.train.experimental.PythonState):

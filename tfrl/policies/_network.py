@@ -6,10 +6,10 @@ from typing import Any
 import tensorflow as tf
 import tensorflow_probability as tfp
 
-from tfrl._arguments import mask_key
+from tfrl.internal.checks import mask_key
 from tfrl.networks import Network, WithPrior
-from tfrl.policies._policy import Policy
-from tfrl.specs._masks import ActionMask
+from tfrl.policies.policy import Policy
+from tfrl.specs.actions import ActionMask
 
 
 class NetworkPolicy(Policy):
@@ -32,25 +32,25 @@ class NetworkPolicy(Policy):
         self.network = network
         self._head = head
         if (key := mask_key("action_mask", action_mask)) is not None:
-            self._mask = ActionMask(key, network.observation_spec, self._actions)
+            self.legal_mask = ActionMask(key, network.observation_spec, self.action_coding)
         self._state = (network._state, network.preprocessor)  # So that `variables` sees them.
         self._head_state: list[tf.Variable] = []
 
     @tf.autograph.experimental.do_not_convert
     def distribution(self, observations: Any) -> tfp.distributions.Distribution:
         observations = self._tensors(observations, "distribution")
-        with self._lock:
+        with self.call_lock:
             return self._apply(self._head, observations)
 
     def _outputs(self, observations: Any, caller: str) -> tf.Tensor:
         """The network's, for a user's batch."""
-        observations = self._observations.tensors(observations, caller)
-        with self._lock:
+        observations = self.observation_schema.tensors(observations, caller)
+        with self.call_lock:
             return self.network(observations, training=False)
 
     def _apply(self, head: Callable[..., Any], observations: Any, *more: tf.Tensor) -> tfp.distributions.Distribution:
         """Any head's distribution for checked observations."""
-        legal = {} if self._mask is None else {"legal": self._mask.legal(observations)}
+        legal = {} if self.legal_mask is None else {"legal": self.legal_mask.legal(observations)}
         return head(self.network(observations, training=False), *more, **legal)
 
     def _reads(self, variable: tf.Variable) -> bool:
@@ -59,8 +59,12 @@ class NetworkPolicy(Policy):
             return True  # A head that is being debugged may not be traceable.
 
         def draw(outputs: tf.Tensor) -> tf.Tensor:
-            legal = {"legal": tf.ones([1, self._actions.size * self._actions.choices], tf.bool)} if self._mask else {}
-            return self._checked(self._head(outputs, **legal)).sample(seed=tf.zeros([2], tf.int32))
+            legal = (
+                {"legal": tf.ones([1, self.action_coding.size * self.action_coding.choices], tf.bool)}
+                if self.legal_mask
+                else {}
+            )
+            return self.check_distribution(self._head(outputs, **legal)).sample(seed=tf.zeros([2], tf.int32))
 
         traced = tf.function(draw, autograph=False).get_concrete_function(
             tf.TensorSpec([1, *self.network.output_shape[1:]])

@@ -6,11 +6,11 @@ import numpy as np
 import tensorflow as tf
 import tensorflow_probability as tfp
 
-from tfrl._arguments import mask_key
-from tfrl.policies._discrete import categorical
-from tfrl.policies._policy import Policy
-from tfrl.specs._masks import ActionMask
-from tfrl.specs._types import bounds, category_counts
+from tfrl.internal.checks import mask_key
+from tfrl.policies.distributions import categorical
+from tfrl.policies.policy import Policy
+from tfrl.specs.actions import ActionMask
+from tfrl.specs.types import bounds, category_counts
 
 tfd = tfp.distributions
 
@@ -31,19 +31,19 @@ class UniformPolicy(Policy):
         jit_compile: bool = True,
     ) -> None:
         super().__init__(observation_spec, action_spec, seed=seed, jit_compile=jit_compile)
-        self._actions.require("UniformPolicy", "continuous", "discrete", "multi-discrete")
-        if self._actions.discrete:
-            self._least_probability = float(np.prod(1 / category_counts(self.action_spec)))
+        self.action_coding.require("UniformPolicy", "continuous", "discrete", "multi-discrete")
+        if self.action_coding.discrete:
+            self.probability_floor = float(np.prod(1 / category_counts(self.action_spec)))
         if (key := mask_key("action_mask", action_mask)) is not None:
-            self._mask = ActionMask(key, observation_spec, self._actions)
+            self.legal_mask = ActionMask(key, observation_spec, self.action_coding)
 
     def distribution(self, observations: Any) -> tfp.distributions.Distribution:
         observations = self._tensors(observations, "distribution")
         rows = tf.shape(tf.nest.flatten(observations)[0])[0]
-        if self._actions.discrete:
-            legal = None if self._mask is None else self._mask.legal(observations)
+        if self.action_coding.discrete:
+            legal = None if self.legal_mask is None else self.legal_mask.legal(observations)
             return categorical(
-                tf.zeros([rows, self._actions.size * self._actions.choices]), self.action_spec, legal=legal
+                tf.zeros([rows, self.action_coding.size * self.action_coding.choices]), self.action_spec, legal=legal
             )
         shape = self.action_spec.shape
         parts = _Uniform(*(tf.broadcast_to(bound, [rows, *shape]) for bound in bounds(self.action_spec)))

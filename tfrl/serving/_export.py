@@ -6,9 +6,9 @@ from pathlib import Path
 import tensorflow as tf
 from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
-from tfrl._files import local_path, staged
-from tfrl._programs import outside_strategy
-from tfrl._storage import writing
+from tfrl.internal.files import local_path, staged
+from tfrl.internal.runtime.programs import outside_strategy
+from tfrl.internal.storage import writing
 from tfrl.policies import Policy
 from tfrl.serving._lite import to_lite
 from tfrl.serving._signature import input_specs, serving_function
@@ -33,13 +33,13 @@ def export(policy: Policy, path: str | os.PathLike[str], format: str = "saved_mo
     if format not in ("saved_model", "tflite"):
         raise ValueError(f"format must be 'saved_model' or 'tflite', but is {format!r}.")
     path = local_path(path)
-    if not policy._team.is_chief:
+    if not policy.workers.is_chief:
         return
     if os.path.lexists(path):
         raise FileExistsError(
             f"{path} exists, and an export replaces nothing. Choose a new path, such as the next version's."
         )
-    with policy._lock, outside_strategy():
+    with policy.call_lock, outside_strategy():
         function = serving_function(policy, checked=format == "saved_model")
         lite = to_lite(function, list(input_specs(policy).values())) if format == "tflite" else None
         with staged(path, replace=False) as stage, writing(path):

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfrl._programs import frozen
+from tfrl.internal.runtime.programs import frozen
 
 _DOUBLE, _FLOAT = tf.float64.as_datatype_enum, tf.float32.as_datatype_enum
 

@@ -8,9 +8,9 @@ from typing import Any
 import tensorflow as tf
 
 from tfrl.policies import Policy
-from tfrl.specs._nests import Path
-from tfrl.specs._schema import Schema
-from tfrl.specs._types import NOTHING
+from tfrl.specs.nests import Path
+from tfrl.specs.types import NOTHING
+from tfrl.specs.validation import Schema
 
 
 def input_specs(policy: Policy) -> dict[str, tf.TensorSpec]:
@@ -53,8 +53,8 @@ def _checks(policy: Policy, schema: Schema, inputs: dict[str, tf.Tensor]) -> lis
         checks[f"The inputs {name} and {first} have different numbers of rows."] = (
             tf.shape(leaf)[0] == tf.shape(leaves[0])[0]
         )
-    if policy._mask is not None:
-        checks["The mask allows no action."] = tf.reduce_all(policy._mask.has_choice(schema.pack(leaves)))
+    if policy.legal_mask is not None:
+        checks["The mask allows no action."] = tf.reduce_all(policy.legal_mask.has_choice(schema.pack(leaves)))
     return [tf.debugging.Assert(passed, [problem]) for problem, passed in checks.items()]
 
 

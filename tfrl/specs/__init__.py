@@ -5,9 +5,8 @@ Wherever tfrl takes a spec, it also takes a gymnasium space, a TF-Agents spec, o
 
 from tensorflow import TensorSpec
 
-from tfrl.specs._actions import Actions
-from tfrl.specs._convert import from_space
-from tfrl.specs._types import BoundedTensorSpec, CategoricalSpec, DiscreteSpec, MultiBinarySpec
+from tfrl.specs.actions import Actions
+from tfrl.specs.types import BoundedTensorSpec, CategoricalSpec, DiscreteSpec, MultiBinarySpec, from_space
 
 __all__ = [
     "Actions",

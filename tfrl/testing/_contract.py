@@ -13,7 +13,7 @@ from numpy.testing import assert_allclose, assert_array_equal, assert_equal
 
 from tfrl import training
 from tfrl.agents import Agent, OffPolicyConfig
-from tfrl.agents._variables import Variables
+from tfrl.base._variables import Variables
 from tfrl.buffers import TFUniformReplayBuffer
 from tfrl.data import StepType, Trajectory
 from tfrl.envs import Environment, make

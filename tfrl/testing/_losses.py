@@ -7,7 +7,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfrl.learners._optimizers import raw
-from tfrl.specs._nests import label, leaves_by_path
+from tfrl.specs.nests import label, leaves_by_path
 
 
 def assert_matches_numpy(

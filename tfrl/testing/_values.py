@@ -7,10 +7,9 @@ import numpy as np
 import tensorflow as tf
 
 from tfrl.specs import BoundedTensorSpec, CategoricalSpec
-from tfrl.specs._actions import _UNBOUNDED
-from tfrl.specs._convert import as_spec
-from tfrl.specs._nests import map_leaves
-from tfrl.specs._types import bounds, categories
+from tfrl.specs.actions import _UNBOUNDED
+from tfrl.specs.nests import map_leaves
+from tfrl.specs.types import as_spec, bounds, categories
 
 
 def random_values(spec: Any, batch_shape: int | Sequence[int] = (), *, seed: int | None = None) -> Any:

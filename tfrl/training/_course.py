@@ -53,7 +53,7 @@ class Course(abc.ABC):
         Neither the progress bar nor Ctrl-C can reach into a call, so it should be short. But workers' calls must be
         equally long, whatever their clocks say.
         """
-        return max(min(int(rate * _SECONDS), 4 * pace), 1) if self.agent._team.workers == 1 else self.total
+        return max(min(int(rate * _SECONDS), 4 * pace), 1) if self.agent.workers.count == 1 else self.total
 
     def flush(self) -> None:  # noqa: B027
         """Gives the agent every step taken, if some have been held back."""

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from tfrl._rollout import Rollout
+from tfrl.envs.rollout import Rollout
 from tfrl.policies import Policy
 
 MAX_EPISODE_STEPS = 30_000

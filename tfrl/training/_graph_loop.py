@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from tfrl._compiled import Compiled
 from tfrl.envs import Environment
-from tfrl.envs._in_graph import InGraph
-from tfrl.specs._nests import label
+from tfrl.envs.in_graph import InGraph
+from tfrl.internal.runtime.compiled import Compiled
+from tfrl.specs.nests import label
 from tfrl.training._loop import Loop
 from tfrl.training._trainees import Trainee
 
@@ -39,7 +39,7 @@ class GraphLoop(Loop):
         if (warm_up := -((self.env_steps - self._trainee.learning_starts) // rows)) > 0:
             steps = min(steps, warm_up)
         start = time.perf_counter()
-        with agent._lock:
+        with agent.call_lock:
             self._trainee.reserve()
             env._leaves()
             env._current = None  # Until the call is through, so that after Ctrl-C the episodes start again.

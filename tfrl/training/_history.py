@@ -72,15 +72,15 @@ class History:
 
     def plot(self, ax: "Axes | None" = None) -> "Figure":
         """Draws the learning curve, or any regret, on `ax` or in a new pyplot figure, and returns the figure."""
-        from tfrl import _plots
+        from tfrl.internal import plots
 
-        ax = _plots.axes_or_new(ax)
+        ax = plots.axes_or_new(ax)
         if self._updates and not self._count():
-            _plots.loss_curve(ax, self.to_frame())
+            plots.loss_curve(ax, self.to_frame())
         elif self.regret is None:
-            _plots.learning_curve(ax, self.episode_steps, self.episode_returns, self.evaluations)
+            plots.learning_curve(ax, self.episode_steps, self.episode_returns, self.evaluations)
         else:
-            _plots.regret_curves(ax, {"": self.regret[None]})
+            plots.regret_curves(ax, {"": self.regret[None]})
         return ax.figure  # type: ignore[return-value]
 
     def __repr__(self) -> str:
@@ -138,7 +138,7 @@ def plot_regret(runs: Mapping[str, Any], ax: "Axes | None" = None) -> "Figure":
         runs: From a name to the `History` of a run on a `TableBandit`, or to a list with one for each seed.
         ax: Where to draw. By default, in a new pyplot figure.
     """
-    from tfrl import _plots
+    from tfrl.internal import plots
 
     if not (isinstance(runs, Mapping) and runs):
         raise TypeError(f"runs must map each agent's name to a list of histories, but is {runs!r}.")
@@ -150,6 +150,6 @@ def plot_regret(runs: Mapping[str, Any], ax: "Axes | None" = None) -> "Figure":
         if len(lengths := sorted(set(map(len, regrets)))) > 1:
             raise ValueError(f"The runs of {name!r} must be equally long, but have {lengths} rounds.")
         curves[str(name)] = np.stack(regrets)
-    ax = _plots.axes_or_new(ax)
-    _plots.regret_curves(ax, curves)
+    ax = plots.axes_or_new(ax)
+    plots.regret_curves(ax, curves)
     return ax.figure  # type: ignore[return-value]

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfrl._compiled import Compiled
-from tfrl._in_numpy import InNumPy, Untranslatable
 from tfrl.agents import Agent
-from tfrl.buffers._ring import item_bytes
+from tfrl.buffers.ring import item_bytes
 from tfrl.envs import Environment
+from tfrl.internal.runtime.compiled import Compiled
+from tfrl.internal.runtime.in_numpy import InNumPy, Untranslatable
 from tfrl.policies import Policy
 from tfrl.training._loop import Loop
 from tfrl.training._trainees import DeepTrainee
@@ -67,7 +67,7 @@ class HostLoop(Loop):
 
     def flush(self) -> None:
         if self._waiting:
-            with self.agent._lock:
+            with self.agent.call_lock:
                 self.agent._store(*self._last_parcel())
 
     def _check_masks(
@@ -81,7 +81,7 @@ class HostLoop(Loop):
         agent = self.agent
         policy = agent._warm_up_policy if self._warming_up else agent.collect_policy
         steady = self._gap >= _STEPS_FOR_NUMPY and not (agent._regime.storing_changes_policy or agent._episode_policy)
-        with agent._lock:
+        with agent.call_lock:
             wanted = steady or policy is not agent.collect_policy
             self._actor = self._calls.in_numpy(policy, self._env.num_envs) if wanted else None
             if self._actor is not None:
@@ -93,12 +93,12 @@ class HostLoop(Loop):
         if self._actor is not None:
             return self._actor(self.env_steps, self.env_steps + self._schedule_lead, *self._seen(observations))
         waiting = np.int64(len(self._waiting) * self._env.num_envs)
-        with self.agent._lock:
+        with self.agent.call_lock:
             return self._calls.act(waiting, *self._seen(observations), warming_up=self._warming_up)[0].numpy()
 
     def _learn(self, count: int, *, act: bool) -> None:
         agent, env = self.agent, self._env
-        with agent._lock:
+        with agent.call_lock:
             seen = self._seen(env._leaves()) if self._actor is None else []
             parcel = self._last_parcel(usual=env.num_envs if self._gap <= 1 else 0)
             report, *actions = self._calls.round(np.int64(count), *parcel, *seen)
@@ -119,7 +119,7 @@ class HostLoop(Loop):
     def _seen(self, observations: list[np.ndarray]) -> list[np.ndarray]:
         """What acting takes: the observations and, if the agent explores by episodes, their lengths so far."""
         lengths = [self._env._lengths] if self.agent._episode_policy else []
-        return self.agent.policy._observations.cast(self._trainee.ordered(observations)) + lengths
+        return self.agent.policy.observation_schema.cast(self._trainee.ordered(observations)) + lengths
 
 
 class _Calls:
@@ -136,7 +136,7 @@ class _Calls:
         if tf.config.functions_run_eagerly():
             return None  # A debugger must see the policy's own code.
         if (key := (id(policy), rows)) not in self._translations:
-            signature = [tf.TensorSpec([rows, *spec.shape], spec.dtype) for spec in policy._observations.specs]
+            signature = [tf.TensorSpec([rows, *spec.shape], spec.dtype) for spec in policy.observation_schema.specs]
             try:
                 self._translations[key] = InNumPy(policy._draw_with, signature, self._agent.exploration_steps)
             except Untranslatable:
@@ -157,5 +157,5 @@ class _Calls:
         return agent._learn_ops(count) + (self._explore(leaves[split:], 0) if leaves[split:] else [])
 
     def _explore(self, seen: Sequence[tf.Tensor], waiting: Any) -> list[tf.Tensor]:
-        count = len(self._agent.policy._observations.specs)
+        count = len(self._agent.policy.observation_schema.specs)
         return [self._agent._explore_ops(seen[:count], seen[-1], waiting)]

@@ -12,14 +12,14 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfrl._compiled import Compiled, bucket, pad
-from tfrl._ledger import RowPrints
-from tfrl._storage import checksum
 from tfrl.agents import Agent
-from tfrl.agents._replay import Replay
+from tfrl.agents._off_policy import Replay
 from tfrl.bandits import Bandit
-from tfrl.buffers._ring import item_bytes
+from tfrl.buffers.ring import item_bytes
 from tfrl.data import Transition
+from tfrl.internal.ledger import RowPrints
+from tfrl.internal.runtime.compiled import Compiled, bucket, pad
+from tfrl.internal.storage import checksum
 from tfrl.learners import Metrics
 from tfrl.logs import Log
 from tfrl.logs._fingerprints import row_prints
@@ -44,7 +44,7 @@ class Lesson(Course):
 
     def begin(self) -> None:
         self.latest.clear()
-        self.agent._past.notes["columns"] = dict(self._columns)
+        self.agent.provenance.columns = dict(self._columns)
 
     def metrics(self) -> Metrics:
         return Metrics(self.history._updates[-1])
@@ -68,25 +68,25 @@ class BanditLesson(Lesson):
     def begin(self) -> None:
         super().begin()
         agent = self.agent
-        if agent._team.workers > 1:
-            found = agent._team.poll(self._arms)
+        if agent.workers.count > 1:
+            found = agent.workers.poll(self._arms)
             self._check(max(found) if isinstance(self._arms, int) else list(dict.fromkeys(chain(*found))))
             self.total = max(self.total, 1)  # A worker with no new rows must still learn the others'.
         agent.add_arms(self._arms)
-        self._problem = agent._problem
+        self.problem = agent.problem
 
     def counter(self) -> int:
         return int(self.agent.env_steps)
 
     def advance(self, most: int) -> int:
         agent, done, rows = self.agent, self._done, len(self._rows)
-        size = min(most, max(rows // _PIECES, _FEWEST_ROWS), rows - done) if agent._team.workers == 1 else rows - done
+        size = min(most, max(rows // _PIECES, _FEWEST_ROWS), rows - done) if agent.workers.count == 1 else rows - done
         part = [leaf[self._rows[done : done + size]] for leaf in self._leaves]
         steps = (
             None if self._steps is None else _share(self._steps, done + size, rows) - _share(self._steps, done, rows)
         )
-        with agent._lock:
-            if agent._problem is not self._problem:
+        with agent.call_lock:
+            if agent.problem is not self.problem:
                 raise ValueError("train_offline: arms were added during the run.")
             loss, self._done = agent._squared_error(part), done + size
             with self._noting():
@@ -104,20 +104,20 @@ class BanditLesson(Lesson):
         finally:
             if self.counter() > before:
                 stop = self._rows[self._done] if self._done < len(self._rows) else len(self._log)
-                agent._ledger.note(self._match, int(stop))
-        if agent._team.workers > 1:  # Only the chief's ledger is saved.
-            for worker, (prints,) in enumerate(agent._team.collect([self._match.rows.core])):
-                if worker != agent._team.index:
-                    agent._ledger.note(agent._ledger.find(RowPrints(prints, sources=[(0, len(prints))])), len(prints))
+                agent.ledger.note(self._match, int(stop))
+        if agent.workers.count > 1:  # Only the chief's ledger is saved.
+            for worker, (prints,) in enumerate(agent.workers.collect([self._match.rows.core])):
+                if worker != agent.workers.index:
+                    agent.ledger.note(agent.ledger.find(RowPrints(prints, sources=[(0, len(prints))])), len(prints))
 
     def _check(self, arms: Any) -> None:
         """Checks the log's rows for a bandit with these further arms, and picks those to learn."""
         agent, log, self._arms = self.agent, self._log, arms
-        problem = agent._problem.with_more_arms(arms)
+        problem = agent.problem.with_more_arms(arms)
         contexts = observations_for(agent.policy, log._contexts, len(log))
         self._leaves = problem.outcomes(contexts, log.actions, log.rewards, "train_offline")
         agent._require_rewards(self._leaves[-1], "train_offline")
-        self._match = agent._ledger.find(row_prints(log, agent.policy, problem.fingerprints(self._leaves)))
+        self._match = agent.ledger.find(row_prints(log, agent.policy, problem.fingerprints(self._leaves)))
         if self._match.unplaced and not self._again:
             raise ValueError(
                 "train_offline: the bandit has learnt some of these rows, but in another order and too long ago to "
@@ -125,7 +125,7 @@ class BanditLesson(Lesson):
                 "those twice."
             )
         # Training that stopped in this log goes on as the same call, so that it forgets only once.
-        reached = agent._ledger.reached(self._match.rows)
+        reached = agent.ledger.reached(self._match.rows)
         known = self._match.known | _known_by_format_1(agent, log, self._leaves)
         self._rows, self._done = np.flatnonzero(~known | self._again | (np.arange(len(log)) < reached)), reached
         self.total = len(self._rows) - reached
@@ -145,7 +145,7 @@ class DeepLesson(Lesson):
         super().__init__(agent, log)
         self._pace = 1
         self._leaves = _usable(agent, log)
-        self._match = agent._ledger.find(row_prints(log, agent.policy))
+        self._match = agent.ledger.find(row_prints(log, agent.policy))
         rows = len(self._leaves[0])
         default = max(_FEWEST_STEPS, _PASSES * rows // agent.config.batch_size)
         self.total = default if gradient_steps is None else gradient_steps
@@ -164,8 +164,8 @@ class DeepLesson(Lesson):
 
     def advance(self, most: int) -> int:
         agent, steps, start = self.agent, min(most, self._pace, max(self.total // _PIECES, 1)), time.perf_counter()
-        with agent._lock:
-            agent._ledger.note(self._match, len(self._match.known))
+        with agent.call_lock:
+            agent.ledger.note(self._match, len(self._match.known))
             latest = agent._metrics(*self._shelf.learn(np.int64(steps)))
         self._pace = self._next_pace(self._pace, steps / (time.perf_counter() - start))
         self.history._updates.append({"env_steps": int(agent.env_steps), "gradient_steps": self.counter(), **latest})
@@ -252,7 +252,7 @@ def _check_fit(agent: Agent, log: Log, steps: Transition) -> None:
 def _known_by_format_1(bandit: Bandit, log: Log, leaves: list[np.ndarray]) -> np.ndarray:
     """Format 1 has only each log's length and checksum, and its rows learnt. It may be the start of any file here."""
     known, starts = np.zeros(len(log), bool), np.cumsum([0, *(size for _, size in log._sources)])
-    marks = bandit._past.notes.get("logs", {})
+    marks = bandit.provenance.log_checksums
     for size in {int(mark.partition(" ")[0]) for mark in marks}:
         for start in starts[(starts + size <= len(log)) & ((starts == 0) | np.isin(starts + size, starts))]:
             mark = f"{size} rows, {checksum(leaf[start : start + size] for leaf in leaves):08x}"

@@ -3,9 +3,9 @@
 import os
 from typing import Any
 
-from tfrl import _arguments
-from tfrl._files import local_path
-from tfrl.agents._saving import restore
+from tfrl.base.agent import restore
+from tfrl.internal import checks
+from tfrl.internal.files import local_path
 from tfrl.training._run_folder import saved_agent_in
 
 
@@ -26,7 +26,7 @@ def load(path: str | os.PathLike[str], *, exact: bool = False, seed: int | None 
         **options: To replace saved ones, as `learning_rate=1e-4` does. One that the saved variables can't follow
             is refused. Here too goes what a save doesn't hold, such as an `encoder` with a lambda.
     """
-    if _arguments.flag("exact", exact) and seed is not None:
+    if checks.flag("exact", exact) and seed is not None:
         raise ValueError("exact=True restores the random streams, and seed starts new ones. Give one of the two.")
     changes = options if seed is None else {**options, "seed": seed}
     return restore(saved_agent_in(local_path(path)), changes, exact=exact)

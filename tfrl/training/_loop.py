@@ -3,9 +3,9 @@
 import weakref
 from typing import Any
 
-from tfrl._random import derive
 from tfrl.envs import Environment
-from tfrl.envs._in_graph import InGraph
+from tfrl.envs.in_graph import InGraph
+from tfrl.internal.runtime.random import derive
 from tfrl.learners import Metrics
 from tfrl.training._course import Course
 from tfrl.training._trainees import Trainee
@@ -30,10 +30,10 @@ class Loop(Course):
             env._go_to(*self._bookmark)
         if (seed := agent.config.seed) is not None:
             env._seed_by_default(derive(seed, f"environment from step {self.env_steps}"))
-        if agent._team.index:
-            env._fork(f"worker {agent._team.index} from step {self.env_steps}")
-        agent._past.notes["task"] = env._recipe
-        agent._past.notes.setdefault("settings", {}).update(
+        if agent.workers.index:
+            env._fork(f"worker {agent.workers.index} from step {self.env_steps}")
+        agent.provenance.task = env._recipe
+        agent.provenance.settings.update(
             num_envs=env.num_envs, backend="tf" if isinstance(env._group, InGraph) else "gymnasium"
         )
         self.resume()
@@ -43,7 +43,7 @@ class Loop(Course):
 
     def resume(self) -> None:
         agent, env = self.agent, self._env
-        with agent._lock:
+        with agent.call_lock:
             agent._enter("train")
             if agent._kept is not self._kept:
                 raise ValueError(

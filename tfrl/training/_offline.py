@@ -5,9 +5,9 @@ import os
 from collections.abc import Iterable
 from typing import Any
 
-from tfrl import _arguments
 from tfrl.agents import Agent
 from tfrl.bandits import Bandit
+from tfrl.internal import checks
 from tfrl.logs import Log
 from tfrl.training._history import History
 from tfrl.training._lessons import BanditLesson, DeepLesson
@@ -58,11 +58,11 @@ def train_offline(
         raise TypeError(f"agent must be a tfrl agent or bandit, but is {agent!r}.")
     if not isinstance(log, Log):
         raise TypeError(f"log must be a Log, as from tfrl.logs.read, but is {type(log).__name__}.")
-    gradient_steps = _arguments.optional(_arguments.integer)("gradient_steps", gradient_steps)
+    gradient_steps = checks.optional(checks.integer)("gradient_steps", gradient_steps)
     plan = Plan(
         progress, callbacks, callback_every, out, overwrite, checkpoint_every, eval_env, eval_every, eval_episodes
     )
-    again = _arguments.flag("again", again)
+    again = checks.flag("again", again)
     if isinstance(agent, Agent):
         return run(functools.partial(DeepLesson, agent, log, gradient_steps), agent, plan)
     return run(functools.partial(BanditLesson, agent, log, gradient_steps, again), agent, plan)

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 import tensorflow as tf
 
-from tfrl._files import staged
+from tfrl.internal.files import staged
 from tfrl.training._history import History
 
 FILES = EPISODES, UPDATES, EVALUATIONS, CURVE = "episodes.csv", "updates.csv", "evaluations.csv", "curve.png"

@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 from tqdm.auto import tqdm
 
-from tfrl import _arguments, _storage
-from tfrl._files import local_path
-from tfrl._random import derive
-from tfrl._rollout import Rollout, require_match
-from tfrl.envs._make import as_environment
+from tfrl.envs.factory import as_environment
+from tfrl.envs.rollout import Rollout, require_match
+from tfrl.internal import checks, storage
+from tfrl.internal.files import local_path
+from tfrl.internal.runtime.random import derive
 from tfrl.learners import Metrics
 from tfrl.training._course import Course
 from tfrl.training._evaluate import MAX_EPISODE_STEPS
@@ -46,12 +46,12 @@ class Plan:
         self.functions = [self.callbacks] if callable(self.callbacks) else list(self.callbacks)
         if wrong := [callback for callback in self.functions if not callable(callback)]:
             raise TypeError(f"A callback must be a function f(agent, metrics), but got {wrong[0]!r}.")
-        every = _arguments.count("callback_every", self.callback_every)
+        every = checks.count("callback_every", self.callback_every)
         self.callback_every = every if self.functions else None
-        self.checkpoint_every = _arguments.optional(_arguments.count)("checkpoint_every", self.checkpoint_every)
-        self.eval_every = _arguments.optional(_arguments.count)("eval_every", self.eval_every)
-        self.overwrite = _arguments.flag("overwrite", self.overwrite)
-        self.eval_episodes = _arguments.count("eval_episodes", self.eval_episodes)
+        self.checkpoint_every = checks.optional(checks.count)("checkpoint_every", self.checkpoint_every)
+        self.eval_every = checks.optional(checks.count)("eval_every", self.eval_every)
+        self.overwrite = checks.flag("overwrite", self.overwrite)
+        self.eval_episodes = checks.count("eval_episodes", self.eval_episodes)
         self.folder = None if self.out is None else local_path(self.out)
         if self.checkpoint_every and self.out is None:
             raise ValueError("checkpoint_every needs out, the run folder to write checkpoints to.")
@@ -69,34 +69,34 @@ def run(make_course: Callable[[], Course], agent: Any, plan: Plan) -> History:
 
 class _Run:
     def __init__(self, make_course: Callable[[], Course], agent: Any, plan: Plan, claims: contextlib.ExitStack) -> None:
-        self._agent, self._plan, self._team = agent, plan, agent._team
+        self._agent, self._plan, self.workers = agent, plan, agent.workers
         self._folder: RunFolder | None = None
-        with agent._lock:
-            with self._team.all_or_none():
+        with agent.call_lock:
+            with self.workers.all_or_none():
                 self._course = course = make_course()
                 if plan.eval_env is not None:
                     require_match(agent.policy, plan.eval_env, "agent")
-                if plan.folder is not None and self._team.is_chief:
-                    claims.enter_context(_storage.claimed(plan.folder.absolute()))
+                if plan.folder is not None and self.workers.is_chief:
+                    claims.enter_context(storage.claimed(plan.folder.absolute()))
                     self._folder = RunFolder(plan.folder, course, overwrite=plan.overwrite)
             self._require_agreement()
             course.begin()
-            agent._past.notes.setdefault("settings", {}).update(  # For `tfrl train --resume`.
+            agent.provenance.settings.update(  # For `tfrl train --resume`.
                 checkpoint_every=plan.checkpoint_every,
                 eval_every=plan.eval_every or 0,
                 eval_episodes=plan.eval_episodes,
             )
-        own = [plan.callback_every, *([plan.checkpoint_every, plan.eval_every] if self._team.is_chief else [])]
-        self._intervals = {every for intervals in self._team.poll(own) for every in intervals if every}
-        if self._team.workers > 1:
+        own = [plan.callback_every, *([plan.checkpoint_every, plan.eval_every] if self.workers.is_chief else [])]
+        self._intervals = {every for intervals in self.workers.poll(own) for every in intervals if every}
+        if self.workers.count > 1:
             self._intervals.add(_ROLL_CALL * course.stride)
 
     def complete(self) -> History:
         course, plan = self._course, self._plan
-        name = f"{type(self._agent).__name__} on {self._agent._device_name()}"
-        shown = plan.progress and self._team.is_chief
-        with held_signals(plan.out is not None or self._team.workers > 1) as caught:
-            with self._team.all_or_none():
+        name = f"{type(self._agent).__name__} on {self._agent.device_names()}"
+        shown = plan.progress and self.workers.is_chief
+        with held_signals(plan.out is not None or self.workers.count > 1) as caught:
+            with self.workers.all_or_none():
                 if self._folder is not None:
                     self._folder.begin()
             try:
@@ -106,12 +106,12 @@ class _Run:
                 course.flush()
                 if self._folder is not None:
                     self._folder.write(final=True)
-            self._team.poll(None)  # So that on any worker, the run is on disk when the call returns.
+            self.workers.poll(None)  # So that on any worker, the run is on disk when the call returns.
         return course.history
 
     def _work(self, bar: Any, caught: list[int]) -> None:
         course, plan, left, episodes = self._course, self._plan, self._course.total, 0
-        alone = self._team.workers == 1
+        alone = self.workers.count == 1
         while left:
             start = course.counter()
             steps = min([left, *(-((start % every - every) // course.stride) for every in self._intervals)])
@@ -125,7 +125,7 @@ class _Run:
                     course.flush()
                     self._folder.write()
             stop = not self._pause(start, last=not left) or bool(caught)
-            if not left or any(self._team.poll(stop)):
+            if not left or any(self.workers.poll(stop)):
                 return
             course.resume()
 
@@ -138,7 +138,7 @@ class _Run:
         def crossed(every: int | None) -> bool:
             return every is not None and now // every > start // every
 
-        if self._team.is_chief and plan.eval_every and (last or crossed(plan.eval_every)):
+        if self.workers.is_chief and plan.eval_every and (last or crossed(plan.eval_every)):
             self._evaluate()
         if self._folder is not None and crossed(plan.checkpoint_every):
             self._folder.write()
@@ -167,7 +167,7 @@ class _Run:
 
     def _require_agreement(self) -> None:
         """Workers that differ in these would wait for each other for good."""
-        everyone = self._team.poll(self._course.agreed())
+        everyone = self.workers.poll(self._course.agreed())
         for name in everyone[0]:
             if any(found.get(name) != everyone[0][name] for found in everyone):
                 raise ValueError(f"Workers must agree on {name}, but have {[found.get(name) for found in everyone]}.")

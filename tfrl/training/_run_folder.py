@@ -6,9 +6,9 @@ import time
 from pathlib import Path
 from typing import Any
 
-from tfrl import _storage
-from tfrl._version import __version__
-from tfrl.agents._variables import Variables
+from tfrl.base._variables import Variables
+from tfrl.internal import storage
+from tfrl.internal.version import __version__
 from tfrl.training._course import Course
 from tfrl.training._history import History
 from tfrl.training._reports import CURVE, FILES, Reports
@@ -31,8 +31,8 @@ class RunFolder:
         """Checks the folder, and changes nothing in it."""
         self._path, self._course, self._agent = path.resolve(), course, course.agent
         self._earlier, self._best = History(), -math.inf
-        self._last = _storage.current_name(self._path / CHECKPOINT)
-        own = self._last in self._agent._past.saves
+        self._last = storage.current_name(self._path / CHECKPOINT)
+        own = self._last in self._agent.provenance.saves
         self._replaces = overwrite and not own and (self._last is not None or (self._path / RUN).exists())
         if own:
             self._read_checkpoint()
@@ -48,14 +48,14 @@ class RunFolder:
     def begin(self) -> None:
         """A new run is saved at once, so that there is a checkpoint whenever it dies."""
         if self._replaces:
-            _storage.remove(self._path / BEST)
+            storage.remove(self._path / BEST)
             self._reports.remove(CURVE)
             if self._last is None:
-                _storage.remove(self._path / CHECKPOINT)
+                storage.remove(self._path / CHECKPOINT)
         if self._last is None or self._replaces:
             self._write_checkpoint(self._earlier)
         run = {"format_version": FORMAT_VERSION, "tfrl_version": __version__}
-        _storage.write_json(self._path / RUN, run | self._agent._description(Variables(self._agent)))
+        storage.write_json(self._path / RUN, run | self._agent._description(Variables(self._agent)))
         self._reports.begin(self._earlier)
         self._next = self._next_curve = time.monotonic() + _SECONDS
 
@@ -85,50 +85,50 @@ class RunFolder:
 
     def _write_checkpoint(self, history: History) -> None:
         folder = self._path / CHECKPOINT
-        if (found := _storage.current_name(folder)) is not None and found != self._last:
+        if (found := storage.current_name(folder)) is not None and found != self._last:
             raise FileExistsError(f"Another run has begun to write to {self._path}, so this one has stopped.")
         plain, tensors = self._course.bookmark()
         record = {"format_version": FORMAT_VERSION, "latest": self._course.latest, "course": plain}
         tensors = _under("run/course/", tensors) | _under("run/history/", history._arrays())
         self._last = self._agent._write(folder, buffer=True, record={"run": record}, tensors=tensors)
-        self._agent._past.saves.add(self._last)
+        self._agent.provenance.saves.add(self._last)
 
     def _read_checkpoint(self) -> None:
-        save, past = _storage.read(self._path / CHECKPOINT, "run/"), self._agent._past
+        save, past = storage.read(self._path / CHECKPOINT, "run/"), self._agent.provenance
         if "run" in save.manifest:  # Otherwise someone has put a plain save there, to go on from.
             try:
                 record = save.manifest["run"]
-                _storage.require_version(self._path, record, FORMAT_VERSION)
+                storage.require_version(self._path, record, FORMAT_VERSION)
                 self._earlier = History._from_arrays(_within("run/history/", save.arrays))
                 self._course.latest.update(record["latest"])
                 if past.loaded == save.name:
                     self._course.go_to(record["course"], _within("run/course/", save.arrays))
             except (AttributeError, KeyError, TypeError) as error:
-                raise _storage.damaged(self._path, f"its record of the run is incomplete ({error!r})") from None
-        if _storage.current_name(self._path / BEST):
-            self._best = _storage.read_manifest(self._path / BEST).get("evaluation", {}).get("mean_return", -math.inf)
+                raise storage.damaged(self._path, f"its record of the run is incomplete ({error!r})") from None
+        if storage.current_name(self._path / BEST):
+            self._best = storage.read_manifest(self._path / BEST).get("evaluation", {}).get("mean_return", -math.inf)
 
 
 def saved_agent_in(path: Path) -> Path:
     """`path` itself or, if it is a run folder, its checkpoint."""
-    if (path / _storage.MANIFEST).exists() or not ((path / RUN).exists() or (path / CHECKPOINT).is_dir()):
+    if (path / storage.MANIFEST).exists() or not ((path / RUN).exists() or (path / CHECKPOINT).is_dir()):
         return path
     try:
         run = json.loads((path / RUN).read_bytes())
     except (OSError, ValueError):  # It only describes the run, and the checkpoint has a version too.
         run = None
     if isinstance(run, dict) and "format_version" in run:
-        _storage.require_version(path, run, FORMAT_VERSION)
+        storage.require_version(path, run, FORMAT_VERSION)
     return path / CHECKPOINT
 
 
 def whole_history(path: Path) -> History:
     """That of a run, over all its calls."""
-    return History._from_arrays(_within("run/history/", _storage.read(path / CHECKPOINT, "run/history/").arrays))
+    return History._from_arrays(_within("run/history/", storage.read(path / CHECKPOINT, "run/history/").arrays))
 
 
 def _taken(path: Path) -> list[str]:
-    return [name for name in (RUN, *FILES, CHECKPOINT, BEST, _storage.MANIFEST) if (path / name).exists()]
+    return [name for name in (RUN, *FILES, CHECKPOINT, BEST, storage.MANIFEST) if (path / name).exists()]
 
 
 def _under(prefix: str, named: dict[str, Any]) -> dict[str, Any]:

@@ -4,13 +4,13 @@ import os
 from collections.abc import Iterable
 from typing import Any
 
-from tfrl import _arguments
-from tfrl._rollout import require_match
 from tfrl.agents import Agent
 from tfrl.bandits import Bandit
 from tfrl.envs import Environment
-from tfrl.envs._in_graph import InGraph
-from tfrl.envs._make import as_environment
+from tfrl.envs.factory import as_environment
+from tfrl.envs.in_graph import InGraph
+from tfrl.envs.rollout import require_match
+from tfrl.internal import checks
 from tfrl.training._bandit_loop import BanditLoop
 from tfrl.training._graph_loop import GraphLoop
 from tfrl.training._history import History
@@ -65,7 +65,7 @@ def train(
     plan = Plan(
         progress, callbacks, callback_every, out, overwrite, checkpoint_every, eval_env, eval_every, eval_episodes
     )
-    return run(lambda: _loop(agent, as_environment(env), _arguments.integer("steps", steps)), agent, plan)
+    return run(lambda: _loop(agent, as_environment(env), checks.integer("steps", steps)), agent, plan)
 
 
 def _loop(agent: Agent | Bandit, env: Environment, steps: int) -> Loop:
@@ -77,6 +77,6 @@ def _loop(agent: Agent | Bandit, env: Environment, steps: int) -> Loop:
         )
     trainee = DeepTrainee(agent, env._group) if isinstance(agent, Agent) else BanditTrainee(agent, env._group)
     # Workers' bandits exchange what they have learnt from Python.
-    if isinstance(env._group, InGraph) and (isinstance(trainee, DeepTrainee) or agent._team.workers == 1):
+    if isinstance(env._group, InGraph) and (isinstance(trainee, DeepTrainee) or agent.workers.count == 1):
         return GraphLoop(trainee, env, steps, env._group)
     return HostLoop(trainee, env, steps) if isinstance(trainee, DeepTrainee) else BanditLoop(trainee, env, steps)

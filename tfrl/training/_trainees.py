@@ -7,14 +7,14 @@ from typing import Any, cast
 import numpy as np
 import tensorflow as tf
 
-from tfrl._compiled import gather
 from tfrl.agents import Agent
 from tfrl.bandits import Bandit
-from tfrl.envs._groups import Group
-from tfrl.envs._in_graph import InGraph, Step
+from tfrl.envs.groups import Group
+from tfrl.envs.in_graph import InGraph, Step
+from tfrl.internal.runtime.compiled import gather
 from tfrl.learners import Metrics
 from tfrl.specs import CategoricalSpec
-from tfrl.specs._types import categories, positions
+from tfrl.specs.types import categories, positions
 
 
 class Trainee(abc.ABC):
@@ -82,13 +82,13 @@ class DeepTrainee(Trainee):
         if agent._mask is not None:
             self.problems = [f"the mask {agent._mask.key!r} allows no action, but the episode hasn't ended"]
         # Specs match by path, so the agent may keep an observation's leaves in another order.
-        self._order = [group.observations.paths.index(path) for path in agent.policy._observations.paths]
+        self._order = [group.observations.paths.index(path) for path in agent.policy.observation_schema.paths]
 
     def ordered(self, observations: Sequence[Any]) -> list[Any]:
         return [observations[i] for i in self._order]
 
     def observations(self, leaves: Sequence[Any]) -> Any:
-        return self.agent.policy._observations.pack(self.ordered(leaves))
+        return self.agent.policy.observation_schema.pack(self.ordered(leaves))
 
     def check_ops(self, before: list[tf.Tensor], step: Step) -> list[tf.Tensor]:
         if (mask := self.agent._mask) is None:
@@ -115,7 +115,7 @@ class DeepTrainee(Trainee):
 
     def act_ops(self, observations: list[tf.Tensor]) -> tuple[tf.Tensor, tf.Tensor]:
         agent, group = self.agent, cast(InGraph, self._group)
-        observations = _cast(self.ordered(observations), agent.policy._observations.specs)
+        observations = _cast(self.ordered(observations), agent.policy.observation_schema.specs)
 
         def explore() -> tf.Tensor:
             return agent._explore_ops(observations, group.lengths)
@@ -138,7 +138,7 @@ class DeepTrainee(Trainee):
         return self.agent._learn_ops(count)[0]
 
     def blank_report(self) -> tf.Tensor:
-        return self.agent.learner._blank_report()
+        return self.agent.learner.blank_report()
 
     def metrics(self, report: np.ndarray) -> Metrics:
         return self.agent._metrics(report)
@@ -149,10 +149,10 @@ class BanditTrainee(Trainee):
 
     def __init__(self, agent: Bandit, group: Group) -> None:
         super().__init__(agent, group)
-        self._problem, self._model = agent._problem, agent._model
+        self.problem, self._model = agent.problem, agent._model
         low, high = self._model.reward_range
         self.problems = [
-            f"the mask {self._problem.mask_key!r} allows no arm",
+            f"the mask {self.problem.mask_key!r} allows no arm",
             f"'reward' is outside {low:g} to {high:g}, the range that {type(agent).__name__} takes",
         ]
 
@@ -162,16 +162,16 @@ class BanditTrainee(Trainee):
     def act_ops(self, observations: list[tf.Tensor]) -> tuple[tf.Tensor, tf.Tensor]:
         indices, _ = self.agent.policy._draw_ops(*self._contexts(observations))
         spec = self._group.actions.specs[0]
-        arms = categories(self.agent.action_spec, np.arange(self._problem.arms))
+        arms = categories(self.agent.action_spec, np.arange(self.problem.arms))
         theirs = positions(spec, arms) if spec.dtype == tf.string else arms.astype(spec.dtype.as_numpy_dtype)
         return gather(theirs, indices), indices
 
     def check_ops(self, before: list[tf.Tensor], step: Step) -> list[tf.Tensor]:
-        _, legal = self._problem.split(self._contexts(before))
+        _, legal = self.problem.split(self._contexts(before))
         return [tf.reduce_all(tf.reduce_any(legal, 1)), self.agent._in_range(step.rewards)]
 
     def store_ops(self, good: tf.Tensor, before: list[tf.Tensor], actions: tf.Tensor, step: Step) -> tf.Tensor:
-        features = self._contexts(before)[: len(self._problem.features.specs)]
+        features = self._contexts(before)[: len(self.problem.features.specs)]
         rewards = tf.cast(step.rewards, tf.float64)
         self.agent._add_ops(tf.cast(good, tf.int64) * self._group.size, good, *features, actions, rewards)
         return tf.cast(good & self._model.due(), tf.int64)
@@ -187,7 +187,7 @@ class BanditTrainee(Trainee):
 
     def _contexts(self, observations: list[tf.Tensor]) -> list[tf.Tensor]:
         """The leaves that `Problem.contexts` would give."""
-        problem, schema = self._problem, self._group.observations
+        problem, schema = self.problem, self._group.observations
         found = dict(zip(schema.paths, zip(observations, schema.specs, strict=True), strict=True))
         leaves = [tf.zeros([self._group.size, 0])]
         if not problem.blind:

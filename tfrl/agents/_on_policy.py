@@ -1,0 +1,227 @@
+"""On-policy learning."""
+
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+from tensorflow import Tensor
+
+from tfrl.agents._config import OnPolicyConfig
+from tfrl.agents._experience import Experience
+from tfrl.agents._trainer import Regime
+from tfrl.agents._wiring import Wiring
+from tfrl.buffers.replay import differs
+from tfrl.buffers.rollout import RolloutBuffer
+from tfrl.data import Transition
+from tfrl.internal.runtime.compiled import Numbers, assign_rows, widened
+from tfrl.internal.runtime.random import Stream
+from tfrl.internal.runtime.workers import unmirrored
+from tfrl.learners import RolloutBatch
+from tfrl.losses import returns
+from tfrl.networks.moments import CLIP, Moments
+from tfrl.policies.policy import sum_rows
+
+
+class Epochs(Regime):
+    """Keeps one rollout, passes over it several times in shuffled minibatches, and drops it.
+
+    The normalisers move only as a round starts, so one policy takes a whole rollout, and the round
+    can make up for their move.
+    """
+
+    parcel_rows = 256
+
+    def __init__(
+        self,
+        config: OnPolicyConfig,
+        numbers: Numbers,
+        wiring: Wiring,
+        experience: Experience,
+        explore: Callable[[Any], Any],
+    ) -> None:
+        if wiring.value is None or wiring.targets:
+            raise ValueError("An on-policy agent's Wiring needs a value network, and takes no targets.")
+        if wiring.episode_policy or len(wiring.bootstrap_probabilities):
+            raise ValueError("A Wiring's episode_policy and bootstrap_probabilities are for off-policy agents.")
+        super().__init__(config, numbers, wiring, experience)
+        self._config, self._explore, self._value = config, explore, wiring.value
+        self._shuffles = Stream(config.seed, "epochs")
+        self._reward_scale = RewardScale() if config.normalize_rewards else None
+        self.buffer = RolloutBuffer(experience.stored_spec, config.rollout_steps)
+
+    def variant(self) -> Hashable:
+        return self.buffer._shape()
+
+    def reserve(self, steps: int, num_envs: int, caller: str) -> int:
+        self.buffer._reserve(steps, num_envs, caller)
+        if self._reward_scale is not None:
+            self._reward_scale.resize(num_envs)
+        return self.buffer._count()
+
+    def note_restarts(self, restarted: np.ndarray) -> None:
+        if held := self.buffer._count():
+            columns, items = (
+                self.buffer._schema.pack(self.buffer._columns),
+                held - len(restarted) + restarted.nonzero()[0],
+            )
+            cut = tf.gather(columns.truncated, items) | ~tf.gather(columns.terminated, items)
+            assign_rows(columns.truncated, items, cut)
+        elif self._reward_scale is not None:
+            self._reward_scale.restart(restarted)
+
+    def due(self, before: Any, num_envs: int, held: Any) -> Any:
+        return held // (self._config.rollout_steps * num_envs)
+
+    def steps_between_rounds(self, num_envs: int) -> float:
+        return self._config.rollout_steps
+
+    def count(self, gradient_steps: Any) -> int:
+        if gradient_steps is not None:
+            raise ValueError(
+                f"learn: an on-policy agent takes no gradient_steps, but got {gradient_steps!r}. "
+                "Call learn(), which runs all epochs over the rollout."
+            )
+        return 1
+
+    def store_ops(self, count: tf.Tensor, leaves: Sequence[tf.Tensor]) -> None:
+        steps, _, _ = self._experience.steps(leaves, trajectory=False)
+        self.buffer._write(self.buffer._schema.flatten(self._with_log_prob(steps), "observe"), count)
+
+    def learn_ops(self, count: tf.Tensor) -> tf.Tensor:
+        length, width = self.buffer._shape()
+        steps = self.buffer._schema.pack(self.buffer._read())
+        held = tf.where(count > 0, self.buffer.num_frames(), 0)
+        self.buffer._held.assign_sub(held)
+        kept = tf.range(length * width, dtype=tf.int64) < held
+        # A user's loop may reset an environment without saying so. Then the next step starts elsewhere.
+        following = tf.nest.map_structure(lambda now: _rolled(now, width), steps.observation)
+        jumped = differs(steps.next_observation, following) & (tf.range(length * width, dtype=tf.int64) < held - width)
+        steps = steps._replace(truncated=steps.truncated | jumped)
+        return self._run(steps, tf.ones_like(steps.reward), kept, width, continues=True)
+
+    def train_ops(self, leaves: Sequence[tf.Tensor], usable: tf.Tensor, *, trajectory: bool) -> tf.Tensor:
+        steps, discount, kept = self._experience.steps(leaves, trajectory=trajectory)
+        width = tf.shape(leaves[0])[0]
+        return self._run(self._with_log_prob(steps), discount, kept & usable, width, continues=False)
+
+    def transitions_implied(self) -> tf.Tensor:
+        return self.learner.step * self._config.batch_size // self._config.epochs
+
+    def _with_log_prob(self, steps: Transition) -> Transition:
+        if steps.extras:
+            return steps
+        distribution = self._explore(steps.observation)
+        log_prob = sum_rows(distribution.log_prob(self._scorable(steps)))
+        return steps._replace(extras={"log_prob": tf.cast(log_prob, tf.float32)})
+
+    def _scorable(self, steps: Transition) -> tf.Tensor:
+        """Floats stay in their own units, because rescaling could round one off the bound that has its mass."""
+        actions = self._experience.actions
+        return actions.encode(steps.action) if actions.discrete else steps.action
+
+    def _run(self, steps: Transition, discount: tf.Tensor, kept: tf.Tensor, width: Any, continues: bool) -> tf.Tensor:
+        """All epochs over the `kept` rows. Every leaf is `[T * width, ...]`, one time step after another."""
+
+        def grid(x: tf.Tensor) -> tf.Tensor:
+            return tf.reshape(x, [-1, width])
+
+        self._preprocessor.update(steps.observation, kept)
+        self._preprocessor._share()
+        rewards, gamma, present = grid(steps.reward), grid(self._numbers.gamma * discount), grid(kept)
+        terminated, truncated = grid(steps.terminated), grid(steps.truncated)
+        if self._reward_scale is not None:
+            rewards = self._reward_scale(rewards, terminated | truncated, gamma, present, continues=continues)
+        values, next_values = (self._value(x)[:, 0] for x in (steps.observation, steps.next_observation))
+        last = ~_rolled(present, 1)  # No kept step follows.
+        advantages = returns.build_gae(
+            rewards, grid(values), grid(next_values), terminated, truncated | last, gamma, self._numbers.gae_lambda
+        )
+        advantages = tf.where(kept, tf.reshape(advantages, [-1]), 0)
+        rollout = RolloutBatch(
+            observation=steps.observation,
+            action=self._scorable(steps),
+            log_prob=steps.extras["log_prob"],
+            value=values,
+            advantage=self._standardized(advantages, tf.cast(kept, tf.float32)),
+            returns=values + advantages,
+            weight=kept,
+        )
+        return self._minibatches(rollout, kept)
+
+    def _standardized(self, advantages: tf.Tensor, weights: tf.Tensor) -> tf.Tensor:
+        """Over all workers' rollouts, whose sizes may differ."""
+        if self.workers.count == 1:
+            return returns.build_standardized(advantages, weights)
+        rows = tf.reduce_sum(weights)
+        mean = tf.math.divide_no_nan(tf.reduce_sum(weights * advantages), rows)
+        spread = tf.sqrt(tf.math.divide_no_nan(tf.reduce_sum(weights * tf.square(advantages - mean)), rows))
+        # Two points have the moments of a whole rollout, so they stand for it. Our own rows then weigh nothing.
+        everyone = self.workers.stack(tf.stack([[mean - spread, mean + spread], [rows, rows]]))
+        points, counts = (tf.reshape(part, [-1]) for part in tf.unstack(everyone, axis=1))
+        joined = tf.concat([points, advantages], 0), tf.concat([counts, 0 * weights], 0)
+        return returns.build_standardized(*joined)[points.shape[0] :]
+
+    def _minibatches(self, rollout: RolloutBatch, kept: tf.Tensor) -> tf.Tensor:
+        epochs, size = self._config.epochs, min(self._config.batch_size, kept.shape[0] or self._config.batch_size)
+        rows = tf.reduce_sum(tf.cast(kept, tf.int64))
+        each_epoch = tf.reduce_max(self.workers.stack((rows + size - 1) // size))
+        seed = self._shuffles.at(self.learner.step)
+        keys = tf.random.stateless_uniform([epochs, tf.size(kept)], seed, 0, 2**30, tf.int32)
+        orders = tf.reshape(tf.argsort(tf.where(kept, keys, 2**30)), [-1])  # In each epoch, the kept rows first.
+
+        wide = tf.nest.map_structure(widened, rollout)
+
+        def minibatch(i: tf.Tensor, _: tf.Tensor) -> RolloutBatch:
+            # XLA needs one shape, so an epoch's last minibatch is filled with rows that weigh nothing.
+            places = i % each_epoch * size + tf.range(size, dtype=tf.int64)
+            chosen = tf.gather(orders, i // each_epoch * tf.size(kept, tf.int64) + places % tf.maximum(rows, 1))
+            weight = tf.cast(places < rows, tf.float32)
+            batch = tf.nest.map_structure(lambda x, like: tf.cast(tf.gather(x, chosen), like.dtype), wide, rollout)
+            return batch._replace(weight=tf.math.divide_no_nan(weight, tf.reduce_mean(weight)))
+
+        return self.learner.run_ops(epochs * each_epoch, minibatch)
+
+
+def _rolled(values: tf.Tensor, rows: int) -> tf.Tensor:
+    """With the first rows moved to the end. A GPU has `tf.roll` for few dtypes."""
+    return tf.concat([values[rows:], values[:rows]], 0)
+
+
+class RewardScale(tf.Module):
+    """Divides rewards by the running root mean square of each episode's discounted return so far.
+
+    The usual divisor is the standard deviation, but that is 0 where returns don't vary.
+    """
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._moments = Moments(tf.TensorShape([]))
+        # Each environment's return where the last rollout ended.
+        with unmirrored():
+            self._carried = tf.Variable(tf.zeros([0], tf.float64), shape=[None], trainable=False)
+
+    def resize(self, num_envs: int) -> None:
+        if len(self._carried.numpy()) != num_envs:
+            self._carried.assign(tf.zeros([num_envs], tf.float64))
+
+    def restart(self, restarted: np.ndarray) -> None:
+        """Forgets the returns of these environments `[num_envs]`, which start new episodes."""
+        self._carried.assign(np.where(restarted, 0, self._carried.numpy()))
+
+    def __call__(self, rewards: Tensor, ended: Tensor, gamma: Tensor, kept: Tensor, *, continues: bool) -> Tensor:
+        """Counts the `kept` steps of a rollout `[T, B]`, which `continues` the last or not, and scales its rewards."""
+
+        def advance(state: tuple[Tensor, Tensor], step: tuple[Tensor, Tensor, Tensor]) -> tuple[Tensor, Tensor]:
+            (carried, _), (reward, decay, counted) = state, step
+            return tf.where(counted, decay * (carried + reward), carried), carried + reward
+
+        rewards, decay = tf.cast(rewards, tf.float64), tf.cast(tf.where(ended, 0.0, gamma), tf.float64)
+        start = tf.ensure_shape(self._carried, rewards.shape[1:]) if continues else tf.zeros_like(rewards[0])
+        carried, returns = tf.scan(advance, (rewards, decay, kept), (start, start))
+        if continues:
+            self._carried.assign(carried[-1])
+        self._moments.update(tf.reshape(returns, [-1]), tf.reshape(kept, [-1]))
+        self._moments.share()
+        scale = tf.sqrt(self._moments.variance + tf.square(self._moments.mean))
+        return tf.cast(tf.clip_by_value(tf.math.divide_no_nan(rewards, scale), -CLIP, CLIP), tf.float32)

@@ -1,0 +1,140 @@
+"""Options. Each is declared once, with its default, its check, and the help that the command line shows."""
+
+import dataclasses
+import difflib
+import inspect
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, TypeVar
+
+import keras
+from keras.optimizers.schedules import LearningRateSchedule
+
+from tfrl.internal.checks import Check, count, flag, fraction, integer, mask_key, non_negative, optional, positive
+
+Config = TypeVar("Config", bound="Options")
+
+
+def option(default: Any, check: Check, help: str) -> Any:
+    return dataclasses.field(default=default, metadata={"check": check, "help": help})
+
+
+def _rate(name: str, value: Any) -> Any:
+    return value if isinstance(value, LearningRateSchedule) else non_negative(name, value)
+
+
+def _optimizer(name: str, value: Any) -> Any:
+    if not isinstance(value, keras.Optimizer):
+        return _keras_name(name, value, keras.optimizers.get, "a Keras 3 optimiser, or a name such as 'adam'")
+    _own_rate(value)
+    return value
+
+
+def _own_rate(optimizer: keras.Optimizer) -> Any:
+    try:
+        rate = optimizer.get_config()["learning_rate"]
+        return keras.optimizers.schedules.deserialize(rate) if isinstance(rate, dict) else rate
+    except (KeyError, NotImplementedError, TypeError, ValueError) as error:
+        raise TypeError(
+            f"optimizer can't be cloned from its config: {optimizer!r}. Give one that wraps no other optimiser, "
+            "and give a schedule of your own as the agent's learning_rate."
+        ) from error
+
+
+def _activation(name: str, value: Any) -> Any:
+    if callable(value):
+        return value
+    return _keras_name(name, value, keras.activations.get, "a function, or a Keras name such as 'relu'")
+
+
+def _keras_name(name: str, value: Any, look_up: Callable[[str], Any], expected: str) -> str:
+    problem = f"{name} must be {expected}, but is {value!r}."
+    if not isinstance(value, str):
+        raise TypeError(problem)
+    try:
+        look_up(value)
+    except ValueError:
+        raise ValueError(problem) from None
+    return value
+
+
+def _sizes(name: str, value: Any) -> tuple[int, ...]:
+    if isinstance(value, str) or not isinstance(value, Iterable):
+        raise TypeError(f"{name} must be a sequence of widths such as (256, 256), but is {value!r}.")
+    return tuple(count(f"Each of {name}", size) for size in value)
+
+
+def _encoder(name: str, value: Any) -> Any:
+    if isinstance(value, keras.Layer) or not callable(value):
+        raise TypeError(
+            f"{name} must be a function from the observation spec to a new Keras layer, because each "
+            f"network needs weights of its own, but is {value!r}."
+        )
+    return value
+
+
+def share(name: str, value: Any) -> float:
+    """Above 0, and at most 1."""
+    return positive(name, fraction(name, value))
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Options:
+    """The base of every config. `dataclasses.fields` gives each option's help in its metadata."""
+
+    seed: int | None = option(None, optional(integer), "Makes a run repeatable on a CPU.")
+    jit_compile: bool = option(True, flag, "Compile with XLA. Otherwise the same algorithm runs as a plain graph.")
+
+    def __init_subclass__(cls) -> None:
+        """Lets a subclass give an option a new default, as in `batch_size: int = 64`, and keep its check and help."""
+        for field in dataclasses.fields(cls):
+            if not isinstance(default := vars(cls).get(field.name, field), dataclasses.Field):
+                if field.name not in inspect.get_annotations(cls):
+                    raise TypeError(f"{cls.__name__}.{field.name} needs a type annotation to be the option's default.")
+                setattr(cls, field.name, dataclasses.field(default=default, metadata=field.metadata))
+
+    def __post_init__(self) -> None:
+        for field in dataclasses.fields(self):
+            if check := field.metadata.get("check"):
+                object.__setattr__(self, field.name, check(field.name, getattr(self, field.name)))
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class NetworkOptions(Options):
+    """The options of whatever trains a network."""
+
+    learning_rate: float | LearningRateSchedule = option(
+        3e-4, _rate, "A number, or a Keras schedule over gradient steps. An optimiser object brings its own."
+    )
+    optimizer: str | keras.Optimizer = option("adam", _optimizer, "A Keras optimiser's name, or one to clone.")
+    batch_size: int = option(256, count, "Transitions in each gradient step.")
+    hidden_sizes: tuple[int, ...] = option((256, 256), _sizes, "The widths of each network's dense layers.")
+    activation: str | Callable[..., Any] = option("relu", _activation, "The activation of those layers.")
+    encoder: Callable[[Any], keras.Layer] | None = option(
+        None,
+        optional(_encoder),
+        "A function from the observation spec to a new Keras layer, put before them.",
+    )
+    max_grad_norm: float | None = option(
+        None, optional(positive), "Each loss's gradient is scaled down to this global norm."
+    )
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class MaskConfig(Options):
+    """A further base for the config of whatever can keep to legal actions."""
+
+    action_mask: str | None = option(None, mask_key, "The observation's key that holds the legal actions.")
+
+
+def make_config(kind: type[Config], options: Mapping[str, Any], agent: str) -> Config:
+    """The config with these options. A misspelt one is an error that suggests the right one."""
+    if inspect.get_annotations(kind) and "__dataclass_fields__" not in vars(kind):
+        raise TypeError(f"{kind.__name__} needs the decorator @dataclasses.dataclass(frozen=True, kw_only=True).")
+    names = [field.name for field in dataclasses.fields(kind)]
+    for name in options.keys() - set(names):
+        close = difflib.get_close_matches(name, names, n=1)
+        hint = f"Did you mean {close[0]!r}?" if close else f"Its options are: {', '.join(names)}."
+        raise TypeError(f"{agent} has no option {name!r}. {hint}")
+    if isinstance(optimizer := options.get("optimizer"), keras.Optimizer) and "learning_rate" not in options:
+        options = {**options, "learning_rate": _own_rate(optimizer)}
+    return kind(**options)

@@ -1,0 +1,136 @@
+"""From whatever a user has to an `Environment`."""
+
+import functools
+from collections.abc import Callable
+from types import NoneType
+from typing import Any
+
+import gymnasium
+from gymnasium.envs.classic_control import CartPoleEnv, PendulumEnv
+from gymnasium.vector import VectorEnv
+
+from tfrl.envs._atari import make_atari
+from tfrl.envs._classic import CartPoleTwin, PendulumTwin
+from tfrl.envs._deep_sea import DeepSea, DeepSeaTwin
+from tfrl.envs._lifted_mask import LiftedMask
+from tfrl.envs._table import TableBandit
+from tfrl.envs._tf_env import TFEnv
+from tfrl.envs.environment import Environment
+from tfrl.envs.groups import OLD_GYM, EnvList, Group, Vector
+from tfrl.envs.in_graph import InGraph
+from tfrl.internal import checks
+from tfrl.specs import Actions
+from tfrl.specs.actions import ActionMask
+
+_TWINS: dict[type, Callable[[Any], TFEnv]] = {
+    CartPoleEnv: CartPoleTwin,
+    PendulumEnv: PendulumTwin,
+    DeepSea: DeepSeaTwin,
+}
+
+
+def make(
+    env: Any,
+    num_envs: int = 1,
+    seed: int | None = None,
+    backend: str = "gymnasium",
+    *,
+    action_mask: str | bool | None = None,
+    **kwargs: Any,
+) -> Environment:
+    """A batched environment that resets itself.
+
+    Args:
+        env: A gymnasium id, `Env` or `VectorEnv`, a `TFEnv`, a `TableBandit`, or a function that makes one of these.
+            An id that starts with "ALE/" gets Atari's usual preprocessing.
+        num_envs: How many copies to step together. A `VectorEnv` brings its own number.
+        seed: Makes the episodes repeatable. Each copy gets an unrelated stream.
+        backend: What runs the task of an id: "gymnasium", or "tf" for the same task as TensorFlow ops,
+            which `tfrl.train` compiles with the agent. CartPole, Pendulum and Deep Sea have one.
+        action_mask: The key of the legal actions; True means "action_mask". If the observation lacks it, it is
+            lifted from the environment's info, and any observation but a `Dict` becomes the entry "observation".
+        **kwargs: Passed to `gymnasium.make`, or to the function.
+    """
+    num_envs = checks.count("num_envs", num_envs)
+    seed = checks.optional(checks.integer)("seed", seed)
+    if backend not in ("gymnasium", "tf"):
+        raise ValueError(f"backend must be 'gymnasium' or 'tf', but is {backend!r}.")
+    key = checks.mask_key("action_mask", action_mask)
+    made = Environment(_group(env, num_envs, backend, key, kwargs), seed)
+    if key is not None:
+        made._action_mask = ActionMask(key, made.observation_spec, Actions(made.action_spec)).key
+    if isinstance(env, str) and all(type(value) in (bool, int, float, str, NoneType) for value in kwargs.values()):
+        made._recipe = {"id": env, "options": kwargs, "action_mask": key}
+    return made
+
+
+def as_environment(env: Any) -> Environment:
+    return env if isinstance(env, Environment) else make(env)
+
+
+def _group(env: Any, num_envs: int, backend: str, mask_key: str | None, kwargs: dict[str, Any]) -> Group:
+    if isinstance(env, str):
+        new = functools.partial(_from_id, env, **kwargs)
+    elif callable(env):
+        new = functools.partial(env, **kwargs)
+    elif kwargs:
+        raise TypeError(f"{list(kwargs)} can't be passed to an environment that exists. Give its id, or a function.")
+    else:
+        new = functools.partial(lambda: env)
+
+    first: Any = new()
+    if isinstance(first, TableBandit):
+        first = first._task
+    if backend == "tf" and not isinstance(first, TFEnv):
+        first = _in_graph(env, first)
+    if isinstance(first, TFEnv):
+        return InGraph(first, num_envs)
+    if isinstance(first, VectorEnv):
+        if num_envs not in (1, first.num_envs):
+            raise ValueError(f"num_envs is {num_envs}, but the vector environment has {first.num_envs}.")
+        if _lacks(first.single_observation_space, mask_key):
+            raise ValueError(
+                "A mask can't be lifted from a vector environment. Give an id or a function, and num_envs."
+            )
+        return Vector(first)
+    envs = [first, *(new() for _ in range(num_envs - 1))]
+    for one in envs:
+        if not isinstance(one, gymnasium.Env):
+            old = hasattr(one, "step") and hasattr(one, "observation_space")
+            raise TypeError(
+                f"Expected a gymnasium id, Env or VectorEnv, a TFEnv, or a function that makes one, but got {one!r}."
+                + f" {OLD_GYM}" * old
+            )
+    if mask_key is not None and _lacks(first.observation_space, mask_key):
+        envs = [LiftedMask(one, mask_key) for one in envs]
+    return EnvList(envs)
+
+
+def _lacks(space: gymnasium.Space[Any], key: str | None) -> bool:
+    return key is not None and not (isinstance(space, gymnasium.spaces.Dict) and key in space.spaces)
+
+
+def _in_graph(given: Any, env: Any) -> TFEnv:
+    """The same task in the graph. It stands for the bare environment and its time limit."""
+    bare = isinstance(given, str) and env.render_mode is None and not env.spec.additional_wrappers
+    if not (bare and type(env.unwrapped) in _TWINS):
+        raise ValueError(
+            f"backend='tf' has CartPole-v1, Pendulum-v1 and DeepSea-v0, by id and without rendering, but got "
+            f"{given!r}. Use backend='gymnasium', or write the task as a tfrl.envs.TFEnv."
+        )
+    return _TWINS[type(env.unwrapped)](env)
+
+
+def _from_id(name: str, /, **kwargs: Any) -> gymnasium.Env[Any, Any]:
+    try:
+        if name.rpartition(":")[2].startswith("ALE/"):
+            return make_atari(name, **kwargs)
+        return gymnasium.make(name, **kwargs)
+    except gymnasium.error.Error as error:
+        raise ValueError(f"Can't make the environment {name!r}: {error}") from error
+    except (ModuleNotFoundError, TypeError) as error:
+        # A module or an option that the caller misspelt. Any other is an error in the environment's own code.
+        signs = [f"No module named {name.partition(':')[0]!r}", *(f"keyword argument {key!r}" for key in kwargs)]
+        if any(sign in str(error) for sign in signs):
+            raise type(error)(f"Can't make the environment {name!r}: {error}") from error
+        raise

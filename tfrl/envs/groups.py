@@ -1,0 +1,237 @@
+"""Two ways to step several gymnasium environments, behind one interface.
+
+Observations and actions cross it as flat leaves with one row for each environment. Observations are
+copied at once, because an environment may reuse its array.
+"""
+
+import abc
+import contextlib
+import copy
+import inspect
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import gymnasium
+import numpy as np
+from gymnasium.vector import (
+    AsyncVectorEnv,
+    AutoresetMode,
+    SyncVectorEnv,
+    VectorEnv,
+    VectorObservationWrapper,
+    VectorWrapper,
+)
+from gymnasium.wrappers import TransformObservation, vector
+
+from tfrl.specs import DiscreteSpec
+from tfrl.specs.validation import Schema
+
+OLD_GYM = (
+    "An environment written for the old gym API needs a wrapper such as shimmy.GymV21CompatibilityV0(env=env), "
+    "or a port to gymnasium: reset(seed=...) returns (observation, info), and step returns "
+    "(observation, reward, terminated, truncated, info)."
+)
+
+
+# The resets of gymnasium's vector wrappers that keep nothing from step to step, or that follow a partial reset.
+_HARMLESS_RESETS: set[Any] = {VectorWrapper.reset, VectorObservationWrapper.reset, vector.DictInfoToList.reset}
+if tuple(map(int, gymnasium.__version__.split(".")[:2])) >= (1, 4):
+    _HARMLESS_RESETS.add(vector.RecordEpisodeStatistics.reset)
+
+
+class Outcome(NamedTuple):
+    observations: list[Any]  # Where the step led: an episode's true last observation, if it ended.
+    rewards: Any
+    terminated: Any
+    truncated: Any
+    restarted: list[Any] | None  # If any episode ended, the same with the next ones' first observations.
+
+
+class Group(abc.ABC):
+    """Several environments with the same spaces."""
+
+    has_regret = False
+
+    def __init__(self, cores: Sequence[Any], size: int, observation_space: Any, action_space: Any) -> None:
+        self.cores = cores  # The unwrapped environments, which tell whether two groups are the same.
+        self.size = size
+        self.observations = Schema(observation_space, "observation")
+        self.actions = Schema(action_space, "action", bounded=True)
+
+    @abc.abstractmethod
+    def reset(self, seeds: list[int] | None) -> list[Any]: ...
+
+    @abc.abstractmethod
+    def step(self, actions: list[np.ndarray]) -> Outcome: ...
+
+    @abc.abstractmethod
+    def close(self) -> None: ...
+
+    def state(self) -> tuple[Any, list[Any]]:
+        """If variables hold all of the episodes in progress: plain data that tells the task, and those variables."""
+        return None, []
+
+    def _leaves(self, observation: Any) -> list[np.ndarray]:
+        return list(map(np.array, self.observations.flatten(observation, "The environment")))
+
+
+class EnvList(Group):
+    """Single environments, stepped one after another."""
+
+    def __init__(self, envs: Sequence[gymnasium.Env[Any, Any]]) -> None:
+        first = envs[0]
+        super().__init__([env.unwrapped for env in envs], len(envs), first.observation_space, first.action_space)
+        _require_distinct(self.cores)
+        for env in envs:
+            if (env.observation_space, env.action_space) != (first.observation_space, first.action_space):
+                raise ValueError(f"Every environment must have the same spaces, but {env} and {first} differ.")
+            if len(inspect.signature(env.reset).parameters) == 0:
+                raise TypeError(f"{env}'s reset takes no seed. {OLD_GYM}")
+        self._envs = envs
+
+    def reset(self, seeds: list[int] | None) -> list[Any]:
+        return _columns(self._reset(env, seeds[i] if seeds else None) for i, env in enumerate(self._envs))
+
+    def step(self, actions: list[np.ndarray]) -> Outcome:
+        reached, signals, firsts = [], [], {}
+        for env, action in zip(self._envs, rows(self.actions, actions), strict=True):
+            result = env.step(action)
+            if len(result) != 5:
+                raise TypeError(f"{env}'s step returned {len(result)} values. {OLD_GYM}")
+            observation, reward, terminated, truncated, _ = result
+            reached.append(self._leaves(observation))
+            signal = reward, terminated, truncated
+            signals.append(tuple(map(_scalar, signal)) if np.ndarray in map(type, signal) else signal)
+            if terminated or truncated:
+                firsts[len(reached) - 1] = self._reset(env, None)
+        rewards, ended, cut = _columns(signals)
+        restarted = _columns(firsts.get(i, leaves) for i, leaves in enumerate(reached)) if firsts else None
+        return Outcome(_columns(reached), rewards, ended, cut, restarted)
+
+    def close(self) -> None:
+        for env in self._envs:
+            env.close()
+
+    def _reset(self, env: gymnasium.Env[Any, Any], seed: int | None) -> list[np.ndarray]:
+        result = env.reset(seed=seed)
+        if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)):
+            raise TypeError(f"{env}'s reset didn't return (observation, info). {OLD_GYM}")
+        return self._leaves(result[0])
+
+
+class Vector(Group):
+    """A gymnasium vector environment, in any autoreset mode."""
+
+    def __init__(self, env: VectorEnv[Any, Any, Any]) -> None:
+        core = env.unwrapped
+        parts = [part.unwrapped for part in core.envs] if isinstance(core, SyncVectorEnv) else []
+        super().__init__([core, *parts], env.num_envs, env.single_observation_space, env.single_action_space)
+        _require_distinct(parts)
+        self._env = env
+        self._separable = isinstance(core, SyncVectorEnv | AsyncVectorEnv)
+        # Before gymnasium 1.4 the metadata is shared between instances, so the attribute comes first.
+        mode = getattr(core, "autoreset_mode", None) or env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP)
+        self._mode = AutoresetMode(mode)
+        if self._mode == AutoresetMode.NEXT_STEP and not self._separable and self.size > 1:
+            raise self._inseparable(core)
+        if self._mode != AutoresetMode.SAME_STEP and self.size > 1:
+            for wrapper in _disturbed_wrappers(env, self._mode):
+                raise self._inseparable(wrapper)
+
+    def reset(self, seeds: list[int] | None) -> list[Any]:
+        seed: Any = seeds if self._separable or seeds is None else seeds[0]
+        return self._leaves(self._env.reset(seed=seed)[0])
+
+    def step(self, actions: list[np.ndarray]) -> Outcome:
+        with self._last_observations_kept():
+            observation, rewards, terminated, truncated, info = self._env.step(
+                self.actions.pack([leaf.copy() for leaf in actions])
+            )
+        leaves, signals = (
+            self._leaves(observation),
+            (np.array(rewards), np.array(terminated), np.array(truncated)),
+        )
+        ended = np.logical_or(terminated, truncated)
+        if not ended.any():
+            return Outcome(leaves, *signals, None)
+        if self._mode == AutoresetMode.NEXT_STEP and ended.all():  # Gymnasium's own way, which every wrapper knows.
+            return Outcome(leaves, *signals, self._leaves(self._env.step(self.actions.pack(copy.deepcopy(actions)))[0]))
+        if self._mode != AutoresetMode.SAME_STEP:
+            return Outcome(leaves, *signals, self._reset_part(ended, leaves))
+        last = copy.deepcopy(leaves)
+        for i in np.flatnonzero(ended):
+            final = info[i]["final_obs"] if isinstance(info, list) else info["final_obs"][i]  # DictInfoToList
+            for leaf, value in zip(last, self._leaves(final), strict=True):
+                leaf[i] = value
+        return Outcome(last, *signals, leaves)
+
+    def close(self) -> None:
+        self._env.close()
+
+    @contextlib.contextmanager
+    def _last_observations_kept(self) -> Iterator[None]:
+        """In SameStep mode gymnasium resets before it copies, and loses a last observation in a reused array."""
+        core = self._env.unwrapped
+        if not (isinstance(core, SyncVectorEnv) and self._mode == AutoresetMode.SAME_STEP):
+            yield
+            return
+        parts, core.envs = core.envs, [TransformObservation(part, copy.deepcopy, None) for part in core.envs]
+        try:
+            yield
+        finally:
+            core.envs = parts
+
+    def _reset_part(self, ended: np.ndarray, before: list[np.ndarray]) -> list[np.ndarray]:
+        """Resets the ended environments now. Left to itself, NextStep mode would spend a step on that."""
+        if ended.all():
+            return self.reset(None)
+        try:
+            after = self._leaves(self._env.reset(options={"reset_mask": ended.copy()})[0])
+        except (AssertionError, ValueError) as error:
+            raise self._inseparable(self._env) from error
+        if not all(np.array_equal(a[~ended], b[~ended], equal_nan=True) for a, b in zip(after, before, strict=True)):
+            raise self._inseparable(self._env)
+        return after
+
+    def _inseparable(self, part: VectorEnv[Any, Any, Any]) -> ValueError:
+        same_step = "vectorization_mode='sync', vector_kwargs={'autoreset_mode': 'SameStep'}"
+        return ValueError(
+            f"{type(part).__name__} can't reset some of its environments alone, and leave the others as they are. Give "
+            "tfrl.envs.make an id, or a function that makes and wraps one environment, and num_envs. Or have gymnasium "
+            f"reset within the step, as gymnasium.make_vec(id, num_envs, {same_step}) does."
+        )
+
+
+def _disturbed_wrappers(env: Any, mode: AutoresetMode) -> Iterator[Any]:
+    """Those that may take a reset of some environments for one of all. Without autoreset, a user's own expects it."""
+    while isinstance(env, VectorWrapper):
+        expects = mode == AutoresetMode.DISABLED and not isinstance(env, vector.NormalizeReward)
+        if not (expects or type(env).reset in _HARMLESS_RESETS):
+            yield env
+        env = env.env
+
+
+def rows(schema: Schema, leaves: Sequence[np.ndarray]) -> list[Any]:
+    """A copy of each row, as gymnasium has it: a scalar for `Discrete`, and otherwise an array."""
+    columns = [
+        leaf if leaf.ndim == 1 and isinstance(spec, DiscreteSpec) else map(np.array, leaf)
+        for leaf, spec in zip(leaves, schema.specs, strict=True)
+    ]
+    return list(map(schema.pack, zip(*columns, strict=True)))
+
+
+def _columns(rows: Iterable[Sequence[Any]]) -> list[Any]:
+    return list(zip(*rows, strict=True))
+
+
+def _scalar(value: Any) -> Any:
+    """Environments often give a reward or a flag as an array of one."""
+    return value.item() if isinstance(value, np.ndarray) and value.size == 1 else value
+
+
+def _require_distinct(cores: Sequence[Any]) -> None:
+    if len(set(map(id, cores))) < len(cores):
+        raise ValueError(
+            "One Env object can't serve as several environments. Give a function that makes a new one "
+            "each time, such as lambda: gymnasium.make(...)."
+        )

@@ -1,0 +1,1 @@
+"""What several packages share. It is no part of the API, and may change in any release."""

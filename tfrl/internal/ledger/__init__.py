@@ -1,0 +1,8 @@
+"""Which rows an agent has learnt from, so that none is learnt twice, or used to judge what it taught."""
+
+from tfrl.internal.ledger.hashes import fingerprints, hash_rows
+from tfrl.internal.ledger.ledger import Ledger
+from tfrl.internal.ledger.matching import Match
+from tfrl.internal.ledger.records import Origin, RowPrints
+
+__all__ = ["Ledger", "Match", "Origin", "RowPrints", "fingerprints", "hash_rows"]

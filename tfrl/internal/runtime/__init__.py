@@ -1,0 +1,1 @@
+"""How tfrl uses TensorFlow: compiling, placement, random streams, named state, acting in NumPy, and workers."""

@@ -1,0 +1,166 @@
+"""How tfrl compiles and calls a function: traced once for each shape, and cheap to call."""
+
+import collections
+import contextlib
+import functools
+import threading
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from tfrl.internal.runtime.devices import without_tf32
+from tfrl.internal.runtime.programs import Program, outside_strategy, under_xla
+
+_GATHERED_AS = dict.fromkeys([tf.int8, tf.uint8], tf.float16) | dict.fromkeys([tf.int16, tf.uint16], tf.float32)
+_GATHERED_AS |= dict.fromkeys([tf.uint32, tf.uint64], tf.int64)
+
+_tracing = threading.local()  # Its `depth` counts the `Compiled` functions that this thread is tracing.
+
+
+class Compiled:
+    """A function from tensors to a flat list of tensors, run as one graph where its variables are.
+
+    Positional arguments are NumPy arrays or tensors; keyword arguments are Python constants, and each
+    new value traces again. It can be called eagerly or inside another graph, and under
+    `tf.config.run_functions_eagerly(True)` it is plain Python. The caller holds a lock.
+
+    `variant` reports anything else that the function reads while it is traced. Each new report traces again.
+    """
+
+    def __init__(
+        self,
+        function: Callable[..., Sequence[tf.Tensor]],
+        *,
+        jit_compile: bool,
+        variant: Callable[[], Hashable] = tuple,
+    ) -> None:
+        self._variant = variant
+        self._function = function
+        self._jit_compile = jit_compile
+        self._traces: dict[Hashable, _Trace] = {}
+
+    def __call__(self, *arguments: Any, **constants: Hashable) -> Sequence[tf.Tensor]:
+        if tf.config.functions_run_eagerly():
+            with outside_strategy():
+                return self._function(*map(tf.convert_to_tensor, arguments), **constants)
+        key = (*[(tuple(value.shape), value.dtype) for value in arguments], *constants.items(), self._variant())
+        if key not in self._traces:
+            signature = [tf.TensorSpec(value.shape, value.dtype) for value in arguments]
+            function = functools.partial(self._function, **constants)
+            self._traces[key] = _Trace(function, signature, self._jit_compile)
+        return self._traces[key](arguments)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_traces": {}}
+
+
+class Numbers:
+    """Options that are numbers, as attributes that give tensors.
+
+    In a compiled function they are read from one variable, so that agents which differ only in them share a program.
+    Checkpoints don't see that variable, so restoring one doesn't override the config. Anywhere else, as in an export,
+    they are constants.
+    """
+
+    def __init__(self, dtype: tf.DType, **values: Any) -> None:
+        self._values = {name: float(value) for name, value in values.items() if isinstance(value, int | float)}
+        with np.errstate(over="ignore"):
+            self._variable = tf.Variable(np.array(list(self._values.values()), dtype.as_numpy_dtype), trainable=False)
+
+    def __getattr__(self, name: str) -> tf.Tensor:
+        if name not in vars(self).get("_values", ()):
+            raise AttributeError(name)
+        if not getattr(_tracing, "depth", 0):
+            return tf.constant(self._values[name], self._variable.dtype)
+        return self._variable.read_value()[list(self._values).index(name)]
+
+
+class _Trace:
+    def __init__(self, function: Callable[..., Any], signature: list[tf.TensorSpec], jit: bool) -> None:
+        def tfrl_call(*arguments: tf.Tensor) -> list[tf.Tensor]:
+            _tracing.depth = getattr(_tracing, "depth", 0) + 1
+            try:
+                return list(function(*arguments))
+            finally:
+                _tracing.depth -= 1
+
+        traced = tf.function(tfrl_call, jit_compile=jit, autograph=False)
+        with outside_strategy():
+            self._concrete = traced.get_concrete_function(*signature)
+        self._program = Program(self._concrete, xla=jit)
+        # XLA can't reach a variable on another device. With only one, the scope would be wasted time.
+        variables = self._concrete.variables if len(tf.config.list_logical_devices()) > 1 else ()
+        devices = collections.Counter(variable.device for variable in variables)  # A buffer may be elsewhere.
+        self._device = max(devices, key=devices.__getitem__, default=None)
+
+    def __call__(self, arguments: Sequence[Any]) -> Sequence[tf.Tensor]:
+        with tf.device(self._device) if self._device else contextlib.nullcontext(), without_tf32():
+            return self._program(arguments) if tf.executing_eagerly() else self._concrete(*arguments)
+
+
+def storable(dtype: tf.DType) -> tf.DType:
+    """The dtype of a variable for such values. An int32 variable stays on the host, which breaks XLA on a GPU."""
+    return tf.int64 if dtype == tf.int32 else dtype
+
+
+def zeros(shape: Sequence[int], dtype: tf.DType) -> tf.Tensor:
+    """`tf.zeros`, which a GPU lacks for the wide unsigned integers."""
+    return tf.cast(tf.zeros(shape, tf.uint8), dtype) if dtype in (tf.uint32, tf.uint64) else tf.zeros(shape, dtype)
+
+
+def widened(values: tf.Tensor) -> tf.Tensor:
+    """In a dtype that holds them exactly, and that a GPU can gather outside XLA."""
+    return values if under_xla() else tf.cast(values, _GATHERED_AS.get(values.dtype, values.dtype))
+
+
+def gather(values: Any, indices: tf.Tensor, batch_dims: int = 0) -> tf.Tensor:
+    """`tf.gather` for a user's values, which may have any dtype."""
+    values = tf.convert_to_tensor(values)
+    return tf.cast(tf.gather(widened(values), indices, batch_dims=batch_dims), values.dtype)
+
+
+def assign_rows(variable: tf.Variable, rows: tf.Tensor, values: tf.Tensor) -> Any:
+    """`variable[rows] = values`, by an op that a GPU has for that dtype."""
+    if 0 in variable.shape[1:]:  # TensorFlow refuses to write nothing.
+        return tf.no_op()
+    if variable.dtype == tf.bool and not under_xla():
+        return variable.scatter_update(tf.IndexedSlices(tf.convert_to_tensor(values), tf.cast(rows, tf.int32)))
+    return variable.scatter_nd_update(rows[..., None], values)
+
+
+def moved(variable: tf.Variable) -> tf.Variable:
+    """A copy on the device of the `tf.device` scope."""
+    return tf.Variable(variable.numpy(), trainable=False)
+
+
+def bucket(size: int) -> int:
+    """The next power of two. XLA compiles for each new shape, so sizes that vary are padded to this."""
+    return 1 << max(size - 1, 0).bit_length()
+
+
+def in_chunks(
+    function: Callable[..., Sequence[tf.Tensor]], leaves: Sequence[Any], most: int, least: int = 1
+) -> list[np.ndarray]:
+    """The results of a function that treats each row alone, for any number of rows above 0.
+
+    `most`, a power of two, bounds the rows in one call, and so both memory and the shapes compiled.
+    Fewer than `least` are padded.
+    """
+    rows = len(leaves[0])
+    size = min(bucket(max(rows, least)), most)
+    if size == rows:
+        return [result.numpy() for result in function(*leaves)]
+    chunks = [
+        [result.numpy() for result in function(*(pad(leaf[start : start + size], size) for leaf in leaves))]
+        for start in range(0, rows, size)
+    ]
+    return [np.concatenate(parts)[:rows] for parts in zip(*chunks, strict=True)]
+
+
+def pad(array: np.ndarray, size: int, axis: int = 0) -> np.ndarray:
+    """`array`, with its last row repeated until it has `size` rows."""
+    if array.shape[axis] == size:
+        return array
+    return array.take(np.arange(size), axis=axis, mode="clip")

@@ -1,0 +1,136 @@
+"""Runs traced functions directly on TensorFlow's runtime. No other module uses its private API.
+
+That buys two things. A call skips Python's argument binding, which costs more than a small network.
+And equal graphs share one XLA executable: TensorFlow never frees one, so a sweep that compiled anew
+for each agent would grow by tens of megabytes an agent, and in the end run out of memory maps.
+"""
+
+import contextlib
+import functools
+import hashlib
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+from tensorflow.compiler.tf2xla.ops.gen_xla_ops import xla_optimization_barrier
+from tensorflow.python.client import device_lib
+from tensorflow.python.eager import context, execute
+from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
+from tensorflow.python.framework.ops import EagerTensor
+from tensorflow.python.ops.control_flow_util import GraphOrParentsInXlaContext
+
+from tfrl.internal.memory import require_memory_maps
+
+# These attributes only hold names, and don't affect what a function computes.
+_LABELS = {"_class", "_gradient_op_type", "_user_specified_name"}
+
+_shared: dict[bytes, str] = {}  # From a graph's fingerprint to the function that runs it.
+
+
+class Program:
+    """A concrete function of flat tensors that returns a flat list, ready for eager calls."""
+
+    def __init__(self, function: Any, *, xla: bool) -> None:
+        self._function = function  # The runtime forgets a function that nobody holds.
+        self._name = (_share(function) if xla else function.function_def.signature.name).encode()
+        self._captures = list(function.captured_inputs)
+        self._outputs = len(function.outputs)
+        self._xla = xla
+        self._host = f"{context.context().host_address_space()}/device:CPU:0"
+
+    def __call__(self, arguments: Sequence[Any]) -> list[tf.Tensor]:
+        runtime = context.context()
+        # Without a device, making a tensor runs an op to place it. It may share the array's memory, hence the copy.
+        inputs = [x if isinstance(x, EagerTensor) else EagerTensor(np.array(x), self._host, None) for x in arguments]
+        if self._xla:  # The options that a call carries are for the graph optimiser, and are slow to pass.
+            return execute.quick_execute(self._name, self._outputs, inputs + self._captures, (), runtime)
+        return runtime.call_function(self._name, inputs + self._captures, self._outputs) or []
+
+
+def under_xla() -> bool:
+    """Whether ops made now are for XLA to compile."""
+    return not tf.executing_eagerly() and GraphOrParentsInXlaContext(tf.compat.v1.get_default_graph())
+
+
+def unfused(tensors: list[tf.Tensor]) -> list[tf.Tensor]:
+    """The same values, which XLA computes apart from whatever uses them."""
+    return [xla_optimization_barrier([tensor])[0] for tensor in tensors] if under_xla() else tensors
+
+
+@contextlib.contextmanager
+def outside_strategy() -> Iterator[None]:
+    """Inside, this thread is in no `tf.distribute` scope. TensorFlow has no public way out of one."""
+    graph = tf.compat.v1.get_default_graph()
+    stacks = graph._distribution_strategy_stack, graph._variable_creator_stack
+    if tf.distribute.has_strategy():
+        graph._distribution_strategy_stack, graph._variable_creator_stack = [], []
+    try:
+        yield
+    finally:
+        graph._distribution_strategy_stack, graph._variable_creator_stack = stacks
+
+
+def device_memory(name: str) -> int | None:
+    """The bytes that TensorFlow can still take on a GPU; None for any other device."""
+    spec = tf.DeviceSpec.from_string(name)
+    if spec.device_type != "GPU":
+        return None
+    limits = {device.name: device.memory_limit for device in device_lib.list_local_devices(context.context().config)}
+    limit = limits.get(short := f"/device:GPU:{spec.device_index}")
+    return int(limit - tf.config.experimental.get_memory_info(short)["current"]) if limit else None
+
+
+def frozen(function: Any) -> tuple[Any, list[str], list[str]]:
+    """A concrete function's GraphDef, with constants for its variables, and the names of its inputs and outputs."""
+    fixed = convert_variables_to_constants_v2(function, lower_control_flow=False)
+    return fixed.graph.as_graph_def(), [x.name for x in fixed.inputs], [x.name for x in fixed.outputs]
+
+
+def _share(function: Any) -> str:
+    """The name of the first function seen that computes the same from its arguments and variables."""
+    name = function.function_def.signature.name
+    definitions = [*function.graph.as_graph_def().library.function, function.function_def]
+    key = _fingerprint(name, {definition.signature.name: definition for definition in definitions})
+    if key not in _shared:
+        require_memory_maps()
+        # Registering the definitions again keeps them alive, without the variables that they captured.
+        for definition in definitions:
+            context.context().add_function_def(context.context().get_function_def(definition.signature.name))
+        _shared[key] = name
+    return _shared[key]
+
+
+def _fingerprint(root: str, definitions: dict[str, Any]) -> bytes:
+    """A hash of a function and all that it calls, in which every name is replaced by its position."""
+
+    def attributes(values: Any) -> list[Any]:
+        return [(key, attribute(values[key])) for key in sorted(values) if key not in _LABELS]
+
+    def attribute(value: Any) -> Any:
+        if called := [value.func] if value.HasField("func") else value.list.func:
+            return [(digest(function.name), attributes(function.attr)) for function in called]
+        return value.SerializeToString(deterministic=True)
+
+    @functools.cache
+    def digest(name: str) -> bytes:
+        definition = definitions[name]
+        inputs, outputs = definition.signature.input_arg, definition.signature.output_arg
+        position = {item.name: i for i, item in enumerate([*inputs, *definition.node_def])}
+
+        def source(edge: str) -> tuple[int, str]:
+            node, _, output = edge.partition(":")
+            return position[node], output
+
+        parts: list[Any] = [attributes(definition.attr)]
+        parts += [(argument.type, [str(handle) for handle in argument.handle_data]) for argument in inputs]
+        parts += [(i, attributes(definition.arg_attr[i].attr)) for i in sorted(definition.arg_attr)]
+        for node in definition.node_def:
+            data = [source(edge) for edge in node.input if not edge.startswith("^")]
+            after = sorted(position[edge[1:]] for edge in node.input if edge.startswith("^"))
+            parts.append((node.op, node.device, data, after, attributes(node.attr)))
+        parts += [source(definition.ret[output.name]) for output in outputs]
+        parts += sorted(position[node] for node in definition.control_ret.values())
+        return hashlib.sha256(repr(parts).encode()).digest()
+
+    return digest(root)

@@ -1,0 +1,97 @@
+"""The layers that a `Network` is made of: dense ones, and convolutions for images."""
+
+from collections.abc import Callable
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+
+def fan_in_uniform(inputs: int) -> keras.Initializer:
+    """Uniform within 1 / sqrt(inputs), for a hidden layer's kernel and its bias.
+
+    With Keras's zero biases every ReLU starts by bending at the origin. DQN and PPO learnt less steadily from there.
+    """
+    limit = max(inputs, 1) ** -0.5
+    return keras.initializers.RandomUniform(-limit, limit)
+
+
+class Hidden(keras.layers.Dense):
+    def build(self, input_shape: Any) -> None:
+        self.kernel_initializer, self.bias_initializer = (fan_in_uniform(input_shape[-1]) for _ in range(2))
+        super().build(input_shape)
+
+
+class Parallel(keras.Layer):
+    """K heads' dense layers as one product: from a shared `[B, d]`, or `[K, B, d]`, to `[K, B, n]`."""
+
+    def __init__(self, heads: int, units: int, activation: str | Callable[..., Any] | None, **options: Any) -> None:
+        super().__init__(**options)
+        self.heads, self.units, self.activation = heads, units, keras.activations.get(activation)
+
+    def build(self, input_shape: Any) -> None:
+        inputs = input_shape[-1]
+        first = len(input_shape) == 2
+        shape = (inputs, self.heads * self.units) if first else (self.heads, inputs, self.units)
+        self.kernel = self.add_weight(
+            shape=shape, initializer=keras.initializers.TruncatedNormal(0, max(inputs, 1) ** -0.5), name="kernel"
+        )
+        # Without the first biases, all heads would agree at an input of 0. Later ones would drown out a sparse input.
+        bias = fan_in_uniform(inputs) if first else "zeros"
+        self.bias = self.add_weight(shape=(self.heads, 1, self.units), initializer=bias, name="bias")
+
+    def call(self, x: tf.Tensor) -> tf.Tensor:
+        y = tf.matmul(x, self.kernel)
+        if x.shape.rank == 2:
+            y = tf.transpose(tf.reshape(y, [-1, self.heads, self.units]), [1, 0, 2])
+        return self.activation(y + self.bias)
+
+
+_NATURE = [(32, 8, 4), (64, 4, 2), (64, 3, 1)]  # Filters, kernel size and stride (Mnih et al., 2015).
+_NATURE_SIDE = 36  # The least that those layers fit.
+_MOST_CELLS = 144  # In the last layer's output, whose size decides that of the first dense layer.
+
+
+class ImageEncoder(keras.Layer):
+    """Takes a nest to its leaves, with convolutions on each that is an image.
+
+    Args:
+        shapes: For each leaf, in the order of `tf.nest.flatten`, its shape if it is an image, or else None.
+    """
+
+    def __init__(self, shapes: list[tuple[int, ...] | None]) -> None:
+        super().__init__(name="images")
+        self.stacks = [keras.layers.Identity() if shape is None else _convolutions(shape) for shape in shapes]
+        self.built = True
+
+    def call(self, observations: Any, training: bool = False) -> list[tf.Tensor]:
+        return [stack(leaf) for stack, leaf in zip(self.stacks, tf.nest.flatten(observations), strict=True)]
+
+
+def has_channels_first(shape: tuple[int, ...]) -> bool:
+    """Two equal neighbours are the height and the width. Otherwise the channels are at the shorter end."""
+    first, middle, last = shape
+    return first != middle and (middle == last or first < last)
+
+
+def _convolutions(shape: tuple[int, ...]) -> keras.Sequential:
+    stack = keras.Sequential([keras.Input(shape)])
+    if has_channels_first(shape):
+        stack.add(keras.layers.Permute((2, 3, 1)))
+
+    def output() -> Any:
+        return stack.layers[-1].output.shape[1:] if stack.layers else shape
+
+    def add(filters: int, size: int, stride: int, padding: str) -> None:
+        kernel, bias = (fan_in_uniform(size * size * output()[-1]) for _ in range(2))
+        options = {"kernel_initializer": kernel, "bias_initializer": bias, "data_format": "channels_last"}
+        stack.add(keras.layers.Conv2D(filters, size, stride, padding, activation="relu", **options))
+
+    if min(output()[:2]) >= _NATURE_SIDE:
+        for layer in _NATURE:
+            add(*layer, "valid")
+    else:
+        add(16, 3, 1, "same")
+    while output()[0] * output()[1] > _MOST_CELLS:
+        add(min(2 * output()[-1], 64), 3, 2, "same")
+    return stack

@@ -1,0 +1,57 @@
+"""Running statistics, for normalisers."""
+
+import types
+
+import tensorflow as tf
+
+from tfrl.internal.runtime.workers import current_workers, unmirrored
+
+CLIP = 10.0  # A normalised value is kept within this.
+
+
+class Moments(tf.Module):
+    """A running mean and variance, in float64 so that they still move after millions of rows.
+
+    With `own_counts` each entry has a count, so that lowering one makes only that entry forget.
+    Among several workers, an update takes effect at the next `share`.
+    """
+
+    def __init__(self, shape: tf.TensorShape, *, own_counts: bool = False) -> None:
+        super().__init__()
+        self.count = tf.Variable(tf.zeros(shape if own_counts else (), tf.float64), trainable=False)
+        self.mean = tf.Variable(tf.zeros(shape, tf.float64), trainable=False)
+        self.variance = tf.Variable(tf.ones(shape, tf.float64), trainable=False)
+        self.workers, self._unshared = current_workers(), None
+        if self.workers.count > 1:
+            with unmirrored():  # Out of a checkpoint's sight, so that one from a cluster fits a single device.
+                self._unshared = types.SimpleNamespace(moments=Moments(shape))
+
+    def update(self, values: tf.Tensor, counted: tf.Tensor) -> None:
+        added = tf.reduce_sum(tf.cast(counted, tf.float64))
+        counted = tf.reshape(counted, [-1] + [1] * self.mean.shape.rank)
+
+        def average(rows: tf.Tensor) -> tf.Tensor:
+            return tf.math.divide_no_nan(tf.reduce_sum(tf.where(counted, rows, 0), axis=0), added)
+
+        mean = average(values)
+        (self._unshared.moments if self._unshared else self).merge(added, mean, average(tf.square(values - mean)))
+
+    def merge(self, added: tf.Tensor, mean: tf.Tensor, variance: tf.Tensor) -> None:
+        """Takes in the moments of that many more rows."""
+        shift, count = mean - self.mean, self.count + added
+        share = tf.math.divide_no_nan(added, count)
+        self.count.assign(count)
+        self.variance.assign((1 - share) * (self.variance + share * tf.square(shift)) + share * variance)
+        self.mean.assign_add(share * shift)
+
+    def share(self) -> None:
+        """Takes in every worker's updates since the last call."""
+        if self._unshared:
+            own = self._unshared.moments
+            for part in tf.unstack(self.workers.stack(tf.stack([own.count + 0 * own.mean, own.mean, own.variance]))):
+                self.merge(tf.reduce_max(part[0]), part[1], part[2])
+            own.count.assign(0)
+
+    def standardize(self, values: tf.Tensor) -> tf.Tensor:
+        scores = (tf.cast(values, tf.float64) - self.mean) * tf.math.rsqrt(self.variance + 1e-8)
+        return tf.clip_by_value(scores, -CLIP, CLIP)

@@ -1,0 +1,86 @@
+"""Observations as the floats that a network wants."""
+
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from tfrl.networks.moments import Moments
+from tfrl.specs import CategoricalSpec, DiscreteSpec
+from tfrl.specs.types import category_counts, category_index, is_image
+from tfrl.specs.validation import Schema
+
+
+class Preprocessor(tf.Module):
+    """Turns a batch of observations into a like nest of float32 tensors.
+
+    Categories become one-hot, images are divided by 255, and other numbers stay as they are. With
+    `normalize`, those numbers are standardised by the mean and variance of all that `update` was
+    given, and clipped to 10 standard deviations. The entry under the key `action_mask` never is.
+    An agent's networks share one preprocessor.
+    """
+
+    def __init__(self, observation_spec: Any, *, normalize: bool = False, action_mask: str | None = None) -> None:
+        super().__init__()
+        self._schema = Schema(observation_spec, "observation")
+        try:
+            tf.nest.flatten(self._schema.spec)
+        except TypeError:
+            raise TypeError(
+                f"A network needs each dict's keys to be of one type, but got {self._schema.spec!r}."
+            ) from None
+        for spec in self._schema.specs:
+            if spec.dtype == tf.string and not isinstance(spec, CategoricalSpec):
+                raise TypeError(f"A network can't read free text. List the values of {spec!r} in a CategoricalSpec.")
+        mask = None if action_mask is None else ("observation", action_mask)
+        self._moments = [
+            Moments(spec.shape) if normalize and not (is_category(spec) or is_image(spec) or path == mask) else None
+            for path, spec in zip(self._schema.paths, self._schema.specs, strict=True)
+        ]
+
+    @property
+    def observation_spec(self) -> Any:
+        return self._schema.spec
+
+    @property
+    def output_spec(self) -> Any:
+        """The spec of what comes out, which is what an encoder is given."""
+        specs = []
+        for spec, moments in zip(self._schema.specs, self._moments, strict=True):
+            shape = [category_counts(spec).sum()] if is_category(spec) else spec.shape
+            unchanged = spec.dtype == tf.float32 and moments is None
+            specs.append(spec if unchanged else tf.TensorSpec(shape, tf.float32, spec.name))
+        return self._schema.pack(specs)
+
+    def __call__(self, observations: Any) -> Any:
+        leaves = map(tf.convert_to_tensor, self._schema.flatten(observations, "Preprocessor"))
+        return self._schema.pack(list(map(_scale, leaves, self._schema.specs, self._moments)))
+
+    def update(self, observations: Any, counted: tf.Tensor) -> None:
+        """Adds the rows of a batch where `counted` `[B]` is true to the running statistics."""
+        for leaf, moments in zip(self._schema.flatten(observations, "update"), self._moments, strict=True):
+            if moments is not None:
+                moments.update(tf.cast(leaf, tf.float64), counted)
+
+    def _share(self) -> None:
+        """Among several workers, takes in what all have given to `update`."""
+        for moments in filter(None, self._moments):
+            moments.share()
+
+
+def is_category(spec: tf.TensorSpec) -> bool:
+    return isinstance(spec, DiscreteSpec | CategoricalSpec)
+
+
+def as_floats(values: tf.Tensor, spec: tf.TensorSpec, dtype: tf.DType) -> tf.Tensor:
+    """A batch with categories one-hot, side by side, and images from 0 to 1."""
+    if is_category(spec):
+        counts = category_counts(spec).ravel()
+        index = tf.reshape(category_index(spec, values), [-1, len(counts)])
+        entry, category = np.repeat(np.arange(len(counts)), counts), np.concatenate(list(map(np.arange, counts)))
+        return tf.cast(tf.gather(index, entry, axis=1) == category, dtype)
+    return tf.cast(values, dtype) / 255 if is_image(spec) else tf.cast(values, dtype)
+
+
+def _scale(values: tf.Tensor, spec: tf.TensorSpec, moments: Moments | None) -> tf.Tensor:
+    return as_floats(values, spec, tf.float32) if moments is None else tf.cast(moments.standardize(values), tf.float32)

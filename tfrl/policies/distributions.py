@@ -1,0 +1,217 @@
+"""Distributions over actions: the indices of discrete ones, and continuous ones in their own units."""
+
+import math
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+import tensorflow_probability as tfp
+
+from tfrl.specs import Actions, BoundedTensorSpec
+from tfrl.specs.actions import middle_and_radius, stretch
+from tfrl.specs.types import bounds, category_counts
+
+tfd = tfp.distributions
+
+NEVER = -1e30  # A logit of minus infinity would make the gradient of the entropy NaN.
+
+
+class Greedy(tfp.distributions.Categorical):
+    """Has all its mass on one choice, so an export need not draw."""
+
+    @classmethod
+    def _parameter_properties(cls, dtype: Any, num_classes: Any = None) -> Any:
+        return tfd.Categorical._parameter_properties(dtype, num_classes)
+
+
+def categorical(
+    logits: tf.Tensor, action_spec: Any, *, greedy: bool = False, legal: tf.Tensor | None = None
+) -> tfp.distributions.Distribution:
+    """A softmax over the choices of each entry of an action, or with `greedy` all the mass on the likeliest.
+
+    `logits` are `[B, size * choices]`, in the terms of `tfrl.specs.Actions`. Where an entry has fewer
+    choices than another, its last logits are ignored. So are those where `legal`, of the same shape, is false.
+    """
+    actions = Actions(action_spec)
+    actions.require("categorical", "discrete", "multi-discrete")
+    shape = actions.spec.shape
+    if logits.shape[1:] != [actions.size * actions.choices]:
+        raise ValueError(f"logits must be [B, {actions.size * actions.choices}], but have shape {logits.shape}.")
+    if legal is not None:
+        logits = tf.where(tf.cast(legal, tf.bool), logits, NEVER)
+    logits = tf.reshape(logits, [-1, *shape, actions.choices])
+    if not (exists := np.arange(actions.choices) < category_counts(actions.spec)[..., None]).all():
+        logits = tf.where(exists, logits, NEVER)
+    parts = epsilon_greedy(logits) if greedy else tfd.Categorical(logits)
+    return tfd.Independent(parts, shape.rank) if shape.rank else parts
+
+
+def epsilon_greedy(
+    values: tf.Tensor, epsilon: Any = 0.0, *, legal: tf.Tensor | None = None
+) -> tfp.distributions.Distribution:
+    """Any of the K actions with chance `epsilon`, and otherwise the first with the highest of `values` `[B, K]`.
+
+    With `legal` `[B, K]`, only the actions where it is true count.
+    """
+    kind = Greedy if isinstance(epsilon, int | float) and epsilon == 0 else tfd.Categorical
+    choices, epsilon = values.shape[-1], tf.cast(epsilon, values.dtype)
+    uniform = 1 / choices
+    if legal is not None:
+        legal = tf.cast(legal, tf.bool)
+        values, uniform = tf.where(legal, values, -np.inf), tf.cast(legal, values.dtype)
+        uniform /= tf.reduce_sum(uniform, axis=-1, keepdims=True)
+    best = tf.one_hot(tf.argmax(values, axis=-1), choices, dtype=values.dtype)
+    return kind(probs=(1 - epsilon) * best + epsilon * uniform)
+
+
+tfd = tfp.distributions
+
+_RIM = 1e-6  # Nearer to -1 or 1 than this, actions are scored together.
+
+
+def squashed_normal(mean: tf.Tensor, stddev: tf.Tensor, action_spec: Any = None) -> tfp.distributions.Distribution:
+    """`tanh` of a normal with these `[B, size]` parameters, stretched to the bounds and shape of a spec.
+
+    Without a spec, samples are `[B, size]` in [-1, 1]. `log_prob` and its gradient are finite at the bounds.
+    """
+    actions = Actions(BoundedTensorSpec(mean.shape[1:], mean.dtype, -1, 1) if action_spec is None else action_spec)
+    actions.require("squashed_normal", "continuous")
+    return _SquashedNormal(mean, stddev, actions)
+
+
+def clipped_normal(mean: tf.Tensor, stddev: Any, action_spec: Any) -> tfp.distributions.Distribution:
+    """A normal around `mean` `[B, size]`, stretched from [-1, 1] to the bounds and shape of a spec, and clipped.
+
+    Each bound has the mass of the tail beyond it. An entry without two bounds isn't stretched. `stddev`
+    is above 0, and broadcasts to `mean`.
+    """
+    actions = Actions(action_spec)
+    actions.require("clipped_normal", "continuous", "unbounded")
+    return _ClippedNormal(mean, stddev * tf.ones_like(mean), actions)
+
+
+def deterministic(unit_actions: tf.Tensor, action_spec: Any) -> tfp.distributions.Distribution:
+    """All the mass on `unit_actions` `[B, size]`, stretched from [-1, 1] to the bounds and shape of a spec."""
+    actions = Actions(action_spec)
+    actions.require("deterministic", "continuous", "unbounded")
+    # A network rounds differently for each batch size, and must still recognise its own action.
+    tolerance = max(1e-5, 2 * _epsilon(actions.spec)) * middle_and_radius(actions.spec)[1]
+    point = tfd.Deterministic(actions.decode(unit_actions), atol=tolerance, rtol=max(2e-7, _epsilon(actions.spec)))
+    return tfd.Independent(point, actions.spec.shape.rank)
+
+
+def is_deterministic(distribution: tfp.distributions.Distribution) -> bool:
+    """Whether all its mass is on one point, so that it has no density."""
+    return isinstance(_core(distribution), tfd.Deterministic | tfd.VectorDeterministic)
+
+
+def is_certain(distribution: tfp.distributions.Distribution) -> bool:
+    """Whether, by its kind, it always gives its mode."""
+    return is_deterministic(distribution) or isinstance(_core(distribution), Greedy)
+
+
+def has_mass_at_bounds(distribution: tfp.distributions.Distribution) -> bool:
+    """Whether `log_prob` at a bound is that of a mass, and not of a density."""
+    return isinstance(_core(distribution), _ClippedNormal)
+
+
+def _core(distribution: tfp.distributions.Distribution) -> tfp.distributions.Distribution:
+    return _core(distribution.distribution) if isinstance(distribution, tfd.Independent) else distribution
+
+
+class _BoundedNormal(tfp.distributions.Distribution):
+    """A normal in a network's units, which a subclass keeps within an action's bounds.
+
+    Not a `TransformedDistribution`: its tanh gives NaN at a bound, and its cache never frees a graph.
+    """
+
+    def __init__(self, mean: tf.Tensor, stddev: tf.Tensor, actions: Actions) -> None:
+        parameters = {"mean": mean, "stddev": stddev, "actions": actions}
+        self._epsilon = _epsilon(actions.spec)
+        if actions.spec.dtype.size < 4:  # Half precision is too coarse for densities and their gradients.
+            actions = Actions(BoundedTensorSpec(actions.spec.shape, tf.float32, *bounds(actions.spec)))
+        spec = actions.spec
+        self._actions, self._axes = actions, list(range(-spec.shape.rank, 0))
+        self._normal = tfd.Normal(*(tf.reshape(tf.cast(x, spec.dtype), [-1, *spec.shape]) for x in (mean, stddev)))
+        self._middle, radius = middle_and_radius(spec)
+        self._radius = np.where(radius > 0, radius, 1)
+        name = type(self).__name__.lstrip("_")
+        super().__init__(spec.dtype, tfd.FULLY_REPARAMETERIZED, False, True, parameters, name=name)
+
+    def _batch_shape(self) -> tf.TensorShape:
+        return self._normal.batch_shape[:1]
+
+    def _batch_shape_tensor(self) -> tf.Tensor:
+        return self._normal.batch_shape_tensor()[:1]
+
+    def _event_shape(self) -> tf.TensorShape:
+        return self._actions.spec.shape
+
+    def _event_shape_tensor(self) -> tf.Tensor:
+        return tf.constant(self._actions.spec.shape, tf.int32)
+
+    def _sum(self, entries: tf.Tensor) -> tf.Tensor:
+        """The log-probability of whole actions. An entry that equal bounds fix is certain."""
+        if not (free := np.less(*bounds(self._actions.spec))).all():
+            entries = tf.where(free, entries, 0)
+        return tf.reduce_sum(entries, axis=self._axes)
+
+    def _score(self, actions: tf.Tensor, entries: tf.Tensor) -> tf.Tensor:
+        allowed = tf.reduce_all(self._actions.contains(actions), axis=self._axes)
+        return tf.where(allowed, self._sum(entries), tf.constant(-math.inf, self.dtype))
+
+
+class _ClippedNormal(_BoundedNormal):
+    def _sample_n(self, n: tf.Tensor, seed: Any = None) -> tf.Tensor:
+        x, (low, high) = self._normal.sample([n], seed=seed), bounds(self._actions.spec)
+        return tf.clip_by_value(self._middle + self._radius * x, low, high)
+
+    def _log_prob(self, actions: tf.Tensor) -> tf.Tensor:
+        actions, (low, high) = tf.cast(actions, self.dtype), bounds(self._actions.spec)
+        z = ((actions - self._middle) / self._radius - self._normal.loc) / self._normal.scale
+        density = _log_density(z) - tf.math.log(self._normal.scale * self._radius)
+        tail = _log_tail(tf.where(actions >= high, z, -z))
+        return self._score(actions, tf.where((actions > low) & (actions < high), density, tail))
+
+
+class _SquashedNormal(_BoundedNormal):
+    def _sample_n(self, n: tf.Tensor, seed: Any = None) -> tf.Tensor:
+        return stretch(tf.tanh(self._normal.sample([n], seed=seed)), self._actions.spec)
+
+    def _sample_and_log_prob(self, sample_shape: Any, seed: Any) -> tuple[tf.Tensor, tf.Tensor]:
+        x = self._normal.sample(sample_shape, seed=seed)
+        return stretch(tf.tanh(x), self._actions.spec), self._sum(self._normal.log_prob(x) - self._log_slope(x))
+
+    def _log_prob(self, actions: tf.Tensor) -> tf.Tensor:
+        """The density of the rounded action, so that one which was drawn is never called impossible."""
+        # How far rounding may move an action, as a share of the radius.
+        grain = self._epsilon * (1 + np.abs(self._middle) / self._radius)
+        rim = np.clip(4 * grain, _RIM, 0.5)
+        # This is atanh, from the distances to the bounds, because those keep their precision near a bound.
+        actions, (low, high) = tf.cast(actions, self.dtype), bounds(self._actions.spec)
+        above, below = (actions - low) / self._radius, (high - actions) / self._radius
+        x = (tf.math.log(tf.maximum(above, rim)) - tf.math.log(tf.maximum(below, rim))) / 2
+        # Where tanh is flat, rounding can move an action by more than the normal's own width.
+        blurred = tf.sqrt(tf.square(self._normal.scale) + tf.square(grain * tf.square(tf.cosh(x))))
+        z = (x - self._normal.loc) / blurred
+        density = _log_density(z) - tf.math.log(blurred) - self._log_slope(x)
+        # The whole tail rounds into the rim at each bound, so its mass is spread over that.
+        tail = _log_tail(tf.sign(x) * z) - np.log(rim * self._radius)
+        return self._score(actions, tf.where(tf.minimum(above, below) > rim, density, tail))
+
+    def _log_slope(self, x: tf.Tensor) -> tf.Tensor:
+        """log(radius * (1 - tanh(x)^2)), in a form that never rounds to log(0)."""
+        return 2 * (math.log(2) - x - tf.nn.softplus(-2 * x)) + np.log(self._radius)
+
+
+def _epsilon(spec: tf.TensorSpec) -> float:
+    return float(np.spacing(spec.dtype.as_numpy_dtype(1)))
+
+
+def _log_density(z: tf.Tensor) -> tf.Tensor:
+    return -(tf.square(z) + math.log(2 * math.pi)) / 2
+
+
+def _log_tail(z: tf.Tensor) -> tf.Tensor:
+    """The log of a standard normal's mass above `z`. The cap keeps the gradient finite."""
+    return tfd.Normal(tf.zeros_like(z), 1).log_cdf(-tf.minimum(z, 1e3))

@@ -1,0 +1,249 @@
+"""The base of every policy."""
+
+import abc
+import functools
+import threading
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import tensorflow as tf
+import tensorflow_probability as tfp
+
+from tfrl.internal import checks
+from tfrl.internal.ledger import Ledger, fingerprints
+from tfrl.internal.runtime.compiled import Compiled, in_chunks
+from tfrl.internal.runtime.random import Salt, Stream
+from tfrl.internal.runtime.workers import Workers
+from tfrl.policies._labels import Labels
+from tfrl.policies.distributions import NEVER, is_certain
+from tfrl.specs import Actions
+from tfrl.specs.actions import ActionMask
+from tfrl.specs.validation import BATCH, ONE_OR_BATCH, Schema, unboxed_shape
+
+CHUNK = 1024  # The most rows in one compiled call.
+
+
+class Decision(NamedTuple):
+    """An action, and the probability with which it was drawn: a density, for continuous actions."""
+
+    action: Any
+    probability: Any
+
+
+class Policy(tf.Module, metaclass=abc.ABCMeta):
+    """A distribution over actions for each observation. A subclass writes `distribution`.
+
+    Observations and actions go in and out in the user's own units. `act` and `choose` are the fast
+    way to step an environment; the other methods take batches, give tensors, and work in a graph.
+
+    `act` and `choose` trace `distribution` once, so a number that changes later, such as a decaying
+    epsilon, must be a `tf.Variable`.
+
+    `copy.deepcopy` and `pickle` give a snapshot. It draws afresh, as the policy itself does after a fork.
+
+    Args:
+        observation_spec: Any nest of specs or spaces.
+        action_spec: One spec or space.
+        seed: Makes the draws repeatable.
+        jit_compile: Whether `act` and `choose` use XLA. With strings in a spec they never do.
+    """
+
+    legal_mask: ActionMask | None = None
+    workers = Workers()  # That of its agent.
+    _greedy = False  # Whether it draws only to break ties, which an export need not do.
+    ledger: Ledger | None = None  # That of its agent.
+    _copier: Callable[[], tuple[Any, ...]] | None = None  # An agent's policy is copied with the agent.
+    probability_floor: float | None = None  # If it is known, that of any legal action.
+
+    def __init__(
+        self, observation_spec: Any, action_spec: Any, *, seed: int | None = None, jit_compile: bool = True
+    ) -> None:
+        super().__init__()
+        self.observation_schema = Schema(observation_spec, "observation")
+        self.action_coding = Actions(action_spec)
+        self._action_schema = Schema(self.action_coding.spec, "action")
+        self._stream, self._salt = Stream(seed, "policy"), Salt()
+        self._labels = Labels(self.observation_schema.spec, self.action_coding.spec)
+        self.call_lock = threading.RLock()
+        strings = self.observation_schema.has_strings or self._action_schema.has_strings
+        jit_compile = checks.flag("jit_compile", jit_compile) and not strings
+        self._decide = Compiled(self._decide_ops, jit_compile=jit_compile)
+        self._rescore = Compiled(self._rescore_ops, jit_compile=jit_compile)
+
+    @property
+    def observation_spec(self) -> Any:
+        return self.observation_schema.spec
+
+    @property
+    def action_spec(self) -> Any:
+        return self.action_coding.spec
+
+    @abc.abstractmethod
+    def distribution(self, observations: Any) -> tfp.distributions.Distribution:
+        """The distribution over actions for a batch; for discrete actions, over their indices from 0."""
+
+    def act(self, observation: Any) -> Any:
+        """The NumPy action for one observation or a batch, ready for `env.step`."""
+        return self._run("act", observation, scored=False)[0]
+
+    def choose(self, observation: Any) -> Decision:
+        """Like `act`, with the probability of each action drawn."""
+        return Decision(*self._run("choose", observation, scored=True))
+
+    @tf.autograph.experimental.do_not_convert
+    def __call__(self, observations: Any) -> tf.Tensor:
+        """Actions for a batch, as a tensor."""
+        observations = self._tensors(observations, "policy")
+        with self.call_lock:
+            if tf.executing_eagerly():
+                self._salt.follow_fork()
+            return self._sample(self.check_distribution(self.distribution(observations)), observations, salted=True)
+
+    @tf.autograph.experimental.do_not_convert
+    def log_prob(self, observations: Any, actions: Any) -> tf.Tensor:
+        """The log-probability `[B]` of each action; minus infinity for one that is never taken."""
+        observations = self._tensors(observations, "log_prob")
+        actions = self._action_schema.tensors(actions, "log_prob")
+        rows = tf.TensorShape(tf.nest.flatten(observations)[0].shape[:1])
+        if not rows.is_compatible_with(actions.shape[:1]):
+            raise ValueError(f"log_prob: there are {rows[0]} observations, but {actions.shape[0]} actions.")
+        if self.action_coding.discrete and tf.executing_eagerly():
+            self.action_coding.check(actions.numpy(), "log_prob")
+        with self.call_lock:
+            return self._score(self.check_distribution(self.distribution(observations)), actions)
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return super().__reduce_ex__(protocol) if self._copier is None else self._copier()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"call_lock": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__.update(state, call_lock=threading.RLock())
+
+    def row_fingerprints(self, observations: Any, actions: np.ndarray, rewards: np.ndarray) -> np.ndarray:
+        """Of a log's rows, for its agent's ledger. An action may be one that the policy doesn't know."""
+        contexts = self.observation_schema.coded(self.observation_schema.conform(observations, "The log", BATCH))
+        return fingerprints(contexts, [actions], [rewards])
+
+    def _tensors(self, observations: Any, caller: str) -> Any:
+        observations = self.observation_schema.tensors(observations, caller)
+        if self.legal_mask is not None and tf.executing_eagerly():
+            self.legal_mask.check(observations, caller)
+        return observations
+
+    def _run(self, caller: str, observation: Any, *, scored: bool) -> list[Any]:
+        """The actions and, if `scored`, their probabilities."""
+        if not tf.executing_eagerly():
+            raise TypeError(f"{caller} returns NumPy values. Inside a tf.function, call policy(observations).")
+        given = self.observation_schema.flatten(observation, caller)
+        leaves = self.observation_schema.check(given, caller, ONE_OR_BATCH)
+        if self.legal_mask is not None:
+            self.legal_mask.check(self.observation_schema.pack(leaves), caller)
+        if not len(leaves[0]):
+            return [
+                np.empty((0, *self.action_spec.shape), self.action_spec.dtype.as_numpy_dtype),
+                np.empty(0),
+            ]
+        with self.call_lock:
+            self._salt.follow_fork()
+            results = in_chunks(functools.partial(self._run_chunk, scored=scored), leaves, CHUNK)
+        with np.errstate(under="ignore"):
+            results[1:] = [np.exp(log_prob, dtype=np.float64) for log_prob in results[1:]]
+        if self._action_schema.has_strings:
+            results[0] = np.array([name.decode() for name in results[0]], dtype=object)
+        elif self.action_coding.discrete:
+            self.action_coding.check(results[0], f"{type(self).__name__}.distribution")
+        if len(unboxed_shape(given[0])) == leaves[0].ndim:
+            return results
+        # A Box wants an array even of shape (); a Discrete environment may use its action as a key.
+        return [results[0][0] if self.action_coding.discrete else results[0][0, ...], *(r[0] for r in results[1:])]
+
+    def relevant_part(self, observations: Any, rows: int) -> Any:
+        """The part of an environment's observations, a batch of `rows`, that the policy reads."""
+        return observations
+
+    def relevant_spec(self, spec: Any) -> Any:
+        """The spec of that part."""
+        return spec
+
+    def _run_chunk(self, *leaves: np.ndarray, scored: bool) -> Sequence[tf.Tensor]:
+        if self.action_coding.discrete or not scored:
+            return self._decide(*leaves, scored=scored, salted=True)
+        # Within one call, XLA may compute the actions again for the score, and round them differently.
+        (actions,) = self._decide(*leaves, scored=False, salted=True)
+        return [actions, *self._rescore(actions.numpy(), *leaves)]
+
+    def _decide_ops(self, *leaves: tf.Tensor, scored: bool, salted: bool = False) -> list[tf.Tensor]:
+        observations = self.observation_schema.pack(leaves)
+        distribution = self.check_distribution(self.distribution(observations))
+        actions = self._sample(distribution, observations, salted=salted)
+        return [actions, self._score(distribution, actions)] if scored else [actions]
+
+    def _draw_with(self, seed: tf.Tensor, *leaves: tf.Tensor) -> tf.Tensor:
+        """Actions, drawn without the policy's own stream."""
+        observations = self.observation_schema.pack(leaves)
+        return self._as_actions(
+            self.check_distribution(self.distribution(observations)).sample(seed=seed), observations
+        )
+
+    def _rescore_ops(self, actions: tf.Tensor, *leaves: tf.Tensor) -> list[tf.Tensor]:
+        return [self._score(self.check_distribution(self.distribution(self.observation_schema.pack(leaves))), actions)]
+
+    def _serve_ops(self, observations: Any, new_seed: Callable[[], tf.Tensor]) -> dict[str, tf.Tensor]:
+        """An export's outputs."""
+        distribution = self.check_distribution(self.distribution(observations))
+        if self._greedy or is_certain(distribution):
+            return {"action": self._as_actions(distribution.mode(), observations)}
+        actions = self._as_actions(distribution.sample(seed=new_seed()), observations)
+        return {"action": actions, "probability": tf.exp(tf.cast(self._score(distribution, actions), tf.float64))}
+
+    def check_distribution(self, distribution: Any) -> tfp.distributions.Distribution:
+        if not isinstance(distribution, tfp.distributions.Distribution):
+            raise TypeError(
+                f"A policy must give a TensorFlow Probability distribution, but gave {type(distribution).__name__}."
+            )
+        parts = distribution.distribution if isinstance(distribution, tfp.distributions.Independent) else distribution
+        if self.action_coding.discrete and isinstance(parts, tfp.distributions.Categorical):
+            found, expected = parts.logits_parameter().shape[-1], self.action_coding.choices
+            if found not in (None, expected):
+                raise ValueError(
+                    f"{type(self).__name__}.distribution has {found} categories, but the action spec has {expected}."
+                )
+        return distribution
+
+    def _sample(
+        self, distribution: tfp.distributions.Distribution, observations: Any, *, salted: bool = False
+    ) -> tf.Tensor:
+        return self._as_actions(distribution.sample(seed=self._next_seed(salted)), observations)
+
+    def _next_seed(self, salted: bool) -> tf.Tensor:
+        """A user's calls are salted, and those of `tfrl.train` are not."""
+        return self._stream.next(salt=self._salt if salted else None)[0]
+
+    def _as_actions(self, sample: tf.Tensor, observations: Any) -> tf.Tensor:
+        expected = tf.TensorShape(tf.nest.flatten(observations)[0].shape[:1]) + self.action_spec.shape
+        if not sample.shape.is_compatible_with(expected):
+            raise ValueError(
+                f"{type(self).__name__}.distribution gives samples of shape {sample.shape}, but this batch "
+                f"and the action spec need {expected}."
+            )
+        return (
+            self.action_coding.decode(sample)
+            if self.action_coding.discrete
+            else tf.cast(sample, self.action_spec.dtype)
+        )
+
+    def _score(self, distribution: tfp.distributions.Distribution, actions: tf.Tensor) -> tf.Tensor:
+        if not self.action_coding.discrete:
+            return sum_rows(distribution.log_prob(tf.cast(actions, distribution.dtype)))
+        known = self.action_coding.contains(actions)
+        indices = tf.cast(tf.where(known, self.action_coding.encode(actions), 0), distribution.dtype)
+        log_prob = sum_rows(distribution.log_prob(indices))
+        log_prob = tf.where(log_prob < NEVER / 2, tf.constant(-np.inf, log_prob.dtype), log_prob)
+        return log_prob + sum_rows(tf.math.log(tf.cast(known, log_prob.dtype)))
+
+
+def sum_rows(values: tf.Tensor) -> tf.Tensor:
+    return tf.reduce_sum(values, axis=list(range(1, values.shape.rank)))

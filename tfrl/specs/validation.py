@@ -1,0 +1,235 @@
+"""The door: values are checked against their specs here, because XLA drops assertions."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import tensorflow as tf
+
+from tfrl.specs import nests
+from tfrl.specs.types import BoundedTensorSpec, DiscreteSpec, as_spec, bounds, categories, category_index, positions
+
+
+class Layout(NamedTuple):
+    """The leading axes that a caller may give.
+
+    `forms` maps each accepted run of axes, one letter an axis, to what it means. The longest is the
+    one returned; an axis that a form leaves out has size 1. `sizes` pins axes down.
+    """
+
+    forms: Mapping[str, str]
+    sizes: Mapping[str, int] = {}
+
+    @property
+    def axes(self) -> str:
+        return max(self.forms, key=len)
+
+
+BATCH = Layout({"B": "a batch"})
+ONE_OR_BATCH = Layout({"": "one", "B": "a batch"})
+
+
+class Schema:
+    """A nest of specs, with the means to take values for it apart, check them, and put them together.
+
+    Args:
+        spec: Any nest of specs or spaces.
+        name: What messages call the whole nest.
+        finite: Whether NaN and infinity are refused.
+        bounded: Whether all integers must keep their bounds. Those of a `DiscreteSpec` always must.
+            Bounds on floats are never enforced, because environments often overstep their own.
+    """
+
+    def __init__(self, spec: Any, name: str = "", *, finite: bool = True, bounded: bool = False) -> None:
+        self.spec = as_spec(spec)
+        self._root = (name,) if name else ()
+        found = dict(nests.leaves_by_path(self.spec, self._root))
+        if not found:
+            raise ValueError(f"The {name or 'data'} spec has no leaves: {spec!r}.")
+        self.paths = list(found)
+        self.specs: list[tf.TensorSpec] = list(found.values())
+        self.has_strings = any(leaf.dtype == tf.string for leaf in self.specs)
+        self._single = isinstance(self.spec, tf.TensorSpec)
+        self._leaves = [_Leaf(nests.label(path), leaf, finite, bounded) for path, leaf in found.items()]
+
+    def flatten(self, values: Any, caller: str) -> list[Any]:
+        if self._single and isinstance(values, np.ndarray):  # This runs for each environment at each step.
+            return [values]
+        return list(nests.match(self.spec, values, self._root, caller))
+
+    def pack(self, leaves: Sequence[Any]) -> Any:
+        return leaves[0] if self._single else nests.pack(self.spec, iter(leaves))
+
+    def check(self, leaves: Sequence[Any], caller: str, layout: Layout) -> list[Any]:
+        """`leaves` in their specs' dtypes and the layout's longest form, or an error that names the field.
+
+        Eagerly this gives NumPy arrays. In a graph it gives tensors, and can't look at their values.
+        """
+        eager = tf.executing_eagerly()
+        convert = _Leaf.array if eager else _Leaf.tensor
+        values = [convert(leaf, given, caller) for leaf, given in zip(self._leaves, leaves, strict=True)]
+        if eager and self._in_longest_form(values, layout):
+            return values
+        axes = layout.axes
+        checked: list[Any] = []
+        first: tuple[int | None, ...] = ()
+        for leaf, value in zip(self._leaves, values, strict=True):
+            outer = leaf.outer_shape(value, axes, caller, layout)
+            first = first if checked else outer
+            if not _compatible(outer, first):
+                raise ValueError(
+                    f"{caller}: {leaf.label} has shape {tuple(value.shape)}, so [{', '.join(axes)}] is "
+                    f"{list(outer)}, but for {self._leaves[0].label} it is {list(first)}."
+                )
+            while len(value.shape) < len(axes) + len(leaf.shape):
+                axis = len(value.shape) - len(leaf.shape)
+                value = value[(slice(None),) * axis + (None,)]
+            checked.append(value if eager else tf.ensure_shape(value, outer + leaf.shape))
+        return checked
+
+    def inspect(self, leaves: Sequence[tf.Tensor]) -> list[tf.Tensor]:
+        """In a graph, for each leaf, whether its values would pass the checks that `check` makes eagerly."""
+        return [leaf.inspect(tensor) for leaf, tensor in zip(self._leaves, leaves, strict=True)]
+
+    def cast(self, arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
+        """Arrays that were checked against like specs, in the dtypes of these."""
+        return [array.astype(leaf.dtype, copy=False) for array, leaf in zip(arrays, self._leaves, strict=True)]
+
+    def coded(self, leaves: Sequence[Any]) -> list[Any]:
+        """Checked leaves, with each string replaced by its position in its `CategoricalSpec`. XLA has no strings."""
+        if not self.has_strings:
+            return list(leaves)
+        look_up = positions if tf.executing_eagerly() else category_index
+        pairs = zip(self.specs, leaves, strict=True)
+        return [look_up(spec, leaf) if spec.dtype == tf.string else leaf for spec, leaf in pairs]
+
+    def decoded(self, arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
+        """The inverse of `coded`."""
+        pairs = zip(self.specs, arrays, strict=True)
+        return [categories(spec, array) if spec.dtype == tf.string else array for spec, array in pairs]
+
+    @property
+    def coded_spec(self) -> Any:
+        """The spec of what `coded` gives."""
+        return self.pack([tf.TensorSpec((), tf.int64) if spec.dtype == tf.string else spec for spec in self.specs])
+
+    def conform(self, values: Any, caller: str, layout: Layout) -> list[Any]:
+        """The checked leaves of a nest."""
+        return self.check(self.flatten(values, caller), caller, layout)
+
+    def tensors(self, values: Any, caller: str) -> Any:
+        """A checked batch as a nest of tensors, through which gradients still flow."""
+        leaves = self.flatten(values, caller)
+        checked = self.check(leaves, caller, BATCH)
+        return self.pack(
+            [
+                tf.cast(given, spec.dtype) if tf.is_tensor(given) else tf.convert_to_tensor(value, spec.dtype)
+                for given, value, spec in zip(leaves, checked, self.specs, strict=True)
+            ]
+        )
+
+    def _in_longest_form(self, arrays: list[np.ndarray], layout: Layout) -> bool:
+        """The usual case, told quickly."""
+        outer = arrays[0].shape[: len(axes := layout.axes)]
+        return (
+            len(outer) == len(axes)
+            and outer == tuple(map(layout.sizes.get, axes, outer))
+            and [array.shape for array in arrays] == [outer + leaf.shape for leaf in self._leaves]
+        )
+
+
+class _Leaf:
+    """The checks for one spec, worked out beforehand because they run at every step."""
+
+    def __init__(self, label: str, spec: tf.TensorSpec, finite: bool, bounded: bool) -> None:
+        self.label = label
+        self.spec = spec
+        self.shape = tuple(spec.shape)
+        self.dtype = np.dtype(spec.dtype.as_numpy_dtype)
+        self.finite = finite and spec.dtype.is_floating
+        enforced = isinstance(spec, BoundedTensorSpec if bounded else DiscreteSpec) and spec.dtype.is_integer
+        self.bounds = bounds(spec) if enforced else None
+
+    def array(self, given: Any, caller: str) -> np.ndarray:
+        try:
+            array = np.asarray(given, object) if self.dtype == object else unboxed(given)
+        except ValueError:
+            raise ValueError(
+                f"{caller}: {self.label} has rows of different shapes, but its spec is {self.shape}."
+            ) from None
+        if self.dtype == object:
+            if wrong := [value for value in array.flat if not isinstance(value, str | bytes)]:
+                raise TypeError(f"{caller}: {self.label} must hold strings, but holds {wrong[0]!r}.")
+        elif array.dtype != self.dtype:
+            array = self._cast(array, caller)
+        if self.finite and np.count_nonzero(np.isfinite(array)) < array.size:  # Quicker than `all`.
+            raise self._refusal(array, ~np.isfinite(array), caller, f"a finite {self.dtype}")
+        if self.bounds and array.shape[array.ndim - len(self.shape) :] == self.shape:
+            outside = (array < self.bounds[0]) | (array > self.bounds[1])
+            if np.count_nonzero(outside):
+                raise self._refusal(array, outside, caller, f"within {self.spec!r}")
+        return array
+
+    def tensor(self, given: Any, caller: str) -> tf.Tensor:
+        if not any(map(tf.is_tensor, tf.nest.flatten(given))):
+            return tf.constant(self.array(given, caller), self.spec.dtype)
+        tensor, wanted = tf.convert_to_tensor(given), self.spec.dtype
+        if (tensor.dtype == tf.string) != (wanted == tf.string) or (tensor.dtype.is_floating and wanted.is_integer):
+            raise TypeError(f"{caller}: {self.label} is {tensor.dtype.name}, but its spec is {wanted.name}.")
+        if tensor.shape.rank is None:
+            raise ValueError(f"{caller}: {self.label} has an unknown rank. Give it one with tf.ensure_shape.")
+        return tf.cast(tensor, wanted)
+
+    def inspect(self, tensor: tf.Tensor) -> tf.Tensor:
+        if self.bounds:
+            return tf.reduce_all((tensor >= self.bounds[0]) & (tensor <= self.bounds[1]))
+        return tf.reduce_all(tf.math.is_finite(tensor)) if self.finite else tf.constant(True)
+
+    def outer_shape(self, value: Any, axes: str, caller: str, layout: Layout) -> tuple[int | None, ...]:
+        """The sizes of `axes`, after checking that `value` has one of the layout's forms."""
+        shape = tuple(value.shape)
+        rank = len(shape) - len(self.shape)
+        if rank >= 0 and rank <= len(axes) and axes[:rank] in layout.forms:
+            outer = shape[:rank] + (1,) * (len(axes) - rank)
+            if _compatible(outer + shape[rank:], (*map(layout.sizes.get, axes), *self.shape)):
+                return outer
+        expected = ", or ".join(
+            str((*(layout.sizes.get(axis) or axis for axis in form), *self.shape)).replace("'", "") + f" for {meaning}"
+            for form, meaning in layout.forms.items()
+        )
+        raise ValueError(
+            f"{caller}: {self.label} has shape {shape}, but its spec is {self.shape}. Expected {expected}."
+        )
+
+    def _cast(self, array: np.ndarray, caller: str) -> np.ndarray:
+        if array.dtype.kind not in "biuf":
+            found = repr(array.flat[0]) if array.size else array.dtype
+            raise TypeError(f"{caller}: {self.label} must hold {self.dtype} numbers, but holds {found}.")
+        with np.errstate(all="ignore"):
+            cast = array.astype(self.dtype)
+        if self.dtype.kind in "biu" and (changed := cast != array).any():
+            raise self._refusal(array, changed, caller, f"a value that {self.dtype} can hold")
+        return cast
+
+    def _refusal(self, array: np.ndarray, wrong: np.ndarray, caller: str, expected: str) -> ValueError:
+        index = tuple(np.argwhere(wrong)[0].tolist())
+        where = f" at index {list(index)}" if array.size > 1 else ""
+        return ValueError(f"{caller}: {self.label} is {array[index]}{where}, but must be {expected}.")
+
+
+def unboxed(given: Any) -> np.ndarray:
+    """An array. Numbers held as objects, such as a DataFrame's column with a list in each cell, become plain ones."""
+    array = np.asarray(given)
+    if array.dtype == object and (plain := np.array(array.tolist())).dtype.kind in "biuf":
+        return plain
+    return array
+
+
+def unboxed_shape(given: Any) -> tuple[int, ...]:
+    """The shape that `unboxed` would give, told from the first cell without converting the rest."""
+    array = np.asarray(given)
+    return array.shape + (np.shape(array.flat[0]) if array.dtype == object and array.size else ())
+
+
+def _compatible(first: tuple[int | None, ...], second: tuple[int | None, ...]) -> bool:
+    return first == second or all(a == b or a is None or b is None for a, b in zip(first, second, strict=True))
