@@ -1,8 +1,10 @@
 """The records that experience travels in. A field holds an array, a tensor, a spec, or a nest of them."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+
+from tfrl.internal.aliases import Nest
 
 __all__ = ["StepType", "Trajectory", "Transition"]
 
@@ -15,13 +17,13 @@ class Transition(NamedTuple):
     counts. Where both are set, `terminated` wins.
     """
 
-    observation: Any
-    action: Any
-    reward: Any
-    next_observation: Any
-    terminated: Any
-    truncated: Any
-    extras: Any = ()
+    observation: Nest
+    action: Nest
+    reward: Nest
+    next_observation: Nest
+    terminated: Nest
+    truncated: Nest
+    extras: Nest = ()
 
 
 class Trajectory(NamedTuple):
@@ -30,13 +32,13 @@ class Trajectory(NamedTuple):
     `reward`, `discount` and `next_step_type` are what came of taking `action` at `observation`.
     """
 
-    step_type: Any
-    observation: Any
-    action: Any
-    policy_info: Any
-    next_step_type: Any
-    reward: Any
-    discount: Any
+    step_type: Nest
+    observation: Nest
+    action: Nest
+    policy_info: Nest
+    next_step_type: Nest
+    reward: Nest
+    discount: Nest
 
 
 class StepType:

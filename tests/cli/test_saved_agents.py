@@ -115,12 +115,12 @@ def test_train_is_terminated_resumed_evaluated_and_exported(run, monkeypatch):
     whole = run(f"{PPO} --steps 60 --eval-every 20 --out whole")
     assert whole["device"] in run.output.err
 
-    def terminate(folder, evaluation, keep=tfrl.training._run_folder.RunFolder.keep_if_best):
+    def terminate(folder, evaluation, keep=tfrl.training.run_folder.RunFolder.keep_if_best):
         keep(folder, evaluation)
         os.kill(os.getpid(), signal.SIGTERM)
 
     with monkeypatch.context() as patch:
-        patch.setattr(tfrl.training._run_folder.RunFolder, "keep_if_best", terminate)
+        patch.setattr(tfrl.training.run_folder.RunFolder, "keep_if_best", terminate)
         assert "terminated. To go on from the checkpoint in split" in run(
             f"{PPO} --steps 60 --eval-every 20 --out split", 143
         )

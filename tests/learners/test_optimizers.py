@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from tfrl.learners._optimizers import FlatAdam, KerasOptimizer, make_optimizer
+from tfrl.learners.optimizers import FlatAdam, KerasOptimizer, make_optimizer
 
 
 def weights(dtype="float32"):

@@ -113,7 +113,7 @@ def test_checkpoints_fall_due_on_each_crossing_or_by_the_clock(tmp_path, monkeyp
 
     assert saved_steps(tmp_path / "a", checkpoint_every=10) == [0, 0, 12, 12, 20, 20]
     assert saved_steps(tmp_path / "b") == [0] * 6
-    monkeypatch.setattr("tfrl.training._run_folder._SECONDS", 0)
+    monkeypatch.setattr("tfrl.training.run_folder._SECONDS", 0)
     assert saved_steps(tmp_path / "c")[0] == 4
 
 

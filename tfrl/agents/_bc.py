@@ -10,7 +10,7 @@ from tfrl.agents._actor import StochasticActor
 from tfrl.agents._config import OffPolicyConfig
 from tfrl.agents._wiring import Wiring
 from tfrl.base.options import MaskConfig
-from tfrl.learners import Batch, Objective
+from tfrl.learners import Batch, Losses, Objective
 from tfrl.losses import bc
 from tfrl.specs.types import bounds
 
@@ -39,7 +39,7 @@ class BC(StochasticActor):
 
     config_class = BCConfig
     config: BCConfig
-    _bootstraps = False
+    needs_next_observations = False
 
     def build(self) -> Wiring:
         spread = self._make_actor(0.0, _Floor())
@@ -47,16 +47,18 @@ class BC(StochasticActor):
             network=self.actor,
             policy=self._likeliest,
             collect_policy=self._distribution,
-            objectives=[Objective("cloning", self._loss, [self.actor, *spread])],
+            objectives=[Objective("cloning", self.loss, [self.actor, *spread.values()])],
+            variables=spread,
         )
 
-    def _loss(self, batch: Batch, seed: Tensor) -> tuple[Tensor, dict[str, Tensor], Tensor]:
+    def loss(self, batch: Batch, seed: Tensor) -> Losses:
+        """The negative log-likelihood of the logged actions. Returns it with its metrics and each row's error."""
         outputs = self.actor(batch.observation, training=True)
         if self.actions.discrete:
             if (legal := self.legal_actions(batch.observation)) is not None:  # What was logged was possible.
                 legal |= tf.reshape(tf.one_hot(batch.action, self.actions.choices, True, False), tf.shape(legal))
             log_probs = self._distribution(outputs, legal).log_prob(batch.action)
-            errors = -tf.math.expm1(log_probs)  # The chance of another action.
+            errors = -tf.math.expm1(log_probs)  # The probability of another action.
         else:
             # An action at a bound has the tail's mass, so rounding must not move it inside.
             low, high = (self.actions.encode(bound[None]) for bound in bounds(self.action_spec))

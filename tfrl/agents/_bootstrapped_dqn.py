@@ -13,9 +13,10 @@ from tfrl.agents._agent import Agent
 from tfrl.agents._config import OffPolicyConfig
 from tfrl.agents._wiring import Wiring
 from tfrl.base.options import MaskConfig, option, share
+from tfrl.internal.aliases import Nest
 from tfrl.internal.checks import count, integer, non_negative, positive
-from tfrl.internal.runtime.workers import counter
-from tfrl.learners import Batch, Objective
+from tfrl.internal.runtime.variables import counter
+from tfrl.learners import Batch, Losses, Objective
 from tfrl.losses import bootstrapped_dqn
 from tfrl.networks import WithPrior
 from tfrl.policies import Policy, epsilon_greedy
@@ -37,7 +38,7 @@ class BootstrappedDQNConfig(MaskConfig, OffPolicyConfig):
 
     num_heads: int = option(10, count, "How many value functions there are, each with hidden_sizes of its own.")
     prior_scale: float = option(5.0, non_negative, "The weight of each head's fixed random prior in its values.")
-    bootstrap_probability: float = option(1.0, share, "The chance that a head learns from a transition.")
+    bootstrap_probability: float = option(1.0, share, "The probability that a head learns from a transition.")
     huber_delta: float = option(100.0, positive, "The loss is square in errors up to this, and linear beyond.")
 
 
@@ -58,7 +59,7 @@ class BootstrappedDQN(Agent):
     def build(self) -> Wiring:
         self.actions.require("BootstrappedDQN", "discrete")
         config = self.config
-        self.network, self._target, self.prior = (
+        self.network, self.target, self.prior = (
             self.make_network(self.actions.choices, heads=config.num_heads, name=name)
             for name in ("q", "target", "prior")
         )
@@ -67,8 +68,8 @@ class BootstrappedDQN(Agent):
             policy=_vote,
             collect_policy=lambda q, legal=None: tfp.distributions.Categorical(probs=_vote_shares(q, legal)),
             episode_policy=lambda q, draws, legal=None: _follow(q, tf.cast(draws * config.num_heads, tf.int64), legal),
-            objectives=[Objective("td", self._loss, [self.network])],
-            targets=[(self.network, self._target)],
+            objectives=[Objective("td", self.loss, [self.network])],
+            targets=[(self.network, self.target)],
             bootstrap_probabilities=[config.bootstrap_probability] * config.num_heads,
         )
 
@@ -76,27 +77,29 @@ class BootstrappedDQN(Agent):
         """The policy that is greedy for head k, from 0. To explore deeply in your own loop, draw k for each episode."""
         if (k := integer("k", k)) >= self.config.num_heads:
             raise ValueError(f"k must be below num_heads, which is {self.config.num_heads}, but is {k}.")
+
+        def make() -> Policy:
+            head = counter(k)  # A variable, so that all heads share one program.
+            return self._make_policy(
+                lambda q, legal=None: _follow(q, tf.fill(tf.shape(q)[:1], head), legal),
+                operator.methodcaller("head_policy", k),
+            )
+
         with self.call_lock, tf.init_scope(), tf.device(self.env_steps.device):
-            policies: dict[int, Policy] = vars(self._kept).setdefault("head_policies", {})
-            if k not in policies:
-                head = counter(k)  # So that all heads share one program.
-                policies[k] = self._make_policy(
-                    lambda q, legal=None: _follow(q, tf.fill(tf.shape(q)[:1], head), legal),
-                    operator.methodcaller("head_policy", k),
-                )
-            return policies[k]
+            return self.program_cache.get(("head_policy", k), make)
 
-    def head_values(self, observations: Any) -> Tensor:
+    def head_values(self, observations: Nest) -> Tensor:
         """For a batch, each head's value of each action, prior included: `[B, K, A]`."""
-        return self.policy._outputs(observations, "head_values")
+        return self.policy.network_outputs(observations, "head_values")
 
-    def uncertainty(self, observations: Any) -> Tensor:
+    def uncertainty(self, observations: Nest) -> Tensor:
         """For a batch, the standard deviation between the heads' values of each action: `[B, A]`."""
-        return tf.math.reduce_std(self.policy._outputs(observations, "uncertainty"), axis=1)
+        return tf.math.reduce_std(self.policy.network_outputs(observations, "uncertainty"), axis=1)
 
-    def _loss(self, batch: Batch, seed: Tensor) -> tuple[Tensor, dict[str, Tensor], Tensor]:
+    def loss(self, batch: Batch, seed: Tensor) -> Losses:
+        """The heads' temporal-difference loss. Returns it with its metrics and each row's error."""
         q_t, prior_t = self.network(batch.observation, training=True), self.prior(batch.observation)
-        q_tp1, prior_tp1 = self._target(batch.next_observation), self.prior(batch.next_observation)
+        q_tp1, prior_tp1 = self.target(batch.next_observation), self.prior(batch.next_observation)
         beta, legal_tp1 = self._numbers.prior_scale, self.legal_actions(batch.next_observation)
         step = (q_t, prior_t, batch.action, batch.reward, q_tp1, prior_tp1, batch.terminated, batch.discount, beta)
         loss = bootstrapped_dqn.build_loss(

@@ -1,7 +1,6 @@
 """Conservative Q-learning, for learning from a log (Kumar et al., 2020, arXiv:2006.04779)."""
 
 import dataclasses
-from typing import Any
 
 from tensorflow import Tensor
 
@@ -31,6 +30,8 @@ class CQL(DQN):
     config_class = CQLConfig
     config: CQLConfig
 
-    def _regularized(self, loss: Tensor, metrics: dict[str, Tensor], q_t: Tensor, batch: Batch) -> tuple[Tensor, Any]:
+    def _regularized(
+        self, loss: Tensor, metrics: dict[str, Tensor], q_t: Tensor, batch: Batch
+    ) -> tuple[Tensor, dict[str, Tensor]]:
         penalty = cql.build_penalty_loss(q_t, batch.action, self.legal_actions(batch.observation), batch.weight)
         return loss + self._numbers.conservative_weight * penalty, {**metrics, "penalty": penalty}

@@ -1,19 +1,17 @@
 """Deep deterministic policy gradient (Lillicrap et al., 2015, arXiv:1509.02971)."""
 
 import dataclasses
-from typing import Any
 
 import tensorflow as tf
 from tensorflow import Tensor
 
-from tfrl.agents._agent import Agent
+from tfrl.agents._actor import DeterministicActor
 from tfrl.agents._config import OffPolicyConfig
-from tfrl.agents._wiring import Head, Wiring
+from tfrl.agents._wiring import Wiring
 from tfrl.base.options import option
 from tfrl.internal.checks import non_negative
-from tfrl.learners import Batch, Objective
+from tfrl.learners import Batch, Losses, Objective
 from tfrl.losses import ddpg, returns
-from tfrl.policies import clipped_normal, deterministic
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -28,7 +26,7 @@ class DDPGConfig(OffPolicyConfig):
     )
 
 
-class DDPG(Agent):
+class DDPG(DeterministicActor):
     """Deep deterministic policy gradient, for continuous actions with bounds. The options are in `DDPGConfig`.
 
     Attributes:
@@ -42,40 +40,30 @@ class DDPG(Agent):
     def build(self) -> Wiring:
         self.actions.require("DDPG", "continuous")
         size = self.actions.size
-        self.actor, self._target_actor = (self.make_network(size, name=name) for name in ("actor", "target_actor"))
-        self.critic, self._target_critic = (
+        self.actor, self.target_actor = (self.make_network(size, name=name) for name in ("actor", "target_actor"))
+        self.critic, self.target_critic = (
             self.make_network(1, action_size=size, name=name) for name in ("critic", "target_critic")
         )
         return Wiring(
             network=self.actor,
-            policy=tanh_head(self.action_spec),
-            collect_policy=noisy_head(self),
+            policy=self._deterministic,
+            collect_policy=self._noisy,
             objectives=[
-                Objective("critic", self._critic_loss, [self.critic]),
-                Objective("actor", self._actor_loss, [self.actor]),
+                Objective("critic", self.critic_loss, [self.critic]),
+                Objective("actor", self.actor_loss, [self.actor]),
             ],
-            targets=[(self.critic, self._target_critic), (self.actor, self._target_actor)],
+            targets=[(self.critic, self.target_critic), (self.actor, self.target_actor)],
         )
 
-    def _critic_loss(self, batch: Batch, seed: Tensor) -> tuple[Tensor, dict[str, Tensor], Tensor]:
-        q_tp1 = self._target_critic(batch.next_observation, tf.tanh(self._target_actor(batch.next_observation)))
+    def critic_loss(self, batch: Batch, seed: Tensor) -> Losses:
+        """The temporal-difference loss. Returns it with its metrics and each row's error."""
+        q_tp1 = self.target_critic(batch.next_observation, tf.tanh(self.target_actor(batch.next_observation)))
         q_t = self.critic(batch.observation, batch.action, training=True)
         loss = ddpg.build_critic_loss(q_t, batch.reward, q_tp1, batch.terminated, batch.discount, batch.weight)
         errors = returns.build_td_errors(q_t, batch.reward, q_tp1, batch.terminated, batch.discount)
         return loss, {"q": tf.reduce_mean(batch.weight * q_t[:, 0])}, errors
 
-    def _actor_loss(self, batch: Batch, seed: Tensor) -> Tensor:
+    def actor_loss(self, batch: Batch, seed: Tensor) -> Tensor:
+        """Minus the value of the actor's actions."""
         action_t = tf.tanh(self.actor(batch.observation, training=True))
         return ddpg.build_actor_loss(self.critic(batch.observation, action_t), batch.weight)
-
-
-def tanh_head(action_spec: Any) -> Head:
-    """From an actor's outputs to its action."""
-    return lambda outputs: deterministic(tf.tanh(outputs), action_spec)
-
-
-def noisy_head(agent: Agent) -> Head:
-    """The same with the agent's `action_noise`, which is normal, and clipped at the bounds."""
-    if agent.config.action_noise == 0:
-        return tanh_head(agent.action_spec)
-    return lambda outputs: clipped_normal(tf.tanh(outputs), agent._numbers.action_noise, agent.action_spec)

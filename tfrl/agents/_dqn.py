@@ -1,7 +1,6 @@
 """Deep Q-learning (Mnih et al., 2015), double (arXiv:1509.06461) and dueling (arXiv:1511.06581)."""
 
 import dataclasses
-from typing import Any
 
 import tensorflow as tf
 import tensorflow_probability as tfp
@@ -12,7 +11,7 @@ from tfrl.agents._config import OffPolicyConfig
 from tfrl.agents._wiring import Wiring
 from tfrl.base.options import MaskConfig, option
 from tfrl.internal.checks import count, flag, fraction, optional, positive
-from tfrl.learners import Batch, Objective
+from tfrl.learners import Batch, Losses, Objective
 from tfrl.losses import dqn
 from tfrl.policies import categorical, epsilon_greedy
 
@@ -32,9 +31,9 @@ class DQNConfig(MaskConfig, OffPolicyConfig):
     double: bool = option(True, flag, "Let the online network choose the next action, and the target network value it.")
     dueling: bool = option(False, flag, "Learn the state's value and each action's advantage apart.")
     huber_delta: float = option(100.0, positive, "The loss is square in errors up to this, and linear beyond.")
-    epsilon_start: float = option(1.0, fraction, "The chance of a uniform action at first.")
-    epsilon_end: float = option(0.1, fraction, "That chance after epsilon_steps, and from then on.")
-    epsilon_steps: int = option(10_000, count, "Transitions over which that chance moves in a straight line.")
+    epsilon_start: float = option(1.0, fraction, "The probability of a uniform action at first.")
+    epsilon_end: float = option(0.1, fraction, "That probability after epsilon_steps, and from then on.")
+    epsilon_steps: int = option(10_000, count, "Transitions over which that probability moves in a straight line.")
     temperature: float | None = option(
         None, optional(positive), "Explore by a softmax of the values over this, in place of epsilon."
     )
@@ -53,13 +52,13 @@ class DQN(Agent):
     def build(self) -> Wiring:
         self.actions.require(type(self).__name__, "discrete")
         outputs = self.actions.choices + self.config.dueling
-        self.network, self._target = (self.make_network(outputs, name=name) for name in ("q", "target"))
+        self.network, self.target = (self.make_network(outputs, name=name) for name in ("q", "target"))
         return Wiring(
             network=self.network,
             policy=lambda outputs, legal=None: epsilon_greedy(self._q(outputs), legal=legal),
             collect_policy=lambda outputs, legal=None: self._explore(self._q(outputs), legal),
-            objectives=[Objective("td", self._loss, [self.network])],
-            targets=[(self.network, self._target)],
+            objectives=[Objective("td", self.loss, [self.network])],
+            targets=[(self.network, self.target)],
         )
 
     def _q(self, outputs: Tensor) -> Tensor:
@@ -76,8 +75,9 @@ class DQN(Agent):
         epsilon = numbers.epsilon_end + left * (numbers.epsilon_start - numbers.epsilon_end)
         return epsilon_greedy(q, epsilon, legal=legal)
 
-    def _loss(self, batch: Batch, seed: Tensor) -> tuple[Tensor, dict[str, Tensor], Tensor]:
-        q_tp1 = self._q(self._target(batch.next_observation))
+    def loss(self, batch: Batch, seed: Tensor) -> Losses:
+        """The Huber loss of the temporal-difference errors. Returns it with its metrics and each row's error."""
+        q_tp1 = self._q(self.target(batch.next_observation))
         selector_tp1 = self._q(self.network(batch.next_observation)) if self.config.double else None
         q_t = self._q(self.network(batch.observation, training=True))
         legal_tp1 = self.legal_actions(batch.next_observation)
@@ -87,6 +87,8 @@ class DQN(Agent):
         metrics = {"q": tf.reduce_mean(batch.weight * tf.gather(q_t, best, batch_dims=1))}
         return *self._regularized(loss, metrics, q_t, batch), dqn.build_td_errors(*step)
 
-    def _regularized(self, loss: Tensor, metrics: dict[str, Tensor], q_t: Tensor, batch: Batch) -> tuple[Tensor, Any]:
+    def _regularized(
+        self, loss: Tensor, metrics: dict[str, Tensor], q_t: Tensor, batch: Batch
+    ) -> tuple[Tensor, dict[str, Tensor]]:
         """Where a subclass adds a loss on the same values."""
         return loss, metrics

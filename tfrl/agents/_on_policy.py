@@ -1,82 +1,81 @@
 """On-policy learning."""
 
-from collections.abc import Callable, Hashable, Sequence
-from typing import Any
+from collections.abc import Callable, Hashable
 
 import numpy as np
 import tensorflow as tf
+import tensorflow_probability as tfp
 from tensorflow import Tensor
 
-from tfrl.agents._config import OnPolicyConfig
-from tfrl.agents._experience import Experience
-from tfrl.agents._trainer import Regime
-from tfrl.agents._wiring import Wiring
+from tfrl.agents.experience import Checked
+from tfrl.agents.trainer import Parts, Trainer
 from tfrl.buffers.replay import differs
 from tfrl.buffers.rollout import RolloutBuffer
 from tfrl.data import Transition
-from tfrl.internal.runtime.compiled import Numbers, assign_rows, widened
+from tfrl.internal.aliases import Array, Nest
 from tfrl.internal.runtime.random import Stream
-from tfrl.internal.runtime.workers import unmirrored
+from tfrl.internal.runtime.state import State
+from tfrl.internal.runtime.variables import unmirrored, widened
 from tfrl.learners import RolloutBatch
 from tfrl.losses import returns
 from tfrl.networks.moments import CLIP, Moments
 from tfrl.policies.policy import sum_rows
 
 
-class Epochs(Regime):
+class OnPolicyTrainer(Trainer):
     """Keeps one rollout, passes over it several times in shuffled minibatches, and drops it.
 
     The normalisers move only as a round starts, so one policy takes a whole rollout, and the round
     can make up for their move.
+
+    Args:
+        explore: From observations to the distribution that their actions were drawn from.
+        scheduled: Whether that follows `exploration_steps`.
     """
 
-    parcel_rows = 256
-
     def __init__(
-        self,
-        config: OnPolicyConfig,
-        numbers: Numbers,
-        wiring: Wiring,
-        experience: Experience,
-        explore: Callable[[Any], Any],
+        self, parts: Parts, explore: Callable[[Nest], tfp.distributions.Distribution], *, scheduled: bool
     ) -> None:
-        if wiring.value is None or wiring.targets:
-            raise ValueError("An on-policy agent's Wiring needs a value network, and takes no targets.")
-        if wiring.episode_policy or len(wiring.bootstrap_probabilities):
-            raise ValueError("A Wiring's episode_policy and bootstrap_probabilities are for off-policy agents.")
-        super().__init__(config, numbers, wiring, experience)
+        config, wiring = parts.config, parts.wiring
+        if wiring.targets or wiring.sampler or wiring.episode_policy or len(wiring.bootstrap_probabilities):
+            raise ValueError(
+                "A Wiring's targets, sampler, episode_policy and bootstrap_probabilities are for off-policy agents."
+            )
+        super().__init__(parts)
         self._config, self._explore, self._value = config, explore, wiring.value
         self._shuffles = Stream(config.seed, "epochs")
         self._reward_scale = RewardScale() if config.normalize_rewards else None
-        self.buffer = RolloutBuffer(experience.stored_spec, config.rollout_steps)
+        self.experience.extras["log_prob"] = tf.TensorSpec((), tf.float32)
+        self.buffer = RolloutBuffer(self.experience.stored_spec, config.rollout_steps)
+        # An action is scored as it is stored, so each step must be stored whole before a schedule moves on.
+        self.storing_changes_policy = scheduled
+        self._prepare_storing(most_rows=0 if scheduled else 256)
+
+    def named_state(self) -> State:
+        return {"shuffle_random": self._shuffles, "reward_scale": self._reward_scale}
 
     def variant(self) -> Hashable:
-        return self.buffer._shape()
+        return self.buffer.shape()
 
     def reserve(self, steps: int, num_envs: int, caller: str) -> int:
-        self.buffer._reserve(steps, num_envs, caller)
+        self.buffer.reserve(steps, num_envs, caller)
         if self._reward_scale is not None:
             self._reward_scale.resize(num_envs)
-        return self.buffer._count()
+        return self.buffer.count()
 
     def note_restarts(self, restarted: np.ndarray) -> None:
-        if held := self.buffer._count():
-            columns, items = (
-                self.buffer._schema.pack(self.buffer._columns),
-                held - len(restarted) + restarted.nonzero()[0],
-            )
-            cut = tf.gather(columns.truncated, items) | ~tf.gather(columns.terminated, items)
-            assign_rows(columns.truncated, items, cut)
+        if self.buffer.count():
+            self.buffer.truncate(restarted)
         elif self._reward_scale is not None:
             self._reward_scale.restart(restarted)
 
-    def due(self, before: Any, num_envs: int, held: Any) -> Any:
+    def due(self, before: Array, num_envs: int, held: Array) -> Array:
         return held // (self._config.rollout_steps * num_envs)
 
     def steps_between_rounds(self, num_envs: int) -> float:
         return self._config.rollout_steps
 
-    def count(self, gradient_steps: Any) -> int:
+    def count(self, gradient_steps: int | None) -> int:
         if gradient_steps is not None:
             raise ValueError(
                 f"learn: an on-policy agent takes no gradient_steps, but got {gradient_steps!r}. "
@@ -84,15 +83,11 @@ class Epochs(Regime):
             )
         return 1
 
-    def store_ops(self, count: tf.Tensor, leaves: Sequence[tf.Tensor]) -> None:
-        steps, _, _ = self._experience.steps(leaves, trajectory=False)
-        self.buffer._write(self.buffer._schema.flatten(self._with_log_prob(steps), "observe"), count)
-
     def learn_ops(self, count: tf.Tensor) -> tf.Tensor:
-        length, width = self.buffer._shape()
-        steps = self.buffer._schema.pack(self.buffer._read())
+        length, width = self.buffer.shape()
+        steps = self.buffer.schema.pack(self.buffer.read_ops())
         held = tf.where(count > 0, self.buffer.num_frames(), 0)
-        self.buffer._held.assign_sub(held)
+        self.buffer.drop_ops(held)
         kept = tf.range(length * width, dtype=tf.int64) < held
         # A user's loop may reset an environment without saying so. Then the next step starts elsewhere.
         following = tf.nest.map_structure(lambda now: _rolled(now, width), steps.observation)
@@ -100,42 +95,52 @@ class Epochs(Regime):
         steps = steps._replace(truncated=steps.truncated | jumped)
         return self._run(steps, tf.ones_like(steps.reward), kept, width, continues=True)
 
-    def train_ops(self, leaves: Sequence[tf.Tensor], usable: tf.Tensor, *, trajectory: bool) -> tf.Tensor:
-        steps, discount, kept = self._experience.steps(leaves, trajectory=trajectory)
-        width = tf.shape(leaves[0])[0]
-        return self._run(self._with_log_prob(steps), discount, kept & usable, width, continues=False)
+    def train_ops(self, given: Checked, usable: tf.Tensor, *, trajectory: bool) -> tf.Tensor:
+        steps, discount, kept = self.experience.steps(given, trajectory=trajectory)
+        width = tf.shape(given.leaves[0])[0]
+        return self._run(self._completed(steps), discount, kept & usable, width, continues=False)
 
-    def transitions_implied(self) -> tf.Tensor:
+    def _write_ops(self, steps: Transition, count: tf.Tensor) -> None:
+        self.buffer.write_ops(self.buffer.schema.flatten(self._completed(steps), "observe"), count)
+
+    def _transitions_implied(self) -> tf.Tensor:
         return self.learner.step * self._config.batch_size // self._config.epochs
 
-    def _with_log_prob(self, steps: Transition) -> Transition:
-        if steps.extras:
-            return steps
-        distribution = self._explore(steps.observation)
-        log_prob = sum_rows(distribution.log_prob(self._scorable(steps)))
-        return steps._replace(extras={"log_prob": tf.cast(log_prob, tf.float32)})
+    def _completed(self, steps: Transition) -> Transition:
+        """With all their extras."""
+
+        def log_prob() -> tf.Tensor:
+            return tf.cast(sum_rows(self._explore(steps.observation).log_prob(self._scorable(steps))), tf.float32)
+
+        return self._with_extras(steps, log_prob=log_prob)
 
     def _scorable(self, steps: Transition) -> tf.Tensor:
         """Floats stay in their own units, because rescaling could round one off the bound that has its mass."""
-        actions = self._experience.actions
+        actions = self.experience.actions
         return actions.encode(steps.action) if actions.discrete else steps.action
 
-    def _run(self, steps: Transition, discount: tf.Tensor, kept: tf.Tensor, width: Any, continues: bool) -> tf.Tensor:
+    def _run(self, steps: Transition, discount: tf.Tensor, kept: tf.Tensor, width: Array, continues: bool) -> tf.Tensor:
         """All epochs over the `kept` rows. Every leaf is `[T * width, ...]`, one time step after another."""
 
         def grid(x: tf.Tensor) -> tf.Tensor:
             return tf.reshape(x, [-1, width])
 
-        self._preprocessor.update(steps.observation, kept)
-        self._preprocessor._share()
+        self.preprocessor.update(steps.observation, kept)
+        self.preprocessor.share()
         rewards, gamma, present = grid(steps.reward), grid(self._numbers.gamma * discount), grid(kept)
         terminated, truncated = grid(steps.terminated), grid(steps.truncated)
         if self._reward_scale is not None:
             rewards = self._reward_scale(rewards, terminated | truncated, gamma, present, continues=continues)
-        values, next_values = (self._value(x)[:, 0] for x in (steps.observation, steps.next_observation))
+        if self._value is None:  # With values of 0 and a lambda of 1, an advantage is the return that followed.
+            values, next_values, decay = tf.zeros_like(steps.reward), tf.zeros_like(steps.reward), 1.0
+        else:
+            values, next_values = (
+                tf.cast(self._value(x)[:, 0], tf.float32) for x in (steps.observation, steps.next_observation)
+            )
+            decay = self._numbers.gae_lambda
         last = ~_rolled(present, 1)  # No kept step follows.
         advantages = returns.build_gae(
-            rewards, grid(values), grid(next_values), terminated, truncated | last, gamma, self._numbers.gae_lambda
+            rewards, grid(values), grid(next_values), terminated, truncated | last, gamma, decay
         )
         advantages = tf.where(kept, tf.reshape(advantages, [-1]), 0)
         rollout = RolloutBatch(
@@ -146,18 +151,19 @@ class Epochs(Regime):
             advantage=self._standardized(advantages, tf.cast(kept, tf.float32)),
             returns=values + advantages,
             weight=kept,
+            extras={name: extra for name, extra in steps.extras.items() if name != "log_prob"},
         )
         return self._minibatches(rollout, kept)
 
     def _standardized(self, advantages: tf.Tensor, weights: tf.Tensor) -> tf.Tensor:
         """Over all workers' rollouts, whose sizes may differ."""
-        if self.workers.count == 1:
+        if self._workers.count == 1:
             return returns.build_standardized(advantages, weights)
         rows = tf.reduce_sum(weights)
         mean = tf.math.divide_no_nan(tf.reduce_sum(weights * advantages), rows)
         spread = tf.sqrt(tf.math.divide_no_nan(tf.reduce_sum(weights * tf.square(advantages - mean)), rows))
         # Two points have the moments of a whole rollout, so they stand for it. Our own rows then weigh nothing.
-        everyone = self.workers.stack(tf.stack([[mean - spread, mean + spread], [rows, rows]]))
+        everyone = self._workers.stack(tf.stack([[mean - spread, mean + spread], [rows, rows]]))
         points, counts = (tf.reshape(part, [-1]) for part in tf.unstack(everyone, axis=1))
         joined = tf.concat([points, advantages], 0), tf.concat([counts, 0 * weights], 0)
         return returns.build_standardized(*joined)[points.shape[0] :]
@@ -165,7 +171,7 @@ class Epochs(Regime):
     def _minibatches(self, rollout: RolloutBatch, kept: tf.Tensor) -> tf.Tensor:
         epochs, size = self._config.epochs, min(self._config.batch_size, kept.shape[0] or self._config.batch_size)
         rows = tf.reduce_sum(tf.cast(kept, tf.int64))
-        each_epoch = tf.reduce_max(self.workers.stack((rows + size - 1) // size))
+        each_epoch = tf.reduce_max(self._workers.stack((rows + size - 1) // size))
         seed = self._shuffles.at(self.learner.step)
         keys = tf.random.stateless_uniform([epochs, tf.size(kept)], seed, 0, 2**30, tf.int32)
         orders = tf.reshape(tf.argsort(tf.where(kept, keys, 2**30)), [-1])  # In each epoch, the kept rows first.
@@ -200,6 +206,9 @@ class RewardScale(tf.Module):
         # Each environment's return where the last rollout ended.
         with unmirrored():
             self._carried = tf.Variable(tf.zeros([0], tf.float64), shape=[None], trainable=False)
+
+    def named_state(self) -> State:
+        return self._moments.named_state() | {"carried": self._carried}
 
     def resize(self, num_envs: int) -> None:
         if len(self._carried.numpy()) != num_envs:

@@ -55,11 +55,13 @@ class PPO(StochasticActor):
             network=self.actor,
             policy=self._likeliest,
             collect_policy=self._distribution,
-            objectives=[Objective("ppo", self._loss, [self.actor, self.value, *spread])],
+            objectives=[Objective("ppo", self.loss, [self.actor, self.value, *spread.values()])],
+            variables=spread,
             value=self.value,
         )
 
-    def _loss(self, batch: RolloutBatch, seed: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
+    def loss(self, batch: RolloutBatch, seed: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
+        """The sum of the policy's, the value's and the entropy's losses. Returns it with its metrics."""
         numbers, outputs = self._numbers, self.actor(batch.observation, training=True)
         distribution = self._distribution(outputs, self.legal_actions(batch.observation))
         log_probs = tf.cast(distribution.log_prob(batch.action), tf.float32)

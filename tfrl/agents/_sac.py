@@ -14,7 +14,8 @@ from tfrl.agents._config import OffPolicyConfig
 from tfrl.agents._wiring import Wiring
 from tfrl.base.options import option
 from tfrl.internal import checks
-from tfrl.learners import Batch, Objective
+from tfrl.internal.aliases import Nest, Spec
+from tfrl.learners import Batch, Losses, Objective
 from tfrl.losses import returns, sac
 from tfrl.networks import Network
 from tfrl.policies import deterministic, squashed_normal
@@ -66,39 +67,41 @@ class SAC(Agent):
         self.actor = self.make_network(2 * size, name="actor")
         self.critics = [self.make_network(1, action_size=size, name=f"critic_{i}") for i in (1, 2)]
         objectives = [
-            Objective("critic", self._critic_loss, self.critics),
-            Objective("actor", self._actor_loss, [self.actor]),
+            Objective("critic", self.critic_loss, self.critics),
+            Objective("actor", self.actor_loss, [self.actor]),
         ]
         if self.config.value_network:
             self.value = self.make_network(1, name="value")
-            self._target_value = self.make_network(1, name="target_value")
-            targets = [(self.value, self._target_value)]
-            objectives.append(Objective("value", self._value_loss, [self.value]))
+            self.target_value = self.make_network(1, name="target_value")
+            targets = [(self.value, self.target_value)]
+            objectives.append(Objective("value", self.value_loss, [self.value]))
         else:
-            self._target_critics = [self.make_network(1, action_size=size, name=f"target_{i}") for i in (1, 2)]
-            targets = list(zip(self.critics, self._target_critics, strict=True))
+            self.target_critics = [self.make_network(1, action_size=size, name=f"target_{i}") for i in (1, 2)]
+            targets = list(zip(self.critics, self.target_critics, strict=True))
         if self.config.alpha == "auto":
-            self._log_alpha = keras.Variable(0.0, dtype="float32", name="log_alpha")
-            objectives.append(Objective("alpha", self._alpha_loss, [self._log_alpha]))
+            self.log_alpha = keras.Variable(0.0, dtype="float32", name="log_alpha")
+            objectives.append(Objective("alpha", self.alpha_loss, [self.log_alpha]))
         return Wiring(
             network=self.actor,
             policy=lambda outputs: deterministic(tf.tanh(outputs[:, :size]), self.action_spec),
             collect_policy=lambda outputs: _distribution(outputs, self.action_spec),
             objectives=objectives,
             targets=targets,
+            variables={"log_alpha": self.log_alpha} if self.config.alpha == "auto" else {},
         )
 
     @property
     def alpha(self) -> Tensor:
         """The temperature now."""
-        return tf.exp(self._log_alpha) if self.config.alpha == "auto" else self._numbers.alpha
+        return tf.exp(self.log_alpha) if self.config.alpha == "auto" else self._numbers.alpha
 
-    def _critic_loss(self, batch: Batch, seed: Tensor) -> tuple[Tensor, dict[str, Tensor], Tensor]:
+    def critic_loss(self, batch: Batch, seed: Tensor) -> Losses:
+        """Both critics' soft temporal-difference loss. Returns it with its metrics and each row's error."""
         if self.config.value_network:
-            v_tp1 = self._target_value(batch.next_observation)
+            v_tp1 = self.target_value(batch.next_observation)
         else:
             action_tp1, log_prob_tp1 = self._sample(batch.next_observation, seed)
-            q1_tp1, q2_tp1 = _values(self._target_critics, batch.next_observation, action_tp1)
+            q1_tp1, q2_tp1 = _values(self.target_critics, batch.next_observation, action_tp1)
             v_tp1 = sac.build_soft_value(q1_tp1, q2_tp1, log_prob_tp1, self.alpha)
         q_t = _values(self.critics, batch.observation, batch.action, training=True)
         losses = [sac.build_q_loss(q, batch.reward, v_tp1, batch.terminated, batch.discount, batch.weight) for q in q_t]
@@ -106,24 +109,27 @@ class SAC(Agent):
         metrics = {"q": tf.reduce_mean(batch.weight * tf.minimum(*q_t)[:, 0])}
         return tf.add_n(losses), metrics, tf.reduce_mean(tf.abs(errors), axis=0)
 
-    def _actor_loss(self, batch: Batch, seed: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
+    def actor_loss(self, batch: Batch, seed: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
+        """Minus the soft value of the actor's actions. Returns it with its metrics."""
         action_t, log_prob_t = self._sample(batch.observation, seed, training=True)
         q1_t, q2_t = _values(self.critics, batch.observation, action_t)
         loss = sac.build_pi_loss(log_prob_t, q1_t, q2_t, self.alpha, batch.weight)
         return loss, {"entropy": -tf.reduce_mean(batch.weight * log_prob_t), "alpha": self.alpha}
 
-    def _value_loss(self, batch: Batch, seed: Tensor) -> Tensor:
+    def value_loss(self, batch: Batch, seed: Tensor) -> Tensor:
+        """With `value_network=True`, the squared error of the soft values."""
         action_t, log_prob_t = self._sample(batch.observation, seed)
         q1_t, q2_t = _values(self.critics, batch.observation, action_t)
         v_t = self.value(batch.observation, training=True)
         return sac.build_v_loss(v_t, q1_t, q2_t, log_prob_t, self.alpha, batch.weight)
 
-    def _alpha_loss(self, batch: Batch, seed: Tensor) -> Tensor:
+    def alpha_loss(self, batch: Batch, seed: Tensor) -> Tensor:
+        """With `alpha="auto"`, the loss that moves the entropy towards `target_entropy`."""
         _, log_prob_t = self._sample(batch.observation, seed)  # XLA shares the actor's forward pass.
         target = -float(self.actions.free.sum()) if self.config.target_entropy is None else self._numbers.target_entropy
-        return sac.build_alpha_loss(log_prob_t, self._log_alpha.value.read_value(), target, batch.weight)
+        return sac.build_alpha_loss(log_prob_t, self.log_alpha.value.read_value(), target, batch.weight)
 
-    def _sample(self, observations: Any, seed: Tensor, training: bool = False) -> tuple[Tensor, Tensor]:
+    def _sample(self, observations: Nest, seed: Tensor, training: bool = False) -> tuple[Tensor, Tensor]:
         """Actions in [-1, 1] and their log-probabilities, so that entropy doesn't depend on the units."""
         free = self.actions.free
         unit_spec = BoundedTensorSpec(free.shape, tf.float32, -free, free)
@@ -131,10 +137,10 @@ class SAC(Agent):
         return distribution.experimental_sample_and_log_prob(seed=seed)
 
 
-def _distribution(outputs: Tensor, action_spec: Any) -> tfp.distributions.Distribution:
+def _distribution(outputs: Tensor, action_spec: Spec) -> tfp.distributions.Distribution:
     mean, log_stddev = tf.split(outputs, 2, axis=1)
     return squashed_normal(mean, tf.exp(tf.clip_by_value(log_stddev, *_LOG_STDDEV_RANGE)), action_spec)
 
 
-def _values(critics: Sequence[Network], observations: Any, actions: Tensor, training: bool = False) -> list[Tensor]:
+def _values(critics: Sequence[Network], observations: Nest, actions: Tensor, training: bool = False) -> list[Tensor]:
     return [critic(observations, actions, training=training) for critic in critics]

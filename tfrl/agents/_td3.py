@@ -5,12 +5,12 @@ import dataclasses
 import tensorflow as tf
 from tensorflow import Tensor
 
-from tfrl.agents._agent import Agent
-from tfrl.agents._ddpg import DDPGConfig, noisy_head, tanh_head
+from tfrl.agents._actor import DeterministicActor
+from tfrl.agents._ddpg import DDPGConfig
 from tfrl.agents._wiring import Wiring
 from tfrl.base.options import option
 from tfrl.internal.checks import count, non_negative
-from tfrl.learners import Batch, Objective
+from tfrl.learners import Batch, Losses, Objective
 from tfrl.losses import td3
 
 
@@ -33,7 +33,7 @@ class TD3Config(DDPGConfig):
         super().__post_init__()
 
 
-class TD3(Agent):
+class TD3(DeterministicActor):
     """Twin delayed DDPG, for continuous actions with bounds. The options are the fields of `TD3Config`.
 
     Attributes:
@@ -47,34 +47,36 @@ class TD3(Agent):
     def build(self) -> Wiring:
         self.actions.require(type(self).__name__, "continuous")
         size = self.actions.size
-        self.actor, self._target_actor = (self.make_network(size, name=name) for name in ("actor", "target_actor"))
-        self.critics, self._target_critics = (
+        self.actor, self.target_actor = (self.make_network(size, name=name) for name in ("actor", "target_actor"))
+        self.critics, self.target_critics = (
             [self.make_network(1, action_size=size, name=f"{name}_{i}") for i in (1, 2)]
             for name in ("critic", "target")
         )
         return Wiring(
             network=self.actor,
-            policy=tanh_head(self.action_spec),
-            collect_policy=noisy_head(self),
+            policy=self._deterministic,
+            collect_policy=self._noisy,
             objectives=[
-                Objective("critic", self._critic_loss, self.critics),
-                Objective("actor", self._actor_loss, [self.actor], every=self.config.policy_delay),
+                Objective("critic", self.critic_loss, self.critics),
+                Objective("actor", self.actor_loss, [self.actor], every=self.config.policy_delay),
             ],
-            targets=[*zip(self.critics, self._target_critics, strict=True), (self.actor, self._target_actor)],
+            targets=[*zip(self.critics, self.target_critics, strict=True), (self.actor, self.target_actor)],
         )
 
-    def _critic_loss(self, batch: Batch, seed: Tensor) -> tuple[Tensor, dict[str, Tensor], Tensor]:
-        action_tp1 = tf.tanh(self._target_actor(batch.next_observation))
+    def critic_loss(self, batch: Batch, seed: Tensor) -> Losses:
+        """Both critics' temporal-difference loss. Returns it with its metrics and each row's error."""
+        action_tp1 = tf.tanh(self.target_actor(batch.next_observation))
         noise = tf.random.stateless_normal(tf.shape(action_tp1), seed, stddev=self._numbers.target_noise)
         action_tp1 = td3.build_smoothed_action(action_tp1, noise, self._numbers.target_noise_clip)
-        q1_tp1, q2_tp1 = (critic(batch.next_observation, action_tp1) for critic in self._target_critics)
+        q1_tp1, q2_tp1 = (critic(batch.next_observation, action_tp1) for critic in self.target_critics)
         target = td3.build_target(batch.reward, q1_tp1, q2_tp1, batch.terminated, batch.discount)
         q1_t, q2_t = (critic(batch.observation, batch.action, training=True) for critic in self.critics)
         loss = td3.build_critic_loss(q1_t, q2_t, target, batch.weight)
         errors = td3.build_td_errors(q1_t, q2_t, target)
         return loss, {"q": tf.reduce_mean(batch.weight * tf.minimum(q1_t, q2_t)[:, 0])}, errors
 
-    def _actor_loss(self, batch: Batch, seed: Tensor) -> Tensor:
+    def actor_loss(self, batch: Batch, seed: Tensor) -> Tensor:
+        """Minus the value of the actor's actions."""
         action_t = tf.tanh(self.actor(batch.observation, training=True))
         q1_t, q2_t = (critic(batch.observation, action_t) for critic in self.critics)
         return -td3.build_actor_loss(q1_t, q2_t, batch.weight)

@@ -31,7 +31,8 @@ class TD3BC(TD3):
     config_class = TD3BCConfig
     config: TD3BCConfig
 
-    def _actor_loss(self, batch: Batch, seed: Tensor) -> Tensor:
+    def actor_loss(self, batch: Batch, seed: Tensor) -> Tensor:
+        """Minus the scaled value of the actor's actions, plus their squared distance from the logged ones."""
         action_t = tf.tanh(self.actor(batch.observation, training=True))
         q1_t, q2_t = (critic(batch.observation, action_t) for critic in self.critics)
         return td3bc.build_actor_loss(q1_t, q2_t, action_t, batch.action, self._numbers.value_weight, batch.weight)

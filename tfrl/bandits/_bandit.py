@@ -3,7 +3,6 @@
 import abc
 import functools
 import operator
-import types
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, ClassVar
 
@@ -17,18 +16,19 @@ from tfrl.bandits._pool import Pool
 from tfrl.bandits._probabilities import at_least, best
 from tfrl.bandits._problem import Problem
 from tfrl.bandits._ridge import ROW_BY_ROW
-from tfrl.base.agent import BaseAgent
-from tfrl.base.options import make_config
-from tfrl.data import Trajectory
-from tfrl.internal.runtime.compiled import Compiled, Numbers, gather, pad
+from tfrl.base.agent import BaseAgent, ProgramCache
+from tfrl.data import Trajectory, Transition
+from tfrl.internal.aliases import Array, Nest, Spec
+from tfrl.internal.runtime.compiled import Compiled, Numbers, pad
 from tfrl.internal.runtime.random import derive
-from tfrl.internal.runtime.workers import joining, unmirrored
+from tfrl.internal.runtime.state import State
+from tfrl.internal.runtime.variables import gather, unmirrored
 from tfrl.learners import Metrics
 from tfrl.policies import Decision
-from tfrl.specs import BoundedTensorSpec, DiscreteSpec
+from tfrl.specs.types import categories
 from tfrl.specs.validation import ONE_OR_BATCH
 
-_PARCEL = 256  # The most rows that one call learns from.
+_MOST_ROWS = 256  # The most rows that one call learns from.
 
 _NOT_FINITE, _INVALID, _OUTGROWN = 1, 2, 3  # What went wrong in `train`, inside a graph.
 
@@ -46,13 +46,18 @@ class Bandit(BaseAgent):
         policy: The policy to deploy, which goes on exploring. `collect_policy` is the same one.
         greedy_policy: The policy that only exploits.
         env_steps: How many rows have been learnt from, over all workers.
+
+    Example:
+        >>> bandit = tfrl.bandits.LinUCB(8, 3)
+        >>> arm, probability = bandit.choose(context)
+        >>> bandit.update(context, arm, reward)
     """
 
     config_class: ClassVar[type[BanditConfig]]
+    policy: BanditPolicy
 
-    def __init__(self, observation_spec: Any, action_spec: Any, **options: Any) -> None:
-        super().__init__()
-        self.config: Any = make_config(self.config_class, options, type(self).__name__)
+    def __init__(self, observation_spec: Spec, action_spec: Spec, **options: Any) -> None:
+        super().__init__(options)
         arms_key = getattr(self.config, "arm_features", None)
         problem = Problem(observation_spec, action_spec, self.config.action_mask, arms_key)
 
@@ -64,83 +69,75 @@ class Bandit(BaseAgent):
 
         with unmirrored():
             self.env_steps, self._numbers = state(0, tf.int64), Numbers(tf.float64, **vars(self.config))
-            self._fault, self._in_callers_graph = state(0, tf.int64), False
             self._require_floor(problem)
             self.problem = problem
             self._require_saveable_specs()
             self._adopt(problem, self._build(problem))
-            self.policy, self.greedy_policy = policy(self._chances, "policy"), policy(self._exploit, "greedy_policy")
-        self.greedy_policy._greedy = True
+            self.policy, self.greedy_policy = (
+                policy(self._probabilities, "policy"),
+                policy(self._exploit, "greedy_policy"),
+            )
+        self.greedy_policy.only_breaks_ties = True
+        self.collect_policy = self.policy
         self._follow(problem)
-        self._part_ways()
+        for own in (self.policy, self.greedy_policy) if self.workers.index else ():
+            own.random_stream.fork(self.workers.index)  # Workers draw apart, but their models must stay alike.
 
     @abc.abstractmethod
     def _build(self, problem: Problem) -> Model:
         """The model of rewards."""
 
     @abc.abstractmethod
-    def _explore(self, features: Any, legal: tf.Tensor) -> tf.Tensor:
-        """Each arm's chance, `[B, K]`. It isn't asked if `exploration` is 0."""
+    def _explore(self, features: Nest, legal: tf.Tensor) -> tf.Tensor:
+        """Each arm's probability, `[B, K]`. It isn't asked if `exploration` is 0."""
 
     @property
-    def collect_policy(self) -> BanditPolicy:
-        return self.policy
-
-    @property
-    def observation_spec(self) -> Any:
+    def observation_spec(self) -> Spec:
         return self.problem.observation_spec
 
     @property
-    def action_spec(self) -> Any:
+    def action_spec(self) -> Spec:
         return self.problem.actions.spec
 
-    @property
-    def collect_data_spec(self) -> Trajectory:
-        """The spec of one row of a `Trajectory`, for a buffer of your own."""
-        step_type, discount = DiscreteSpec((), tf.int32, 0, 2), BoundedTensorSpec((), tf.float32, 0, 1)
-        reward = tf.TensorSpec((), tf.float32)
-        return Trajectory(step_type, self.observation_spec, self.action_spec, (), step_type, reward, discount)
+    def choose(self, contexts: Nest) -> Decision:
+        """Draws an arm for one context, or for each of a batch.
 
-    def choose(self, contexts: Any) -> Decision:
-        """Draws an arm for one context or each of a batch, and gives the probability with which it was drawn."""
-        self._enter("choose")
-        return Decision(*self.policy._run("choose", contexts, scored=True))
+        Returns:
+            The arm, and the exact probability with which it was drawn.
+        """
+        self.begin_call("choose")
+        return Decision(*self.policy.draw(contexts, "choose"))
 
-    def predict(self, contexts: Any) -> np.ndarray:
+    def predict(self, contexts: Nest) -> np.ndarray:
         """Each arm's expected reward, legal or not: `[B, K]`, or `[K]` for one context."""
         with self.call_lock:
-            self._enter("predict")
+            self.begin_call("predict")
             leaves, single = self.problem.contexts(contexts, "predict", ONE_OR_BATCH, masked=False)
-            (rewards,) = self.policy._in_chunks(self._predict, leaves)
+            (rewards,) = self.policy.call_in_chunks(self._predict, leaves)
             rewards = rewards[:, : self.problem.arms]
         return rewards[0] if single else rewards
 
-    def update(self, contexts: Any, actions: Any, rewards: Any) -> None:
+    def update(self, contexts: Nest, actions: Array, rewards: Array) -> None:
         """Learns from one row or any number, in any order, and whichever policy chose them.
 
         Every row is new evidence, so give each only once. If one is refused, nothing is learnt.
         Among several workers, every one must call it, if need be without rows, and all learn from all the rows.
+
+        Args:
+            contexts: One context, or a batch.
+            actions: The arms that were chosen for them.
+            rewards: What those paid.
         """
         # An empty list has no width to check.
         empty = all(isinstance(given, list) and not given for given in (contexts, actions, rewards))
         with self.call_lock:
             with self.workers.all_or_none():
-                self._enter("update")
+                self.begin_call("update")
                 problem = self.problem
                 leaves = problem.no_outcomes() if empty else problem.outcomes(contexts, actions, rewards, "update")
-                self._require_rewards(leaves[-1], "update")
-            self._learn(leaves)
+                self.require_rewards(leaves[-1], "update")
+            self.learn_rows(leaves)
             self.ledger.note_live(leaves, problem.fingerprints)
-
-    @tf.autograph.experimental.do_not_convert
-    def train(self, experience: Any) -> Metrics:
-        """`update`, from a `Trajectory` or `Transition` `[B]` or `[B, T]`. Every row counts, whatever its step type.
-
-        The `loss` returned is the mean squared error of the predictions before they were learnt from.
-        It works inside `tf.function`. There bad values can't raise, so they skip the batch and make the
-        metrics NaN, and the next eager call raises.
-        """
-        return joining(self._train_on, experience)
 
     def add_arms(self, count_or_names: Any) -> None:
         """Adds that many numbered arms, or arms with these names, and keeps what is learnt.
@@ -148,9 +145,12 @@ class Bandit(BaseAgent):
         It replaces `action_spec`, and the specs of a mask and of arm features. The model keeps room for arms up to the
         next power of two, and compiles again only when that runs out.
         A `tf.function` of your own that has called `train` or a policy must be made anew.
+
+        Args:
+            count_or_names: A number of arms or, if the arms have names or ids, a list of new ones.
         """
         with self.call_lock:
-            self._enter("add_arms")
+            self.begin_call("add_arms")
             problem = self.problem.with_more_arms(count_or_names)
             if problem.arms > self.problem.arms:
                 self._require_floor(problem)
@@ -162,7 +162,43 @@ class Bandit(BaseAgent):
         with tf.init_scope():
             return f"{type(self).__name__}(arms={self.problem.arms}, env_steps={int(self.env_steps)})"
 
-    def _train_on(self, experience: Any) -> Metrics:
+    def act_ops(self, observations: Nest, episode_steps: tf.Tensor) -> tuple[tf.Tensor, Nest]:
+        indices, _ = self.policy.draw_ops(*self.problem.coded_leaves(observations))
+        if self.action_spec.dtype == tf.string:
+            return indices, {"index": indices}
+        return gather(categories(self.action_spec, np.arange(self.problem.arms)), indices), {"index": indices}
+
+    def check_ops(self, transitions: Transition) -> dict[str, tf.Tensor]:
+        _, legal = self.problem.split(self.problem.coded_leaves(transitions.observation))
+        low, high = self._model.reward_range
+        outside = f"'reward' is outside {low:g} to {high:g}, the range that {type(self).__name__} takes"
+        return {
+            f"the mask {self.problem.mask_key!r} allows no arm": tf.reduce_all(tf.reduce_any(legal, 1)),
+            outside: self._in_range(transitions.reward),
+        }
+
+    def store_ops(self, transitions: Transition, count: tf.Tensor) -> tf.Tensor:
+        features = self.problem.coded_leaves(transitions.observation)[: len(self.problem.features.specs)]
+        self._add_ops(count, count > 0, *features, transitions.extras["index"], tf.cast(transitions.reward, tf.float64))
+        return tf.cast((count > 0) & self._model.due(), tf.int64)
+
+    def update_ops(self, due: tf.Tensor) -> tf.Tensor:
+        return self._model.settle(self._model.due())
+
+    def blank_report(self) -> tf.Tensor:
+        return self._model.blank_report()
+
+    def read_report(self, report: Array) -> Metrics:
+        return self._model.metrics(report)
+
+    def count_gradient_steps(self) -> int:
+        return self._model.gradient_steps()
+
+    def named_state(self) -> State:
+        policies = {"policy": self.policy, "greedy_policy": self.greedy_policy}
+        return {"model": self._model, "env_steps": self.env_steps, "fault": self._fault, **policies}
+
+    def _train_on(self, experience: Transition | Trajectory) -> Metrics:
         if missing := [name for name in ("observation", "action", "reward") if not hasattr(experience, name)]:
             raise TypeError(
                 f"train: expected a tfrl.Trajectory, but got {type(experience).__name__}, which has no {missing[0]!r}."
@@ -173,15 +209,15 @@ class Bandit(BaseAgent):
                 if leaves[0].shape[0] == 0:
                     raise ValueError("train: the batch is empty.")
                 if tf.executing_eagerly():
-                    self._require_rewards(leaves[-1], "train")
+                    self.require_rewards(leaves[-1], "train")
             if not tf.executing_eagerly():
                 if self.workers.count > 1:
                     raise TypeError("train: among several workers, a bandit learns only outside tf.function.")
                 self._in_callers_graph = True
                 return self._learn_in_graph(leaves)
-            self._enter("train")
-            loss = self._squared_error(leaves)
-            metrics = Metrics(self._learn(leaves), loss=loss)
+            self.begin_call("train")
+            loss = self.squared_error(leaves)
+            metrics = Metrics(self.learn_rows(leaves), loss=loss)
             self.ledger.note_live(leaves, self.problem.fingerprints)
             return metrics
 
@@ -191,10 +227,10 @@ class Bandit(BaseAgent):
                 f"min_probability is {floor}, but with {problem.arms} arms it can be at most {1 / problem.arms:.6g}."
             )
 
-    def _sizes(self) -> dict[str, int]:
+    def saved_sizes(self) -> dict[str, int]:
         return {"room": self.problem.room}
 
-    def _resize(self, sizes: Mapping[str, int]) -> None:
+    def restore_sizes(self, sizes: Mapping[str, int]) -> None:
         self._follow(self.problem.with_room(sizes.get("room", 0)))
 
     def _follow(self, problem: Problem) -> None:
@@ -205,14 +241,14 @@ class Bandit(BaseAgent):
                 model.take_over(self._model)
                 self._adopt(problem.filled(), model)
         self.problem = problem
-        self._kept = types.SimpleNamespace()  # What `tfrl.train` has compiled for this bandit.
+        self.program_cache = ProgramCache()
         for policy in (self.policy, self.greedy_policy):
-            policy._follow(problem, self._model)
+            policy.follow(problem, self._model)
         self.policy.probability_floor = self._floor() or None
 
     def _adopt(self, problem: Problem, model: Model) -> None:
         self._model = model
-        self._parcel_rows = min(chunk_rows(model.row_size), _PARCEL)
+        self._chunk_rows = min(chunk_rows(model.row_size), _MOST_ROWS)
         compiled = functools.partial(Compiled, jit_compile=self.config.jit_compile)
         self._take, self._settle = compiled(self._take_ops), compiled(self._settle_ops)
         self._predict, self._score = compiled(self._predict_ops), compiled(self._score_ops)
@@ -220,55 +256,51 @@ class Bandit(BaseAgent):
         if self.workers.count > 1 and model.evidence():
             self._pool = Pool(self.workers, problem, model, self._build(problem), jit_compile=self.config.jit_compile)
 
-    def _part_ways(self) -> None:
-        for policy in (self.policy, self.greedy_policy) if self.workers.index else ():
-            policy._stream.fork(self.workers.index)
-
-    def _chances(self, features: Any, legal: tf.Tensor) -> tf.Tensor:
-        chances = (self._explore if getattr(self.config, "exploration", 1) else self._exploit)(features, legal)
-        return at_least(chances, legal, self._numbers.min_probability) if self.config.min_probability else chances
+    def _probabilities(self, features: Nest, legal: tf.Tensor) -> tf.Tensor:
+        probabilities = (self._explore if getattr(self.config, "exploration", 1) else self._exploit)(features, legal)
+        return (
+            at_least(probabilities, legal, self._numbers.min_probability)
+            if self.config.min_probability
+            else probabilities
+        )
 
     def _floor(self) -> float:
-        """The least chance that a legal arm can have."""
+        """The least probability that a legal arm can have."""
         return float(self.config.min_probability)
 
-    def _exploit(self, features: Any, legal: tf.Tensor) -> tf.Tensor:
+    def _exploit(self, features: Nest, legal: tf.Tensor) -> tf.Tensor:
         return best(self._model.belief(features).mean, legal)
 
-    def _enter(self, caller: str) -> None:
-        if not tf.executing_eagerly():
-            raise TypeError(
-                f"{caller} is compiled already. Inside a tf.function, call policy(contexts) and train(experience)."
-            )
-        if self._in_callers_graph and (fault := self._fault.numpy()):
-            self._fault.assign(0)
-            if fault == _NOT_FINITE:
-                raise FloatingPointError("train, inside a tf.function, met a batch or a loss that was not finite.")
-            if fault == _OUTGROWN:
-                raise ValueError(f"train skipped a batch. {OUTGROWN}")
-            raise ValueError(
-                "train, inside a tf.function, skipped a batch with an action, category or reward outside its range. "
-                "Call it eagerly to see which."
-            )
+    def _fault_error(self, code: int) -> Exception:
+        if code == _NOT_FINITE:
+            return FloatingPointError("train, inside a tf.function, met a batch or a loss that was not finite.")
+        if code == _OUTGROWN:
+            return ValueError(f"train skipped a batch. {OUTGROWN}")
+        return ValueError(
+            "train, inside a tf.function, skipped a batch with an action, category or reward outside its range. "
+            "Call it eagerly to see which."
+        )
 
-    def _parcel_size(self, rows: int | None) -> int:
-        """Rows are learnt from in parcels of three sizes, so that few programs are compiled."""
-        return next((size for size in (1, ROW_BY_ROW) if rows is not None and rows <= size), self._parcel_rows)
+    def _chunk_size(self, rows: int | None) -> int:
+        """Rows are learnt from in chunks of three sizes, so that few programs are compiled."""
+        return next((size for size in (1, ROW_BY_ROW) if rows is not None and rows <= size), self._chunk_rows)
 
-    def _parcels(self, leaves: Sequence[np.ndarray], earlier: int = 0) -> Iterator[list[np.ndarray]]:
-        """Each parcel's place, which is its first row and the number of all rows, and then its padded leaves.
+    def _chunks(self, leaves: Sequence[np.ndarray], earlier: int = 0) -> Iterator[list[np.ndarray]]:
+        """Each chunk's place, which is its first row and the number of all rows, and then its padded leaves.
 
         The places count `earlier` rows, which the same call has learnt from.
         """
-        size = self._parcel_size(rows := len(leaves[-1]))
+        size = self._chunk_size(rows := len(leaves[-1]))
         for start in range(0, rows, size):
             place = np.array([earlier + start, earlier + rows], np.int64)
             yield [place, *(pad(leaf[start : start + size], size) for leaf in leaves)]
 
-    def _squared_error(self, leaves: Sequence[np.ndarray]) -> float:
-        return sum(float(self._score(*parcel)[0]) for parcel in self._parcels(leaves)) / max(len(leaves[-1]), 1)
+    def squared_error(self, leaves: Sequence[np.ndarray]) -> float:
+        """Internal: the mean squared error of its predictions for validated rows."""
+        return sum(float(self._score(*chunk)[0]) for chunk in self._chunks(leaves)) / max(len(leaves[-1]), 1)
 
-    def _require_rewards(self, rewards: np.ndarray, caller: str) -> None:
+    def require_rewards(self, rewards: np.ndarray, caller: str) -> None:
+        """Internal: refuses rewards that its model can't learn from."""
         low, high = self._model.reward_range
         if np.isfinite(low) and (outside := (rewards < low) | (rewards > high)).any():
             raise ValueError(
@@ -276,29 +308,32 @@ class Bandit(BaseAgent):
                 f"takes rewards from {low:g} to {high:g}. Rescale them, or use LinearThompson."
             )
 
-    def _learn(self, leaves: Sequence[np.ndarray], earlier: int = 0, steps: int | None = None) -> Metrics:
-        """A model with a network takes that many gradient `steps`, or by default those that the rows have earned."""
+    def learn_rows(self, leaves: Sequence[np.ndarray], earlier: int = 0, steps: int | None = None) -> Metrics:
+        """Internal: learns from validated rows, after `earlier` ones that count as the same call.
+
+        A model with a network takes that many gradient `steps`, or by default those that the rows have earned.
+        """
         due = False
         if self._pool is not None:
-            rows = self._pool.share(self._parcels(leaves), len(leaves[-1]), self.config.forgetting)
+            rows = self._pool.share(self._chunks(leaves), len(leaves[-1]), self.config.forgetting)
             self.env_steps.assign_add(rows)
             due = rows > 0
         else:
             if self.workers.count > 1:  # No sums stand for the rows that a network learns from.
                 leaves = list(map(np.concatenate, zip(*self.workers.collect(leaves), strict=True)))
-            for parcel in self._parcels(leaves, earlier):
-                due = self._take(*parcel)[0].numpy()
+            for chunk in self._chunks(leaves, earlier):
+                due = self._take(*chunk)[0].numpy()
         if steps is not None:
             return self._model.metrics(*self._settle(np.True_, np.int64(steps)))
         return self._model.metrics(*self._settle(np.True_)) if due else Metrics()
 
     def _learn_in_graph(self, leaves: Sequence[tf.Tensor]) -> Metrics:
-        size, rows = self._parcel_size(leaves[0].shape[0]), tf.size(leaves[-1], tf.int64)
+        size, rows = self._chunk_size(leaves[0].shape[0]), tf.size(leaves[-1], tf.int64)
         finite = tf.reduce_all([tf.reduce_all(tf.math.is_finite(x)) for x in leaves if x.dtype.is_floating])
-        current = self.policy._is_current()
+        current = self.policy.is_current_ops()
         sound = current & self.problem.is_sound(leaves) & self._in_range(leaves[-1])
 
-        def sum_over_parcels(function: Compiled) -> tf.Tensor:
+        def sum_over_chunks(function: Compiled) -> tf.Tensor:
             def advance(start: tf.Tensor, total: tf.Tensor) -> list[tf.Tensor]:
                 chosen = tf.minimum(start + tf.range(size, dtype=tf.int64), rows - 1)
                 (result,) = function(tf.stack([start, rows]), *(gather(leaf, chosen) for leaf in leaves))
@@ -307,8 +342,8 @@ class Bandit(BaseAgent):
             first = [tf.zeros_like(rows), tf.zeros((), tf.float64)]
             return tf.while_loop(lambda start, _: sound & (start < rows), advance, first, parallel_iterations=1)[1]
 
-        loss = tf.cast(sum_over_parcels(self._score) / tf.cast(rows, tf.float64), tf.float32)
-        sum_over_parcels(self._take)
+        loss = tf.cast(sum_over_chunks(self._score) / tf.cast(rows, tf.float64), tf.float32)
+        sum_over_chunks(self._take)
         (report,) = self._settle(self._model.due())
         finite &= ~tf.reduce_any(tf.math.is_nan(report))
         fault = tf.where(current, tf.where(finite, tf.where(sound, 0, _INVALID), _NOT_FINITE), _OUTGROWN)
@@ -321,13 +356,13 @@ class Bandit(BaseAgent):
         return tf.reduce_all((rewards >= low) & (rewards <= high))
 
     def _score_ops(self, place: tf.Tensor, *leaves: tf.Tensor) -> list[tf.Tensor]:
-        """A parcel's summed squared errors."""
+        """A chunk's summed squared errors."""
         *features, arms, rewards = leaves
         errors = rewards - tf.gather(self._predict_ops(*features)[0], arms, batch_dims=1)
         return [tf.reduce_sum(tf.where(counted(place[1] - place[0], errors), tf.square(errors), 0))]
 
     def _take_ops(self, place: tf.Tensor, *leaves: tf.Tensor) -> list[tf.Tensor]:
-        """Learns from a parcel, and returns whether settling is due."""
+        """Learns from a chunk, and returns whether settling is due."""
         start, rows = tf.unstack(place)
         self._add_ops(tf.minimum(rows - start, leaves[0].shape[0]), start == 0, *leaves)
         return [self._model.due()]

@@ -11,9 +11,11 @@ from tfrl.bandits._config import BanditConfig, exploration
 from tfrl.bandits._model import Belief, Model, counted, state
 from tfrl.bandits._probabilities import CELLS, beta_thompson
 from tfrl.bandits._problem import Problem, Rows
+from tfrl.internal.aliases import Nest, Spec
 from tfrl.internal.checks import mask_key
 from tfrl.internal.memory import require_memory
 from tfrl.internal.runtime.compiled import Numbers
+from tfrl.internal.runtime.state import State
 from tfrl.policies import Decision
 from tfrl.specs.types import NOTHING
 
@@ -50,7 +52,7 @@ class _Tallies(Model):
         borrowed = tf.where(plain, prior * (odds - 1), 0) - tf.reduce_sum(self._tallies, 1, keepdims=True) / 2
         return tf.unstack((self._tallies + prior + tf.maximum(borrowed, 0))[None], axis=-1)
 
-    def belief(self, features: Any) -> Belief:
+    def belief(self, features: Nest) -> Belief:
         a, b = self.posterior()
         return Belief(a / (a + b), tf.sqrt(a * b / (a + b + 1)) / (a + b))
 
@@ -61,6 +63,9 @@ class _Tallies(Model):
         outcomes = tf.where(counted(count, rows.reward)[:, None], tf.stack([rows.reward, 1 - rows.reward], 1), 0)
         self._tallies.scatter_nd_add(rows.action[:, None], outcomes)
 
+    def named_state(self) -> State:
+        return {"tallies": self._tallies}
+
     def evidence(self) -> list[tf.Variable]:
         return [self._tallies]
 
@@ -69,7 +74,7 @@ class _Tallies(Model):
 
 
 class BernoulliThompson(Bandit):
-    """Takes each arm with the chance that its success rate is the highest. Rewards are from 0 to 1.
+    """Takes each arm with the probability that its success rate is the highest. Rewards are from 0 to 1.
 
     It reads nothing of a context but the mask, so any will do. None or a vector stands for one decision,
     and anything with rows for that many. The prior is `regularization` successes and as many failures. For an arm
@@ -83,25 +88,25 @@ class BernoulliThompson(Bandit):
     config_class = BernoulliThompsonConfig
     _model: _Tallies
 
-    def __init__(self, action_spec: Any, **options: Any) -> None:
-        observation_spec: Any = NOTHING
+    def __init__(self, action_spec: Spec, **options: Any) -> None:
+        observation_spec: Spec = NOTHING
         if (key := mask_key("action_mask", options.get("action_mask"))) is not None:
             observation_spec = {key: tf.TensorSpec([Problem(NOTHING, action_spec, None, None).arms], tf.bool)}
         super().__init__(observation_spec, action_spec, **options)
 
-    def choose(self, contexts: Any = None) -> Decision:
+    def choose(self, contexts: Nest = None) -> Decision:
         return super().choose(contexts)
 
-    def predict(self, contexts: Any = None) -> Any:
+    def predict(self, contexts: Nest = None) -> Any:
         return super().predict(contexts)
 
     @classmethod
-    def from_specs(cls, observation_spec: Any, action_spec: Any, options: Mapping[str, Any]) -> Self:
+    def from_specs(cls, observation_spec: Spec, action_spec: Spec, options: Mapping[str, Any]) -> Self:
         return cls(action_spec, **options)
 
     def _build(self, problem: Problem) -> _Tallies:
         return _Tallies(problem.arms, self._numbers)
 
-    def _explore(self, features: Any, legal: tf.Tensor) -> tf.Tensor:
+    def _explore(self, features: Nest, legal: tf.Tensor) -> tf.Tensor:
         a, b = (part / tf.square(self._numbers.exploration) for part in self._model.posterior())
         return beta_thompson(a, b, legal)

@@ -13,7 +13,7 @@ class BanditConfig(Options):
 
     regularization: float = option(1.0, positive, "The weight of the prior, in rows.")
     forgetting: float = option(1.0, share, "Earlier evidence shrinks by this factor in each call that learns.")
-    min_probability: float = option(0.0, fraction, "Each legal arm gets at least this chance.")
+    min_probability: float = option(0.0, fraction, "Each legal arm gets at least this probability.")
     action_mask: str | None = option(None, mask_key, "The observation's key that holds the legal arms, [K].")
 
 

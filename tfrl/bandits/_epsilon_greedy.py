@@ -1,7 +1,6 @@
 """Epsilon-greedy."""
 
 import dataclasses
-from typing import Any
 
 import tensorflow as tf
 
@@ -11,6 +10,7 @@ from tfrl.bandits._linear import LinearModel
 from tfrl.bandits._probabilities import uniform
 from tfrl.bandits._problem import Problem
 from tfrl.base.options import option
+from tfrl.internal.aliases import Nest
 from tfrl.internal.checks import fraction
 
 
@@ -18,18 +18,18 @@ from tfrl.internal.checks import fraction
 class EpsilonGreedyConfig(LinearConfig):
     """The options of `EpsilonGreedy`."""
 
-    epsilon: float = option(0.05, fraction, "The chance of drawing uniformly from the legal arms.")
+    epsilon: float = option(0.05, fraction, "The probability of drawing uniformly from the legal arms.")
 
 
 class EpsilonGreedy(Bandit):
-    """Takes any legal arm with chance `epsilon`, and otherwise the best under a ridge regression."""
+    """Takes any legal arm with probability `epsilon`, and otherwise the best under a ridge regression."""
 
     config_class = EpsilonGreedyConfig
 
     def _build(self, problem: Problem) -> LinearModel:
         return LinearModel(problem, self.config)
 
-    def _explore(self, features: Any, legal: tf.Tensor) -> tf.Tensor:
+    def _explore(self, features: Nest, legal: tf.Tensor) -> tf.Tensor:
         epsilon = self._numbers.epsilon
         return (1 - epsilon) * self._exploit(features, legal) + epsilon * uniform(legal)
 

@@ -1,7 +1,6 @@
 """Rewards that are linear in the features."""
 
 import math
-from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -11,7 +10,9 @@ from tfrl.bandits._model import Belief, Model, repeat
 from tfrl.bandits._problem import Problem, Rows, with_rows
 from tfrl.bandits._products import Products
 from tfrl.bandits._ridge import Ridge, require_room
-from tfrl.internal.runtime.compiled import gather
+from tfrl.internal.aliases import Array, Nest
+from tfrl.internal.runtime.state import State
+from tfrl.internal.runtime.variables import gather
 from tfrl.networks.preprocessor import as_floats, is_category
 from tfrl.specs.types import category_counts
 
@@ -41,7 +42,7 @@ class LinearModel(Model):
         self.ridge = Ridge(problem.arms if key is None else 1, numbers, config.regularization, products)
         self.row_size = problem.arms * len(numbers)
 
-    def belief(self, features: Any) -> Belief:
+    def belief(self, features: Nest) -> Belief:
         return self.ridge.belief(self._columns(features))
 
     def forget(self, factor: tf.Tensor) -> None:
@@ -50,6 +51,9 @@ class LinearModel(Model):
     def add(self, rows: Rows, count: tf.Tensor) -> None:
         groups = rows.action if self._arm_leaf is None else tf.zeros_like(rows.action)
         self.ridge.add(self._columns(rows.observation, rows.action)[:, 0], groups, rows.reward, count)
+
+    def named_state(self) -> State:
+        return {"ridge": self.ridge}
 
     def evidence(self) -> list[tf.Variable]:
         return self.ridge.evidence()
@@ -64,7 +68,7 @@ class LinearModel(Model):
         repeat(due, lambda _: self.ridge.solve())
         return self.blank_report()
 
-    def _columns(self, features: Any, pulled: tf.Tensor | None = None) -> tf.Tensor:
+    def _columns(self, features: Nest, pulled: tf.Tensor | None = None) -> tf.Tensor:
         """float64 `[B, 1, D]`; or `[B, K, D]` where arms have features and none was `pulled` `[B]`."""
         schema = self.problem.features
         leaves = schema.flatten(features, "features")
@@ -90,5 +94,5 @@ def _number_columns(spec: tf.TensorSpec) -> np.ndarray:
     return np.zeros(category_counts(spec).sum(), bool) if is_category(spec) else np.ones(math.prod(spec.shape), bool)
 
 
-def _floats(leaf: tf.Tensor, spec: tf.TensorSpec, rows: Any, each: int) -> tf.Tensor:
+def _floats(leaf: tf.Tensor, spec: tf.TensorSpec, rows: Array, each: int) -> tf.Tensor:
     return tf.reshape(as_floats(leaf, spec, tf.float64), [rows, each, len(_number_columns(spec))])

@@ -1,7 +1,6 @@
 """Thompson sampling with linear rewards (Agrawal and Goyal, 2013, arXiv:1209.3352)."""
 
 import dataclasses
-from typing import Any
 
 import tensorflow as tf
 
@@ -10,6 +9,7 @@ from tfrl.bandits._config import LinearConfig, exploration
 from tfrl.bandits._linear import LinearModel
 from tfrl.bandits._probabilities import normal_thompson
 from tfrl.bandits._problem import Problem
+from tfrl.internal.aliases import Nest
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -20,12 +20,12 @@ class LinearThompsonConfig(LinearConfig):
 
 
 class LinearThompson(Bandit):
-    """Takes each arm with the chance that it is the best, under the posterior of a ridge regression."""
+    """Takes each arm with the probability that it is the best, under the posterior of a ridge regression."""
 
     config_class = LinearThompsonConfig
 
     def _build(self, problem: Problem) -> LinearModel:
         return LinearModel(problem, self.config)
 
-    def _explore(self, features: Any, legal: tf.Tensor) -> tf.Tensor:
+    def _explore(self, features: Nest, legal: tf.Tensor) -> tf.Tensor:
         return normal_thompson(self._model.belief(features), self._numbers.exploration, legal)

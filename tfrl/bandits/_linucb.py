@@ -1,7 +1,6 @@
 """LinUCB (Li, Chu, Langford and Schapire, 2010, arXiv:1003.0146)."""
 
 import dataclasses
-from typing import Any
 
 import tensorflow as tf
 
@@ -10,6 +9,7 @@ from tfrl.bandits._config import LinearConfig, exploration
 from tfrl.bandits._linear import LinearModel
 from tfrl.bandits._probabilities import best
 from tfrl.bandits._problem import Problem
+from tfrl.internal.aliases import Nest
 
 _STANDARD_ERRORS = 2.0
 
@@ -32,6 +32,6 @@ class LinUCB(Bandit):
     def _build(self, problem: Problem) -> LinearModel:
         return LinearModel(problem, self.config)
 
-    def _explore(self, features: Any, legal: tf.Tensor) -> tf.Tensor:
+    def _explore(self, features: Nest, legal: tf.Tensor) -> tf.Tensor:
         mean, width = self._model.belief(features)
         return best(mean + _STANDARD_ERRORS * self._numbers.exploration * width, legal)

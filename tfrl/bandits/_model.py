@@ -2,13 +2,15 @@
 
 import abc
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
 from tfrl.bandits._problem import Rows
+from tfrl.internal.aliases import Array, Nest
+from tfrl.internal.runtime.state import State, entries
 from tfrl.learners import Metrics
 
 
@@ -33,7 +35,7 @@ class Model(tf.Module, metaclass=abc.ABCMeta):
     row_size: int
 
     @abc.abstractmethod
-    def belief(self, features: Any) -> Belief: ...
+    def belief(self, features: Nest) -> Belief: ...
 
     @abc.abstractmethod
     def forget(self, factor: tf.Tensor) -> None:
@@ -64,29 +66,26 @@ class Model(tf.Module, metaclass=abc.ABCMeta):
     def blank_report(self) -> tf.Tensor:
         return tf.zeros([1, 1])
 
-    def metrics(self, report: Any) -> Metrics:
+    def metrics(self, report: Array) -> Metrics:
         return Metrics()
 
     def gradient_steps(self) -> int:
         return 0
 
+    @abc.abstractmethod
+    def named_state(self) -> State:
+        """Its variables, under their names in a save."""
+
     def take_over(self, smaller: "Model") -> None:
         """Starts from what a model with fewer arms has learnt. Its arrays go in the leading corners of ours."""
-        arrays = [np.array(array) for array in self._arrays()]
-        for ours, theirs in zip(arrays, smaller._arrays(), strict=True):
-            ours[tuple(map(slice, np.shape(theirs)))] = theirs
-        self._set_arrays(arrays)
-
-    def _arrays(self) -> list[np.ndarray]:
-        return [variable.numpy() for variable in self._plain_variables()]
-
-    def _set_arrays(self, arrays: Sequence[np.ndarray]) -> None:
-        for variable, array in zip(self._plain_variables(), arrays, strict=True):
-            variable.assign(array)
-
-    def _plain_variables(self) -> Sequence[tf.Variable]:
-        """Those in which more arms only lengthen an axis."""
-        return list(self.variables)
+        theirs = entries(smaller)
+        for name, entry in entries(self).items():
+            values = np.array(theirs[name].read_value())
+            if not entry.shape.is_compatible_with(values.shape):
+                grown = np.array(entry.read_value())
+                grown[tuple(map(slice, values.shape))] = values
+                values = grown
+            entry.assign(values)
 
 
 def state(value: Any, dtype: tf.DType = tf.float64) -> tf.Variable:

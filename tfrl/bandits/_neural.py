@@ -1,10 +1,8 @@
 """Rewards that are linear in a network's features."""
 
 import math
-from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
-import numpy as np
 import tensorflow as tf
 
 from tfrl.bandits._model import Belief, Model, counted, repeat, state
@@ -12,14 +10,21 @@ from tfrl.bandits._policy import chunk_rows
 from tfrl.bandits._problem import Problem, Rows, with_rows
 from tfrl.bandits._ridge import Ridge, require_room
 from tfrl.buffers.ring import Ring
-from tfrl.internal.runtime.compiled import gather
+from tfrl.internal.aliases import Array, Nest
 from tfrl.internal.runtime.random import seeded_layers
+from tfrl.internal.runtime.state import State, names_by_id
+from tfrl.internal.runtime.variables import gather, tracked
 from tfrl.learners import Learner, Metrics, Objective
 from tfrl.losses.bandit import build_reward_loss
 from tfrl.networks import Network, Preprocessor
 from tfrl.specs.validation import Schema
 
 _GROWTH = 32  # A round waits until the rows held have grown by one part in this many.
+
+
+class _StoredRow(NamedTuple):
+    row: Rows
+    log_forgetting: Array  # As it was when the row came.
 
 
 class NeuralModel(Model):
@@ -46,7 +51,7 @@ class NeuralModel(Model):
                 activation=config.activation,
                 encoder=config.encoder,
             )
-        self._network, self._network_state = network, network._state
+        self._network, self._tracked = network, tracked(network)
         width = network.head.kernel.shape[0]
         require_room(groups, width, remedy)
         self._ridge = Ridge(groups, tf.zeros([width], tf.bool).numpy(), config.regularization)
@@ -57,15 +62,16 @@ class NeuralModel(Model):
             max_grad_norm=config.max_grad_norm,
             seed=config.seed,
         )
+        self._learner.name_weights = lambda: names_by_id(self._named_weights(), self)
         index, number = tf.TensorSpec((), tf.int64), tf.TensorSpec((), tf.float64)
-        self._stored = Schema((Rows(Schema(spec).coded_spec, index, number), number))  # And the row's `_clock`.
-        self._ring = Ring(self._stored.specs, 1, config.buffer_size)
+        self._stored = Schema(_StoredRow(Rows(Schema(spec).coded_spec, index, number), number))
+        self._ring = Ring(self._stored, 1, config.buffer_size)
         self._clock = state(0)  # The logarithm of all forgetting so far.
         self._next_round = state(config.train_every, tf.int64)
         inputs = sum(math.prod(leaf.shape) for leaf in tf.nest.flatten(self._frozen.output_spec))
         self.row_size = max(problem.arms * width, (problem.arms // groups) * max(inputs, *config.hidden_sizes, 1))
 
-    def belief(self, features: Any) -> Belief:
+    def belief(self, features: Nest) -> Belief:
         if self._key is None:
             return self._ridge.belief(self._hidden(features)[:, None])
         arms = features[self._key]
@@ -81,7 +87,7 @@ class NeuralModel(Model):
         if self._key is not None:
             pulled = gather(rows.observation[self._key], rows.action, batch_dims=1)
             rows = Rows({**rows.observation, self._key: pulled}, tf.zeros_like(rows.action), rows.reward)
-        leaves = self._stored.flatten((rows, tf.ones_like(rows.reward) * self._clock), "add")
+        leaves = self._stored.flatten(_StoredRow(rows, tf.ones_like(rows.reward) * self._clock), "add")
         self._ring.write([leaf[None] for leaf in leaves], count)
         self._running.update(rows.observation, counted(count, rows.reward))
         self._ridge.add(self._hidden(rows.observation), rows.action, rows.reward, count)
@@ -106,7 +112,7 @@ class NeuralModel(Model):
     def blank_report(self) -> tf.Tensor:
         return self._learner.blank_report()
 
-    def metrics(self, report: Any) -> Metrics:
+    def metrics(self, report: Array) -> Metrics:
         metrics = self._learner.read_report(report)
         if not tf.executing_eagerly():
             return metrics
@@ -120,24 +126,21 @@ class NeuralModel(Model):
     def gradient_steps(self) -> int:
         return int(self._learner.step)
 
-    def _arrays(self) -> list[np.ndarray]:
-        return super()._arrays() + self._optimizer().slots()
+    def named_state(self) -> State:
+        return self._named_weights() | {
+            "running_normalizer": self._running,
+            "learner": self._learner,
+            "ridge": self._ridge,
+            "ring": self._ring,
+            "log_forgetting": self._clock,
+            "next_round": self._next_round,
+        }
 
-    def _set_arrays(self, arrays: Sequence[np.ndarray]) -> None:
-        plain = len(self._plain_variables())
-        super()._set_arrays(arrays[:plain])
-        self._optimizer().set_slots(arrays[plain:])
+    def _named_weights(self) -> State:
+        return {"normalizer": self._frozen, "network": self._network}
 
-    def _plain_variables(self) -> Sequence[tf.Variable]:
-        """The optimiser may pack several weights' moments into one variable."""
-        slots = set(map(id, self._optimizer().state))
-        return [variable for variable in self.variables if id(variable) not in slots]
-
-    def _optimizer(self) -> Any:
-        return self._learner._minimizers[0].optimizer
-
-    def _hidden(self, features: Any) -> tf.Tensor:
-        return tf.cast(self._network._features(features), tf.float64)
+    def _hidden(self, features: Nest) -> tf.Tensor:
+        return tf.cast(self._network.features(features), tf.float64)
 
     def _loss(self, batch: tuple[Rows, tf.Tensor], _: tf.Tensor) -> tf.Tensor:
         rows, weights = batch

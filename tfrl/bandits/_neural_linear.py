@@ -1,7 +1,6 @@
 """Neural-linear Thompson sampling (Riquelme, Tucker and Snoek, 2018, arXiv:1802.09127)."""
 
 import dataclasses
-from typing import Any
 
 import tensorflow as tf
 from keras.optimizers.schedules import LearningRateSchedule
@@ -12,6 +11,7 @@ from tfrl.bandits._neural import NeuralModel
 from tfrl.bandits._probabilities import normal_thompson
 from tfrl.bandits._problem import Problem
 from tfrl.base.options import NetworkOptions, option
+from tfrl.internal.aliases import Nest
 from tfrl.internal.checks import count
 from tfrl.internal.runtime.random import derive
 
@@ -33,8 +33,8 @@ class NeuralLinear(Bandit):
     """`LinearThompson` on the last hidden layer of a network that learns to predict the rewards.
 
     The last layer learns from each row at once. The network learns in rounds, from a buffer, after
-    which the last layer is fitted again to the whole buffer. So that this stays cheap, a round waits
-    until the rows have grown by a thirty-second, as well as by `train_every`.
+    which the last layer is fitted again to the whole buffer. So that this stays cheap, a round comes only
+    after at least `train_every` new rows, and at least 3% more rows than last time.
     """
 
     config_class = NeuralLinearConfig
@@ -46,5 +46,5 @@ class NeuralLinear(Bandit):
             config = dataclasses.replace(config, seed=self.workers.poll(own)[0])
         return NeuralModel(problem, config)
 
-    def _explore(self, features: Any, legal: tf.Tensor) -> tf.Tensor:
+    def _explore(self, features: Nest, legal: tf.Tensor) -> tf.Tensor:
         return normal_thompson(self._model.belief(features), self._numbers.exploration, legal)

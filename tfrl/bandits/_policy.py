@@ -11,6 +11,7 @@ import tensorflow_probability as tfp
 from tfrl.bandits._model import Model, state
 from tfrl.bandits._probabilities import CELLS
 from tfrl.bandits._problem import Problem
+from tfrl.internal.aliases import Nest, Spec
 from tfrl.internal.runtime.compiled import Compiled, bucket, in_chunks
 from tfrl.policies import Policy
 from tfrl.policies.policy import CHUNK
@@ -23,16 +24,16 @@ _CHUNK_NUMBERS = 2**21  # About the most that one call computes at a time.
 
 
 class _Checked(list[Any]):
-    """The leaves of contexts that have been through the door."""
+    """The leaves of contexts that have been validated."""
 
 
-class _Chances(tfp.distributions.Categorical):
-    """Scores an arm by looking its chance up, since a GPU lacks the usual op for float64."""
+class _ArmDistribution(tfp.distributions.Categorical):
+    """Scores an arm by looking its probability up, since a GPU lacks the usual op for float64."""
 
     def _log_prob(self, arms: tf.Tensor) -> tf.Tensor:
-        chances = self.probs_parameter()
-        chosen = tf.cast(arms, tf.int64)[..., None] == tf.range(chances.shape[-1], dtype=tf.int64)
-        return tf.math.log(tf.reduce_sum(tf.where(chosen, chances, tf.zeros_like(chances)), -1))
+        probabilities = self.probs_parameter()
+        chosen = tf.cast(arms, tf.int64)[..., None] == tf.range(probabilities.shape[-1], dtype=tf.int64)
+        return tf.math.log(tf.reduce_sum(tf.where(chosen, probabilities, tf.zeros_like(probabilities)), -1))
 
     @classmethod
     def _parameter_properties(cls, dtype: Any, num_classes: Any = None) -> Any:
@@ -40,7 +41,7 @@ class _Chances(tfp.distributions.Categorical):
 
 
 class BanditPolicy(Policy):
-    """A live view of a bandit. It computes every arm's chance, in float64, and draws from those very numbers."""
+    """A live view of a bandit. It computes every arm's probability, in float64, and draws from those very numbers."""
 
     def __init__(
         self,
@@ -54,74 +55,80 @@ class BanditPolicy(Policy):
         super().__init__(problem.features.spec, problem.actions.spec, seed=seed, jit_compile=jit_compile)
         self._rule, self._jit_compile = rule, jit_compile
         self._arms = state(problem.arms, tf.int64)
-        self._follow(problem, model)
+        self.follow(problem, model)
 
     @property
-    def observation_spec(self) -> Any:
+    def observation_spec(self) -> Spec:
         return self.problem.observation_spec
 
     @tf.autograph.experimental.do_not_convert
-    def distribution(self, observations: Any) -> tfp.distributions.Distribution:
+    def distribution(self, observations: Nest) -> tfp.distributions.Distribution:
         with self.call_lock:
             leaves = self._tensors(observations, "distribution")
             if tf.executing_eagerly():
-                (chances,) = self._in_chunks(self._chances, leaves)
+                (probabilities,) = self.call_in_chunks(self._probabilities, leaves)
             else:
-                (chances,) = self._chances_ops(*leaves)
-                tf.debugging.Assert(current := self._is_current(), [OUTGROWN])
-                tf.debugging.assert_all_finite(chances, "A context isn't finite, or its mask allows no arm.")
-                chances = tf.where(current, chances, np.float64("nan"))  # A caller's XLA drops those assertions.
-            return _Chances(probs=chances[:, : self.problem.arms])
+                (probabilities,) = self._probabilities_ops(*leaves)
+                tf.debugging.Assert(current := self.is_current_ops(), [OUTGROWN])
+                tf.debugging.assert_all_finite(probabilities, "A context isn't finite, or its mask allows no arm.")
+                probabilities = tf.where(
+                    current, probabilities, np.float64("nan")
+                )  # A caller's XLA drops those assertions.
+            return _ArmDistribution(probs=probabilities[:, : self.problem.arms])
 
-    def _follow(self, problem: Problem, model: Model) -> None:
+    def follow(self, problem: Problem, model: Model) -> None:
         """What has been compiled stays for as long as the model does."""
         if model is not getattr(self, "_model", None):
             self._model, self._chunk = model, chunk_rows(max(model.row_size, problem.room * CELLS))
-            self._chances, self._draw = (
-                Compiled(ops, jit_compile=self._jit_compile) for ops in (self._chances_ops, self._draw_ops)
+            self._probabilities, self._draw = (
+                Compiled(ops, jit_compile=self._jit_compile) for ops in (self._probabilities_ops, self.draw_ops)
             )
         self.problem = problem
         self._arms.assign(problem.arms)
         self.action_coding, self._action_schema = problem.actions, Schema(problem.actions.spec, "action")
         self._labels.follow(problem.observation_spec, problem.actions.spec, problem.arms, problem.room)
 
-    def _real_arms(self) -> tf.Tensor:
+    def real_arms_ops(self) -> tf.Tensor:
         """Which of the model's places `[1, room]` hold an arm."""
         room = self.problem.room
         return tf.range(room, dtype=tf.int64)[None] < (self._arms.value() if self.problem.arms < room else room)
 
-    def row_fingerprints(self, observations: Any, actions: np.ndarray, rewards: np.ndarray) -> np.ndarray:
+    def row_fingerprints(self, observations: Nest, actions: np.ndarray, rewards: np.ndarray) -> np.ndarray:
         contexts, _ = self.problem.contexts(observations, "The log", BATCH, masked=False)
         return self.problem.fingerprints([*contexts, positions(self.action_spec, actions.reshape(-1)), rewards])
 
-    def _is_current(self) -> tf.Tensor:
+    def is_current_ops(self) -> tf.Tensor:
         """In a graph, whether there are still as many arms as when it was traced."""
         return self._arms == self.problem.arms
 
-    def _run(self, caller: str, observation: Any, *, scored: bool, salted: bool = True) -> list[Any]:
+    def _run(self, caller: str, observation: Nest, **_: object) -> list[Any]:
+        return self.draw(observation, caller)
+
+    def draw(self, observation: Nest, caller: str, *, salted: bool = True) -> list[Any]:
+        """The arms and their probabilities."""
         if not tf.executing_eagerly():
             raise TypeError(f"{caller} returns NumPy values. Inside a tf.function, call policy(observations).")
         with self.call_lock:
             leaves, single = self.problem.contexts(observation, caller, ONE_OR_BATCH)
-            self._salt.follow_fork()
-            indices, chances = self._in_chunks(functools.partial(self._draw, salted=salted), leaves)
+            self.random_salt.follow_fork()
+            indices, probabilities = self.call_in_chunks(functools.partial(self._draw, salted=salted), leaves)
             actions = categories(self.action_coding.spec, indices)
-        return [actions[0], chances[0]] if single else [actions, chances]
+        return [actions[0], probabilities[0]] if single else [actions, probabilities]
 
-    def _in_chunks(self, function: Callable[..., Any], leaves: list[np.ndarray]) -> list[np.ndarray]:
+    def call_in_chunks(self, function: Callable[..., Any], leaves: list[np.ndarray]) -> list[np.ndarray]:
         if len(leaves[0]):
             return in_chunks(function, leaves, self._chunk)
         return [result.numpy()[:0] for result in function(*(np.ones([1, *x.shape[1:]], x.dtype) for x in leaves))]
 
-    def _tensors(self, observations: Any, caller: str) -> Any:
+    def _tensors(self, observations: Nest, caller: str) -> Nest:
         if isinstance(observations, _Checked):
             return observations
         return _Checked(self.problem.contexts(observations, caller, BATCH)[0])
 
-    def relevant_part(self, observations: Any, rows: int) -> Any:
+    def relevant_part(self, observations: Nest, rows: int) -> Nest:
         return self.problem.relevant(observations, rows)
 
-    def relevant_spec(self, spec: Any) -> Any:
+    def relevant_spec(self, spec: Spec) -> Spec:
         if not self.problem.blind:
             return spec
         key = self.problem.mask_key
@@ -129,18 +136,18 @@ class BanditPolicy(Policy):
             return self.observation_spec
         return {**self.observation_spec, key: spec[key]} if isinstance(spec, Mapping) and key in spec else {}
 
-    def _chances_ops(self, *leaves: tf.Tensor) -> list[tf.Tensor]:
+    def _probabilities_ops(self, *leaves: tf.Tensor) -> list[tf.Tensor]:
         features, allowed = self.problem.split(leaves)
-        chances = self._rule(features, allowed & self._real_arms())
-        return [tf.broadcast_to(chances, [tf.shape(leaves[0])[0], self.problem.room])]
+        probabilities = self._rule(features, allowed & self.real_arms_ops())
+        return [tf.broadcast_to(probabilities, [tf.shape(leaves[0])[0], self.problem.room])]
 
-    def _draw_ops(self, *leaves: tf.Tensor, salted: bool = False) -> list[tf.Tensor]:
-        (chances,) = self._chances_ops(*leaves)
-        totals = tf.cumsum(chances, 1)
-        points = tf.random.stateless_uniform([chances.shape[0], 1], self._next_seed(salted), dtype=tf.float64)
-        # The first arm whose total passes the point. Rounding must not let one without a chance do so.
-        indices = tf.argmax(tf.cast((totals > points * totals[:, -1:]) & (chances > 0), tf.float32), 1)
-        return [indices, tf.gather(chances, indices, batch_dims=1)]
+    def draw_ops(self, *leaves: tf.Tensor, salted: bool = False) -> list[tf.Tensor]:
+        (probabilities,) = self._probabilities_ops(*leaves)
+        totals = tf.cumsum(probabilities, 1)
+        points = tf.random.stateless_uniform([probabilities.shape[0], 1], self._next_seed(salted), dtype=tf.float64)
+        # The first arm whose total passes the point. Rounding must not let one without a probability do so.
+        indices = tf.argmax(tf.cast((totals > points * totals[:, -1:]) & (probabilities > 0), tf.float32), 1)
+        return [indices, tf.gather(probabilities, indices, batch_dims=1)]
 
 
 def chunk_rows(row_size: int) -> int:

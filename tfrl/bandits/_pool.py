@@ -24,10 +24,10 @@ class Pool:
             Compiled(ops, jit_compile=jit_compile) for ops in (self._add_ops, self._take_ops, self._merge_ops)
         )
 
-    def share(self, parcels: Iterable[Sequence[np.ndarray]], rows: int, forgetting: float) -> int:
-        """Takes in this worker's `rows`, as parcels, and the others'. Returns how many those are in all."""
-        for parcel in parcels:
-            self._add(*parcel)
+    def share(self, chunks: Iterable[Sequence[np.ndarray]], rows: int, forgetting: float) -> int:
+        """Takes in this worker's `rows`, as chunks, and the others'. Returns how many those are in all."""
+        for chunk in chunks:
+            self._add(*chunk)
         everyone = self.workers.collect([rows, *self._take()])
         total = sum(int(count) for count, *_ in everyone)
         if total and forgetting < 1:

@@ -1,4 +1,4 @@
-"""From scores or posteriors to each arm's chance of being drawn. All are float64 `[B, K]`, and 0 where not `legal`."""
+"""From scores or posteriors to each arm's probability. All are float64 `[B, K]`, and 0 where not `legal`."""
 
 import math
 from collections.abc import Callable
@@ -27,25 +27,25 @@ def highest(scores: tf.Tensor, legal: tf.Tensor) -> tf.Tensor:
     return tf.reduce_max(tf.where(legal, scores, np.float64(-math.inf)), -1, keepdims=True)
 
 
-def at_least(chances: tf.Tensor, legal: tf.Tensor, floor: tf.Tensor) -> tf.Tensor:
+def at_least(probabilities: tf.Tensor, legal: tf.Tensor, floor: tf.Tensor) -> tf.Tensor:
     """Raises each legal arm to `floor`, at the cost of the others in proportion to their lead over it."""
     floors = floor * tf.cast(legal, tf.float64)
-    lead, spare = tf.maximum(chances - floors, 0), tf.maximum(1 - tf.reduce_sum(floors, -1, keepdims=True), 0)
+    lead, spare = tf.maximum(probabilities - floors, 0), tf.maximum(1 - tf.reduce_sum(floors, -1, keepdims=True), 0)
     return floors + lead * tf.math.divide_no_nan(spare, tf.reduce_sum(lead, -1, keepdims=True))
 
 
 def normal_thompson(belief: Belief, exploration: tf.Tensor, legal: tf.Tensor) -> tf.Tensor:
-    """The chance that an arm's draw from its normal posterior is the highest. `exploration` is above 0."""
+    """The probability that an arm's draw from its normal posterior is the highest. `exploration` is above 0."""
     mean, width = belief.mean - highest(belief.mean, legal), exploration * belief.width
 
     def beyond(edges: tf.Tensor) -> tf.Tensor:
         return tf.math.erfc((edges - mean[..., None]) / (math.sqrt(2) * width[..., None])) / 2
 
-    return _chance_of_highest(beyond, mean, width, legal)
+    return _probability_of_highest(beyond, mean, width, legal)
 
 
 def beta_thompson(a: tf.Tensor, b: tf.Tensor, legal: tf.Tensor) -> tf.Tensor:
-    """The chance that an arm's draw from Beta(a, b), each `[1, K]`, is the highest.
+    """The probability that an arm's draw from Beta(a, b), each `[1, K]`, is the highest.
 
     It compares the draws' log-odds, which are nearly normal. Their densities are integrated by Simpson's
     rule, since the incomplete beta function takes hundreds of iterations at large counts.
@@ -63,13 +63,13 @@ def beta_thompson(a: tf.Tensor, b: tf.Tensor, legal: tf.Tensor) -> tf.Tensor:
         cells = (right - left) * (ends[..., :-1] + 4 * density((left + right) / 2) + ends[..., 1:]) / 6
         return tf.tensordot(cells, np.tri(CELLS, CELLS + 1), 1)  # The sums from each edge on.
 
-    return _chance_of_highest(beyond, mean, width, legal)
+    return _probability_of_highest(beyond, mean, width, legal)
 
 
-def _chance_of_highest(
+def _probability_of_highest(
     beyond: Callable[[tf.Tensor], tf.Tensor], mean: tf.Tensor, width: tf.Tensor, legal: tf.Tensor
 ) -> tf.Tensor:
-    """For independent draws, of which `beyond(edges [B, 1, G])` gives the chances `[B, K, G]` of exceeding each edge.
+    """For independent draws, whose probabilities `[B, K, G]` of exceeding `edges` `[B, 1, G]` are `beyond(edges)`.
 
     The highest draw's distribution function is the product of the arms'. Its mass in each cell of a
     grid is shared between the arms in proportion to the rise in their logarithms.
@@ -84,7 +84,7 @@ def _chance_of_highest(
 def _grid(mean: tf.Tensor, width: tf.Tensor, legal: tf.Tensor) -> tf.Tensor:
     """The edges `[B, CELLS + 1]`, from where the highest draw can first lie.
 
-    That is within the reach of every arm that has a chance. So only wide posteriors matter far from
+    That is within the reach of every arm that has a probability. So only wide posteriors matter far from
     there, and the cells can grow geometrically.
     """
     start = highest(mean - _REACH * width, legal)

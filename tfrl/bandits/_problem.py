@@ -1,4 +1,4 @@
-"""What a bandit's two specs mean, and the door through which contexts and rewards come in."""
+"""What a bandit's two specs mean, and the validation of contexts and rewards."""
 
 import math
 import numbers
@@ -9,6 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfrl.internal import checks
+from tfrl.internal.aliases import Array, Nest, Spec
 from tfrl.internal.ledger import fingerprints
 from tfrl.internal.runtime.compiled import bucket, pad
 from tfrl.networks.preprocessor import is_category
@@ -23,8 +24,8 @@ _ROWS = Layout({"": "one", "B": "a batch", "BT": "B sequences of T steps"})
 class Rows(NamedTuple):
     """Decisions with their outcomes. Once checked, every leaf is `[B, ...]` and `action` is an arm's index."""
 
-    observation: Any
-    action: Any
+    observation: Nest
+    action: Array
     reward: Any
 
 
@@ -40,7 +41,7 @@ class Problem:
     """
 
     def __init__(
-        self, observation_spec: Any, action_spec: Any, mask_key: str | None, arms_key: str | None, room: int = 0
+        self, observation_spec: Spec, action_spec: Spec, mask_key: str | None, arms_key: str | None, room: int = 0
     ) -> None:
         if isinstance(observation_spec, numbers.Number):
             observation_spec = tf.TensorSpec([checks.integer("The number of features", observation_spec)])
@@ -65,7 +66,7 @@ class Problem:
         self._mask = None if mask_key is None else Schema({mask_key: self.observation_spec[mask_key]}, "observation")
         self.rows = Schema(Rows(self.features.spec, self.actions.spec, tf.TensorSpec((), tf.float64)))
 
-    def contexts(self, given: Any, caller: str, layout: Layout, *, masked: bool = True) -> tuple[list[Any], bool]:
+    def contexts(self, given: Nest, caller: str, layout: Layout, *, masked: bool = True) -> tuple[list[Any], bool]:
         """The checked leaves `[B, ...]`, and whether one context was given without a batch axis."""
         found = self.features.flatten(self._features_of(given), caller)
         leaves = self.features.check(found, caller, layout)
@@ -80,7 +81,7 @@ class Problem:
             leaves.append(self.with_spare_rows(legal))
         return leaves, single
 
-    def outcomes(self, contexts: Any, actions: Any, rewards: Any, caller: str) -> list[Any]:
+    def outcomes(self, contexts: Nest, actions: Array, rewards: Array, caller: str) -> list[Array]:
         """The checked leaves `[B, ...]` of `Rows`. A mask matters only to decisions, so none is needed.
 
         In a graph values aren't checked, and an unknown action's index is outside 0 to K - 1.
@@ -105,11 +106,11 @@ class Problem:
         specs = [*Schema(self.features.coded_spec).specs, tf.TensorSpec((), tf.int64), self.rows.specs[-1]]
         return self.padded([np.zeros([0, *spec.shape], spec.dtype.as_numpy_dtype) for spec in specs])
 
-    def padded(self, leaves: Sequence[Any]) -> list[Any]:
+    def padded(self, leaves: Sequence[Array]) -> list[Array]:
         """Leaves that start with the features', with any arm features padded to `room`."""
         return [self.with_spare_rows(leaf) if i == self.arm_leaf else leaf for i, leaf in enumerate(leaves)]
 
-    def with_spare_rows(self, leaf: Any) -> Any:
+    def with_spare_rows(self, leaf: Array) -> Any:
         """From `[B, K, ...]` to `[B, room, ...]`, by repeating the last arm."""
         if self.room == self.arms:
             return leaf
@@ -140,7 +141,14 @@ class Problem:
             return self.features.pack(leaves), tf.ones([1, self.room], tf.bool)
         return self.features.pack(leaves[:-1]), tf.cast(leaves[-1], tf.bool)
 
-    def relevant(self, observations: Any, rows: int) -> Any:
+    def coded_leaves(self, observations: Nest) -> list[tf.Tensor]:
+        """The leaves that `contexts` would give, for a batch that a loop has checked and put positions in."""
+        rows = tf.nest.flatten(observations)[0].shape[0]
+        features = _blank([rows]) if self.blind else self._without_mask(observations)
+        masks = [] if self.mask_key is None else [self.with_spare_rows(observations[self.mask_key])]
+        return self.padded(self.features.flatten(features, "train")) + masks
+
+    def relevant(self, observations: Nest, rows: int) -> Nest:
         """The part of a batch of `rows` observations that is read."""
         if not self.blind:
             return observations
@@ -191,23 +199,23 @@ class Problem:
                 f"tf.TensorSpec({example}), ...}}, with a row for each arm, but is {self.observation_spec!r}."
             )
 
-    def _features_of(self, contexts: Any) -> Any:
+    def _features_of(self, contexts: Nest) -> Nest:
         if self.blind:
             return _blank(_outer_shape(contexts) if self._mask is None else self._mask_shape(contexts))
         if _is_table(contexts) and isinstance(self.observation_spec, Mapping):
             contexts = {key: contexts[key] for key in self.observation_spec if key in contexts}
         return self._without_mask(contexts)
 
-    def _without_mask(self, nest: Any) -> Any:
+    def _without_mask(self, nest: Nest) -> Nest:
         if self.mask_key is None or not isinstance(nest, Mapping):
             return nest
         return {key: value for key, value in nest.items() if key != self.mask_key}
 
-    def _mask_of(self, contexts: Any) -> dict[Any, Any]:
+    def _mask_of(self, contexts: Nest) -> dict[Any, Any]:
         present = hasattr(contexts, "keys") and self.mask_key in contexts
         return {self.mask_key: contexts[self.mask_key]} if present else {}
 
-    def _mask_shape(self, contexts: Any) -> list[Any]:
+    def _mask_shape(self, contexts: Nest) -> list[Any]:
         mask = self._mask_of(contexts).get(self.mask_key, ())
         return list(_shape(mask) if tf.is_tensor(mask) else unboxed_shape(mask))[:-1][:1]
 
@@ -223,13 +231,13 @@ def with_rows(spec: tf.TensorSpec, rows: int | None) -> tf.TensorSpec:
     return type(spec)(shape, spec.dtype, low.min(axis=0), high.max(axis=0), spec.name)
 
 
-def _require_modest(schema: Schema, leaves: Sequence[Any], caller: str) -> None:
+def _require_modest(schema: Schema, leaves: Sequence[Array], caller: str) -> None:
     for path, leaf in zip(schema.paths, leaves, strict=True):
         if isinstance(leaf, np.ndarray) and leaf.dtype == np.float64 and np.abs(leaf).max(initial=0) > LARGEST:
             raise ValueError(f"{caller}: {label(path)} reaches {np.abs(leaf).max():g}, but must fit in a float32.")
 
 
-def _is_table(contexts: Any) -> bool:
+def _is_table(contexts: Nest) -> bool:
     """Whether this is like a DataFrame, or a row of one. Its other columns are ignored."""
     return hasattr(contexts, "keys") and not isinstance(contexts, Mapping)
 
@@ -240,10 +248,10 @@ def _shape(value: Any) -> list[Any]:
     return [tf.shape(value)[i] if size is None else size for i, size in enumerate(value.shape)]
 
 
-def _outer_shape(contexts: Any) -> list[Any]:
+def _outer_shape(contexts: Nest) -> list[Any]:
     """`[B]` or `[]`, for contexts without a spec: a table or a mapping of columns is a batch, and a vector is not."""
 
-    def shortest(nest: Any) -> list[Any]:
+    def shortest(nest: Nest) -> list[Any]:
         return min(map(shortest, nest.values()), key=len, default=[]) if isinstance(nest, Mapping) else _shape(nest)
 
     return (shortest(contexts) if isinstance(contexts, Mapping) else _shape(contexts)[:-1])[:1]

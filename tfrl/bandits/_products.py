@@ -4,6 +4,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfrl.bandits._model import state
+from tfrl.internal.runtime.state import State
 
 
 class Products(tf.Module):
@@ -19,6 +20,9 @@ class Products(tf.Module):
         self._factors, self._size = left + right, left + right + left * right
         self._lefts, self._rights = np.repeat(np.arange(left), right), left + np.tile(np.arange(right), left)
         self.origins = state(tf.zeros([self._size]))  # Where each factor is centred, in its unit.
+
+    def named_state(self) -> State:
+        return {"origins": self.origins}
 
     def units(self, units: tf.Tensor) -> tf.Tensor:
         """`units` `[D]`, with each product measured in the product of its factors' units."""

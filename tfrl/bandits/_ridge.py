@@ -7,6 +7,7 @@ from tfrl.bandits._model import Belief, counted, repeat, state
 from tfrl.bandits._products import Products
 from tfrl.internal.runtime.compiled import Numbers
 from tfrl.internal.runtime.devices import require_device_memory
+from tfrl.internal.runtime.state import State
 from tfrl.networks.moments import Moments
 
 ROW_BY_ROW = 16  # Up to this many rows, rank-one updates are cheaper than solving again.
@@ -51,6 +52,11 @@ class Ridge(tf.Module):
         self._solution = state(tf.eye(size, size + 1, [groups], tf.float64) / np.sqrt(regularization))
         self._errors = state(tf.zeros([groups]))  # The sum of squares that each regression minimised.
         self._patience = state(_SOLVE_EVERY, tf.int64)  # Rank-one updates left until it is solved again.
+
+    def named_state(self) -> State:
+        evidence = {"counts": self.counts, "means": self._means, "scatter": self._scatter, "overall": self.overall}
+        solved = {"solution": self._solution, "errors": self._errors, "units": self._units, "products": self._products}
+        return evidence | solved | {"patience": self._patience}
 
     def belief(self, features: tf.Tensor) -> Belief:
         """For features `[B, 1, D]` with a group for each arm, or `[B, K, D]` with one group for all."""
@@ -176,14 +182,14 @@ class Ridge(tf.Module):
         centred = shift * tf.sqrt(count / (count + 1))  # What it adds to the scatter, as a row.
         products = _times(centred[:-1] / self._units, solution)
         whitened, error = products[:-1], centred[-1] - products[-1]
-        surprise = 1 + tf.reduce_sum(tf.square(whitened))
+        variance = 1 + tf.reduce_sum(tf.square(whitened))
         gain = tf.linalg.matvec(solution, tf.pad(whitened, [[0, 1]]))
-        steps = tf.concat([-whitened / (surprise + tf.sqrt(surprise)), [error / surprise]], 0)
+        steps = tf.concat([-whitened / (variance + tf.sqrt(variance)), [error / variance]], 0)
         add(self.counts, tf.cast(real, tf.float64))
         add(self._means, shift / (count + 1))
         add(self._scatter, _outer(centred, centred))
         add(self._solution, _outer(gain, steps))
-        add(self._errors, tf.square(error) / surprise)
+        add(self._errors, tf.square(error) / variance)
         self._patience.assign_sub(1)
 
     def _centres(self) -> tf.Tensor:

@@ -1,7 +1,6 @@
 """SquareCB (Foster and Rakhlin, 2020, arXiv:2002.04926)."""
 
 import dataclasses
-from typing import Any
 
 import tensorflow as tf
 
@@ -10,6 +9,7 @@ from tfrl.bandits._config import LinearConfig, exploration
 from tfrl.bandits._linear import LinearModel
 from tfrl.bandits._probabilities import best, highest
 from tfrl.bandits._problem import Problem
+from tfrl.internal.aliases import Nest
 
 _GREED = 3.0
 
@@ -22,9 +22,9 @@ class SquareCBConfig(LinearConfig):
 
 
 class SquareCB(Bandit):
-    """Gives each arm a chance that falls with its gap to the best under a ridge regression, and with the evidence.
+    """Gives each arm a probability that falls with its gap to the best under a ridge regression, and with the evidence.
 
-    Every legal arm keeps a chance, so its logs can judge any policy.
+    Every legal arm keeps a probability, so its logs can judge any policy.
     """
 
     config_class = SquareCBConfig
@@ -33,11 +33,11 @@ class SquareCB(Bandit):
     def _build(self, problem: Problem) -> LinearModel:
         return LinearModel(problem, self.config)
 
-    def _explore(self, features: Any, legal: tf.Tensor) -> tf.Tensor:
+    def _explore(self, features: Nest, legal: tf.Tensor) -> tf.Tensor:
         ridge, mean = self._model.ridge, self._model.belief(features).mean
         greedy = best(mean, legal)
         arms = tf.reduce_sum(tf.cast(legal, tf.float64), -1, keepdims=True)
-        real = tf.cast(self.policy._real_arms(), tf.float64)
+        real = tf.cast(self.policy.real_arms_ops(), tf.float64)
         evidence = arms * tf.reduce_sum(ridge.counts) * tf.reduce_sum(real) / tf.reduce_sum(real * ridge.scales())
         gamma = _GREED / self._numbers.exploration * tf.sqrt(evidence)
         others = tf.where(legal & (greedy == 0), 1 / (arms + gamma * (highest(mean, legal) - mean)), 0)

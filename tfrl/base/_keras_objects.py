@@ -6,9 +6,10 @@ it off. So each name is checked here before Keras sees it.
 
 import sys
 from collections.abc import Iterator
-from typing import Any
 
 import keras
+
+from tfrl.internal.aliases import Json
 
 _VALUES = {f"__{kind}__" for kind in ("bytes", "ellipsis", "keras_tensor", "numpy", "slice", "tensor", "tuple")}
 # Where in Keras they are defined. Its layers that wrap other frameworks' code, or a SavedModel, are elsewhere.
@@ -27,14 +28,14 @@ _CLASSES = (
 )
 
 
-def without_compiling(config: Any) -> Any:
+def without_compiling(config: Json) -> Json:
     """A copy without the losses, metrics and optimisers that a model was compiled with, which an agent doesn't use."""
     if isinstance(config, dict):
         return {key: without_compiling(part) for key, part in config.items() if key != "compile_config"}
     return list(map(without_compiling, config)) if isinstance(config, list) else config
 
 
-def forbidden(config: Any) -> Iterator[str]:
+def forbidden(config: Json) -> Iterator[str]:
     """The names in a config, at any depth, that are neither parts of a Keras model nor registered by the user."""
     if isinstance(config, dict) and "class_name" in config:
         yield from _faults(config)
@@ -42,7 +43,7 @@ def forbidden(config: Any) -> Iterator[str]:
         yield from forbidden(part)
 
 
-def _faults(config: dict[str, Any]) -> Iterator[str]:
+def _faults(config: dict[str, Json]) -> Iterator[str]:
     kind, options = str(config["class_name"]), config.get("config")
     if kind in _VALUES and not config.get("module"):
         return
@@ -65,9 +66,9 @@ def _faults(config: dict[str, Any]) -> Iterator[str]:
             yield f"{name} with a file to read"
 
 
-def _is_registered(name: Any) -> bool:
+def _is_registered(name: Json) -> bool:
     return isinstance(name, str) and keras.saving.get_registered_object(name) is not None
 
 
-def _as_dict(value: Any) -> dict[str, Any]:
+def _as_dict(value: Json) -> dict[str, Json]:
     return value if isinstance(value, dict) else {}

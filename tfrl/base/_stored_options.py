@@ -9,6 +9,7 @@ from typing import Any
 import keras
 
 from tfrl.base._keras_objects import forbidden, without_compiling
+from tfrl.internal.aliases import Json, Spec
 
 
 def to_plain(config: Any, encoder: keras.Layer | None) -> dict[str, Any]:
@@ -19,7 +20,7 @@ def to_plain(config: Any, encoder: keras.Layer | None) -> dict[str, Any]:
     return {name: value if is_plain(value) else _described(value) for name, value in options.items()}
 
 
-def from_plain(plain: Mapping[str, Any], config_class: Any) -> dict[str, Any]:
+def from_plain(plain: Mapping[str, Json], config_class: Any) -> dict[str, Any]:
     tuples = {field.name for field in dataclasses.fields(config_class) if isinstance(field.default, tuple)}
     options = {}
     for name, value in plain.items():
@@ -32,7 +33,7 @@ def from_plain(plain: Mapping[str, Any], config_class: Any) -> dict[str, Any]:
     return options
 
 
-def left_out(config: Any, plain: Mapping[str, Any]) -> dict[str, Any]:
+def left_out(config: Any, plain: Mapping[str, Json]) -> dict[str, Any]:
     """The options that `from_plain` couldn't give back."""
     found = {}
     for name, value in plain.items():
@@ -51,7 +52,7 @@ def is_plain(value: Any) -> bool:
 
 def _described(value: Any) -> dict[str, Any]:
     """Its name and, unless that would store code, its Keras config."""
-    described: dict[str, Any] = {"name": getattr(value, "__qualname__", type(value).__qualname__)}
+    described: dict[str, Json] = {"name": getattr(value, "__qualname__", type(value).__qualname__)}
     if excluded := getattr(value, "_exclude_from_weight_decay_pattern", None):  # It isn't in an optimiser's config.
         described["without_weight_decay"] = excluded.pattern
     try:
@@ -62,14 +63,14 @@ def _described(value: Any) -> dict[str, Any]:
     return described if '"__lambda__"' in text else {**described, "keras": json.loads(text)}
 
 
-def _encoder(described: Mapping[str, Any]) -> Callable[[Any], keras.Layer]:
-    def saved_encoder(spec: Any) -> keras.Layer:
+def _encoder(described: Mapping[str, Json]) -> Callable[[Spec], keras.Layer]:
+    def saved_encoder(spec: Spec) -> keras.Layer:
         return _rebuilt("encoder", described)
 
     return saved_encoder
 
 
-def _rebuilt(name: str, described: Mapping[str, Any]) -> Any:
+def _rebuilt(name: str, described: Mapping[str, Json]) -> Any:
     subject = f"The agent's {name} ({described.get('name')})"
     remedy = f"Hand it over, as in tfrl.load(path, {name}=...)"
     if "keras" not in described or '"__lambda__"' in json.dumps(described):

@@ -1,77 +1,106 @@
-"""An agent or a bandit as a folder, and back."""
+"""The one base of deep agents and bandits."""
 
 import abc
-import dataclasses
 import functools
-import json
 import os
 import threading
-from collections.abc import Callable, Iterator, Mapping
-from pathlib import Path
-from typing import Any, ClassVar, Self
+from collections.abc import Callable, Hashable, Mapping
+from typing import Any, ClassVar, Self, TypeVar, cast
 
 import numpy as np
 import tensorflow as tf
 
-from tfrl.base import _stored_options
-from tfrl.base._variables import Variables
-from tfrl.base.options import make_config
-from tfrl.internal import checks, storage
+from tfrl.base import saving
+from tfrl.base.options import Options, make_config
+from tfrl.data import StepType, Trajectory, Transition
+from tfrl.internal import checks
+from tfrl.internal.aliases import Array, Nest, Spec
 from tfrl.internal.files import local_path
 from tfrl.internal.ledger import Ledger
-from tfrl.internal.runtime.random import Stream
-from tfrl.internal.runtime.workers import current_workers
-from tfrl.networks import Network
+from tfrl.internal.runtime.state import State
+from tfrl.internal.runtime.variables import counter
+from tfrl.internal.runtime.workers import current_workers, joining
+from tfrl.learners import Metrics
 from tfrl.policies import Policy
-from tfrl.specs import serialization
+from tfrl.specs import BoundedTensorSpec, DiscreteSpec, serialization
 
-_LEDGER = "ledger/"  # Before the names of its arrays.
-
-# With another value of one of these, the saved variables would fit, but mean something else.
-_FIXED = (
-    "action_mask",
-    "activation",
-    "arm_features",
-    "optimizer",
-    "prior_scale",
-    "priority_exponent",
-    "regularization",
-)
+T = TypeVar("T")
 
 
-@dataclasses.dataclass
-class Provenance:
-    task: Any = None
-    settings: dict[str, Any] = dataclasses.field(default_factory=dict)
-    columns: dict[str, Any] = dataclasses.field(default_factory=dict)
-    reading: dict[str, Any] = dataclasses.field(default_factory=dict)
-    log_checksums: dict[str, int] = dataclasses.field(default_factory=dict)
-    loaded: str | None = None
-    saves: set[str] = dataclasses.field(default_factory=set)
+class ProgramCache:
+    """What has been compiled for one agent, and outlives the call that made it. No checkpoint looks inside."""
+
+    def __init__(self) -> None:
+        self._entries: dict[Hashable, object] = {}
+
+    def get(self, key: Hashable, make: Callable[[], T], fits: Callable[[T], bool] = lambda _: True) -> T:
+        """The entry under `key`. If there is none that `fits`, `make` gives it."""
+        if key not in self._entries or not fits(cast(T, self._entries[key])):
+            self._entries[key] = make()
+        return cast(T, self._entries[key])
 
 
 class BaseAgent(tf.Module, metaclass=abc.ABCMeta):
-    """What deep agents and bandits share: specs and a config decide the variables, which are all the state.
+    """What deep agents and bandits both do: they have specs, options and policies, learn, and are saved.
 
     `copy.deepcopy` and `pickle` go through the save format, and give what `tfrl.load` would.
+
+    Attributes:
+        config: The options, frozen.
+        policy: The policy to deploy.
+        collect_policy: The policy that explores.
+        env_steps: How many transitions it has been given.
     """
 
-    config_class: ClassVar[Any]
-    config: Any
+    config_class: ClassVar[type[Options]]
+    policy: Policy
+    collect_policy: Policy
     env_steps: tf.Variable
 
-    def __init__(self) -> None:
+    def __init__(self, options: Mapping[str, object]) -> None:
         super().__init__()
-        self.call_lock, self.workers, self.provenance = threading.RLock(), current_workers(), Provenance()
-        self.ledger = Ledger()
+        self.config: Any = make_config(self.config_class, options, type(self).__name__)
+        self.call_lock, self.workers, self.ledger = threading.RLock(), current_workers(), Ledger()
+        self.provenance, self.program_cache = saving.Provenance(), ProgramCache()
+        # `train` can't raise inside a caller's graph, so it leaves a code here for the next eager call.
+        self._fault, self._in_callers_graph = counter(), False
 
     @property
     @abc.abstractmethod
-    def observation_spec(self) -> Any: ...
+    def observation_spec(self) -> Spec:
+        """The spec of one observation."""
 
     @property
     @abc.abstractmethod
-    def action_spec(self) -> Any: ...
+    def action_spec(self) -> Spec:
+        """The spec of one action."""
+
+    @property
+    def collect_data_spec(self) -> Trajectory:
+        """The spec of one row of a `Trajectory`, for a buffer of your own."""
+        return trajectory_spec(self.observation_spec, self.action_spec)
+
+    @tf.autograph.experimental.do_not_convert
+    def train(self, experience: Transition | Trajectory) -> Metrics:
+        """Learns from a batch of your own. It works inside `tf.function` too.
+
+        An off-policy agent takes one gradient step, and an on-policy agent runs all its epochs. A bandit learns from
+        every row, whatever its step type, and reports as `loss` its mean squared error before that.
+
+        Inside a `tf.function`, bad values can't raise. They skip the update and make the metrics NaN, and the agent's
+        next eager call raises. Each new batch size compiles again.
+
+        Args:
+            experience: A `Transition` `[B]` or a `Trajectory` `[B, T]`. An on-policy agent takes only the latter.
+
+        Returns:
+            The metrics, such as `loss`.
+
+        Example:
+            >>> experience, _ = buffer.get_next(sample_batch_size=64, num_steps=2)
+            >>> loss = agent.train(experience).loss
+        """
+        return joining(self._train_on, experience)
 
     def save(self, path: str | os.PathLike[str], *, buffer: bool = True) -> None:
         """Writes a folder from which `tfrl.load` gives the agent back, to learn on exactly as this one would.
@@ -85,175 +114,116 @@ class BaseAgent(tf.Module, metaclass=abc.ABCMeta):
             buffer: Whether to include the stored transitions, which acting doesn't need.
         """
         with self.call_lock:
-            self._enter("save")
+            self.begin_call("save")
             if self.workers.is_chief:
-                self._write(local_path(path), buffer=checks.flag("buffer", buffer))
+                saving.write(self, local_path(path), buffer=checks.flag("buffer", buffer))
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _from_pickle, self._pickled(buffer=True)
+    def __reduce__(self) -> tuple[object, ...]:
+        return saving.from_pickle, saving.pickled(self, buffer=True)
+
+    # What a loop drives: act, store, update. Observations and actions are batches in the agent's own specs, with a
+    # row for each environment, and with each string replaced by its position in its spec.
 
     @abc.abstractmethod
-    def _enter(self, caller: str) -> None:
-        """Starts every eager call."""
+    def act_ops(self, observations: Nest, episode_steps: tf.Tensor) -> tuple[tf.Tensor, Nest]:
+        """Explores, in episodes that have had that many steps. Returns the actions, and their transitions' `extras`."""
+
+    @abc.abstractmethod
+    def store_ops(self, transitions: Transition, count: tf.Tensor) -> tf.Tensor:
+        """Takes in the first `count` transitions. Returns how much learning is then due, which is 0 for none."""
+
+    @abc.abstractmethod
+    def update_ops(self, due: tf.Tensor) -> tf.Tensor:
+        """Does the learning that `store_ops` found due. Returns a report, which is all NaN if that failed."""
+
+    def check_ops(self, transitions: Transition) -> dict[str, tf.Tensor]:
+        """From each reason for which it might refuse a step, to whether these transitions are free of it."""
+        return {}
+
+    @abc.abstractmethod
+    def blank_report(self) -> tf.Tensor:
+        """Internal: the report of no learning, which is zeros in the shape of every report."""
+
+    @abc.abstractmethod
+    def read_report(self, report: Array) -> Metrics:
+        """Internal: a report's metrics. It raises `FloatingPointError` if the learning failed."""
+
+    @abc.abstractmethod
+    def count_gradient_steps(self) -> int:
+        """Internal: how many it has taken."""
+
+    def reserve_round(self, num_envs: int) -> int:
+        """Internal: makes room for the steps until its next update, or refuses. Returns how many it holds for that."""
+        return 0
+
+    def note_restarts(self, restarted: np.ndarray) -> None:
+        """Internal: the next steps of these environments `[num_envs]` are the first of an episode."""
+
+    def steps_before_learning(self) -> int:
+        """Internal: the `env_steps` before which no update is due."""
+        return 0
+
+    def program_options(self) -> tuple[bool, Callable[[], Hashable]]:
+        """Internal: whether XLA compiles a whole round, and what its ops are traced for besides their arguments."""
+        return self.config.jit_compile, tuple
+
+    def begin_call(self, caller: str) -> None:
+        """Internal: starts every eager call. It raises what a `train` inside a caller's graph couldn't."""
+        if not tf.executing_eagerly():
+            raise TypeError(
+                f"{caller} is compiled already. Call it outside tf.function, or use train(experience) and "
+                "policy(observations) there."
+            )
+        if self._in_callers_graph:
+            self._raise_fault()
+
+    def device_names(self) -> str:
+        """Internal: where it runs, such as GPU:0."""
+        return ", ".join(name.rpartition("device:")[2] for name in self.workers.devices or [self.env_steps.device])
+
+    # What a save holds: specs and options decide the variables, which are all the state.
+
+    @abc.abstractmethod
+    def named_state(self) -> State:
+        """Internal: all its variables, under their names in a save."""
 
     @classmethod
-    def from_specs(cls, observation_spec: Any, action_spec: Any, options: Mapping[str, Any]) -> Self:
-        build: Any = cls
-        return build(observation_spec, action_spec, **options)
+    def from_specs(cls, observation_spec: Spec, action_spec: Spec, options: Mapping[str, object]) -> Self:
+        """Internal: a new one, whatever arguments the class takes."""
+        return cast(Callable[..., Self], cls)(observation_spec, action_spec, **options)
+
+    def saved_sizes(self) -> dict[str, int]:
+        """Internal: whatever else decides the variables' shapes."""
+        return {}
+
+    def restore_sizes(self, sizes: Mapping[str, int]) -> None:
+        """Internal: takes up `saved_sizes`, before anything is learnt."""
+
+    @abc.abstractmethod
+    def _train_on(self, experience: Transition | Trajectory) -> Metrics:
+        """`train`, on a worker's whole batch."""
+
+    def _fault_error(self, code: int) -> Exception:
+        """The error that a code in `_fault` stands for."""
+        raise NotImplementedError
+
+    def _raise_fault(self) -> None:
+        if code := int(self._fault.numpy()):
+            self._fault.assign(0)
+            raise self._fault_error(code)
 
     def _require_saveable_specs(self) -> None:
         """Refuses now what a save would refuse only after the training."""
         serialization.to_plain(self.observation_spec)
 
-    def _own(self, policy: Policy, pick: Callable[[Any], Policy]) -> None:
-        """Makes a policy this agent's. `pick` gives the same one of a copy of the agent."""
+    def _own(self, policy: Policy, pick: Callable[[Self], Policy]) -> None:
+        """Makes a policy this agent's. `pick` gives the same policy of a copy of the agent."""
         policy.call_lock, policy.workers, policy.ledger = self.call_lock, self.workers, self.ledger
-        policy._copier = functools.partial(self._pickled_policy, pick)
-
-    def _sizes(self) -> dict[str, int]:
-        """Whatever decides the variables' shapes besides the specs and the config, for `_resize`."""
-        return {}
-
-    def _resize(self, sizes: Mapping[str, int]) -> None:
-        """Before anything is learnt."""
-
-    def device_names(self) -> str:
-        """Such as GPU:0."""
-        return ", ".join(name.rpartition("device:")[2] for name in self.workers.devices or [self.env_steps.device])
-
-    def _part_ways(self) -> None:
-        """Gives this worker random streams of its own, where all workers' have started alike."""
-        for stream in Variables(self).of_kind(Stream) if self.workers.index else ():
-            stream.fork(self.workers.index)
-
-    def _description(self, variables: Variables) -> dict[str, Any]:
-        encoders = [network.encoder for network in variables.of_kind(Network)]
-        return {
-            "agent": _name(type(self)),
-            "config": _stored_options.to_plain(self.config, encoders[0] if encoders else None),
-        }
-
-    def _write(
-        self, folder: Path, *, buffer: bool, record: Mapping[str, Any] = {}, tensors: Mapping[str, Any] = {}
-    ) -> str:
-        """Saves it, with a run's `record` for the manifest and its `tensors`. Returns the save's name."""
-        with self.call_lock:
-            manifest, ours = self._contents(buffer=buffer)
-            return storage.write(folder, {**manifest, **record}, {**ours, **tensors}, shared=bool(record))
-
-    def _contents(self, *, buffer: bool) -> tuple[dict[str, Any], dict[str, Any]]:
-        """A save's manifest and tensors."""
-        variables = Variables(self)
-        manifest = {
-            **self._description(variables),
-            "observation_spec": serialization.to_plain(self.observation_spec, named_tuples=True),
-            "action_spec": serialization.to_plain(self.action_spec),
-            "sizes": self._sizes(),
-            "salts": {name: int(policy._salt.value) for name, policy in variables.named(Policy).items()},
-            "buffer": buffer,
-            "notes": {k: x for k, x in vars(self.provenance).items() if k not in ("loaded", "saves")},
-        }
-        ledger = {_LEDGER + name: array for name, array in self.ledger.to_arrays().items()}
-        return manifest, variables.read(buffer=buffer) | ledger
-
-    def _pickled(self, *, buffer: bool) -> tuple[Any, ...]:
-        """The arguments of `_from_pickle`. What a save doesn't hold, such as a function, is left to pickle."""
-        with self.call_lock:
-            self._enter("A copy")
-            manifest, tensors = self._contents(buffer=buffer)
-            arrays = {name: np.array(tensor) for name, tensor in tensors.items()}
-        options = _stored_options.left_out(self.config, manifest["config"])
-        return type(self), json.dumps(storage.HEADER | manifest), arrays, options
-
-    def _pickled_policy(self, pick: Callable[[Any], Policy]) -> tuple[Any, ...]:
-        *saved, options = self._pickled(buffer=False)
-        unused = {"buffer_size": 1} if hasattr(self.config, "buffer_size") else {}
-        return _policy_from_pickle, (pick, *saved, options | unused)
+        policy.snapshot_recipe = functools.partial(saving.pickled_policy, self, pick)
 
 
-def restore(folder: Path, changes: Mapping[str, Any], *, exact: bool) -> Any:
-    """The agent in a save, with these options in place of the saved ones."""
-    save = storage.read(folder, ("agent/", _LEDGER))
-    agent = _rebuilt(_find_class(str(save.manifest.get("agent")), folder), save, folder, changes, exact=exact)
-    agent.provenance.loaded, agent.provenance.saves = save.name, {save.name}
-    return agent
-
-
-def _from_pickle(kind: Any, manifest: str, arrays: dict[str, np.ndarray], options: Mapping[str, Any]) -> Any:
-    save = storage.Save(json.loads(manifest), dict(arrays))
-    storage.require_version("The pickle", save.manifest, storage.FORMAT_VERSION)
-    return _rebuilt(kind, save, "the pickle", options, exact=False)
-
-
-def _policy_from_pickle(pick: Callable[[Any], Policy], *agent: Any) -> Policy:
-    return pick(_from_pickle(*agent))
-
-
-def _rebuilt(kind: Any, save: storage.Save, where: Path | str, changes: Mapping[str, Any], *, exact: bool) -> Any:
-    manifest, name = save.manifest, kind.__name__
-    try:
-        stored, buffer, notes = dict(manifest["config"]), manifest["buffer"], dict(manifest["notes"])
-        specs = [serialization.from_plain(manifest[key]) for key in ("observation_spec", "action_spec")]
-        # Format 1 has neither, nor a ledger.
-        sizes, salts = ({name: int(x) for name, x in dict(manifest.get(key, {})).items()} for key in ("sizes", "salts"))
-    except (KeyError, TypeError, ValueError) as error:
-        raise storage.damaged(where, f"{storage.MANIFEST} has a missing or wrong entry ({error!r})") from None
-    kept = _stored_options.from_plain({key: stored[key] for key in stored.keys() - changes.keys()}, kind.config_class)
-    try:
-        make_config(kind.config_class, kept, name)
-    except (TypeError, ValueError) as error:
-        if not changes.keys() & stored.keys():  # Otherwise the rest may not stand alone.
-            raise storage.damaged(where, str(error).rstrip(".")) from None
-    agent = kind.from_specs(*specs, {**kept, **changes})
-    agent._resize(sizes)
-    agent.provenance = Provenance(**{{"logs": "log_checksums"}.get(k, k): x for k, x in notes.items()})
-    if ledger := {
-        key.removeprefix(_LEDGER): save.arrays.pop(key) for key in list(save.arrays) if key.startswith(_LEDGER)
-    }:
-        agent.ledger.from_arrays(ledger)
-
-    variables = Variables(agent)
-    now = agent._description(variables)["config"]
-    changed = [key for key in changes if _listed(now[key]) != stored.get(key)]
-    for key in changed:
-        if key in _FIXED and not isinstance(stored.get(key), dict):
-            raise ValueError(f"{key} can't be changed: the agent in {where} has learnt with {stored.get(key)!r}.")
-    if (misfit := variables.misfit(save.arrays, buffer=buffer)) is not None:
-        if not changed:
-            raise storage.damaged(where, f"its variables aren't those of the {name} that it describes: {misfit}")
-        raise ValueError(f"The agent in {where} can't be loaded with another {' and '.join(changed)}, since {misfit}.")
-    variables.write(save.arrays, streams="seed" not in changes)
-    for path, policy in variables.named(Policy).items():
-        if exact:
-            policy._salt.value.assign(salts.get(path, 0))
-        elif "seed" not in changes:
-            policy._salt.renew()
-    return agent
-
-
-def _listed(value: Any) -> Any:
-    return list(value) if isinstance(value, tuple) else value
-
-
-def _name(kind: type) -> str:
-    """tfrl's own classes go by their bare names, so that their modules can move."""
-    return kind.__name__ if kind.__module__.startswith("tfrl.") else f"{kind.__module__}:{kind.__qualname__}"
-
-
-def _find_class(name: str, folder: Path) -> Any:
-    """Among the classes already imported. One from a script may since have moved to a module, or been defined again."""
-    classes = list(_descendants(BaseAgent))
-    same = [kind for kind in classes if _name(kind) == name]
-    moved = [kind for kind in classes if ":" in name and _name(kind).partition(":")[2] == name.partition(":")[2]]
-    if not (same or len({kind.__module__ for kind in moved}) == 1):
-        raise ValueError(
-            f"The agent in {folder} is of the class {name.replace(':', '.')}, which hasn't been imported. "
-            "Import or define it, and load again."
-        )
-    return (same or moved)[-1]
-
-
-def _descendants(kind: Any) -> Iterator[type]:
-    for child in kind.__subclasses__():
-        yield child
-        yield from _descendants(child)
+def trajectory_spec(observation_spec: Spec, action_spec: Spec) -> Trajectory:
+    """The spec of one row, without `policy_info`."""
+    step_type = DiscreteSpec((), tf.int32, StepType.FIRST, StepType.LAST)
+    reward, discount = tf.TensorSpec((), tf.float32), BoundedTensorSpec((), tf.float32, 0, 1)
+    return Trajectory(step_type, observation_spec, action_spec, (), step_type, reward, discount)

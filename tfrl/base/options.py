@@ -9,7 +9,19 @@ from typing import Any, TypeVar
 import keras
 from keras.optimizers.schedules import LearningRateSchedule
 
-from tfrl.internal.checks import Check, count, flag, fraction, integer, mask_key, non_negative, optional, positive
+from tfrl.internal.aliases import Spec
+from tfrl.internal.checks import (
+    Check,
+    count,
+    flag,
+    fraction,
+    integer,
+    keras_name,
+    mask_key,
+    optional,
+    positive,
+)
+from tfrl.learners.optimizers import check_optimizer, check_rate, own_rate
 
 Config = TypeVar("Config", bound="Options")
 
@@ -18,46 +30,13 @@ def option(default: Any, check: Check, help: str) -> Any:
     return dataclasses.field(default=default, metadata={"check": check, "help": help})
 
 
-def _rate(name: str, value: Any) -> Any:
-    return value if isinstance(value, LearningRateSchedule) else non_negative(name, value)
-
-
-def _optimizer(name: str, value: Any) -> Any:
-    if not isinstance(value, keras.Optimizer):
-        return _keras_name(name, value, keras.optimizers.get, "a Keras 3 optimiser, or a name such as 'adam'")
-    _own_rate(value)
-    return value
-
-
-def _own_rate(optimizer: keras.Optimizer) -> Any:
-    try:
-        rate = optimizer.get_config()["learning_rate"]
-        return keras.optimizers.schedules.deserialize(rate) if isinstance(rate, dict) else rate
-    except (KeyError, NotImplementedError, TypeError, ValueError) as error:
-        raise TypeError(
-            f"optimizer can't be cloned from its config: {optimizer!r}. Give one that wraps no other optimiser, "
-            "and give a schedule of your own as the agent's learning_rate."
-        ) from error
-
-
 def _activation(name: str, value: Any) -> Any:
     if callable(value):
         return value
-    return _keras_name(name, value, keras.activations.get, "a function, or a Keras name such as 'relu'")
+    return keras_name(name, value, keras.activations.get, "a function, or a Keras name such as 'relu'")
 
 
-def _keras_name(name: str, value: Any, look_up: Callable[[str], Any], expected: str) -> str:
-    problem = f"{name} must be {expected}, but is {value!r}."
-    if not isinstance(value, str):
-        raise TypeError(problem)
-    try:
-        look_up(value)
-    except ValueError:
-        raise ValueError(problem) from None
-    return value
-
-
-def _sizes(name: str, value: Any) -> tuple[int, ...]:
+def check_sizes(name: str, value: Any) -> tuple[int, ...]:
     if isinstance(value, str) or not isinstance(value, Iterable):
         raise TypeError(f"{name} must be a sequence of widths such as (256, 256), but is {value!r}.")
     return tuple(count(f"Each of {name}", size) for size in value)
@@ -103,13 +82,13 @@ class NetworkOptions(Options):
     """The options of whatever trains a network."""
 
     learning_rate: float | LearningRateSchedule = option(
-        3e-4, _rate, "A number, or a Keras schedule over gradient steps. An optimiser object brings its own."
+        3e-4, check_rate, "A number, or a Keras schedule over gradient steps. An optimiser object brings its own."
     )
-    optimizer: str | keras.Optimizer = option("adam", _optimizer, "A Keras optimiser's name, or one to clone.")
+    optimizer: str | keras.Optimizer = option("adam", check_optimizer, "A Keras optimiser's name, or one to clone.")
     batch_size: int = option(256, count, "Transitions in each gradient step.")
-    hidden_sizes: tuple[int, ...] = option((256, 256), _sizes, "The widths of each network's dense layers.")
+    hidden_sizes: tuple[int, ...] = option((256, 256), check_sizes, "The widths of each network's dense layers.")
     activation: str | Callable[..., Any] = option("relu", _activation, "The activation of those layers.")
-    encoder: Callable[[Any], keras.Layer] | None = option(
+    encoder: Callable[[Spec], keras.Layer] | None = option(
         None,
         optional(_encoder),
         "A function from the observation spec to a new Keras layer, put before them.",
@@ -136,5 +115,5 @@ def make_config(kind: type[Config], options: Mapping[str, Any], agent: str) -> C
         hint = f"Did you mean {close[0]!r}?" if close else f"Its options are: {', '.join(names)}."
         raise TypeError(f"{agent} has no option {name!r}. {hint}")
     if isinstance(optimizer := options.get("optimizer"), keras.Optimizer) and "learning_rate" not in options:
-        options = {**options, "learning_rate": _own_rate(optimizer)}
+        options = {**options, "learning_rate": own_rate(optimizer)}
     return kind(**options)

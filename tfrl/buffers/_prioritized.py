@@ -7,16 +7,18 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfrl.buffers._priorities import Priorities, Run
+from tfrl.buffers._priorities import Priorities, Stretch
 from tfrl.buffers._uniform import TFUniformReplayBuffer
 from tfrl.internal import checks
+from tfrl.internal.aliases import Array, Spec
 from tfrl.internal.runtime.compiled import Compiled, Numbers, bucket, pad
-from tfrl.internal.runtime.workers import unmirrored
+from tfrl.internal.runtime.state import State
+from tfrl.internal.runtime.variables import unmirrored
 from tfrl.specs.validation import BATCH, Schema
 
 
 class PrioritizedReplayBuffer(TFUniformReplayBuffer):
-    """Like `TFUniformReplayBuffer`, but an item's chance is in proportion to its priority, raised to a power.
+    """Like `TFUniformReplayBuffer`, but an item's probability is in proportion to its priority, raised to a power.
 
     A new item gets the highest priority held, or 1 if there is none. A window of `num_steps` has the priority
     of its first item. The time to sample or to update grows with the logarithm of the capacity.
@@ -28,7 +30,7 @@ class PrioritizedReplayBuffer(TFUniformReplayBuffer):
 
     def __init__(
         self,
-        data_spec: Any,
+        data_spec: Spec,
         batch_size: int = 1,
         max_length: int = 1000,
         *,
@@ -41,13 +43,13 @@ class PrioritizedReplayBuffer(TFUniformReplayBuffer):
         exponent = checks.fraction("priority_exponent", priority_exponent)
         floor = max(checks.positive("min_priority", min_priority), float(np.finfo(np.float32).tiny))
         super().__init__(data_spec, batch_size, max_length, seed=seed, device=device, jit_compile=jit_compile)
-        with tf.init_scope(), unmirrored(), tf.device(self._ring._span.device):
+        with tf.init_scope(), unmirrored(), tf.device(self.ring.device):
             self._priorities = Priorities(self.capacity)
             self._numbers = Numbers(tf.float32, exponent=exponent, floor=floor)
-        self._update = Compiled(functools.partial(self._in_turn, self._update_ops), jit_compile=self._mutex is None)
+        self._update = Compiled(functools.partial(self.in_turn, self.update_ops), jit_compile=self._mutex is None)
 
     @tf.autograph.experimental.do_not_convert
-    def update_priorities(self, ids: Any, priorities: Any) -> None:
+    def update_priorities(self, ids: Array, priorities: Array) -> None:
         """Gives the items with these ids, from a `BufferInfo`, new priorities: one for each, or one for all.
 
         An item that has been overwritten or cleared since is left out, and one that is named twice gets the
@@ -70,31 +72,35 @@ class PrioritizedReplayBuffer(TFUniformReplayBuffer):
                     return
                 for priority in priorities[priorities < 0]:
                     raise ValueError(f"update_priorities: 'priorities' holds {priority}. Give errors without a sign.")
-                for id_ in ids[ids >= self._ring._span.numpy()[1] * self.batch_size]:
+                for id_ in ids[ids >= self.ring.written() * self.batch_size]:
                     raise ValueError(f"update_priorities: 'ids' holds {id_}, which no item of this buffer has had.")
                 ids, priorities = (pad(x, bucket(len(ids))) for x in (ids, priorities))
             self._update(ids, priorities)
 
-    def _update_ops(self, ids: tf.Tensor, priorities: tf.Tensor) -> list[tf.Tensor]:
-        usable = self._ring.holds(ids) & (priorities >= 0) & tf.math.is_finite(priorities)
+    def named_state(self) -> State:
+        """Internal: what a save holds."""
+        return super().named_state() | {"priorities": self._priorities}
+
+    def update_ops(self, ids: tf.Tensor, priorities: tf.Tensor) -> list[tf.Tensor]:
+        usable = self.ring.holds(ids) & (priorities >= 0) & tf.math.is_finite(priorities)
         masses = tf.maximum(priorities, self._numbers.floor) ** self._numbers.exponent
         self._priorities.set(ids % self.capacity, masses, usable)
         return [self._priorities.highest()]
 
-    def _add_ops(self, count: tf.Tensor, *leaves: tf.Tensor) -> list[tf.Tensor]:
-        _, end = self._ring.span()
-        ids = tf.reshape(self._ring.ids(end + tf.range(tf.shape(leaves[0], out_type=tf.int64)[1])), [-1])
-        results, highest = super()._add_ops(count, *leaves), self._priorities.highest()
-        self._priorities.set(ids % self.capacity, tf.where(highest > 0, highest, 1), self._ring.holds(ids))
+    def add_ops(self, count: tf.Tensor, *leaves: tf.Tensor) -> list[tf.Tensor]:
+        _, end = self.ring.span()
+        ids = tf.reshape(self.ring.ids(end + tf.range(tf.shape(leaves[0], out_type=tf.int64)[1])), [-1])
+        results, highest = super().add_ops(count, *leaves), self._priorities.highest()
+        self._priorities.set(ids % self.capacity, tf.where(highest > 0, highest, 1), self.ring.holds(ids))
         return [*results, self._priorities.highest()]
 
-    def _draw_ops(self, shape: Sequence[int], window: int, seed: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        start, end = self._ring.span()
+    def draw_ops(self, shape: Sequence[int], window: int, seed: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        start, end = self.ring.span()
         skipped = (window - 1) * self.batch_size  # The newest items start no whole window.
-        newest = Run(end * self.batch_size - skipped, skipped) if skipped else None
-        slots, chances = self._priorities.draw(shape, seed, newest)
+        newest = Stretch(end * self.batch_size - skipped, skipped) if skipped else None
+        slots, probabilities = self._priorities.draw(shape, seed, newest)
         first = start * self.batch_size
-        return first + (slots - first) % self.capacity, chances
+        return first + (slots - first) % self.capacity, probabilities
 
     def _clear_ops(self) -> list[tf.Tensor]:
         self._priorities.clear()

@@ -12,9 +12,11 @@ import tensorflow as tf
 
 from tfrl.buffers.ring import Ring
 from tfrl.internal import checks
+from tfrl.internal.aliases import Array, Nest, Spec
 from tfrl.internal.runtime.compiled import Compiled, bucket, pad
 from tfrl.internal.runtime.random import Stream
-from tfrl.internal.runtime.workers import unmirrored
+from tfrl.internal.runtime.state import State
+from tfrl.internal.runtime.variables import unmirrored
 from tfrl.specs.validation import Layout, Schema
 
 _optional_count = checks.optional(checks.count)
@@ -23,7 +25,7 @@ _optional_count = checks.optional(checks.count)
 class BufferInfo(NamedTuple):
     """About sampled items. An id names one item for good; a probability is that of drawing the sample."""
 
-    ids: Any
+    ids: Array
     probabilities: Any
 
 
@@ -49,7 +51,7 @@ class TFUniformReplayBuffer(tf.Module):
 
     def __init__(
         self,
-        data_spec: Any,
+        data_spec: Spec,
         batch_size: int = 1,
         max_length: int = 1000,
         *,
@@ -58,32 +60,32 @@ class TFUniformReplayBuffer(tf.Module):
         jit_compile: bool = True,
     ) -> None:
         super().__init__()
-        self._schema = Schema(data_spec, finite=False, bounded=True)
+        self.schema = Schema(data_spec, finite=False, bounded=True)
         rows, length = checks.count("batch_size", batch_size), checks.count("max_length", max_length)
-        jit_compile = checks.flag("jit_compile", jit_compile) and not self._schema.has_strings
+        jit_compile = checks.flag("jit_compile", jit_compile) and not self.schema.has_strings
         with tf.init_scope(), unmirrored(), tf.device(device) if device else contextlib.nullcontext():
             self._stream = Stream(seed, "buffer")
-            self._ring = Ring(self._schema.specs, rows, length)
+            self.ring = Ring(self.schema, rows, length)
             # Datasets and callers' graphs run outside Python's lock. An XLA call locks all the variables
             # that it uses, so it never meets a half-written item; a plain graph needs this mutex.
             self._mutex = None if jit_compile else tf.CriticalSection()
         self.call_lock = threading.RLock()
         self._add, self._sample, self._gather, self._clear = (
-            Compiled(functools.partial(self._in_turn, operation), jit_compile=jit_compile)
-            for operation in (self._add_ops, self._sample_ops, self._gather_ops, self._clear_ops)
+            Compiled(functools.partial(self.in_turn, operation), jit_compile=jit_compile)
+            for operation in (self.add_ops, self._sample_ops, self._gather_ops, self._clear_ops)
         )
 
     @property
-    def data_spec(self) -> Any:
-        return self._schema.spec
+    def data_spec(self) -> Spec:
+        return self.schema.spec
 
     @property
     def batch_size(self) -> int:
-        return self._ring.rows
+        return self.ring.rows
 
     @property
     def max_length(self) -> int:
-        return self._ring.length
+        return self.ring.length
 
     @property
     def capacity(self) -> int:
@@ -92,11 +94,11 @@ class TFUniformReplayBuffer(tf.Module):
 
     def num_frames(self) -> tf.Tensor:
         """How many items the buffer holds now."""
-        start, end = self._ring.span()
+        start, end = self.ring.span()
         return (end - start) * self.batch_size
 
     @tf.autograph.experimental.do_not_convert
-    def add_batch(self, items: Any) -> None:
+    def add_batch(self, items: Nest) -> None:
         """Adds one step `[batch_size, ...]`, or T steps `[batch_size, T, ...]`, to each row.
 
         With `batch_size=1`, an item without a batch axis will do too. Of more than `max_length` steps
@@ -104,7 +106,7 @@ class TFUniformReplayBuffer(tf.Module):
         and dtypes are checked.
         """
         forms = {"B": "one step", "BT": "T steps"} | ({"": "one item"} if self.batch_size == 1 else {})
-        leaves = self._schema.conform(items, "add_batch", Layout(forms, {"B": self.batch_size}))
+        leaves = self.schema.conform(items, "add_batch", Layout(forms, {"B": self.batch_size}))
         if not tf.executing_eagerly():
             count = tf.shape(leaves[0], out_type=tf.int64)[1]
         elif count := np.int64(leaves[0].shape[1]):
@@ -126,7 +128,7 @@ class TFUniformReplayBuffer(tf.Module):
         """
         shape, window = self._sample_shape(sample_batch_size, num_steps)
         with self.call_lock:
-            if tf.executing_eagerly() and (held := self._ring.held()) < (window or 1):
+            if tf.executing_eagerly() and (held := self.ring.held()) < (window or 1):
                 state = f"holds {held} of the num_steps={window} steps needed" if held else "is empty"
                 raise ValueError(f"get_next: the buffer {state}. Call add_batch first.")
             probabilities, ids, *leaves = self._sample(shape=shape, window=window)
@@ -134,10 +136,10 @@ class TFUniformReplayBuffer(tf.Module):
             message = f"The buffer is empty, or holds fewer than {window or 1} steps. Call add_batch first."
             tf.debugging.assert_non_negative(ids, message)
         if window is None or time_stacked:
-            return self._schema.pack(leaves), BufferInfo(ids, probabilities)
+            return self.schema.pack(leaves), BufferInfo(ids, probabilities)
         steps = zip(*(tf.unstack(leaf, axis=len(shape)) for leaf in leaves), strict=True)
         ids = tuple(tf.unstack(ids, axis=-1))
-        return tuple(map(self._schema.pack, steps)), BufferInfo(ids, probabilities)
+        return tuple(map(self.schema.pack, steps)), BufferInfo(ids, probabilities)
 
     def as_dataset(
         self,
@@ -170,9 +172,9 @@ class TFUniformReplayBuffer(tf.Module):
         return once.repeat().map(sample, num_parallel_calls).with_options(options)
 
     @tf.autograph.experimental.do_not_convert
-    def gather_all(self) -> Any:
+    def gather_all(self) -> Nest:
         """Everything held, as `[batch_size, T, ...]`, oldest first."""
-        return self._schema.pack(self._contents()[1:])
+        return self.schema.pack(self._contents()[1:])
 
     @tf.autograph.experimental.do_not_convert
     def clear(self) -> None:
@@ -182,15 +184,19 @@ class TFUniformReplayBuffer(tf.Module):
 
     def __repr__(self) -> str:
         with tf.init_scope():
-            held = self._count()
+            held = self.count()
         return (
             f"{type(self).__name__}(holding {held:,} of at most {self.capacity:,} "
             f"item{'s' * (self.capacity != 1)}: batch_size={self.batch_size} x max_length={self.max_length})"
         )
 
-    def _count(self) -> int:
-        """`num_frames`, at less cost. Eager only."""
-        return self._ring.held() * self.batch_size
+    def named_state(self) -> State:
+        """Internal: what a save holds."""
+        return {"ring": self.ring, "random": self._stream}
+
+    def count(self) -> int:
+        """Internal: `num_frames` as an integer, which is quicker. Eager only."""
+        return self.ring.held() * self.batch_size
 
     def _sample_shape(self, size: int | None, num_steps: int | None) -> tuple[tuple[int, ...], int | None]:
         size, num_steps = _optional_count("sample_batch_size", size), _optional_count("num_steps", num_steps)
@@ -204,7 +210,7 @@ class TFUniformReplayBuffer(tf.Module):
     def _contents(self) -> list[tf.Tensor]:
         """The ids and the leaves of all items, each `[batch_size, T, ...]`."""
         with self.call_lock:
-            most = bucket(self._ring.held()) if tf.executing_eagerly() else self.max_length
+            most = bucket(self.ring.held()) if tf.executing_eagerly() else self.max_length
             held, *padded = self._gather(steps=min(most, self.max_length))
         return [tensor[:, :held] for tensor in padded]
 
@@ -213,42 +219,43 @@ class TFUniformReplayBuffer(tf.Module):
         count = tf.shape(contents[0])[1] // (window or 1)
         outer = [self.batch_size * count, *([window] if window else [])]
         ids, *leaves = (tf.reshape(x[:, : count * (window or 1)], [*outer, *x.shape[2:]]) for x in contents)
-        items = _without_lists(self._schema.pack(leaves))
+        items = _without_lists(self.schema.pack(leaves))
         return tf.data.Dataset.from_tensor_slices((items, BufferInfo(ids, tf.ones(outer[:1]))))
 
-    def _in_turn(self, operation: Callable[..., Any], *arguments: Any, **constants: Any) -> Sequence[tf.Tensor]:
+    def in_turn(self, operation: Callable[..., Any], *arguments: Any, **constants: Any) -> Sequence[tf.Tensor]:
+        """Internal: builds the ops of one operation on the buffer, so that no other thread sees it half done."""
         call = functools.partial(operation, *arguments, **constants)
         return call() if self._mutex is None else self._mutex.execute(call, exclusive_resource_access=False)
 
-    def _add_ops(self, count: tf.Tensor, *leaves: tf.Tensor) -> list[tf.Tensor]:
-        self._ring.write(leaves, count)
+    def add_ops(self, count: tf.Tensor, *leaves: tf.Tensor) -> list[tf.Tensor]:
+        self.ring.write(leaves, count)
         return [self.num_frames()]
 
-    def _draw_ops(self, shape: Sequence[int], window: int, seed: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        """The first ids of runs of `window` steps, and the float64 chance of each, which is 0 if there is no run."""
-        ids, choices = self._ring.draw(shape, window, seed)
+    def draw_ops(self, shape: Sequence[int], window: int, seed: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        """The first ids of runs of `window` steps, and the float64 probability of each: 0 if there is no run."""
+        ids, choices = self.ring.draw(shape, window, seed)
         return ids, tf.fill(shape, tf.math.reciprocal_no_nan(tf.cast(choices, tf.float64)))
 
     def _sample_ops(self, *, shape: tuple[int, ...], window: int | None) -> list[tf.Tensor]:
-        ids, chances = self._draw_ops(shape, window or 1, *self._stream.next())
+        ids, probabilities = self.draw_ops(shape, window or 1, *self._stream.next())
         if window is not None:
             ids = ids[..., None] + tf.range(window, dtype=tf.int64) * self.batch_size
         # A caller's XLA function can't raise, so what it must not use is marked. An agent refuses NaN.
-        found = tf.reduce_all(chances > 0)
-        leaves = [tf.where(found, x, math.nan) if x.dtype.is_floating else x for x in self._ring.read(ids)]
-        return [tf.cast(chances, tf.float32), tf.where(found, ids, -1), *leaves]
+        found = tf.reduce_all(probabilities > 0)
+        leaves = [tf.where(found, x, math.nan) if x.dtype.is_floating else x for x in self.ring.read(ids)]
+        return [tf.cast(probabilities, tf.float32), tf.where(found, ids, -1), *leaves]
 
     def _gather_ops(self, *, steps: int) -> list[tf.Tensor]:
-        start, end = self._ring.span()
-        ids = self._ring.ids(start + tf.range(steps, dtype=tf.int64))
-        return [end - start, ids, *self._ring.read(ids)]
+        start, end = self.ring.span()
+        ids = self.ring.ids(start + tf.range(steps, dtype=tf.int64))
+        return [end - start, ids, *self.ring.read(ids)]
 
     def _clear_ops(self) -> list[tf.Tensor]:
-        self._ring.clear()
+        self.ring.clear()
         return [self.num_frames()]
 
 
-def _without_lists(nest: Any) -> Any:
+def _without_lists(nest: Nest) -> Nest:
     """tf.data would take a list for one tensor."""
     if isinstance(nest, dict):
         return {key: _without_lists(branch) for key, branch in nest.items()}

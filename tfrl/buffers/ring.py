@@ -3,10 +3,13 @@
 import math
 from collections.abc import Sequence
 
+import numpy as np
 import tensorflow as tf
 
-from tfrl.internal.runtime.compiled import assign_rows, storable, zeros
 from tfrl.internal.runtime.devices import require_device_memory
+from tfrl.internal.runtime.state import BufferContents, State, View
+from tfrl.internal.runtime.variables import assign_rows, storable, zeros
+from tfrl.specs.validation import Schema
 
 _REMEDY = (
     "Lower max_length, or an agent's buffer_size. Beside a GPU, device='CPU' keeps it on the host, as does an agent's "
@@ -14,17 +17,16 @@ _REMEDY = (
 )
 
 
-class Ring(tf.Module):
+class Ring(BufferContents):
     """The newest `length` steps of `rows` parallel streams.
 
     Steps are numbered from 0 and a number is never used again, so `step * rows + row` is an id that
     names one item for good.
     """
 
-    def __init__(self, specs: Sequence[tf.TensorSpec], rows: int, length: int) -> None:
+    def __init__(self, schema: Schema, rows: int, length: int) -> None:
         super().__init__()
-        self.rows = rows
-        self.length = length
+        self.rows, self.length, self._names, specs = rows, length, schema.names, schema.specs
         self._dtypes = [spec.dtype for spec in specs]
         check_fits(specs, rows * length, _REMEDY)
         # One spare step takes the writes that `write` must drop.
@@ -36,6 +38,14 @@ class Ring(tf.Module):
         # Empty, and there for its shape: a checkpoint with as many slots in other rows is then refused.
         self._geometry = tf.Variable(tf.zeros([rows, length, 0]), trainable=False)
 
+    @property
+    def device(self) -> str:
+        return str(self._span.device)
+
+    def named_state(self) -> State:
+        items = dict(zip(self._names, map(self._filled_rows, self._columns), strict=True))
+        return {"items": items, "span": self._span, "geometry": self._geometry}
+
     def span(self) -> tuple[tf.Tensor, tf.Tensor]:
         """The number of the oldest step held, and that of the next to be written."""
         start, end = tf.unstack(self._span)
@@ -46,9 +56,9 @@ class Ring(tf.Module):
         start, end = self._span.numpy()
         return int(end - start)
 
-    def filled(self) -> int:
-        """How many of each column's first rows have ever been written. Eager only."""
-        return min(int(self._span.numpy()[1]), self.length) * self.rows
+    def written(self) -> int:
+        """How many steps have ever been written. Eager only."""
+        return int(self._span.numpy()[1])
 
     def write(self, leaves: Sequence[tf.Tensor], count: tf.Tensor) -> None:
         """Appends the first `count` steps of `leaves`, each `[rows, T, ...]`. The rest is padding."""
@@ -93,6 +103,19 @@ class Ring(tf.Module):
     def clear(self) -> None:
         _, end = self.span()
         self._span.assign([end, end])
+
+    def rewind(self) -> None:
+        """Clears it, and numbers the steps from 0 again."""
+        self._span.assign([0, 0])
+
+    def _filled_rows(self, column: tf.Variable) -> View:
+        """The rows that have ever been written. They are read without a copy, for which there may be no room."""
+        return View(
+            tf.TensorShape([None, *column.shape[1:]]),
+            column.dtype,
+            lambda: column.read_value_no_copy()[: min(self.written(), self.length) * self.rows],
+            lambda rows: assign_rows(column, np.arange(len(rows)), rows),
+        )
 
 
 def item_bytes(specs: Sequence[tf.TensorSpec]) -> int:

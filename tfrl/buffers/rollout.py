@@ -2,48 +2,50 @@
 
 import threading
 from collections.abc import Sequence
-from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
 from tfrl.buffers.ring import check_fits
-from tfrl.internal.runtime.compiled import assign_rows, bucket, gather, storable, zeros
-from tfrl.internal.runtime.workers import unmirrored
+from tfrl.internal.aliases import Nest, Spec
+from tfrl.internal.runtime.compiled import bucket
+from tfrl.internal.runtime.state import BufferContents, State
+from tfrl.internal.runtime.variables import assign_rows, gather, storable, unmirrored, zeros
 from tfrl.specs.validation import Schema
 
 
-class RolloutBuffer(tf.Module):
+class RolloutBuffer(BufferContents):
     """Every step since it was last cleared, of environments that step together. It overwrites nothing.
 
     The number of environments is only known at the first step, and a user's loop may run past `steps`.
-    So the variables have no fixed length: `_reserve` sizes them, and a graph is traced for one `_shape`.
+    So the variables have no fixed length: `reserve` sizes them, and a graph is traced for one `shape`.
     Item `t * num_envs + i` is step t of environment i.
     """
 
     @unmirrored()
-    def __init__(self, data_spec: Any, steps: int) -> None:
+    def __init__(self, data_spec: Spec, steps: int) -> None:
         super().__init__()
-        self._schema = Schema(data_spec)
+        self.schema = Schema(data_spec)
         self._steps = steps
         self.call_lock = threading.RLock()
         self._size = tf.Variable([0, 1], dtype=tf.int64, trainable=False)  # The steps and environments allocated.
         self._held = tf.Variable(0, dtype=tf.int64, trainable=False)
-        # One spare item, the last, takes the writes that `_write` must drop.
+        # One spare item, the last, takes the writes that `write_ops` must drop.
         self._columns = [
             tf.Variable(zeros([1, *spec.shape], storable(spec.dtype)), shape=[None, *spec.shape], trainable=False)
-            for spec in self._schema.specs
+            for spec in self.schema.specs
         ]
 
     def num_frames(self) -> tf.Tensor:
         """How many transitions the buffer holds."""
         return self._held.read_value()
 
-    def gather_all(self) -> Any:
+    def gather_all(self) -> Nest:
         """Everything held, as `[num_envs, T, ...]`, oldest first."""
         with self.call_lock:
-            _, width = self._shape()
+            _, width = self.shape()
             items = tf.transpose(tf.reshape(tf.range(self._held), [-1, width]))
-            return self._schema.pack([gather(leaf, items) for leaf in self._read()])
+            return self.schema.pack([gather(leaf, items) for leaf in self.read_ops()])
 
     def clear(self) -> None:
         """Forgets every transition."""
@@ -52,18 +54,35 @@ class RolloutBuffer(tf.Module):
 
     def __repr__(self) -> str:
         with tf.init_scope():
-            return f"RolloutBuffer(holding {self._count():,} transitions)"
+            return f"RolloutBuffer(holding {self.count():,} transitions)"
 
-    def _count(self) -> int:
+    def named_state(self) -> State:
+        return {
+            "items": dict(zip(self.schema.names, self._columns, strict=True)),
+            "size": self._size,
+            "held": self._held,
+        }
+
+    def truncate(self, envs: np.ndarray) -> None:
+        """Marks the newest step as truncated, unless it terminated, for each environment where `envs` is true."""
+        columns, items = self.schema.pack(self._columns), self.count() - len(envs) + envs.nonzero()[0]
+        cut = tf.gather(columns.truncated, items) | ~tf.gather(columns.terminated, items)
+        assign_rows(columns.truncated, items, cut)
+
+    def drop_ops(self, count: tf.Tensor) -> None:
+        """Forgets that many of the newest items."""
+        self._held.assign_sub(count)
+
+    def count(self) -> int:
         return int(self._held.numpy())
 
-    def _shape(self) -> tuple[int, int]:
+    def shape(self) -> tuple[int, int]:
         with tf.init_scope():
             return tuple(self._size.numpy().tolist())
 
-    def _reserve(self, steps: int, num_envs: int, caller: str) -> None:
+    def reserve(self, steps: int, num_envs: int, caller: str) -> None:
         """Makes room for that many more steps. The size depends only on how many that makes in all."""
-        held, shape = self._count(), self._shape()
+        held, shape = self.count(), self.shape()
         if held and num_envs != shape[1]:
             raise ValueError(
                 f"{caller}: the agent holds part of a rollout with num_envs={shape[1]}, so it can't take steps with "
@@ -72,24 +91,24 @@ class RolloutBuffer(tf.Module):
         length = self._steps * bucket(-(-(held // num_envs + steps) // self._steps))
         if (length, num_envs) != shape:
             with tf.device(self._held.device):
-                check_fits(self._schema.specs, length * num_envs, "Lower rollout_steps or num_envs.")
+                check_fits(self.schema.specs, length * num_envs, "Lower rollout_steps or num_envs.")
             for column in self._columns:
                 room = zeros([length * num_envs + 1 - held, *column.shape[1:]], column.dtype)
                 column.assign(tf.concat([column[:held], room], 0))
             self._size.assign([length, num_envs])
 
-    def _write(self, leaves: Sequence[tf.Tensor], count: tf.Tensor) -> None:
+    def write_ops(self, leaves: Sequence[tf.Tensor], count: tf.Tensor) -> None:
         """Appends the first `count` items of `leaves`. The rest is padding."""
-        (length, width), offsets = self._shape(), tf.range(leaves[0].shape[0], dtype=tf.int64)
+        (length, width), offsets = self.shape(), tf.range(leaves[0].shape[0], dtype=tf.int64)
         slots = tf.where(offsets < count, self._held + offsets, length * width)
         for column, leaf in zip(self._columns, leaves, strict=True):
             assign_rows(column, slots, tf.cast(leaf, column.dtype))
         self._held.assign_add(count)
 
-    def _read(self) -> list[tf.Tensor]:
+    def read_ops(self) -> list[tf.Tensor]:
         """Every item that there is room for. Those after the first `num_frames()` mean nothing."""
-        length, width = self._shape()
+        length, width = self.shape()
         return [
             tf.ensure_shape(tf.cast(column[:-1], spec.dtype), [length * width, *spec.shape])
-            for column, spec in zip(self._columns, self._schema.specs, strict=True)
+            for column, spec in zip(self._columns, self.schema.specs, strict=True)
         ]

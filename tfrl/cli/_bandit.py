@@ -57,7 +57,7 @@ def _run(arguments: argparse.Namespace) -> None:
 def _simulate(arguments: argparse.Namespace) -> dict[str, Any]:
     from tfrl.cli._tables import read_table
     from tfrl.logs._spelling import lookalikes
-    from tfrl.training._run_folder import whole_history
+    from tfrl.training.run_folder import whole_history
 
     _runs.require_free(arguments)
     bandit = _runs.resumed_agent(arguments, arguments.out) if arguments.resume else None

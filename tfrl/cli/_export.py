@@ -27,7 +27,7 @@ def add_command(commands: Any, arguments: list[str]) -> None:
 
 def _run(arguments: argparse.Namespace) -> None:
     agent, policy = chosen_policy(arguments.folder, arguments)
-    from tfrl.serving._signature import input_specs, serving_function
+    from tfrl.serving.signature import input_specs, serving_function
 
     kind = arguments.format or ("tflite" if arguments.path.suffix == ".tflite" else "saved_model")
     with quietly():

@@ -17,7 +17,7 @@ def holds_agent(path: str | Path) -> bool:
 def manifest_of(path: Path) -> dict[str, Any]:
     import_tensorflow()
     from tfrl.internal.storage import read_manifest
-    from tfrl.training._run_folder import saved_agent_in
+    from tfrl.training.run_folder import saved_agent_in
 
     return read_manifest(saved_agent_in(path))
 

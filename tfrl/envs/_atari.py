@@ -11,7 +11,7 @@ from tfrl.internal.extras import require_extra
 _PREPROCESSING = ("noop_max", "frame_skip", "screen_size", "terminal_on_life_loss")
 
 
-def make_atari(name: str, /, **kwargs: Any) -> gymnasium.Env[Any, Any]:
+def make_atari(name: str, /, **kwargs: Any) -> gymnasium.Env:
     """The last `frame_stack` grey 84 x 84 frames. A step repeats its action 4 times, and pools 2 screens.
 
     With an `obs_type` other than "grayscale", it is the game as it is.

@@ -6,14 +6,20 @@ Each takes its constants from the gymnasium environment that it copies, and like
 import math
 from typing import Any
 
+import gymnasium
 import tensorflow as tf
 from tensorflow import Tensor
 
 from tfrl.envs._tf_env import Twin
+from tfrl.internal.aliases import Nest
 
 
 class CartPoleTwin(Twin):
     """The state is `[B, 4]`: the cart's position and speed, and the pole's angle and angular speed."""
+
+    def __init__(self, env: gymnasium.Env) -> None:
+        super().__init__(env)
+        self._pays_only_for_falls = bool(env.spec and env.spec.kwargs.get("sutton_barto_reward"))
 
     def reset(self, num_envs: int, seed: Tensor) -> tuple[Tensor, Tensor]:
         observations = tf.random.stateless_uniform([num_envs, 4], seed, -0.05, 0.05)
@@ -28,7 +34,7 @@ class CartPoleTwin(Twin):
         speed_change = push - task.polemass_length * spin_change * cos / task.total_mass
         state += task.tau * tf.stack([speed, speed_change, spin, spin_change], axis=1)
         fell = (tf.abs(state[:, 0]) > task.x_threshold) | (tf.abs(state[:, 2]) > task.theta_threshold_radians)
-        rewards = tf.where(fell, -1.0, 0.0) if task._sutton_barto_reward else tf.ones_like(speed)
+        rewards = tf.where(fell, -1.0, 0.0) if self._pays_only_for_falls else tf.ones_like(speed)
         return state, state, rewards, fell
 
 
@@ -39,7 +45,7 @@ class PendulumTwin(Twin):
         angle, spin = tf.unstack(tf.random.stateless_uniform([2, num_envs], seed, -1, 1, tf.float64))
         return self._seen(math.pi * angle, spin)
 
-    def step(self, state: Any, actions: Tensor, seed: Tensor) -> tuple[Any, Tensor, Tensor, Tensor]:
+    def step(self, state: Nest, actions: Tensor, seed: Tensor) -> tuple[Any, Tensor, Tensor, Tensor]:
         task, (angle, spin) = self._task, state
         torque = tf.clip_by_value(actions[:, 0], -task.max_torque, task.max_torque)
         tilt = (angle + math.pi) % (2 * math.pi) - math.pi

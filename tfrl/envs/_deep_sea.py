@@ -10,7 +10,8 @@ from tensorflow import Tensor
 
 from tfrl.envs._tf_env import Twin
 from tfrl.internal import checks
-from tfrl.internal.runtime.compiled import gather
+from tfrl.internal.aliases import Array, Nest
+from tfrl.internal.runtime.variables import gather
 
 
 class DeepSea(gymnasium.Env[np.ndarray, Any]):
@@ -39,7 +40,7 @@ class DeepSea(gymnasium.Env[np.ndarray, Any]):
         self._row = self._column = 0
         return self._grid(), {}
 
-    def step(self, action: Any) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
+    def step(self, action: Array) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
         if not self.action_space.contains(action):
             raise ValueError(f"Deep Sea's actions are 0 and 1, but got {action!r}.")
         if self._row == self.size:
@@ -61,7 +62,7 @@ class DeepSeaTwin(Twin):
     def reset(self, num_envs: int, seed: Tensor) -> tuple[Any, Tensor]:
         return self._seen(*tf.unstack(tf.zeros([2, num_envs], tf.int64)))
 
-    def step(self, state: Any, actions: Tensor, seed: Tensor) -> tuple[Any, Tensor, Tensor, Tensor]:
+    def step(self, state: Nest, actions: Tensor, seed: Tensor) -> tuple[Any, Tensor, Tensor, Tensor]:
         task, (row, column), last = self._task, state, self._task.size - 1
         right = actions == gather(task.right.ravel(), row * task.size + column)
         rewards = tf.where(right, tf.cast(column == last, tf.float64) - task.cost, 0)

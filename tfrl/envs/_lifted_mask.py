@@ -6,6 +6,7 @@ import gymnasium
 import numpy as np
 from gymnasium import spaces
 
+from tfrl.internal.aliases import Array, Nest
 from tfrl.specs import Actions
 from tfrl.specs.types import category_counts
 
@@ -13,7 +14,7 @@ from tfrl.specs.types import category_counts
 class LiftedMask(gymnasium.Wrapper[Any, Any, Any, Any]):
     """Adds `info[key]` to an observation that is a `Dict`. Any other becomes the entry "observation" of one."""
 
-    def __init__(self, env: gymnasium.Env[Any, Any], key: str) -> None:
+    def __init__(self, env: gymnasium.Env, key: str) -> None:
         super().__init__(env)
         if not (actions := Actions(env.action_space)).discrete:
             raise ValueError(f"action_mask is for discrete actions, but {env} takes {env.action_space}.")
@@ -27,12 +28,12 @@ class LiftedMask(gymnasium.Wrapper[Any, Any, Any, Any]):
         observation, info = self.env.reset(seed=seed, options=options)
         return self._joined(observation, self._mask(info, ended=False)), info
 
-    def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
+    def step(self, action: Array) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
         observation, reward, terminated, truncated, info = self.env.step(action)
         mask = self._mask(info, ended=terminated or truncated)
         return self._joined(observation, mask), reward, terminated, truncated, info
 
-    def _joined(self, observation: Any, mask: Any) -> dict[str, Any]:
+    def _joined(self, observation: Nest, mask: Any) -> dict[str, Any]:
         return {**({"observation": observation} if self._wraps else observation), self._key: mask}
 
     def _mask(self, info: dict[str, Any], *, ended: bool) -> np.ndarray:

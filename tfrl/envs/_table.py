@@ -7,14 +7,14 @@ import numpy as np
 import tensorflow as tf
 from numpy.typing import ArrayLike
 
-from tfrl.envs._tf_env import TFEnv
+from tfrl.envs._tf_env import TableTask
 from tfrl.envs.columns import as_categories, as_contexts
 from tfrl.envs.environment import Environment
 from tfrl.envs.in_graph import InGraph
 from tfrl.internal import checks
+from tfrl.internal.aliases import Array, Nest
 from tfrl.internal.memory import require_memory
-from tfrl.internal.runtime.compiled import moved, storable
-from tfrl.internal.runtime.workers import unmirrored
+from tfrl.internal.runtime.variables import moved, storable, unmirrored
 from tfrl.internal.storage import checksum
 from tfrl.specs import CategoricalSpec, DiscreteSpec
 from tfrl.specs.types import category_counts, category_index, positions
@@ -44,7 +44,7 @@ class TableBandit(Environment):
 
     def __init__(
         self,
-        contexts: Any,
+        contexts: Nest,
         rewards: ArrayLike,
         seed: int | None = None,
         *,
@@ -53,12 +53,12 @@ class TableBandit(Environment):
         action_mask: str | None = None,
     ) -> None:
         seed = checks.optional(checks.integer)("seed", seed)
-        self._task = _Table(contexts, rewards, arms, action_mask)
-        self.uniform_regret, self._action_mask = self._task.uniform_regret, action_mask
-        super().__init__(InGraph(self._task, checks.count("num_envs", num_envs)), seed)
+        self.task = _Table(contexts, rewards, arms, action_mask)
+        self.uniform_regret, self.action_mask = self.task.uniform_regret, action_mask
+        super().__init__(InGraph(self.task, checks.count("num_envs", num_envs)), seed)
 
     @classmethod
-    def from_labels(cls, contexts: Any, labels: ArrayLike, seed: int | None = None, **options: Any) -> "TableBandit":
+    def from_labels(cls, contexts: Nest, labels: ArrayLike, seed: int | None = None, **options: Any) -> "TableBandit":
         """A classification task: the arms are the distinct labels, sorted, and the right one pays 1."""
         spec, labels = as_categories("labels", labels)
         rows, arms = len(labels), len(spec.values)
@@ -66,16 +66,14 @@ class TableBandit(Environment):
         return cls(contexts, positions(spec, labels)[:, None] == np.arange(arms), seed, arms=spec.values, **options)
 
     def __repr__(self) -> str:
-        return f"TableBandit(rows={self._task.rows}, {super().__repr__().partition('(')[2]}"
+        return f"TableBandit(rows={self.task.rows}, {super().__repr__().partition('(')[2]}"
 
 
-class _Table(TFEnv):
+class _Table(TableTask):
     """The state is the number of the row on show."""
 
-    _has_codes = _has_regret = True
-
     @unmirrored()
-    def __init__(self, contexts: Any, rewards: Any, arms: Any, mask_key: str | None) -> None:
+    def __init__(self, contexts: Nest, rewards: Array, arms: Any, mask_key: str | None) -> None:
         self.observation_spec, contexts = as_contexts(contexts)
         self._schema = Schema(self.observation_spec, "contexts")
         columns = self._schema.coded(self._schema.conform(contexts, "TableBandit", BATCH))
@@ -93,21 +91,21 @@ class _Table(TFEnv):
             tf.Variable(tf.cast(table, storable(tf.as_dtype(table.dtype))), trainable=False)
             for table in (gaps, rewards, *columns)
         )
-        self._checksum = checksum([rewards, *columns])
+        self.checksum = checksum([rewards, *columns])
 
     def reset(self, num_envs: int, seed: tf.Tensor) -> tuple[Any, Any]:
         # One draw picks both the row and its outcome.
         draws = tf.random.stateless_uniform([num_envs], seed, 0, self.rows * self._rewards.shape[2], tf.int64)
         return draws, self._contexts(draws)
 
-    def step(self, state: Any, actions: tf.Tensor, seed: tf.Tensor) -> tuple[Any, Any, tf.Tensor, tf.Tensor]:
+    def step(self, state: Nest, actions: tf.Tensor, seed: tf.Tensor) -> tuple[Any, Any, tf.Tensor, tf.Tensor]:
         rewards = self._look_up(self._rewards, state, actions, state // self.rows)
         return state, self._contexts(state), rewards, tf.ones(state.shape, tf.bool)
 
-    def _regrets(self, state: Any, actions: tf.Tensor) -> tf.Tensor:
+    def regret_ops(self, state: Nest, actions: tf.Tensor) -> tf.Tensor:
         return self._look_up(self._gaps, state, actions)
 
-    def _move_to(self, device: str) -> None:
+    def move_to(self, device: str) -> None:
         if self._gaps.device != device:
             self._gaps, self._rewards, *self._columns = map(moved, [self._gaps, self._rewards, *self._columns])
 
@@ -115,11 +113,11 @@ class _Table(TFEnv):
         cells = tf.stack([draws % self.rows, category_index(self.action_spec, actions), *outcomes], 1)
         return tf.gather_nd(table.value(), cells)  # XLA lacks the op that would read the variable itself.
 
-    def _contexts(self, draws: tf.Tensor) -> Any:
+    def _contexts(self, draws: tf.Tensor) -> Nest:
         pairs = zip(self._columns, self._dtypes, strict=True)
         return self._schema.pack([tf.cast(tf.gather(column, draws % self.rows), dtype) for column, dtype in pairs])
 
-    def _checked_rewards(self, rewards: Any) -> np.ndarray:
+    def _checked_rewards(self, rewards: Array) -> np.ndarray:
         shape = np.shape(rewards)
         if len(shape) not in (2, 3) or shape[0] != self.rows or 0 in shape:
             raise ValueError(
@@ -141,7 +139,7 @@ def _arms_spec(arms: Any, count: int) -> tf.TensorSpec:
     return spec
 
 
-def _mask(contexts: Any, key: str, shape: tuple[int, ...]) -> np.ndarray:
+def _mask(contexts: Nest, key: str, shape: tuple[int, ...]) -> np.ndarray:
     if not (isinstance(contexts, Mapping) and np.shape(contexts.get(key, ())) == shape):
         raise ValueError(f"TableBandit: action_mask is {key!r}, so contexts must have that key, with shape {shape}.")
     legal = np.asarray(contexts[key], bool)

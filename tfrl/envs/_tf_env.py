@@ -6,6 +6,8 @@ from typing import Any
 import gymnasium
 import tensorflow as tf
 
+from tfrl.internal.aliases import Nest, Spec
+
 
 class TFEnv(abc.ABC):
     """A task as two pure functions, which `tfrl.train` compiles together with the agent.
@@ -21,33 +23,43 @@ class TFEnv(abc.ABC):
         max_episode_steps: Episodes are truncated after this many steps. None sets no limit.
     """
 
-    observation_spec: Any
-    action_spec: Any
+    observation_spec: Spec
+    action_spec: Spec
     max_episode_steps: int | None = None
-    _has_codes = False  # Whether its specs may have strings, for which its tensors then hold positions.
-    _has_regret = False
-    _checksum = 0  # Of its data, which a state is only good for.
 
     @abc.abstractmethod
     def reset(self, num_envs: int, seed: tf.Tensor) -> tuple[Any, Any]:
         """The `(state, observations)` of that many new episodes."""
 
     @abc.abstractmethod
-    def step(self, state: Any, actions: tf.Tensor, seed: tf.Tensor) -> tuple[Any, Any, tf.Tensor, tf.Tensor]:
+    def step(self, state: Nest, actions: tf.Tensor, seed: tf.Tensor) -> tuple[Any, Any, tf.Tensor, tf.Tensor]:
         """The `(state, observations, rewards, terminated)` that the actions lead to."""
 
-    def _regrets(self, state: Any, actions: tf.Tensor) -> tf.Tensor:
-        """The expected reward that each action gives up, as float64, if the task `_has_regret`."""
-        return tf.zeros([0], tf.float64)
 
-    def _move_to(self, device: str) -> None:  # noqa: B027
+class TableTask(TFEnv):
+    """A task that holds a table, and so knows the regret of each action.
+
+    Its specs may have strings, for which its tensors hold positions.
+
+    Attributes:
+        checksum: Of its data, which alone a saved state is good for.
+    """
+
+    checksum: int
+
+    @abc.abstractmethod
+    def regret_ops(self, state: Nest, actions: tf.Tensor) -> tf.Tensor:
+        """The expected reward that each action gives up, as float64."""
+
+    @abc.abstractmethod
+    def move_to(self, device: str) -> None:
         """Puts its data on the agent's device."""
 
 
 class Twin(TFEnv):
     """The task of a gymnasium environment, from which it takes its constants."""
 
-    def __init__(self, env: gymnasium.Env[Any, Any]) -> None:
+    def __init__(self, env: gymnasium.Env) -> None:
         self.observation_spec, self.action_spec = env.observation_space, env.action_space
         self.max_episode_steps = env.spec.max_episode_steps if env.spec else None
         self._task: Any = env.unwrapped

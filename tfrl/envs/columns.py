@@ -6,11 +6,12 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from tfrl.internal.aliases import Nest
 from tfrl.specs import CategoricalSpec
 from tfrl.specs.validation import unboxed
 
 
-def as_contexts(table: Any) -> tuple[Any, Any]:
+def as_contexts(table: Nest) -> tuple[Any, Any]:
     """The spec of one row, and the table as a like nest of arrays."""
     if hasattr(table, "columns") and any(_holds_categories(cells) or _holds_lists(cells) for _, cells in table.items()):
         if table.columns.has_duplicates:

@@ -8,6 +8,7 @@ import tensorflow as tf
 
 from tfrl.data import Transition
 from tfrl.envs.groups import Group
+from tfrl.internal.aliases import Array, Json, Nest, Spec
 from tfrl.internal.runtime.random import derive
 from tfrl.specs import Actions, CategoricalSpec
 from tfrl.specs.validation import Layout, Schema
@@ -34,46 +35,47 @@ class Episode(NamedTuple):
 class Environment:
     """What `tfrl.envs.make` returns. Everything that goes in or out has a leading axis of `num_envs`."""
 
-    _action_mask: str | None = None  # The key in an observation of the legal actions, if not all are.
-    _recipe: dict[str, Any] | None = None  # If they are plain data, the arguments that make the task again.
+    action_mask: str | None = None  # The key in an observation of the legal actions, if not all are.
+    recipe: dict[str, Any] | None = None  # If they are plain data, the arguments that make the task again.
     _branch: str | None = None
-    _displaced = False  # Whether another has reset its environments since it did.
+    displaced = False  # Whether another has reset its environments since it did.
 
     def __init__(self, group: Group, seed: int | None) -> None:
-        self._group = group
+        self.group = group
         self._layout = Layout({"B": "a row for each environment"}, {"B": group.size})
         self._seeds = None if seed is None else _generator(seed)
         self._current: list[np.ndarray] | None = None  # None until reset, and after a step that failed.
-        self._steps = 0
-        self._totals, self._lengths = np.zeros(group.size), np.zeros(group.size, np.int64)
-        self._finished: list[Episode] = []  # The episodes that the last step ended.
+        self.steps_taken = 0
+        self.episode_returns, self.episode_steps = np.zeros(group.size), np.zeros(group.size, np.int64)
+        self.finished: list[Episode] = []  # The episodes that the last step ended.
 
     @property
-    def observation_spec(self) -> Any:
-        return self._group.observations.spec
+    def observation_spec(self) -> Spec:
+        """The spec of one observation."""
+        return self.group.observations.spec
 
     @property
-    def action_spec(self) -> Any:
-        return self._group.actions.spec
+    def action_spec(self) -> Spec:
+        """The spec of one action."""
+        return self.group.actions.spec
 
     @property
     def num_envs(self) -> int:
-        return self._group.size
+        """How many environments step together."""
+        return self.group.size
 
-    def reset(self, seed: int | None = None) -> Any:
+    def reset(self, seed: int | None = None) -> Nest:
         """Starts a new episode in every environment, and returns the observations."""
         if seed is not None:
             self._seeds = _generator(seed)
         self._current = None
         self._take_over()
         seeds = None if self._seeds is None else self._seeds.integers(2**31, size=self.num_envs).tolist()
-        self._current = self._group.observations.check(
-            self._group.reset(seeds), "The environment's reset", self._layout
-        )
-        self._totals[:], self._lengths[:] = 0, 0
-        return self._observation()
+        self._current = self.group.observations.check(self.group.reset(seeds), "The environment's reset", self._layout)
+        self.episode_returns[:], self.episode_steps[:] = 0, 0
+        return self.current_observations()
 
-    def step(self, actions: Any) -> tuple[Transition, Any]:
+    def step(self, actions: Array) -> tuple[Transition, Any]:
         """Takes one step in every environment. Returns the transitions, and the observations to act on next.
 
         Where an episode ends, the transition has its true last observation, and the observation to act on
@@ -81,18 +83,19 @@ class Environment:
         """
         if not tf.executing_eagerly():
             raise TypeError("step returns NumPy values. Inside a tf.function, call a TFEnv's own reset and step.")
-        group = self._group
+        group = self.group
         actions = [np.array(leaf) for leaf in group.actions.conform(actions, "step", self._layout)]
         if isinstance(self.action_spec, CategoricalSpec):
             Actions(self.action_spec).check(actions[0], "step")
-        before = self._observation()
-        after, reward, terminated, truncated = self._step(actions)
+        before = self.current_observations()
+        after, reward, terminated, truncated = self.step_leaves(actions)
         reached = group.observations.pack([leaf.copy() for leaf in after])
         transition = Transition(before, group.actions.pack(actions), reward, reached, terminated, truncated)
-        return transition, self._observation()
+        return transition, self.current_observations()
 
     def close(self) -> None:
-        self._group.close()
+        """Closes the environments."""
+        self.group.close()
 
     def __repr__(self) -> str:
         return (
@@ -100,87 +103,111 @@ class Environment:
             f"action_spec={self.action_spec!r})"
         )
 
-    def _step(self, actions: list[np.ndarray]) -> tuple[list[np.ndarray], np.ndarray, np.ndarray, np.ndarray]:
-        """`step` on checked leaves, after `_leaves`. Returns the leaves reached, the rewards and the two flags."""
-        group, layout = self._group, self._layout
+    def step_leaves(self, actions: list[np.ndarray]) -> tuple[list[np.ndarray], np.ndarray, np.ndarray, np.ndarray]:
+        """Internal: `step` on leaves, after `current_leaves`. Returns the leaves reached, rewards and both flags."""
+        group, layout = self.group, self._layout
         self._current = None
-        self._steps += 1
+        self.steps_taken += 1
         outcome = group.step(actions)
 
-        caller = f"Step {self._steps} of the environment"
+        caller = f"Step {self.steps_taken} of the environment"
         after = group.observations.check(outcome.observations, caller, layout)
         reward, terminated, truncated = _SIGNALS.check(outcome[1:4], caller, layout)
-        self._totals += outcome.rewards
-        self._lengths += 1
+        self.episode_returns += outcome.rewards
+        self.episode_steps += 1
         if outcome.restarted is None:
-            self._finished, self._current = [], after
+            self.finished, self._current = [], after
         else:
             ended = np.flatnonzero(terminated | truncated)
-            self._finished = [Episode(int(i), float(self._totals[i]), int(self._lengths[i])) for i in ended]
-            self._totals[ended], self._lengths[ended] = 0, 0
+            self.finished = [Episode(int(i), float(self.episode_returns[i]), int(self.episode_steps[i])) for i in ended]
+            self.episode_returns[ended], self.episode_steps[ended] = 0, 0
             self._current = group.observations.check(outcome.restarted, f"{caller}, on reset", layout)
         return after, reward, terminated, truncated
 
-    def _leaves(self) -> list[np.ndarray]:
-        """The observations to act on, after a reset if the episodes in progress were lost. Don't edit them."""
+    def current_leaves(self) -> list[np.ndarray]:
+        """Internal: the observations to act on, after a reset if the episodes were lost. Don't edit them."""
         if self._current is None:
             self.reset()
-        elif self._displaced:
+        elif self.displaced:
             self._seeds = self._seeds or np.random.default_rng()  # Or the borrower's seed would decide what follows.
             self.reset()
         return self._current or []
 
+    def check_actions(self, actions: np.ndarray) -> list[np.ndarray]:
+        """Internal: an agent's actions as the leaves that `step_leaves` takes."""
+        return self.group.actions.check([actions], "The agent", self._layout)
+
+    def hand_to_graph(self) -> np.ndarray:
+        """Internal: a compiled loop takes over. Until `take_from_graph`, as after Ctrl-C, the episodes count as lost.
+
+        Returns their returns so far.
+        """
+        self.current_leaves()
+        self._current = None
+        return self.episode_returns
+
+    def take_from_graph(self, observations: list[np.ndarray], returns: np.ndarray, lengths: np.ndarray) -> None:
+        """Internal: goes on from where a compiled loop has left the episodes."""
+        self._current = self.group.observations.decoded(observations)
+        self.episode_returns, self.episode_steps = returns, lengths
+
     def _take_over(self) -> None:
-        for core in map(id, self._group.cores):
-            _drivers.get(core, self)._displaced = True
+        for core in map(id, self.group.cores):
+            _drivers.get(core, self).displaced = True
             _drivers[core] = self
-        self._displaced = False
+        self.displaced = False
 
-    def _observation(self) -> Any:
-        return self._group.observations.pack([leaf.copy() for leaf in self._leaves()])
+    def current_observations(self) -> Nest:
+        """Internal: a copy of those, as a nest."""
+        return self.group.observations.pack([leaf.copy() for leaf in self.current_leaves()])
 
-    def _seed_by_default(self, seed: int | None) -> None:
+    def seed_by_default(self, seed: int | None) -> None:
+        """Internal: seeds it, unless it has a seed."""
         if self._seeds is None and seed is not None:
             self._seeds = _generator(seed)
 
-    def _fork(self, branch: str) -> None:
-        """Workers run one script, and so make environments with one seed. Each needs episodes of its own."""
+    def fork(self, branch: str) -> None:
+        """Internal: gives a worker episodes of its own. Workers run one script, and so all give the same seed."""
         if self._branch is None and self._seeds is not None:
             self._seeds, self._current = _generator(derive(int(self._seeds.integers(2**31)), branch)), None
         self._branch = branch
 
-    def _bookmark(self) -> tuple[dict[str, Any], dict[str, Any]]:
-        """Where its episodes have got to, as plain data and as tensors. Of gymnasium's, only the seeds are known."""
-        task, variables = self._group.state()
-        plain = {"seeds": self._seeds and self._seeds.bit_generator.state, "steps": self._steps}
+    def bookmark(self) -> tuple[dict[str, Any], dict[str, Any]]:
+        """Internal: where its episodes have got to, as plain data and as tensors. Gymnasium's have only seeds."""
+        task, variables = self.group.state()
+        plain = {"seeds": self._seeds and self._seeds.bit_generator.state, "steps": self.steps_taken}
         if task is None or self._current is None:
             return plain, {}
         tensors = {str(i): variable.read_value() for i, variable in enumerate(variables)}
-        return plain | {"task": [task, self._recipe]}, tensors | {"totals": self._totals}
+        return plain | {"task": [task, self.recipe]}, tensors | {"totals": self.episode_returns}
 
-    def _go_to(self, plain: dict[str, Any], arrays: dict[str, np.ndarray]) -> None:
-        """Goes on from a `_bookmark` of the same task. Otherwise new episodes start, which don't repeat the old."""
-        group: Any = self._group
+    def go_to(self, plain: dict[str, Json], arrays: dict[str, np.ndarray]) -> None:
+        """Internal: goes on from a `bookmark` of the same task. Otherwise new episodes start, unlike the old ones."""
+        group: Any = self.group
         task, variables = group.state()
         if plain["seeds"] is not None:
             self._seeds = np.random.default_rng(0)
             self._seeds.bit_generator.state = plain["seeds"]
-        if plain.get("task") != [task, self._recipe]:
+        if plain.get("task") != [task, self.recipe]:
             self._current = None
             return
         for i, variable in enumerate(variables):
             variable.assign(arrays[str(i)])
         self._take_over()
-        self._steps, self._totals, self._lengths = plain["steps"], arrays["totals"], group.lengths.numpy()
+        self.steps_taken, self.episode_returns, self.episode_steps = (
+            plain["steps"],
+            arrays["totals"],
+            group.lengths.numpy(),
+        )
         self._current = group.observations.decoded([leaf.numpy() for leaf in group.observation_ops()])
 
-    def _borrow(self, seed: int | None) -> "Environment":
-        """Another driver of the same environments, whose seed leaves no trace on this one's later episodes."""
+    def borrow(self, seed: int | None) -> "Environment":
+        """Internal: another driver of the same environments, whose seed has no effect on this one's later episodes."""
         if seed is None and self._seeds is not None:
             seed = int(self._seeds.integers(2**31))
         elif seed is not None and self._seeds is None:
             self._seeds = np.random.default_rng()
-        return Environment(self._group, seed)
+        return Environment(self.group, seed)
 
 
 def _generator(seed: int) -> np.random.Generator:

@@ -19,6 +19,7 @@ from tfrl.envs.environment import Environment
 from tfrl.envs.groups import OLD_GYM, EnvList, Group, Vector
 from tfrl.envs.in_graph import InGraph
 from tfrl.internal import checks
+from tfrl.internal.aliases import EnvLike, Nest
 from tfrl.specs import Actions
 from tfrl.specs.actions import ActionMask
 
@@ -30,7 +31,7 @@ _TWINS: dict[type, Callable[[Any], TFEnv]] = {
 
 
 def make(
-    env: Any,
+    env: EnvLike,
     num_envs: int = 1,
     seed: int | None = None,
     backend: str = "gymnasium",
@@ -58,9 +59,9 @@ def make(
     key = checks.mask_key("action_mask", action_mask)
     made = Environment(_group(env, num_envs, backend, key, kwargs), seed)
     if key is not None:
-        made._action_mask = ActionMask(key, made.observation_spec, Actions(made.action_spec)).key
+        made.action_mask = ActionMask(key, made.observation_spec, Actions(made.action_spec)).key
     if isinstance(env, str) and all(type(value) in (bool, int, float, str, NoneType) for value in kwargs.values()):
-        made._recipe = {"id": env, "options": kwargs, "action_mask": key}
+        made.recipe = {"id": env, "options": kwargs, "action_mask": key}
     return made
 
 
@@ -68,7 +69,7 @@ def as_environment(env: Any) -> Environment:
     return env if isinstance(env, Environment) else make(env)
 
 
-def _group(env: Any, num_envs: int, backend: str, mask_key: str | None, kwargs: dict[str, Any]) -> Group:
+def _group(env: EnvLike, num_envs: int, backend: str, mask_key: str | None, kwargs: dict[str, Any]) -> Group:
     if isinstance(env, str):
         new = functools.partial(_from_id, env, **kwargs)
     elif callable(env):
@@ -78,9 +79,9 @@ def _group(env: Any, num_envs: int, backend: str, mask_key: str | None, kwargs: 
     else:
         new = functools.partial(lambda: env)
 
-    first: Any = new()
+    first: Nest = new()
     if isinstance(first, TableBandit):
-        first = first._task
+        first = first.task
     if backend == "tf" and not isinstance(first, TFEnv):
         first = _in_graph(env, first)
     if isinstance(first, TFEnv):
@@ -110,7 +111,7 @@ def _lacks(space: gymnasium.Space[Any], key: str | None) -> bool:
     return key is not None and not (isinstance(space, gymnasium.spaces.Dict) and key in space.spaces)
 
 
-def _in_graph(given: Any, env: Any) -> TFEnv:
+def _in_graph(given: Nest, env: Any) -> TFEnv:
     """The same task in the graph. It stands for the bare environment and its time limit."""
     bare = isinstance(given, str) and env.render_mode is None and not env.spec.additional_wrappers
     if not (bare and type(env.unwrapped) in _TWINS):
@@ -121,7 +122,7 @@ def _in_graph(given: Any, env: Any) -> TFEnv:
     return _TWINS[type(env.unwrapped)](env)
 
 
-def _from_id(name: str, /, **kwargs: Any) -> gymnasium.Env[Any, Any]:
+def _from_id(name: str, /, **kwargs: Any) -> gymnasium.Env:
     try:
         if name.rpartition(":")[2].startswith("ALE/"):
             return make_atari(name, **kwargs)

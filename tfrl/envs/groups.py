@@ -23,6 +23,7 @@ from gymnasium.vector import (
 )
 from gymnasium.wrappers import TransformObservation, vector
 
+from tfrl.internal.aliases import Array, EnvLike, Nest
 from tfrl.specs import DiscreteSpec
 from tfrl.specs.validation import Schema
 
@@ -40,11 +41,11 @@ if tuple(map(int, gymnasium.__version__.split(".")[:2])) >= (1, 4):
 
 
 class Outcome(NamedTuple):
-    observations: list[Any]  # Where the step led: an episode's true last observation, if it ended.
-    rewards: Any
-    terminated: Any
-    truncated: Any
-    restarted: list[Any] | None  # If any episode ended, the same with the next ones' first observations.
+    observations: list[Array]  # Where the step led: an episode's true last observation, if it ended.
+    rewards: Array
+    terminated: Array
+    truncated: Array
+    restarted: list[Array] | None  # If any episode ended, the same with the next ones' first observations.
 
 
 class Group(abc.ABC):
@@ -59,7 +60,7 @@ class Group(abc.ABC):
         self.actions = Schema(action_space, "action", bounded=True)
 
     @abc.abstractmethod
-    def reset(self, seeds: list[int] | None) -> list[Any]: ...
+    def reset(self, seeds: list[int] | None) -> list[Array]: ...
 
     @abc.abstractmethod
     def step(self, actions: list[np.ndarray]) -> Outcome: ...
@@ -71,14 +72,14 @@ class Group(abc.ABC):
         """If variables hold all of the episodes in progress: plain data that tells the task, and those variables."""
         return None, []
 
-    def _leaves(self, observation: Any) -> list[np.ndarray]:
+    def _leaves(self, observation: Nest) -> list[np.ndarray]:
         return list(map(np.array, self.observations.flatten(observation, "The environment")))
 
 
 class EnvList(Group):
     """Single environments, stepped one after another."""
 
-    def __init__(self, envs: Sequence[gymnasium.Env[Any, Any]]) -> None:
+    def __init__(self, envs: Sequence[gymnasium.Env]) -> None:
         first = envs[0]
         super().__init__([env.unwrapped for env in envs], len(envs), first.observation_space, first.action_space)
         _require_distinct(self.cores)
@@ -89,7 +90,7 @@ class EnvList(Group):
                 raise TypeError(f"{env}'s reset takes no seed. {OLD_GYM}")
         self._envs = envs
 
-    def reset(self, seeds: list[int] | None) -> list[Any]:
+    def reset(self, seeds: list[int] | None) -> list[Array]:
         return _columns(self._reset(env, seeds[i] if seeds else None) for i, env in enumerate(self._envs))
 
     def step(self, actions: list[np.ndarray]) -> Outcome:
@@ -112,7 +113,7 @@ class EnvList(Group):
         for env in self._envs:
             env.close()
 
-    def _reset(self, env: gymnasium.Env[Any, Any], seed: int | None) -> list[np.ndarray]:
+    def _reset(self, env: gymnasium.Env, seed: int | None) -> list[np.ndarray]:
         result = env.reset(seed=seed)
         if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)):
             raise TypeError(f"{env}'s reset didn't return (observation, info). {OLD_GYM}")
@@ -138,7 +139,7 @@ class Vector(Group):
             for wrapper in _disturbed_wrappers(env, self._mode):
                 raise self._inseparable(wrapper)
 
-    def reset(self, seeds: list[int] | None) -> list[Any]:
+    def reset(self, seeds: list[int] | None) -> list[Array]:
         seed: Any = seeds if self._separable or seeds is None else seeds[0]
         return self._leaves(self._env.reset(seed=seed)[0])
 
@@ -202,7 +203,7 @@ class Vector(Group):
         )
 
 
-def _disturbed_wrappers(env: Any, mode: AutoresetMode) -> Iterator[Any]:
+def _disturbed_wrappers(env: EnvLike, mode: AutoresetMode) -> Iterator[Any]:
     """Those that may take a reset of some environments for one of all. Without autoreset, a user's own expects it."""
     while isinstance(env, VectorWrapper):
         expects = mode == AutoresetMode.DISABLED and not isinstance(env, vector.NormalizeReward)

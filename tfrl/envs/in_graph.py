@@ -6,12 +6,13 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from tfrl.envs._tf_env import TFEnv
+from tfrl.envs._tf_env import TableTask, TFEnv
 from tfrl.envs.groups import Group, Outcome
 from tfrl.internal import checks
-from tfrl.internal.runtime.compiled import Compiled, moved, storable, zeros
+from tfrl.internal.aliases import Array, Nest
+from tfrl.internal.runtime.compiled import Compiled
 from tfrl.internal.runtime.random import Stream
-from tfrl.internal.runtime.workers import unmirrored
+from tfrl.internal.runtime.variables import moved, storable, unmirrored, zeros
 from tfrl.specs.nests import label
 from tfrl.specs.validation import Layout, Schema
 
@@ -34,7 +35,9 @@ class InGraph(Group):
 
     @unmirrored()
     def __init__(self, task: TFEnv, size: int) -> None:
-        self._task, self._name, self.has_regret = task, type(task).__name__, task._has_regret
+        self._task, self._name = task, type(task).__name__
+        self._table = task if isinstance(task, TableTask) else None
+        self.has_regret = self._table is not None
         for name in ("observation_spec", "action_spec"):
             if getattr(task, name, None) is None:
                 raise TypeError(f"{self._name} must set the attribute {name}.")
@@ -48,7 +51,7 @@ class InGraph(Group):
             {"reward": tf.TensorSpec((), tf.float32), "terminated": tf.TensorSpec((), tf.bool)}, finite=False
         )
         coded = self.observations.has_strings or self.actions.has_strings
-        if self._start.has_strings or (coded and not task._has_codes):
+        if self._start.has_strings or (coded and self._table is None):
             raise TypeError(f"{self._name} has strings in a spec or its state, and XLA has none. Use integers.")
         self._now = [
             tf.Variable(zeros([size, *spec.shape], storable(spec.dtype)), trainable=False) for spec in self._start.specs
@@ -60,7 +63,7 @@ class InGraph(Group):
             for ops in (self._reset_ops, self._flat_step_ops)
         )
 
-    def reset(self, seeds: list[int] | None) -> list[Any]:
+    def reset(self, seeds: list[int] | None) -> list[Array]:
         if seeds is not None:
             self._stream.restart(seeds[0])
         return self.observations.decoded([leaf.numpy() for leaf in self._reset()])
@@ -75,25 +78,28 @@ class InGraph(Group):
         """There is nothing to release."""
 
     def state(self) -> tuple[Any, list[tf.Variable]]:
-        variables = [self._stream._state, self.lengths, *self._now]
+        variables = [self._stream.variable, self.lengths, *self._now]
         layout = [[variable.dtype.name, *variable.shape] for variable in variables]
-        return [self._name, self._task._checksum, layout], variables
+        return [self._name, self._table.checksum if self._table else 0, layout], variables
 
     @unmirrored()
     def move_to(self, device: str) -> None:
         """An XLA call has all its variables on one device, so the episodes go where the agent is."""
         with tf.device(device):
-            self._task._move_to(device)
+            if self._table is not None:
+                self._table.move_to(device)
             if self.lengths.device != device:
-                self._stream._state, self.lengths, *self._now = map(moved, self.state()[1])
+                self._stream.variable, self.lengths, *self._now = map(moved, self.state()[1])
 
     def observation_ops(self) -> list[tf.Tensor]:
         """The observations to act on."""
         return self._read()[: len(self.observations.specs)]
 
     def regret_ops(self, actions: Sequence[tf.Tensor]) -> tf.Tensor:
-        """What these actions would give up, if they were the next."""
-        return self._task._regrets(self._start.pack(self._read())["state"], self.actions.pack(actions))
+        """What these actions would give up, if they were the next. It is empty unless the task `has_regret`."""
+        if self._table is None:
+            return tf.zeros([0], tf.float64)
+        return self._table.regret_ops(self._start.pack(self._read())["state"], self.actions.pack(actions))
 
     def step_ops(self, actions: Sequence[tf.Tensor]) -> Step:
         """One step of every episode. Those that end start again."""
@@ -158,5 +164,5 @@ class InGraph(Group):
         return found
 
     @staticmethod
-    def _tensors(nest: Any) -> Any:
+    def _tensors(nest: Nest) -> Nest:
         return () if nest is None else tf.nest.map_structure(tf.convert_to_tensor, nest)

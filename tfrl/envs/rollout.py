@@ -1,6 +1,7 @@
 """A policy stepping an environment."""
 
 import contextlib
+import functools
 import warnings
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -14,10 +15,11 @@ from tfrl.envs.environment import Episode
 from tfrl.envs.factory import as_environment
 from tfrl.envs.groups import rows
 from tfrl.internal import checks
+from tfrl.internal.aliases import EnvLike, Nest
 from tfrl.internal.runtime.random import derive
-from tfrl.policies import NetworkPolicy, Policy, UniformPolicy
+from tfrl.policies import NetworkPolicy, Policy, RecurrentPolicy, UniformPolicy
 from tfrl.specs import Actions, BoundedTensorSpec, CategoricalSpec, DiscreteSpec
-from tfrl.specs.nests import label, leaves_by_path
+from tfrl.specs.nests import label, leaves_by_path, map_leaves
 from tfrl.specs.types import bounds, categories, category_counts, is_image, positions
 from tfrl.specs.validation import Layout
 
@@ -51,7 +53,7 @@ class Rollout:
         finished: The episodes that have ended, among those.
     """
 
-    def __init__(self, policy: Any, env: Any, episodes: int, seed: int | None, max_episode_steps: int) -> None:
+    def __init__(self, policy: Any, env: EnvLike, episodes: int, seed: int | None, max_episode_steps: int) -> None:
         if not callable(policy):
             raise TypeError(f"policy must be a policy, such as agent.policy, or a function, but is {policy!r}.")
         episodes = checks.count("episodes", episodes)
@@ -59,12 +61,12 @@ class Rollout:
         env = as_environment(env)
         if isinstance(policy, Policy):
             require_match(policy, env, "policy")
-        if env._action_mask and isinstance(policy, NetworkPolicy | UniformPolicy) and policy.legal_mask is None:
+        if env.action_mask and isinstance(policy, NetworkPolicy | UniformPolicy) and policy.legal_mask is None:
             warnings.warn(
-                f"The policy may take illegal actions: it was built without action_mask={env._action_mask!r}.",
+                f"The policy may take illegal actions: it was built without action_mask={env.action_mask!r}.",
                 stacklevel=3,
             )
-        self.env: Environment = env._borrow(seed)
+        self.env: Environment = env.borrow(seed)
         self.shares = (episodes + np.arange(env.num_envs)[::-1]) // env.num_envs
         self.finished: list[Episode] = []
 
@@ -73,19 +75,25 @@ class Rollout:
         policy, env, owed = self._policy, self.env, self.shares.copy()
         probabilities = np.full(env.num_envs, np.nan)
         observations = env.reset()
+        state = start = policy.initial_state(env.num_envs) if isinstance(policy, RecurrentPolicy) else None
         while (counted := owed > 0).any():
             if not isinstance(policy, Policy):
                 actions = _row_by_row(policy, env, observations)
+            elif state is not None:
+                (actions, probabilities), state = policy.step(observations, state)
             elif scored:
                 actions, probabilities = policy.choose(policy.relevant_part(observations, env.num_envs))
             else:
                 actions = policy.act(policy.relevant_part(observations, env.num_envs))
             transition, observations = env.step(actions)
-            for episode in env._finished:
+            state = map_leaves(
+                functools.partial(_restarted, transition.terminated | transition.truncated), state, start
+            )
+            for episode in env.finished:
                 if owed[episode.env]:
                     owed[episode.env] -= 1
                     self.finished.append(episode)
-            if np.any((env._lengths >= self._limit) & (owed > 0)):
+            if np.any((env.episode_steps >= self._limit) & (owed > 0)):
                 raise ValueError(
                     f"An episode didn't end within max_episode_steps={self._limit:,}. Wrap the environment "
                     "in gymnasium.wrappers.TimeLimit, or raise max_episode_steps."
@@ -99,12 +107,20 @@ class Rollout:
             yield
             return
         policy = self._policy
-        with policy.call_lock, policy._salt.left_out(), policy._stream.diverted(derive(self._seed, "rollout")):
+        with (
+            policy.call_lock,
+            policy.random_salt.left_out(),
+            policy.random_stream.diverted(derive(self._seed, "rollout")),
+        ):
             yield
 
 
-def _row_by_row(function: Callable[[Any], Any], env: Environment, batch: Any) -> Any:
-    observations, actions = env._group.observations, env._group.actions
+def _restarted(ended: np.ndarray, state: np.ndarray, start: np.ndarray) -> np.ndarray:
+    return np.where(ended.reshape(-1, *[1] * (state.ndim - 1)), start, state)
+
+
+def _row_by_row(function: Callable[[Any], Any], env: Environment, batch: Any) -> Nest:
+    observations, actions = env.group.observations, env.group.actions
     leaves = observations.flatten(batch, "policy")
     chosen = [actions.conform(function(row), "policy", _ONE) for row in rows(observations, leaves)]
     return actions.pack(list(map(np.stack, zip(*chosen, strict=True))))

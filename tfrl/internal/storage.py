@@ -21,6 +21,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfrl.internal import files
+from tfrl.internal.aliases import Array, Json
 from tfrl.internal.version import __version__
 
 FORMAT, FORMAT_VERSION = "tfrl agent", 2
@@ -32,7 +33,7 @@ _OURS = re.compile(rf"{_CHECKPOINT}\.(index|data-).*")
 
 
 class Save(NamedTuple):
-    manifest: dict[str, Any]
+    manifest: dict[str, Json]
     arrays: dict[str, np.ndarray]
 
     @property
@@ -41,7 +42,7 @@ class Save(NamedTuple):
         return str(self.manifest["checkpoint"])
 
 
-def write(folder: Path, manifest: Mapping[str, Any], tensors: Mapping[str, Any], *, shared: bool = False) -> str:
+def write(folder: Path, manifest: Mapping[str, Json], tensors: Mapping[str, Any], *, shared: bool = False) -> str:
     """Writes a save, in place of any earlier one, and returns its name. Other files in that save's folder stay.
 
     It waits for any other writer. A folder with other files and no save is refused, unless it may be `shared`.
@@ -111,7 +112,7 @@ def read_manifest(folder: Path) -> dict[str, Any]:
     return manifest
 
 
-def require_version(folder: Path | str, record: Mapping[str, Any], newest: int) -> None:
+def require_version(folder: Path | str, record: Mapping[str, Json], newest: int) -> None:
     if type(version := record.get("format_version")) is not int or version < 1:
         raise damaged(folder, f"its format_version is {version!r}")
     if version > newest:
@@ -139,6 +140,16 @@ def remove(folder: Path) -> None:
             folder.rmdir()
 
 
+def under(prefix: str, named: Mapping[str, Array]) -> dict[str, Array]:
+    """The arrays, with a prefix on each name."""
+    return {prefix + name: array for name, array in named.items()}
+
+
+def within(prefix: str, named: Mapping[str, Array]) -> dict[str, Array]:
+    """Those whose names have the prefix, without it."""
+    return {name.removeprefix(prefix): array for name, array in named.items() if name.startswith(prefix)}
+
+
 def checksum(arrays: Iterable[np.ndarray]) -> int:
     """Tells whether data is that which a save has met before."""
     return functools.reduce(lambda total, array: zlib.crc32(np.ascontiguousarray(array).data, total), arrays, 0)
@@ -157,7 +168,7 @@ def writing(path: Path) -> Iterator[None]:
         raise OSError(f"Can't write {path}: {error.message.rpartition('; ')[2].partition(' [Op:')[0]}") from error
 
 
-def _write_files(folder: Path, manifest: Mapping[str, Any], tensors: Mapping[str, Any]) -> str:
+def _write_files(folder: Path, manifest: Mapping[str, Json], tensors: Mapping[str, Any]) -> str:
     name = f"variables-{secrets.token_hex(6)}"
     try:
         with writing(folder), tf.device("CPU"):
@@ -176,7 +187,7 @@ def _write_files(folder: Path, manifest: Mapping[str, Any], tensors: Mapping[str
     return name
 
 
-def _read_arrays(folder: Path, manifest: Mapping[str, Any], prefix: str | tuple[str, ...]) -> dict[str, np.ndarray]:
+def _read_arrays(folder: Path, manifest: Mapping[str, Json], prefix: str | tuple[str, ...]) -> dict[str, np.ndarray]:
     name = manifest["checkpoint"]
     if _digest(folder / f"{name}.index") != manifest.get("index_sha256"):  # The index has the data's checksums.
         raise ValueError(f"{name}.index has changed")

@@ -1,8 +1,9 @@
 """The gradient step, written once for every agent."""
 
 import functools
+import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import keras
@@ -11,14 +12,18 @@ import tensorflow as tf
 from keras.optimizers.schedules import LearningRateSchedule
 
 from tfrl.internal import checks
+from tfrl.internal.aliases import Array, Variable
 from tfrl.internal.runtime.compiled import Numbers
 from tfrl.internal.runtime.keras_settings import float32_by_default
 from tfrl.internal.runtime.random import Stream
-from tfrl.internal.runtime.workers import counter, current_workers
+from tfrl.internal.runtime.state import State
+from tfrl.internal.runtime.variables import counter, raw
+from tfrl.internal.runtime.workers import current_workers
 from tfrl.learners._minimizer import REPORT_SIZE, Minimizer, Proposal, on_multiples
 from tfrl.learners._objective import Metrics, Objective
-from tfrl.learners._optimizers import raw
 from tfrl.learners._parallel import propose_together
+from tfrl.learners.optimizers import check_rate, own_rate
+from tfrl.specs.nests import distinct
 
 # Called after each step with its batch, the priorities of the rows, and whether the step was applied.
 Feedback = Callable[[Any, tf.Tensor, tf.Tensor], None]
@@ -34,7 +39,7 @@ class Learner(tf.Module):
     Built in a `tf.distribute` scope, it splits each batch between its worker's devices, and averages over all workers.
 
     Args:
-        objectives: What to minimise. Each gets an optimiser of its own.
+        objectives: What to minimise. Each gets an optimiser of its own, and may choose its kind and its rate.
         targets: Pairs of a network and its target network, which starts as a copy.
         optimizer: A Keras optimiser's name, or an optimiser to clone.
         learning_rate: A number, or a Keras schedule, which is given `step`.
@@ -68,40 +73,58 @@ class Learner(tf.Module):
         self.step = counter()
         self._stream = Stream(seed, "learner")
         self._interval = checks.count("target_update_interval", target_update_interval)
-        scheduled = isinstance(learning_rate, LearningRateSchedule)
-        learning_rate = learning_rate if scheduled else checks.non_negative("learning_rate", learning_rate)
+        learning_rate = check_rate("learning_rate", learning_rate)
         max_grad_norm = checks.optional(checks.positive)("max_grad_norm", max_grad_norm)
-        self._numbers = numbers = Numbers(
-            tf.float32, tau=checks.fraction("tau", tau), learning_rate=learning_rate, max_grad_norm=max_grad_norm
-        )
-
-        def rate() -> tf.Tensor:
-            return (
-                learning_rate(self.step) if isinstance(learning_rate, LearningRateSchedule) else numbers.learning_rate
-            )
-
-        limit = None if max_grad_norm is None else lambda: numbers.max_grad_norm
         if not (isinstance(objectives, Sequence) and all(isinstance(goal, Objective) for goal in objectives)):
             raise TypeError(f"objectives must be a list of Objective, but is {objectives!r}.")
-        self._minimizers = [Minimizer(objective, optimizer, rate, limit) for objective in objectives]
+        rates = [_rate_of(objective, learning_rate) for objective in objectives]
+        self._numbers = numbers = Numbers(
+            tf.float32,
+            tau=checks.fraction("tau", tau),
+            max_grad_norm=max_grad_norm,
+            **{f"rate_{i}": rate for i, rate in enumerate(rates)},
+        )
+
+        def rate(i: int) -> tf.Tensor:
+            return given(self.step) if callable(given := rates[i]) else getattr(numbers, f"rate_{i}")
+
+        limit = None if max_grad_norm is None else lambda: numbers.max_grad_norm
+        self.objective_names = distinct(objective.name for objective in objectives)
+        self.minimizers = [
+            Minimizer(objective, objective.optimizer or optimizer, functools.partial(rate, i), limit)
+            for i, objective in enumerate(objectives)
+        ]
+        # From the `id` of each weight to its name in a save. An agent puts its own names in place of these.
+        self.name_weights: Callable[[], Mapping[int, str]] = lambda: {
+            id(raw(weight)): str(i) for i, weight in enumerate(self.trainable_variables)
+        }
         self._pairs = [_Pair(pair, self.trainable_variables) for pair in targets]
 
-        layers = [layer for minimizer in self._minimizers for layer in minimizer.layers]
+        layers = [layer for minimizer in self.minimizers for layer in minimizer.layers]
         # What a forward pass changes: moving statistics, and the state of dropout.
         self._statistics = [raw(variable) for layer in layers for variable in layer.non_trainable_variables]
-        # Held as TensorFlow's own variables, which tf.Module sees and checkpoints.
-        slots = [variable for minimizer in self._minimizers for variable in minimizer.optimizer.state]
-        self._saved = [raw(variable) for variable in [*self.trainable_variables, *self.target_variables, *slots]]
+        # Held as TensorFlow's own variables, which `tf.Module.variables` and a `tf.train.Checkpoint` find.
+        slots = [variable for minimizer in self.minimizers for variable in minimizer.optimizer.state]
+        self._tracked = list(map(raw, [*self.trainable_variables, *self.target_variables, *slots]))
 
     @property
-    def trainable_variables(self) -> list[Any]:
+    def trainable_variables(self) -> list[Variable]:
         """What the objectives train, in their order."""
-        return list({id(v): v for minimizer in self._minimizers for v in minimizer.variables}.values())
+        return list({id(v): v for minimizer in self.minimizers for v in minimizer.variables}.values())
 
     @property
-    def target_variables(self) -> list[Any]:
+    def target_variables(self) -> list[Variable]:
         """The weights of the target networks, in their order."""
         return [variable for pair in self._pairs for variable in pair.target.weights]
+
+    def named_state(self) -> State:
+        """Internal: what a save holds. Each slot of an optimiser is named after its weight."""
+        weight_names = self.name_weights()
+        optimizers = {
+            name: minimizer.optimizer.slots([weight_names[id(raw(weight))] for weight in minimizer.variables])
+            for name, minimizer in zip(self.objective_names, self.minimizers, strict=True)
+        }
+        return {"step": self.step, "random": self._stream, "optimizers": optimizers}
 
     def run_ops(
         self, count: tf.Tensor, next_batch: Callable[[tf.Tensor, tf.Tensor], Any], feedback: Feedback | None = None
@@ -123,33 +146,43 @@ class Learner(tf.Module):
         return tf.where(finite, totals / tf.maximum(totals[:, :1], 1), math.nan)
 
     def blank_report(self) -> tf.Tensor:
-        return tf.zeros([len(self._minimizers), REPORT_SIZE])
+        """Internal: the report of no steps."""
+        return tf.zeros([len(self.minimizers), REPORT_SIZE])
 
-    def read_report(self, report: Any) -> Metrics:
-        """Means over the steps of a run. Eagerly they are floats, without the objectives that weren't due."""
+    def read_report(self, report: Array) -> Metrics:
+        """Internal: the means over a report's steps. Eagerly they are floats, without idle objectives."""
         eager = tf.executing_eagerly()
         rows = np.asarray(report).tolist() if eager else tf.unstack(report)
         report_all = not eager or not any(row[0] for row in rows)  # A run of no steps gives zeros.
         metrics = Metrics(loss=0.0)
-        for minimizer, row in zip(self._minimizers, rows, strict=True):
+        for names, row in zip(self._metric_names(), rows, strict=True):
             if report_all or row[0]:
                 metrics["loss"] += row[1]
-                metrics.update({name: row[1 + i] for i, name in enumerate(minimizer.metric_names)})
+                metrics.update(zip(names, row[1:], strict=False))
         return metrics
 
+    def _metric_names(self) -> list[list[str]]:
+        """For each objective, its loss's and its metrics'. A name that two would have gets the objective's in front."""
+        own = [[f"{name}_loss", *m.metric_names] for name, m in zip(self.objective_names, self.minimizers, strict=True)]
+        taken = list(itertools.chain(*own))
+        return [
+            [loss, *(f"{objective}_{name}" if taken.count(name) > 1 else name for name in names)]
+            for objective, (loss, *names) in zip(self.objective_names, own, strict=True)
+        ]
+
     def _update(self, next_batch: Callable[[tf.Tensor], Any], feedback: Feedback | None) -> tuple[tf.Tensor, tf.Tensor]:
-        batch_seed, *seeds = self._stream.next(1 + len(self._minimizers))
+        batch_seed, *seeds = self._stream.next(1 + len(self.minimizers))
         batch, step = next_batch(batch_seed), self.step + 1
         statistics = [variable.read_value() for variable in self._statistics]
         if self.workers.strategy is None:
-            proposals = [m.propose(batch, seed, step) for m, seed in zip(self._minimizers, seeds, strict=True)]
+            proposals = [m.propose(batch, seed, step) for m, seed in zip(self.minimizers, seeds, strict=True)]
         else:
-            parts = (self.workers, self._minimizers, self._statistics)
+            parts = (self.workers, self.minimizers, self._statistics)
             proposals = propose_together(*parts, batch, seeds, step, jit_compile=self._jit_compile)
-        gradients, checks = zip(*(m.clip(p) for m, p in zip(self._minimizers, proposals, strict=True)), strict=True)
+        gradients, checks = zip(*(m.clip(p) for m, p in zip(self.minimizers, proposals, strict=True)), strict=True)
 
         def commit() -> None:
-            for minimizer, clipped in zip(self._minimizers, gradients, strict=True):
+            for minimizer, clipped in zip(self.minimizers, gradients, strict=True):
                 minimizer.apply(clipped, step)
             self.step.assign(step)
             on_multiples(step, self._interval, self._move_targets)
@@ -172,7 +205,7 @@ class Learner(tf.Module):
 class _Pair:
     """A network and the target network that follows it."""
 
-    def __init__(self, pair: tuple[keras.Layer, keras.Layer], trained: Sequence[Any]) -> None:
+    def __init__(self, pair: tuple[keras.Layer, keras.Layer], trained: Sequence[Variable]) -> None:
         if not (isinstance(pair, Sequence) and len(pair) == 2):
             raise TypeError(f"targets must be a list of pairs (network, target), but holds {pair!r}.")
         network, target = pair
@@ -190,6 +223,12 @@ class _Pair:
                 weight.assign((1 - share) * weight.value + share * source.value)
             else:
                 weight.assign(source.value)
+
+
+def _rate_of(objective: Objective, usual: float | LearningRateSchedule) -> float | LearningRateSchedule:
+    if objective.learning_rate is not None:
+        return check_rate("learning_rate", objective.learning_rate)
+    return own_rate(objective.optimizer) if isinstance(objective.optimizer, keras.Optimizer) else usual
 
 
 def _priorities(proposals: Sequence[Proposal]) -> tf.Tensor:

@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 import keras
 import tensorflow as tf
 
+from tfrl.internal.runtime.variables import raw
 from tfrl.learners._objective import Objective
-from tfrl.learners._optimizers import make_optimizer, raw
+from tfrl.learners.optimizers import make_optimizer
 from tfrl.losses import per_sample
 from tfrl.networks.convolutions import quick_convolutions
 
@@ -85,7 +86,7 @@ class Minimizer:
         ]
         if len(metrics) > REPORT_SIZE - 2:
             raise ValueError(f"The objective {name!r} reports {len(metrics)} metrics; the most is {REPORT_SIZE - 2}.")
-        self.metric_names = [f"{name}_loss", *metrics]
+        self.metric_names = list(metrics)
         values = [1.0, *(tf.cast(value, tf.float32) for value in (loss, *metrics.values()))]
         report = tf.pad(tf.stack(values), [[0, REPORT_SIZE - len(values)]])
         priorities = (

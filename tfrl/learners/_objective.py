@@ -1,12 +1,18 @@
 """What an algorithm asks the learner to minimise, the batches that it is given, and the metrics that come back."""
 
 import dataclasses
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple, TypeAlias
 
+import keras
 import tensorflow as tf
+from keras.optimizers.schedules import LearningRateSchedule
 
 from tfrl.internal import checks
+from tfrl.internal.aliases import Nest, Variable
+from tfrl.learners.optimizers import check_optimizer, check_rate
+
+Losses: TypeAlias = tuple[tf.Tensor, dict[str, tf.Tensor], tf.Tensor]  # A loss, its metrics, each row's error.
 
 
 class Batch(NamedTuple):
@@ -21,9 +27,10 @@ class Batch(NamedTuple):
         weight: How much each row counts: pass it to a loss as `weights`.
         bootstrap_masks: bool `[B, K]`, if the `Wiring` has K `bootstrap_probabilities`.
         ids: Of the items in the agent's buffer. None for a batch given to `train`.
+        extras: The `Wiring`'s extras, by name.
     """
 
-    observation: Any
+    observation: Nest
     action: tf.Tensor
     reward: tf.Tensor
     next_observation: Any
@@ -32,6 +39,7 @@ class Batch(NamedTuple):
     weight: tf.Tensor
     bootstrap_masks: tf.Tensor | None = None
     ids: tf.Tensor | None = None
+    extras: Mapping[str, tf.Tensor] = {}
 
 
 class RolloutBatch(NamedTuple):
@@ -41,19 +49,22 @@ class RolloutBatch(NamedTuple):
         observation: Ready for a `Network`.
         action: As the policy's distribution scores it: indices from 0, or floats in the environment's units.
         log_prob: That of the action when it was taken.
-        value: That of the observation before the first epoch.
+        value: That of the observation before the first epoch; 0 without a value network.
         advantage: Generalised advantage estimates, standardised over the rollout.
-        returns: The targets for the value: it, plus the advantage before that was standardised.
+        returns: The targets for the value: it, plus the advantage before that was standardised. Without a value
+            network, the discounted rewards from this step to the end of its episode or of the rollout.
         weight: How much each row counts: pass it to a loss as `weights`. A short minibatch is padded with 0.
+        extras: The `Wiring`'s extras, by name.
     """
 
-    observation: Any
+    observation: Nest
     action: tf.Tensor
     log_prob: tf.Tensor
     value: tf.Tensor
     advantage: tf.Tensor
     returns: tf.Tensor
     weight: tf.Tensor
+    extras: Mapping[str, tf.Tensor] = {}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -67,15 +78,24 @@ class Objective:
             prioritised replay. It is traced without AutoGraph.
         trains: Keras layers and models, whose regularisers are added to the loss, and variables.
         every: It is minimised in the gradient steps whose number is a multiple of this.
+        optimizer: A Keras optimiser's name, or one to clone, in place of the agent's.
+        learning_rate: A number or a Keras schedule, in place of the agent's. An optimiser object brings its own.
+
+    Example:
+        >>> Objective("critic", self.critic_loss, [self.critic], optimizer="rmsprop", learning_rate=1e-3)
     """
 
     name: str
     loss: Callable[[Any, tf.Tensor], Any]
-    trains: Sequence[Any]
+    trains: Sequence[Variable]
     every: int = 1
+    optimizer: str | keras.Optimizer | None = None
+    learning_rate: float | LearningRateSchedule | None = None
 
     def __post_init__(self) -> None:
         checks.count("every", self.every)
+        checks.optional(check_optimizer)("optimizer", self.optimizer)
+        checks.optional(check_rate)("learning_rate", self.learning_rate)
         if not isinstance(self.trains, Sequence):
             raise TypeError(f"trains must be a list of networks and variables, but is {self.trains!r}.")
 

@@ -1,10 +1,15 @@
 """The layers that a `Network` is made of: dense ones, and convolutions for images."""
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
 
 import keras
 import tensorflow as tf
+
+from tfrl.internal import checks
+from tfrl.internal.aliases import Nest
+
+Activation: TypeAlias = str | Callable[[tf.Tensor], tf.Tensor]
 
 
 def fan_in_uniform(inputs: int) -> keras.Initializer:
@@ -17,7 +22,7 @@ def fan_in_uniform(inputs: int) -> keras.Initializer:
 
 
 class Hidden(keras.layers.Dense):
-    def build(self, input_shape: Any) -> None:
+    def build(self, input_shape: tuple[int, ...]) -> None:
         self.kernel_initializer, self.bias_initializer = (fan_in_uniform(input_shape[-1]) for _ in range(2))
         super().build(input_shape)
 
@@ -25,11 +30,11 @@ class Hidden(keras.layers.Dense):
 class Parallel(keras.Layer):
     """K heads' dense layers as one product: from a shared `[B, d]`, or `[K, B, d]`, to `[K, B, n]`."""
 
-    def __init__(self, heads: int, units: int, activation: str | Callable[..., Any] | None, **options: Any) -> None:
+    def __init__(self, heads: int, units: int, activation: Activation | None, **options: Any) -> None:
         super().__init__(**options)
         self.heads, self.units, self.activation = heads, units, keras.activations.get(activation)
 
-    def build(self, input_shape: Any) -> None:
+    def build(self, input_shape: tuple[int, ...]) -> None:
         inputs = input_shape[-1]
         first = len(input_shape) == 2
         shape = (inputs, self.heads * self.units) if first else (self.heads, inputs, self.units)
@@ -52,6 +57,28 @@ _NATURE_SIDE = 36  # The least that those layers fit.
 _MOST_CELLS = 144  # In the last layer's output, whose size decides that of the first dense layer.
 
 
+def hidden_blocks(
+    sizes: Sequence[int], activation: Activation, heads: int | None, normalization: str | None, dropout: float
+) -> list[keras.Layer]:
+    """For each size a dense layer, any normalisation, the activation, and any dropout."""
+    if normalization not in (None, "layer", "batch"):
+        raise ValueError(f"normalization must be 'layer', 'batch' or None, but is {normalization!r}.")
+    if checks.fraction("dropout", dropout) == 1:
+        raise ValueError("dropout must be below 1, or every output would be dropped.")
+    if normalization and heads:
+        raise ValueError("normalization would tie the heads together, so it can't be given with heads.")
+    layers = []
+    for i, size in enumerate(sizes):
+        own, name = None if normalization else activation, f"hidden_{i}"
+        layers.append(Hidden(size, own, name=name) if heads is None else Parallel(heads, size, own, name=name))
+        if normalization:
+            kind = keras.layers.LayerNormalization if normalization == "layer" else keras.layers.BatchNormalization
+            layers += [kind(name=f"normalization_{i}"), keras.layers.Activation(activation, name=f"activation_{i}")]
+        if dropout:
+            layers.append(keras.layers.Dropout(dropout, name=f"dropout_{i}"))
+    return layers
+
+
 class ImageEncoder(keras.Layer):
     """Takes a nest to its leaves, with convolutions on each that is an image.
 
@@ -64,7 +91,7 @@ class ImageEncoder(keras.Layer):
         self.stacks = [keras.layers.Identity() if shape is None else _convolutions(shape) for shape in shapes]
         self.built = True
 
-    def call(self, observations: Any, training: bool = False) -> list[tf.Tensor]:
+    def call(self, observations: Nest, training: bool = False) -> list[tf.Tensor]:
         return [stack(leaf) for stack, leaf in zip(self.stacks, tf.nest.flatten(observations), strict=True)]
 
 

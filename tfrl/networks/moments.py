@@ -4,7 +4,9 @@ import types
 
 import tensorflow as tf
 
-from tfrl.internal.runtime.workers import current_workers, unmirrored
+from tfrl.internal.runtime.state import State
+from tfrl.internal.runtime.variables import unmirrored
+from tfrl.internal.runtime.workers import current_workers
 
 CLIP = 10.0  # A normalised value is kept within this.
 
@@ -25,6 +27,9 @@ class Moments(tf.Module):
         if self.workers.count > 1:
             with unmirrored():  # Out of a checkpoint's sight, so that one from a cluster fits a single device.
                 self._unshared = types.SimpleNamespace(moments=Moments(shape))
+
+    def named_state(self) -> State:
+        return {"count": self.count, "mean": self.mean, "variance": self.variance}
 
     def update(self, values: tf.Tensor, counted: tf.Tensor) -> None:
         added = tf.reduce_sum(tf.cast(counted, tf.float64))

@@ -1,10 +1,10 @@
 """Observations as the floats that a network wants."""
 
-from typing import Any
-
 import numpy as np
 import tensorflow as tf
 
+from tfrl.internal.aliases import Nest, Spec
+from tfrl.internal.runtime.state import State
 from tfrl.networks.moments import Moments
 from tfrl.specs import CategoricalSpec, DiscreteSpec
 from tfrl.specs.types import category_counts, category_index, is_image
@@ -20,7 +20,7 @@ class Preprocessor(tf.Module):
     An agent's networks share one preprocessor.
     """
 
-    def __init__(self, observation_spec: Any, *, normalize: bool = False, action_mask: str | None = None) -> None:
+    def __init__(self, observation_spec: Spec, *, normalize: bool = False, action_mask: str | None = None) -> None:
         super().__init__()
         self._schema = Schema(observation_spec, "observation")
         try:
@@ -39,11 +39,11 @@ class Preprocessor(tf.Module):
         ]
 
     @property
-    def observation_spec(self) -> Any:
+    def observation_spec(self) -> Spec:
         return self._schema.spec
 
     @property
-    def output_spec(self) -> Any:
+    def output_spec(self) -> Spec:
         """The spec of what comes out, which is what an encoder is given."""
         specs = []
         for spec, moments in zip(self._schema.specs, self._moments, strict=True):
@@ -52,18 +52,22 @@ class Preprocessor(tf.Module):
             specs.append(spec if unchanged else tf.TensorSpec(shape, tf.float32, spec.name))
         return self._schema.pack(specs)
 
-    def __call__(self, observations: Any) -> Any:
+    def __call__(self, observations: Nest) -> Nest:
         leaves = map(tf.convert_to_tensor, self._schema.flatten(observations, "Preprocessor"))
         return self._schema.pack(list(map(_scale, leaves, self._schema.specs, self._moments)))
 
-    def update(self, observations: Any, counted: tf.Tensor) -> None:
+    def update(self, observations: Nest, counted: tf.Tensor) -> None:
         """Adds the rows of a batch where `counted` `[B]` is true to the running statistics."""
         for leaf, moments in zip(self._schema.flatten(observations, "update"), self._moments, strict=True):
             if moments is not None:
                 moments.update(tf.cast(leaf, tf.float64), counted)
 
-    def _share(self) -> None:
-        """Among several workers, takes in what all have given to `update`."""
+    def named_state(self) -> State:
+        """Internal: what a save holds."""
+        return dict(zip(self._schema.names, self._moments, strict=True))
+
+    def share(self) -> None:
+        """Internal: among several workers, takes in what all have given to `update`."""
         for moments in filter(None, self._moments):
             moments.share()
 

@@ -2,10 +2,10 @@
 
 import hashlib
 import json
-from typing import Any
 
 import tensorflow as tf
 
+from tfrl.internal.aliases import Spec
 from tfrl.specs import CategoricalSpec
 from tfrl.specs.nests import label, leaves_by_path
 
@@ -13,10 +13,10 @@ from tfrl.specs.nests import label, leaves_by_path
 class Labels(tf.train.experimental.PythonState):
     """Refuses a checkpoint whose variables are for other categories or arms, before any is restored."""
 
-    def __init__(self, observation_spec: Any, action_spec: Any) -> None:
+    def __init__(self, observation_spec: Spec, action_spec: Spec) -> None:
         self.follow(observation_spec, action_spec)
 
-    def follow(self, observation_spec: Any, action_spec: Any, arms: int = 0, room: int = 0) -> None:
+    def follow(self, observation_spec: Spec, action_spec: Spec, arms: int = 0, room: int = 0) -> None:
         """`room` is the number of arms for which a bandit's variables have a place."""
         self._specs, self._arms, self._room = {"observation": observation_spec, "action": action_spec}, arms, room
 

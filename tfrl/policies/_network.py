@@ -3,70 +3,91 @@
 from collections.abc import Callable
 from typing import Any
 
+import keras
 import tensorflow as tf
 import tensorflow_probability as tfp
 
+from tfrl.internal.aliases import Nest, Spec
 from tfrl.internal.checks import mask_key
+from tfrl.internal.runtime.variables import tracked
 from tfrl.networks import Network, WithPrior
 from tfrl.policies.policy import Policy
 from tfrl.specs.actions import ActionMask
+from tfrl.specs.types import category_index
 
 
 class NetworkPolicy(Policy):
     """A live view of a network, whose outputs `head` turns into a distribution over actions.
 
     With `action_mask`, the key in an observation of the legal actions, `head` also gets those, as `legal=`.
+
+    Args:
+        network: A `Network`, or any Keras model. That is given the observations as they are, but with each string
+            replaced by its position in its `CategoricalSpec`.
+        head: From the network's outputs to a distribution, such as `epsilon_greedy`.
+        action_spec: One spec or space.
+        observation_spec: Needed for a Keras model, which doesn't know it.
+        action_mask: The key of the legal actions; True means "action_mask".
+        seed: Makes the draws repeatable.
+        jit_compile: Whether `act` and `choose` use XLA.
     """
 
     def __init__(
         self,
-        network: Network | WithPrior,
+        network: keras.Layer | WithPrior,
         head: Callable[..., tfp.distributions.Distribution],
-        action_spec: Any,
+        action_spec: Spec,
         *,
+        observation_spec: Spec = None,
         action_mask: str | bool | None = None,
         seed: int | None = None,
         jit_compile: bool = True,
     ) -> None:
-        super().__init__(network.observation_spec, action_spec, seed=seed, jit_compile=jit_compile)
+        if isinstance(network, Network | WithPrior):
+            observation_spec = network.observation_spec
+        elif observation_spec is None:
+            raise TypeError("A NetworkPolicy on a Keras model of your own needs observation_spec.")
+        super().__init__(observation_spec, action_spec, seed=seed, jit_compile=jit_compile)
         self.network = network
         self._head = head
         if (key := mask_key("action_mask", action_mask)) is not None:
-            self.legal_mask = ActionMask(key, network.observation_spec, self.action_coding)
-        self._state = (network._state, network.preprocessor)  # So that `variables` sees them.
-        self._head_state: list[tf.Variable] = []
+            self.legal_mask = ActionMask(key, observation_spec, self.action_coding)
+        self._tracked = tracked(network), getattr(network, "preprocessor", None)
+        self.head_variables: list[tf.Variable] = []  # What the head reads, so that a checkpoint of the policy has it.
 
     @tf.autograph.experimental.do_not_convert
-    def distribution(self, observations: Any) -> tfp.distributions.Distribution:
+    def distribution(self, observations: Nest) -> tfp.distributions.Distribution:
         observations = self._tensors(observations, "distribution")
         with self.call_lock:
-            return self._apply(self._head, observations)
+            return self.head_ops(self._head, observations)
 
-    def _outputs(self, observations: Any, caller: str) -> tf.Tensor:
-        """The network's, for a user's batch."""
+    def network_outputs(self, observations: Nest, caller: str) -> tf.Tensor:
+        """Internal: the network's outputs for a user's batch, which it checks."""
         observations = self.observation_schema.tensors(observations, caller)
         with self.call_lock:
-            return self.network(observations, training=False)
+            return self._call_network(observations)
 
-    def _apply(self, head: Callable[..., Any], observations: Any, *more: tf.Tensor) -> tfp.distributions.Distribution:
+    def head_ops(
+        self, head: Callable[..., Any], observations: Nest, *more: tf.Tensor
+    ) -> tfp.distributions.Distribution:
         """Any head's distribution for checked observations."""
         legal = {} if self.legal_mask is None else {"legal": self.legal_mask.legal(observations)}
-        return head(self.network(observations, training=False), *more, **legal)
+        return head(self._call_network(observations), *more, **legal)
 
-    def _reads(self, variable: tf.Variable) -> bool:
-        """Whether the head may depend on a variable."""
+    def head_reads(self, variable: tf.Variable) -> bool:
+        """Internal: whether the head may depend on a variable."""
         if tf.config.functions_run_eagerly():
             return True  # A head that is being debugged may not be traceable.
 
-        def draw(outputs: tf.Tensor) -> tf.Tensor:
-            legal = (
-                {"legal": tf.ones([1, self.action_coding.size * self.action_coding.choices], tf.bool)}
-                if self.legal_mask
-                else {}
-            )
-            return self.check_distribution(self._head(outputs, **legal)).sample(seed=tf.zeros([2], tf.int32))
-
-        traced = tf.function(draw, autograph=False).get_concrete_function(
-            tf.TensorSpec([1, *self.network.output_shape[1:]])
+        specs = [tf.TensorSpec([1, *spec.shape], spec.dtype) for spec in self.observation_schema.specs]
+        draw = tf.function(self.draw_with_seed_ops, autograph=False)
+        return any(
+            variable is read for read in draw.get_concrete_function(tf.TensorSpec([2], tf.int32), *specs).variables
         )
-        return any(variable is read for read in traced.variables)
+
+    def _call_network(self, observations: Nest) -> tf.Tensor:
+        schema = self.observation_schema
+        if schema.has_strings and not isinstance(self.network, Network | WithPrior):
+            pairs = zip(schema.specs, schema.flatten(observations, "policy"), strict=True)
+            observations = schema.pack([category_index(spec, x) if spec.dtype == tf.string else x for spec, x in pairs])
+        return self.network(observations, training=False)

@@ -1,11 +1,10 @@
 """The usual baseline."""
 
-from typing import Any
-
 import numpy as np
 import tensorflow as tf
 import tensorflow_probability as tfp
 
+from tfrl.internal.aliases import Nest, Spec
 from tfrl.internal.checks import mask_key
 from tfrl.policies.distributions import categorical
 from tfrl.policies.policy import Policy
@@ -23,8 +22,8 @@ class UniformPolicy(Policy):
 
     def __init__(
         self,
-        observation_spec: Any,
-        action_spec: Any,
+        observation_spec: Spec,
+        action_spec: Spec,
         *,
         action_mask: str | bool | None = None,
         seed: int | None = None,
@@ -37,7 +36,7 @@ class UniformPolicy(Policy):
         if (key := mask_key("action_mask", action_mask)) is not None:
             self.legal_mask = ActionMask(key, observation_spec, self.action_coding)
 
-    def distribution(self, observations: Any) -> tfp.distributions.Distribution:
+    def distribution(self, observations: Nest) -> tfp.distributions.Distribution:
         observations = self._tensors(observations, "distribution")
         rows = tf.shape(tf.nest.flatten(observations)[0])[0]
         if self.action_coding.discrete:
@@ -56,6 +55,9 @@ class _Uniform(tfp.distributions.Uniform):
     def _log_prob(self, x: tf.Tensor) -> tf.Tensor:
         width = tf.where(self.low < self.high, self.high - self.low, 1)
         return tf.math.log(tf.cast((x >= self.low) & (x <= self.high), self.dtype) / width)
+
+    def _entropy(self) -> tf.Tensor:
+        return tf.math.log(tf.where(self.low < self.high, self.high - self.low, 1))
 
     def _prob(self, x: tf.Tensor) -> tf.Tensor:
         return tf.exp(self._log_prob(x))

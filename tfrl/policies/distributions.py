@@ -7,6 +7,7 @@ import numpy as np
 import tensorflow as tf
 import tensorflow_probability as tfp
 
+from tfrl.internal.aliases import Array, Seed, Spec
 from tfrl.specs import Actions, BoundedTensorSpec
 from tfrl.specs.actions import middle_and_radius, stretch
 from tfrl.specs.types import bounds, category_counts
@@ -25,7 +26,7 @@ class Greedy(tfp.distributions.Categorical):
 
 
 def categorical(
-    logits: tf.Tensor, action_spec: Any, *, greedy: bool = False, legal: tf.Tensor | None = None
+    logits: tf.Tensor, action_spec: Spec, *, greedy: bool = False, legal: tf.Tensor | None = None
 ) -> tfp.distributions.Distribution:
     """A softmax over the choices of each entry of an action, or with `greedy` all the mass on the likeliest.
 
@@ -47,9 +48,9 @@ def categorical(
 
 
 def epsilon_greedy(
-    values: tf.Tensor, epsilon: Any = 0.0, *, legal: tf.Tensor | None = None
+    values: tf.Tensor, epsilon: Array = 0.0, *, legal: tf.Tensor | None = None
 ) -> tfp.distributions.Distribution:
-    """Any of the K actions with chance `epsilon`, and otherwise the first with the highest of `values` `[B, K]`.
+    """Any of the K actions with probability `epsilon`, and otherwise the first with the highest of `values` `[B, K]`.
 
     With `legal` `[B, K]`, only the actions where it is true count.
     """
@@ -69,7 +70,7 @@ tfd = tfp.distributions
 _RIM = 1e-6  # Nearer to -1 or 1 than this, actions are scored together.
 
 
-def squashed_normal(mean: tf.Tensor, stddev: tf.Tensor, action_spec: Any = None) -> tfp.distributions.Distribution:
+def squashed_normal(mean: tf.Tensor, stddev: tf.Tensor, action_spec: Spec = None) -> tfp.distributions.Distribution:
     """`tanh` of a normal with these `[B, size]` parameters, stretched to the bounds and shape of a spec.
 
     Without a spec, samples are `[B, size]` in [-1, 1]. `log_prob` and its gradient are finite at the bounds.
@@ -79,7 +80,7 @@ def squashed_normal(mean: tf.Tensor, stddev: tf.Tensor, action_spec: Any = None)
     return _SquashedNormal(mean, stddev, actions)
 
 
-def clipped_normal(mean: tf.Tensor, stddev: Any, action_spec: Any) -> tfp.distributions.Distribution:
+def clipped_normal(mean: tf.Tensor, stddev: Array, action_spec: Spec) -> tfp.distributions.Distribution:
     """A normal around `mean` `[B, size]`, stretched from [-1, 1] to the bounds and shape of a spec, and clipped.
 
     Each bound has the mass of the tail beyond it. An entry without two bounds isn't stretched. `stddev`
@@ -90,7 +91,7 @@ def clipped_normal(mean: tf.Tensor, stddev: Any, action_spec: Any) -> tfp.distri
     return _ClippedNormal(mean, stddev * tf.ones_like(mean), actions)
 
 
-def deterministic(unit_actions: tf.Tensor, action_spec: Any) -> tfp.distributions.Distribution:
+def deterministic(unit_actions: tf.Tensor, action_spec: Spec) -> tfp.distributions.Distribution:
     """All the mass on `unit_actions` `[B, size]`, stretched from [-1, 1] to the bounds and shape of a spec."""
     actions = Actions(action_spec)
     actions.require("deterministic", "continuous", "unbounded")
@@ -162,7 +163,7 @@ class _BoundedNormal(tfp.distributions.Distribution):
 
 
 class _ClippedNormal(_BoundedNormal):
-    def _sample_n(self, n: tf.Tensor, seed: Any = None) -> tf.Tensor:
+    def _sample_n(self, n: tf.Tensor, seed: Seed = None) -> tf.Tensor:
         x, (low, high) = self._normal.sample([n], seed=seed), bounds(self._actions.spec)
         return tf.clip_by_value(self._middle + self._radius * x, low, high)
 
@@ -173,9 +174,19 @@ class _ClippedNormal(_BoundedNormal):
         tail = _log_tail(tf.where(actions >= high, z, -z))
         return self._score(actions, tf.where((actions > low) & (actions < high), density, tail))
 
+    def _entropy(self) -> tf.Tensor:
+        """The mean of `-log_prob`, in which the bounds have masses and the rest has a density."""
+        normal, entropy, inside = self._normal, 0.0, 1.0
+        for bound, outward in zip(bounds(self._actions.spec), (-1, 1), strict=True):
+            edge = np.clip((bound.astype(np.float64) - self._middle) / self._radius, -1e6, 1e6)
+            z = tf.clip_by_value(outward * (tf.cast(edge, self.dtype) - normal.loc) / normal.scale, -10, 10)
+            mass = tf.exp(log_mass := _log_tail(z))
+            entropy, inside = entropy - mass * log_mass - z * tf.exp(_log_density(z)) / 2, inside - mass
+        return self._sum(entropy + inside * (normal.entropy() + np.log(self._radius)))
+
 
 class _SquashedNormal(_BoundedNormal):
-    def _sample_n(self, n: tf.Tensor, seed: Any = None) -> tf.Tensor:
+    def _sample_n(self, n: tf.Tensor, seed: Seed = None) -> tf.Tensor:
         return stretch(tf.tanh(self._normal.sample([n], seed=seed)), self._actions.spec)
 
     def _sample_and_log_prob(self, sample_shape: Any, seed: Any) -> tuple[tf.Tensor, tf.Tensor]:
@@ -198,6 +209,22 @@ class _SquashedNormal(_BoundedNormal):
         # The whole tail rounds into the rim at each bound, so its mass is spread over that.
         tail = _log_tail(tf.sign(x) * z) - np.log(rim * self._radius)
         return self._score(actions, tf.where(tf.minimum(above, below) > rim, density, tail))
+
+    def _entropy(self) -> tf.Tensor:
+        """The normal's, plus the mean of `_log_slope`: 2 log 2 - 2 E|x| - 2 E softplus(-2|x|) + log radius.
+
+        The last mean has no closed form. Its integrand is smooth in |x| and vanishes beyond 10, which suits quadrature.
+        """
+        centre, scale = tf.abs(self._normal.loc), self._normal.scale
+        z = centre / scale
+        mean_size = 2 * scale * tf.exp(_log_density(z)) + centre * tf.math.erf(z / math.sqrt(2))
+        nodes, weights = (tf.cast(x, self.dtype) for x in np.polynomial.legendre.leggauss(32))
+        start, end = tf.maximum(-z, -6), tf.clip_by_value((10 - centre) / scale, -6, 6)  # In standard deviations.
+        t = (start[..., None] * (1 - nodes) + end[..., None] * (1 + nodes)) / 2
+        density = tf.exp(_log_density(t)) + tf.exp(_log_density(t + 2 * z[..., None]))  # That of x, and of -x.
+        values = density * tf.nn.softplus(-2 * (centre[..., None] + scale[..., None] * t))
+        rest = (end - start) / 2 * tf.reduce_sum(weights * values, -1)
+        return self._sum(self._normal.entropy() + 2 * (math.log(2) - mean_size - rest) + np.log(self._radius))
 
     def _log_slope(self, x: tf.Tensor) -> tf.Tensor:
         """log(radius * (1 - tanh(x)^2)), in a form that never rounds to log(0)."""

@@ -11,9 +11,11 @@ import tensorflow as tf
 import tensorflow_probability as tfp
 
 from tfrl.internal import checks
+from tfrl.internal.aliases import Array, Nest, Seed, Spec
 from tfrl.internal.ledger import Ledger, fingerprints
 from tfrl.internal.runtime.compiled import Compiled, in_chunks
 from tfrl.internal.runtime.random import Salt, Stream
+from tfrl.internal.runtime.state import State
 from tfrl.internal.runtime.workers import Workers
 from tfrl.policies._labels import Labels
 from tfrl.policies.distributions import NEVER, is_certain
@@ -27,8 +29,8 @@ CHUNK = 1024  # The most rows in one compiled call.
 class Decision(NamedTuple):
     """An action, and the probability with which it was drawn: a density, for continuous actions."""
 
-    action: Any
-    probability: Any
+    action: Array
+    probability: Array
 
 
 class Policy(tf.Module, metaclass=abc.ABCMeta):
@@ -43,27 +45,32 @@ class Policy(tf.Module, metaclass=abc.ABCMeta):
     `copy.deepcopy` and `pickle` give a snapshot. It draws afresh, as the policy itself does after a fork.
 
     Args:
-        observation_spec: Any nest of specs or spaces.
+        observation_spec: Spec nest of specs or spaces.
         action_spec: One spec or space.
         seed: Makes the draws repeatable.
         jit_compile: Whether `act` and `choose` use XLA. With strings in a spec they never do.
+
+    Example:
+        >>> action, probability = agent.collect_policy.choose(observation)
     """
 
+    # These are for tfrl's other packages. An agent sets the last three on its own policies.
+
     legal_mask: ActionMask | None = None
-    workers = Workers()  # That of its agent.
-    _greedy = False  # Whether it draws only to break ties, which an export need not do.
-    ledger: Ledger | None = None  # That of its agent.
-    _copier: Callable[[], tuple[Any, ...]] | None = None  # An agent's policy is copied with the agent.
-    probability_floor: float | None = None  # If it is known, that of any legal action.
+    probability_floor: float | None = None  # The least probability of any legal action, if that is known.
+    only_breaks_ties = False  # Whether it draws for no other reason, so that an export need not draw.
+    workers = Workers()
+    ledger: Ledger | None = None
+    snapshot_recipe: Callable[[], tuple[Any, ...]] | None = None  # An agent's policy is copied with the agent.
 
     def __init__(
-        self, observation_spec: Any, action_spec: Any, *, seed: int | None = None, jit_compile: bool = True
+        self, observation_spec: Spec, action_spec: Spec, *, seed: int | None = None, jit_compile: bool = True
     ) -> None:
         super().__init__()
         self.observation_schema = Schema(observation_spec, "observation")
         self.action_coding = Actions(action_spec)
         self._action_schema = Schema(self.action_coding.spec, "action")
-        self._stream, self._salt = Stream(seed, "policy"), Salt()
+        self.random_stream, self.random_salt = Stream(seed, "policy"), Salt()
         self._labels = Labels(self.observation_schema.spec, self.action_coding.spec)
         self.call_lock = threading.RLock()
         strings = self.observation_schema.has_strings or self._action_schema.has_strings
@@ -72,36 +79,50 @@ class Policy(tf.Module, metaclass=abc.ABCMeta):
         self._rescore = Compiled(self._rescore_ops, jit_compile=jit_compile)
 
     @property
-    def observation_spec(self) -> Any:
+    def observation_spec(self) -> Spec:
+        """The spec of one observation."""
         return self.observation_schema.spec
 
     @property
-    def action_spec(self) -> Any:
+    def action_spec(self) -> Spec:
+        """The spec of one action."""
         return self.action_coding.spec
 
     @abc.abstractmethod
-    def distribution(self, observations: Any) -> tfp.distributions.Distribution:
+    def distribution(self, observations: Nest) -> tfp.distributions.Distribution:
         """The distribution over actions for a batch; for discrete actions, over their indices from 0."""
 
-    def act(self, observation: Any) -> Any:
+    def act(self, observation: Nest) -> Nest:
         """The NumPy action for one observation or a batch, ready for `env.step`."""
         return self._run("act", observation, scored=False)[0]
 
-    def choose(self, observation: Any) -> Decision:
+    def choose(self, observation: Nest) -> Decision:
         """Like `act`, with the probability of each action drawn."""
         return Decision(*self._run("choose", observation, scored=True))
 
+    def initial_state(self, batch_size: int) -> Nest:
+        """The state in which that many episodes start. It is `()` unless this is a `RecurrentPolicy`."""
+        return ()
+
+    def step(self, observations: Nest, state: Nest) -> tuple[Decision, Nest]:
+        """Like `choose`, for a loop that also serves policies with a state. Returns the decision and the next state."""
+        return self.choose(observations), ()
+
+    def distribution_and_state(self, observations: Nest, state: Nest) -> tuple[tfp.distributions.Distribution, Nest]:
+        """The distribution over actions for a batch in this state, and the next state."""
+        return self.distribution(observations), ()
+
     @tf.autograph.experimental.do_not_convert
-    def __call__(self, observations: Any) -> tf.Tensor:
+    def __call__(self, observations: Nest) -> tf.Tensor:
         """Actions for a batch, as a tensor."""
         observations = self._tensors(observations, "policy")
         with self.call_lock:
             if tf.executing_eagerly():
-                self._salt.follow_fork()
-            return self._sample(self.check_distribution(self.distribution(observations)), observations, salted=True)
+                self.random_salt.follow_fork()
+            return self.sample_ops(self.distribution(observations), observations, salted=True)
 
     @tf.autograph.experimental.do_not_convert
-    def log_prob(self, observations: Any, actions: Any) -> tf.Tensor:
+    def log_prob(self, observations: Nest, actions: Array) -> tf.Tensor:
         """The log-probability `[B]` of each action; minus infinity for one that is never taken."""
         observations = self._tensors(observations, "log_prob")
         actions = self._action_schema.tensors(actions, "log_prob")
@@ -114,7 +135,7 @@ class Policy(tf.Module, metaclass=abc.ABCMeta):
             return self._score(self.check_distribution(self.distribution(observations)), actions)
 
     def __reduce_ex__(self, protocol: Any) -> Any:
-        return super().__reduce_ex__(protocol) if self._copier is None else self._copier()
+        return super().__reduce_ex__(protocol) if self.snapshot_recipe is None else self.snapshot_recipe()
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"call_lock": None}
@@ -122,19 +143,25 @@ class Policy(tf.Module, metaclass=abc.ABCMeta):
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.__dict__.update(state, call_lock=threading.RLock())
 
-    def row_fingerprints(self, observations: Any, actions: np.ndarray, rewards: np.ndarray) -> np.ndarray:
-        """Of a log's rows, for its agent's ledger. An action may be one that the policy doesn't know."""
+    def named_state(self) -> State:
+        """Internal: what a save holds. The weights are saved as the agent's."""
+        return {"random": self.random_stream}
+
+    def row_fingerprints(self, observations: Nest, actions: np.ndarray, rewards: np.ndarray) -> np.ndarray:
+        """Internal: the fingerprints of a log's rows, for its agent's ledger.
+
+        An action may be one that the policy doesn't know."""
         contexts = self.observation_schema.coded(self.observation_schema.conform(observations, "The log", BATCH))
         return fingerprints(contexts, [actions], [rewards])
 
-    def _tensors(self, observations: Any, caller: str) -> Any:
+    def _tensors(self, observations: Nest, caller: str) -> Nest:
         observations = self.observation_schema.tensors(observations, caller)
         if self.legal_mask is not None and tf.executing_eagerly():
             self.legal_mask.check(observations, caller)
         return observations
 
-    def _run(self, caller: str, observation: Any, *, scored: bool) -> list[Any]:
-        """The actions and, if `scored`, their probabilities."""
+    def _run(self, caller: str, observation: Nest, *, scored: bool, state: Sequence[np.ndarray] = ()) -> list[Any]:
+        """The actions; if `scored`, their probabilities; and the next values of any leaves of `state`."""
         if not tf.executing_eagerly():
             raise TypeError(f"{caller} returns NumPy values. Inside a tf.function, call policy(observations).")
         given = self.observation_schema.flatten(observation, caller)
@@ -142,15 +169,12 @@ class Policy(tf.Module, metaclass=abc.ABCMeta):
         if self.legal_mask is not None:
             self.legal_mask.check(self.observation_schema.pack(leaves), caller)
         if not len(leaves[0]):
-            return [
-                np.empty((0, *self.action_spec.shape), self.action_spec.dtype.as_numpy_dtype),
-                np.empty(0),
-            ]
+            return [np.empty((0, *self.action_spec.shape), self.action_spec.dtype.as_numpy_dtype), np.empty(0), *state]
         with self.call_lock:
-            self._salt.follow_fork()
-            results = in_chunks(functools.partial(self._run_chunk, scored=scored), leaves, CHUNK)
+            self.random_salt.follow_fork()
+            results = in_chunks(functools.partial(self._run_chunk, scored=scored), [*leaves, *state], CHUNK)
         with np.errstate(under="ignore"):
-            results[1:] = [np.exp(log_prob, dtype=np.float64) for log_prob in results[1:]]
+            results[1:2] = [np.exp(log_prob, dtype=np.float64) for log_prob in results[1:2]]
         if self._action_schema.has_strings:
             results[0] = np.array([name.decode() for name in results[0]], dtype=object)
         elif self.action_coding.discrete:
@@ -158,48 +182,55 @@ class Policy(tf.Module, metaclass=abc.ABCMeta):
         if len(unboxed_shape(given[0])) == leaves[0].ndim:
             return results
         # A Box wants an array even of shape (); a Discrete environment may use its action as a key.
-        return [results[0][0] if self.action_coding.discrete else results[0][0, ...], *(r[0] for r in results[1:])]
+        return [
+            results[0][0] if self.action_coding.discrete else results[0][0, ...],
+            *(r[0] for r in results[1:2]),
+            *results[2:],
+        ]
 
-    def relevant_part(self, observations: Any, rows: int) -> Any:
-        """The part of an environment's observations, a batch of `rows`, that the policy reads."""
+    def relevant_part(self, observations: Nest, rows: int) -> Nest:
+        """Internal: the part of an environment's observations, a batch of `rows`, that the policy reads."""
         return observations
 
-    def relevant_spec(self, spec: Any) -> Any:
-        """The spec of that part."""
+    def relevant_spec(self, spec: Spec) -> Spec:
+        """Internal: the spec of `relevant_part`."""
         return spec
 
     def _run_chunk(self, *leaves: np.ndarray, scored: bool) -> Sequence[tf.Tensor]:
         if self.action_coding.discrete or not scored:
             return self._decide(*leaves, scored=scored, salted=True)
         # Within one call, XLA may compute the actions again for the score, and round them differently.
-        (actions,) = self._decide(*leaves, scored=False, salted=True)
-        return [actions, *self._rescore(actions.numpy(), *leaves)]
+        actions, *state = self._decide(*leaves, scored=False, salted=True)
+        return [actions, *self._rescore(actions.numpy(), *leaves), *state]
 
-    def _decide_ops(self, *leaves: tf.Tensor, scored: bool, salted: bool = False) -> list[tf.Tensor]:
+    def _forward_ops(self, leaves: Sequence[tf.Tensor]) -> tuple[Nest, tfp.distributions.Distribution, list[tf.Tensor]]:
+        """From the leaves of observations and any state: the observations, the distribution and the next state."""
         observations = self.observation_schema.pack(leaves)
-        distribution = self.check_distribution(self.distribution(observations))
-        actions = self._sample(distribution, observations, salted=salted)
-        return [actions, self._score(distribution, actions)] if scored else [actions]
+        return observations, self.check_distribution(self.distribution(observations)), []
 
-    def _draw_with(self, seed: tf.Tensor, *leaves: tf.Tensor) -> tf.Tensor:
-        """Actions, drawn without the policy's own stream."""
-        observations = self.observation_schema.pack(leaves)
-        return self._as_actions(
-            self.check_distribution(self.distribution(observations)).sample(seed=seed), observations
-        )
+    def _decide_ops(self, *leaves: tf.Tensor, scored: bool, salted: bool) -> list[tf.Tensor]:
+        observations, distribution, state = self._forward_ops(leaves)
+        actions = self.sample_ops(distribution, observations, salted=salted)
+        return [actions, *([self._score(distribution, actions)] if scored else []), *state]
 
     def _rescore_ops(self, actions: tf.Tensor, *leaves: tf.Tensor) -> list[tf.Tensor]:
-        return [self._score(self.check_distribution(self.distribution(self.observation_schema.pack(leaves))), actions)]
+        return [self._score(self._forward_ops(leaves)[1], actions)]
 
-    def _serve_ops(self, observations: Any, new_seed: Callable[[], tf.Tensor]) -> dict[str, tf.Tensor]:
+    def draw_with_seed_ops(self, seed: Seed, *leaves: tf.Tensor) -> tf.Tensor:
+        """Actions for the leaves of a batch of observations, drawn without the policy's own stream."""
+        observations, distribution, _ = self._forward_ops(leaves)
+        return self._as_actions(distribution.sample(seed=seed), observations)
+
+    def serve_ops(self, observations: Nest, new_seed: Callable[[], tf.Tensor]) -> dict[str, tf.Tensor]:
         """An export's outputs."""
         distribution = self.check_distribution(self.distribution(observations))
-        if self._greedy or is_certain(distribution):
+        if self.only_breaks_ties or is_certain(distribution):
             return {"action": self._as_actions(distribution.mode(), observations)}
         actions = self._as_actions(distribution.sample(seed=new_seed()), observations)
         return {"action": actions, "probability": tf.exp(tf.cast(self._score(distribution, actions), tf.float64))}
 
-    def check_distribution(self, distribution: Any) -> tfp.distributions.Distribution:
+    def check_distribution(self, distribution: object) -> tfp.distributions.Distribution:
+        """Internal: returns what a user's code gave, if it is a distribution that fits the action spec."""
         if not isinstance(distribution, tfp.distributions.Distribution):
             raise TypeError(
                 f"A policy must give a TensorFlow Probability distribution, but gave {type(distribution).__name__}."
@@ -213,16 +244,19 @@ class Policy(tf.Module, metaclass=abc.ABCMeta):
                 )
         return distribution
 
-    def _sample(
-        self, distribution: tfp.distributions.Distribution, observations: Any, *, salted: bool = False
+    def sample_ops(
+        self, distribution: tfp.distributions.Distribution, observations: Nest, *, salted: bool = False
     ) -> tf.Tensor:
-        return self._as_actions(distribution.sample(seed=self._next_seed(salted)), observations)
+        """Actions from the distribution for these observations, drawn from the policy's own stream."""
+        return self._as_actions(
+            self.check_distribution(distribution).sample(seed=self._next_seed(salted)), observations
+        )
 
     def _next_seed(self, salted: bool) -> tf.Tensor:
         """A user's calls are salted, and those of `tfrl.train` are not."""
-        return self._stream.next(salt=self._salt if salted else None)[0]
+        return self.random_stream.next(salt=self.random_salt if salted else None)[0]
 
-    def _as_actions(self, sample: tf.Tensor, observations: Any) -> tf.Tensor:
+    def _as_actions(self, sample: tf.Tensor, observations: Nest) -> tf.Tensor:
         expected = tf.TensorShape(tf.nest.flatten(observations)[0].shape[:1]) + self.action_spec.shape
         if not sample.shape.is_compatible_with(expected):
             raise ValueError(

@@ -11,7 +11,7 @@ from tfrl.internal.runtime.programs import outside_strategy
 from tfrl.internal.storage import writing
 from tfrl.policies import Policy
 from tfrl.serving._lite import to_lite
-from tfrl.serving._signature import input_specs, serving_function
+from tfrl.serving.signature import input_specs, serving_function
 
 
 def export(policy: Policy, path: str | os.PathLike[str], format: str = "saved_model") -> None:

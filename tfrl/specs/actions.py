@@ -2,11 +2,12 @@
 
 import math
 from collections.abc import Mapping
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 import tensorflow as tf
 
+from tfrl.internal.aliases import Array, Nest, Spec
 from tfrl.specs.types import (
     BoundedTensorSpec,
     CategoricalSpec,
@@ -34,7 +35,7 @@ _REMEDIES: dict[Kind, str] = {
     ),
     "multi-discrete": "MultiDiscrete and MultiBinary actions need PPO or, for a log, BC.",
 }
-_UNBOUNDED = 1e38  # Many environments write "no bound" as the largest float32.
+UNBOUNDED = 1e38  # Many environments write "no bound" as the largest float32.
 
 
 class Actions:
@@ -48,7 +49,7 @@ class Actions:
         choices: For discrete actions, how many values an entry can take: the most, if entries differ. Else 0.
     """
 
-    def __init__(self, action_spec: Any) -> None:
+    def __init__(self, action_spec: Spec) -> None:
         self.spec = as_spec(action_spec)
         self.kind = _kind(self.spec)
         self.size = math.prod(self.spec.shape)
@@ -120,7 +121,7 @@ def stretch(unit: tf.Tensor, spec: tf.TensorSpec) -> tf.Tensor:
 
 
 def _has_both_bounds(spec: tf.TensorSpec) -> np.ndarray:
-    return np.all(np.abs(bounds(spec), dtype=np.float64) < _UNBOUNDED, axis=0)
+    return np.all(np.abs(bounds(spec), dtype=np.float64) < UNBOUNDED, axis=0)
 
 
 def _with_slack(spec: tf.TensorSpec) -> tuple[np.ndarray, np.ndarray]:
@@ -131,7 +132,7 @@ def _with_slack(spec: tf.TensorSpec) -> tuple[np.ndarray, np.ndarray]:
         return low - 1e-6 * np.abs(low), high + 1e-6 * np.abs(high)
 
 
-def _kind(spec: Any) -> Kind:
+def _kind(spec: Spec) -> Kind:
     if not isinstance(spec, tf.TensorSpec):
         raise TypeError(
             f"An action must be one array, but its spec is a nest: {spec!r}. "
@@ -155,7 +156,7 @@ class ActionMask:
     For an action with several entries, the vector has the first entry's choices, then the second's, and so on.
     """
 
-    def __init__(self, key: str, observation_spec: Any, actions: Actions) -> None:
+    def __init__(self, key: str, observation_spec: Spec, actions: Actions) -> None:
         if not actions.discrete:
             raise ValueError(f"action_mask is for discrete actions, but the action spec is {actions.spec!r}.")
         counts, observation_spec = category_counts(actions.spec).ravel(), as_spec(observation_spec)
@@ -177,23 +178,23 @@ class ActionMask:
         self._exists = np.arange(actions.choices) < counts[:, None]
         self._places = (np.cumsum(counts) - counts)[:, None] + np.arange(actions.choices) * self._exists
 
-    def legal(self, observations: Any) -> tf.Tensor:
+    def legal(self, observations: Nest) -> tf.Tensor:
         """bool `[B, size * choices]`. Where the mask allows nothing, as at an episode's end it may, it says nothing."""
         allowed = self._allowed(observations)
         allowed |= ~tf.reduce_any(allowed, -1, keepdims=True) & self._exists
         return tf.reshape(allowed, [-1, self._exists.size])
 
-    def has_choice(self, observations: Any) -> tf.Tensor:
+    def has_choice(self, observations: Nest) -> tf.Tensor:
         """For each observation, whether some action is legal."""
         return tf.reduce_all(tf.reduce_any(self._allowed(observations), -1), -1)
 
-    def allows(self, observations: Any, actions: tf.Tensor) -> tf.Tensor:
+    def allows(self, observations: Nest, actions: tf.Tensor) -> tf.Tensor:
         """For each observation, whether its action is legal."""
         allowed = self._allowed(observations)
         taken = tf.reshape(self._actions.encode(actions), tf.shape(allowed)[:-1])[..., None]
         return tf.reduce_all(tf.reduce_any(allowed & (taken == np.arange(self._actions.choices)), -1), -1)
 
-    def check(self, observations: Any, caller: str, field: str = "observation", ended: Any = np.False_) -> None:
+    def check(self, observations: Nest, caller: str, field: str = "observation", ended: Array = np.False_) -> None:
         """Refuses a batch with a mask that allows nothing, unless its episode has `ended`. Eager only."""
         allowed = (np.asarray(observations[self.key]) != 0)[..., self._places] & self._exists
         if (stuck := ~allowed.any(-1).all(-1) & ~ended).any():
@@ -202,5 +203,5 @@ class ActionMask:
                 "A mask may be empty only where the episode has ended."
             )
 
-    def _allowed(self, observations: Any) -> tf.Tensor:
+    def _allowed(self, observations: Nest) -> tf.Tensor:
         return tf.gather(tf.cast(observations[self.key], tf.bool), self._places, axis=-1) & self._exists

@@ -1,9 +1,12 @@
 """Nests matched by the paths of their leaves, so that key order and empty branches don't matter."""
 
-from collections.abc import Callable, Iterator, Mapping
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, TypeAlias
 
 import tensorflow as tf
+
+from tfrl.internal.aliases import Array, Nest, Spec
 
 Path: TypeAlias = tuple[Any, ...]
 
@@ -12,7 +15,16 @@ def label(path: Path) -> str:
     return "'" + (".".join(map(str, path)) or "value") + "'"
 
 
-def leaves_by_path(nest: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
+def distinct(names: Iterable[str]) -> list[str]:
+    """The names, with a number from 2 added to each that has been taken."""
+    found: list[str] = []
+    for name in names:
+        numbered = itertools.chain([name], (f"{name}_{i}" for i in itertools.count(2)))
+        found.append(next(one for one in numbered if one not in found))
+    return found
+
+
+def leaves_by_path(nest: Nest, path: Path = ()) -> Iterator[tuple[Path, Any]]:
     """Each leaf with its path, mappings in the order of their sorted keys."""
     branches = _branches(nest)
     if branches is not None:
@@ -22,7 +34,7 @@ def leaves_by_path(nest: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
         yield path, nest
 
 
-def match(spec: Any, values: Any, path: Path, caller: str) -> Iterator[Any]:
+def match(spec: Spec, values: Any, path: Path, caller: str) -> Iterator[Any]:
     """The leaves of `values` that stand where those of `spec` do, in the order of `leaves_by_path`."""
     if isinstance(spec, tf.TensorSpec):
         if values is None or isinstance(values, Mapping):
@@ -46,7 +58,7 @@ def match(spec: Any, values: Any, path: Path, caller: str) -> Iterator[Any]:
             raise ValueError(f"{caller}: {label((*path, key))} is not in the spec, which has {list(expected)}.")
 
 
-def pack(spec: Any, leaves: Iterator[Any]) -> Any:
+def pack(spec: Spec, leaves: Iterator[Any]) -> Nest:
     """A nest like `spec` that holds `leaves`."""
     branches = _branches(spec)
     if branches is None:
@@ -57,7 +69,7 @@ def pack(spec: Any, leaves: Iterator[Any]) -> Any:
     return getattr(spec, "_make", type(spec))(packed.values())
 
 
-def map_leaves(function: Callable[..., Any], *nests: Any) -> Any:
+def map_leaves(function: Callable[..., Any], *nests: Nest) -> Nest:
     """A nest like the first, of the function of their leaves. None stays None."""
     if nests[0] is None:
         return None
@@ -65,11 +77,11 @@ def map_leaves(function: Callable[..., Any], *nests: Any) -> Any:
     return pack(nests[0], (function(*together) for together in leaves))
 
 
-def rows_of(nest: Any, rows: Any) -> Any:
+def rows_of(nest: Nest, rows: Array) -> Nest:
     return map_leaves(lambda leaf: leaf[rows], nest)
 
 
-def _branches(nest: Any) -> dict[Any, Any] | None:
+def _branches(nest: Nest) -> dict[Any, Any] | None:
     if isinstance(nest, list | tuple):
         return dict(zip(getattr(nest, "_fields", range(len(nest))), nest, strict=True))
     if isinstance(nest, Mapping):
@@ -77,5 +89,5 @@ def _branches(nest: Any) -> dict[Any, Any] | None:
     return None
 
 
-def _has_leaves(nest: Any) -> bool:
+def _has_leaves(nest: Nest) -> bool:
     return next(leaves_by_path(nest), None) is not None

@@ -8,12 +8,13 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from tfrl.internal.aliases import Json, Spec
 from tfrl.specs.types import BoundedTensorSpec, CategoricalSpec, DiscreteSpec, MultiBinarySpec
 
 _KINDS = {"discrete": DiscreteSpec, "binary": MultiBinarySpec, "bounded": BoundedTensorSpec, "tensor": tf.TensorSpec}
 
 
-def to_plain(spec: Any, *, named_tuples: bool = False) -> dict[str, Any]:
+def to_plain(spec: Spec, *, named_tuples: bool = False) -> dict[str, Any]:
     """A nest of specs as what strict JSON can hold.
 
     Without `named_tuples`, they come back as dicts, whose leaves have the same paths but another order.
@@ -34,7 +35,7 @@ def to_plain(spec: Any, *, named_tuples: bool = False) -> dict[str, Any]:
     return plain
 
 
-def from_plain(plain: Mapping[str, Any]) -> Any:
+def from_plain(plain: Mapping[str, Json]) -> Any:
     """The inverse of `to_plain`."""
     fields = dict(plain)
     match kind := fields.pop("kind"):
@@ -60,7 +61,7 @@ def _plain_key(key: Any) -> Any:
     return plain
 
 
-def _key(plain: Any) -> Any:
+def _key(plain: Json) -> Any:
     return tuple(map(_key, plain)) if isinstance(plain, list) else plain
 
 

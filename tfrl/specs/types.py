@@ -9,6 +9,8 @@ import tensorflow as tf
 from gymnasium import spaces
 from numpy.typing import ArrayLike
 
+from tfrl.internal.aliases import Spec
+
 NOTHING = tf.TensorSpec((0,), tf.float32)  # The observation of a bandit or a log that has none.
 LARGEST = float(np.finfo(np.float32).max)  # Squares of products of such numbers still fit in float64.
 
@@ -103,10 +105,10 @@ class CategoricalSpec(tf.TensorSpec):
         if times > 1:
             raise ValueError(f"values must be distinct, but holds {value!r} {times} times.")
         super().__init__((), tf.string if kinds == {str} else tf.int64, name)
-        self._array = np.array(self._values, self.dtype.as_numpy_dtype)
-        self._positions: dict[Any, int] = {value: i for i, value in enumerate(self._values)}
+        self.array = np.array(self._values, self.dtype.as_numpy_dtype)
+        self.positions: dict[Any, int] = {value: i for i, value in enumerate(self._values)}
         if kinds == {str}:  # Strings that have been through a tensor are bytes.
-            self._positions |= {value.encode(): i for value, i in self._positions.items()}
+            self.positions |= {value.encode(): i for value, i in self.positions.items()}
 
     @property
     def values(self) -> tuple[Any, ...]:
@@ -163,14 +165,14 @@ def positions(spec: tf.TensorSpec, values: np.ndarray) -> np.ndarray:
     """`category_index` in NumPy."""
     if not isinstance(spec, CategoricalSpec):
         return values.astype(np.int64) - spec.minimum.astype(np.int64)
-    found = [spec._positions.get(value, -1) for value in values.ravel().tolist()]
+    found = [spec.positions.get(value, -1) for value in values.ravel().tolist()]
     return np.array(found, np.int64).reshape(values.shape)
 
 
 def categories(spec: tf.TensorSpec, indices: np.ndarray) -> np.ndarray:
     """The inverse of `positions`."""
     if isinstance(spec, CategoricalSpec):
-        return spec._array[indices]
+        return spec.array[indices]
     return (indices + spec.minimum.astype(np.int64)).astype(spec.minimum.dtype, copy=False)
 
 
@@ -201,7 +203,7 @@ def from_space(space: spaces.Space[Any]) -> Any:
     )
 
 
-def as_spec(spec: Any) -> Any:
+def as_spec(spec: Spec) -> Spec:
     """A nest of tfrl's specs, from any nest of specs and spaces."""
     if isinstance(spec, spaces.Space):
         return from_space(spec)

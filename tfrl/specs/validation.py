@@ -1,4 +1,4 @@
-"""The door: values are checked against their specs here, because XLA drops assertions."""
+"""Validation of values against their specs. It comes before any compiled call, because XLA drops assertions."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
+from tfrl.internal.aliases import Array, Nest, Spec
 from tfrl.specs import nests
 from tfrl.specs.types import BoundedTensorSpec, DiscreteSpec, as_spec, bounds, categories, category_index, positions
 
@@ -33,14 +34,14 @@ class Schema:
     """A nest of specs, with the means to take values for it apart, check them, and put them together.
 
     Args:
-        spec: Any nest of specs or spaces.
+        spec: Spec nest of specs or spaces.
         name: What messages call the whole nest.
         finite: Whether NaN and infinity are refused.
         bounded: Whether all integers must keep their bounds. Those of a `DiscreteSpec` always must.
             Bounds on floats are never enforced, because environments often overstep their own.
     """
 
-    def __init__(self, spec: Any, name: str = "", *, finite: bool = True, bounded: bool = False) -> None:
+    def __init__(self, spec: Spec, name: str = "", *, finite: bool = True, bounded: bool = False) -> None:
         self.spec = as_spec(spec)
         self._root = (name,) if name else ()
         found = dict(nests.leaves_by_path(self.spec, self._root))
@@ -52,15 +53,20 @@ class Schema:
         self._single = isinstance(self.spec, tf.TensorSpec)
         self._leaves = [_Leaf(nests.label(path), leaf, finite, bounded) for path, leaf in found.items()]
 
-    def flatten(self, values: Any, caller: str) -> list[Any]:
+    @property
+    def names(self) -> list[str]:
+        """One for each leaf, such as "observation.age"."""
+        return nests.distinct(".".join(map(str, path)) or "value" for path in self.paths)
+
+    def flatten(self, values: Any, caller: str) -> list[Array]:
         if self._single and isinstance(values, np.ndarray):  # This runs for each environment at each step.
             return [values]
         return list(nests.match(self.spec, values, self._root, caller))
 
-    def pack(self, leaves: Sequence[Any]) -> Any:
+    def pack(self, leaves: Sequence[Array]) -> Nest:
         return leaves[0] if self._single else nests.pack(self.spec, iter(leaves))
 
-    def check(self, leaves: Sequence[Any], caller: str, layout: Layout) -> list[Any]:
+    def check(self, leaves: Sequence[Array], caller: str, layout: Layout) -> list[Array]:
         """`leaves` in their specs' dtypes and the layout's longest form, or an error that names the field.
 
         Eagerly this gives NumPy arrays. In a graph it gives tensors, and can't look at their values.
@@ -95,7 +101,7 @@ class Schema:
         """Arrays that were checked against like specs, in the dtypes of these."""
         return [array.astype(leaf.dtype, copy=False) for array, leaf in zip(arrays, self._leaves, strict=True)]
 
-    def coded(self, leaves: Sequence[Any]) -> list[Any]:
+    def coded(self, leaves: Sequence[Array]) -> list[Array]:
         """Checked leaves, with each string replaced by its position in its `CategoricalSpec`. XLA has no strings."""
         if not self.has_strings:
             return list(leaves)
@@ -109,15 +115,15 @@ class Schema:
         return [categories(spec, array) if spec.dtype == tf.string else array for spec, array in pairs]
 
     @property
-    def coded_spec(self) -> Any:
+    def coded_spec(self) -> Spec:
         """The spec of what `coded` gives."""
         return self.pack([tf.TensorSpec((), tf.int64) if spec.dtype == tf.string else spec for spec in self.specs])
 
-    def conform(self, values: Any, caller: str, layout: Layout) -> list[Any]:
+    def conform(self, values: Any, caller: str, layout: Layout) -> list[Array]:
         """The checked leaves of a nest."""
         return self.check(self.flatten(values, caller), caller, layout)
 
-    def tensors(self, values: Any, caller: str) -> Any:
+    def tensors(self, values: Any, caller: str) -> Nest:
         """A checked batch as a nest of tensors, through which gradients still flow."""
         leaves = self.flatten(values, caller)
         checked = self.check(leaves, caller, BATCH)
@@ -150,7 +156,7 @@ class _Leaf:
         enforced = isinstance(spec, BoundedTensorSpec if bounded else DiscreteSpec) and spec.dtype.is_integer
         self.bounds = bounds(spec) if enforced else None
 
-    def array(self, given: Any, caller: str) -> np.ndarray:
+    def array(self, given: Nest, caller: str) -> np.ndarray:
         try:
             array = np.asarray(given, object) if self.dtype == object else unboxed(given)
         except ValueError:
@@ -170,7 +176,7 @@ class _Leaf:
                 raise self._refusal(array, outside, caller, f"within {self.spec!r}")
         return array
 
-    def tensor(self, given: Any, caller: str) -> tf.Tensor:
+    def tensor(self, given: Nest, caller: str) -> tf.Tensor:
         if not any(map(tf.is_tensor, tf.nest.flatten(given))):
             return tf.constant(self.array(given, caller), self.spec.dtype)
         tensor, wanted = tf.convert_to_tensor(given), self.spec.dtype
@@ -217,7 +223,7 @@ class _Leaf:
         return ValueError(f"{caller}: {self.label} is {array[index]}{where}, but must be {expected}.")
 
 
-def unboxed(given: Any) -> np.ndarray:
+def unboxed(given: Nest) -> np.ndarray:
     """An array. Numbers held as objects, such as a DataFrame's column with a list in each cell, become plain ones."""
     array = np.asarray(given)
     if array.dtype == object and (plain := np.array(array.tolist())).dtype.kind in "biuf":
@@ -225,7 +231,7 @@ def unboxed(given: Any) -> np.ndarray:
     return array
 
 
-def unboxed_shape(given: Any) -> tuple[int, ...]:
+def unboxed_shape(given: Nest) -> tuple[int, ...]:
     """The shape that `unboxed` would give, told from the first cell without converting the rest."""
     array = np.asarray(given)
     return array.shape + (np.shape(array.flat[0]) if array.dtype == object and array.size else ())

@@ -13,10 +13,11 @@ from numpy.testing import assert_allclose, assert_array_equal, assert_equal
 
 from tfrl import training
 from tfrl.agents import Agent, OffPolicyConfig
-from tfrl.base._variables import Variables
 from tfrl.buffers import TFUniformReplayBuffer
 from tfrl.data import StepType, Trajectory
 from tfrl.envs import Environment, make
+from tfrl.internal.aliases import Spec
+from tfrl.internal.runtime.state import entries
 from tfrl.serving import export
 from tfrl.testing._probes import SIGNS, UNIT, GraphMatch, Match, Probe
 from tfrl.testing._values import random_values
@@ -55,7 +56,7 @@ class AgentContract:
         raise unittest.SkipTest("Write the method value(agent, observations) to check what the agent bootstraps from.")
 
     @classmethod
-    def build(cls, observation_spec: Any = UNIT, action_spec: Any = None, **options: Any) -> Any:
+    def build(cls, observation_spec: Spec = UNIT, action_spec: Spec = None, **options: Any) -> Any:
         """A new small agent, by default for the probes."""
         usual = _OFF_POLICY | _OFF_POLICY_TARGETS if cls._off_policy() else _ON_POLICY
         options = {**_SMALL, **usual, **cls.options, **options}
@@ -205,18 +206,22 @@ class AgentContract:
 @functools.lru_cache(maxsize=1)
 def _shared(contract: Any) -> tuple[Callable[[], Agent], Environment]:
     agent = contract.build()
-    start = [(variable, variable.numpy()) for variable in Variables(agent).of_kind(tf.Variable)]
+    start = [
+        (variable, variable.numpy())
+        for variable in (*agent.variables, *entries(agent).values())
+        if isinstance(variable, tf.Variable)
+    ]
 
     def rewind() -> Agent:
         for variable, value in start:
             variable.assign(value)
         return agent
 
-    return rewind, make(GraphMatch(contract._actions()), ENVS)
+    return rewind, make(GraphMatch(SIGNS if contract.discrete else UNIT), ENVS)
 
 
 def _state(agent: Agent) -> dict[str, np.ndarray]:
-    return {name: np.array(value) for name, value in Variables(agent).read(buffer=True).items()}
+    return {name: np.array(entry.read_value()) for name, entry in entries(agent).items()}
 
 
 def _episodes(agent: Agent, env: Environment, count: int) -> Trajectory:

@@ -9,12 +9,13 @@ import tensorflow as tf
 from gymnasium import spaces
 
 from tfrl.envs import TFEnv
+from tfrl.internal.aliases import Array, Nest
 
 UNIT = spaces.Box(-1, 1, (1,), np.float32)
 SIGNS = spaces.Discrete(3, start=-1)
 
 
-class Probe(gymnasium.Env[Any, Any]):
+class Probe(gymnasium.Env):
     """One state, observed as `[0]`. With a reward of 1, its value is 1 / (1 - gamma) if episodes are only truncated.
 
     Args:
@@ -41,13 +42,13 @@ class Probe(gymnasium.Env[Any, Any]):
         self._steps = 0
         return np.zeros(1, np.float32), {}
 
-    def step(self, action: Any) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
+    def step(self, action: Array) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
         self._steps += 1
         terminated, truncated = (flag and self._steps >= self._length for flag in self._flags)
         return np.zeros(1, np.float32), self._reward(action), terminated, truncated, {}
 
 
-class Match(gymnasium.Env[Any, Any]):
+class Match(gymnasium.Env):
     """Shows `[-1]` or `[1]` for one step, and pays minus the action's distance from `share` times that.
 
     Args:
@@ -66,7 +67,7 @@ class Match(gymnasium.Env[Any, Any]):
         self._sign = self.np_random.choice([-1.0, 1.0], 1).astype(np.float32)
         return self._sign, {}
 
-    def step(self, action: Any) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
+    def step(self, action: Array) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
         return self._sign, -float(np.abs(action - self.share * self._sign).sum()), True, False, {}
 
 
@@ -85,7 +86,7 @@ class GraphMatch(TFEnv):
         sign = 2 * tf.random.stateless_uniform([num_envs, 1], seed, 0, 2, tf.int32) - 1
         return {"sign": sign}, sign
 
-    def step(self, state: Any, actions: tf.Tensor, seed: tf.Tensor) -> tuple[Any, Any, tf.Tensor, tf.Tensor]:
+    def step(self, state: Nest, actions: tf.Tensor, seed: tf.Tensor) -> tuple[Any, Any, tf.Tensor, tf.Tensor]:
         miss = tf.reshape(tf.cast(actions, tf.float32), [-1, 1]) - self.share * tf.cast(state["sign"], tf.float32)
         following, sign = self.reset(miss.shape[0], seed)
         return following, sign, -tf.abs(miss[:, 0]), (sign + state["sign"])[:, 0] == 2

@@ -1,18 +1,18 @@
 """Random values that fit a spec."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
+from tfrl.internal.aliases import Nest, Spec
 from tfrl.specs import BoundedTensorSpec, CategoricalSpec
-from tfrl.specs.actions import _UNBOUNDED
+from tfrl.specs.actions import UNBOUNDED
 from tfrl.specs.nests import map_leaves
 from tfrl.specs.types import as_spec, bounds, categories
 
 
-def random_values(spec: Any, batch_shape: int | Sequence[int] = (), *, seed: int | None = None) -> Any:
+def random_values(spec: Spec, batch_shape: int | Sequence[int] = (), *, seed: int | None = None) -> Nest:
     """NumPy values for any nest of specs or spaces, such as `agent.transition_spec`, with these leading axes.
 
     They are uniform between bounds and over categories. Floats without bounds are standard normal, and with one,
@@ -36,7 +36,7 @@ def _draw(spec: tf.TensorSpec, shape: tuple[int, ...], generator: np.random.Gene
                 (0, 1) if spec.dtype.is_bool else (max(spec.dtype.min, -255), min(spec.dtype.max, 255))
             )
         return np.asarray(generator.integers(low, high, shape, dtype, endpoint=True))
-    below, above = (np.abs(bound, dtype=np.float64) < _UNBOUNDED for bound in (low, high))
+    below, above = (np.abs(bound, dtype=np.float64) < UNBOUNDED for bound in (low, high))
     start, end = np.where(below, low, 0.0), np.where(above, high, 0.0)
     normal, share = generator.standard_normal(shape), generator.random(shape)
     ways = [(1 - share) * start + share * end, start + np.abs(normal), end - np.abs(normal)]

@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from tfrl.internal.aliases import Array
+
 if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.axes import Axes
@@ -28,8 +30,8 @@ class History:
         self._steps, self._lengths = array.array("q"), array.array("q")
         self._returns, self._regrets = array.array("d"), array.array("d")
         self._metrics: dict[int, dict[str, float]] = {}  # By the first episode that they hold for.
-        self._updates: list[dict[str, float]] = []  # Offline.
-        self._evaluations: list[dict[str, float]] = []
+        self.updates: list[dict[str, float]] = []  # Offline.
+        self.evaluation_rows: list[dict[str, float]] = []
 
     @property
     def episode_returns(self) -> np.ndarray:
@@ -38,6 +40,7 @@ class History:
 
     @property
     def episode_lengths(self) -> np.ndarray:
+        """Each episode's steps."""
         return np.array(self._lengths)
 
     @property
@@ -55,14 +58,14 @@ class History:
         """With an `eval_env`, a row for each evaluation: `env_steps`, `gradient_steps`, `mean_return`, `std_return`."""
         import pandas as pd
 
-        return pd.DataFrame(self._evaluations, columns=["env_steps", "gradient_steps", "mean_return", "std_return"])
+        return pd.DataFrame(self.evaluation_rows, columns=["env_steps", "gradient_steps", "mean_return", "std_return"])
 
     def to_frame(self) -> "pd.DataFrame":
         """A row for each episode: `env_steps`, `episode_return`, `episode_length`, any `regret`, the latest losses."""
         import pandas as pd
 
-        if self._updates and not self._count():
-            return pd.DataFrame(self._updates)
+        if self.updates and not self.episode_count():
+            return pd.DataFrame(self.updates)
         columns = {"env_steps": self._steps, "episode_return": self._returns, "episode_length": self._lengths}
         frame = pd.DataFrame({name: np.array(column) for name, column in columns.items()})
         if self.regret is not None:
@@ -75,7 +78,7 @@ class History:
         from tfrl.internal import plots
 
         ax = plots.axes_or_new(ax)
-        if self._updates and not self._count():
+        if self.updates and not self.episode_count():
             plots.loss_curve(ax, self.to_frame())
         elif self.regret is None:
             plots.learning_curve(ax, self.episode_steps, self.episode_returns, self.evaluations)
@@ -84,49 +87,47 @@ class History:
         return ax.figure  # type: ignore[return-value]
 
     def __repr__(self) -> str:
-        if self._updates:
-            return f"History(updates={len(self._updates)}, recent_loss={self._updates[-1]['loss']:.6g})"
+        if self.updates:
+            return f"History(updates={len(self.updates)}, recent_loss={self.updates[-1]['loss']:.6g})"
         regret = "" if self.regret is None else f", regret={self.regret[-1]:.6g}"
-        return f"History(episodes={self._count()}, recent_return={self._recent_return():.6g}{regret})"
+        return f"History(episodes={self.episode_count()}, recent_return={self.recent_return():.6g}{regret})"
 
-    def _add(self, env_steps: Any, totals: Any, lengths: Any, metrics: Mapping[str, float], regrets: Any = ()) -> None:
-        """Appends an episode, or an array of them, that ended while these metrics were the latest."""
+    def add_episodes(
+        self, env_steps: Array, totals: Array, lengths: Array, metrics: Mapping[str, float], regrets: Array = ()
+    ) -> None:
+        """Internal: appends an episode, or an array of them, that ended while these metrics were the latest."""
         if metrics != next(reversed(self._metrics.values()), {}):
-            self._metrics[self._count()] = dict(metrics)
+            self._metrics[self.episode_count()] = dict(metrics)
         self._append(env_steps, totals, lengths, regrets)
 
-    def _extend(self, other: "History") -> None:
-        self._updates += other._updates
-        self._evaluations += other._evaluations
-        self._metrics |= {self._count() + first: metrics for first, metrics in other._metrics.items()}
-        self._append(other._steps, other._returns, other._lengths, other._regrets)
+    def extend(self, arrays: Mapping[str, np.ndarray]) -> "History":
+        """Internal: appends the history that `to_arrays` gave these for, and returns itself."""
+        rows = json.loads(arrays["rows"].tobytes())
+        self.updates += rows["updates"]
+        self.evaluation_rows += rows["evaluations"]
+        self._metrics |= {self.episode_count() + first: metrics for first, metrics in rows["metrics"]}
+        self._append(*(arrays[name] for name in _COLUMNS))
+        return self
 
-    def _arrays(self) -> dict[str, np.ndarray]:
-        """All of it, for a checkpoint."""
-        rows = {"metrics": list(self._metrics.items()), "updates": self._updates, "evaluations": self._evaluations}
-        arrays = {name: np.array(getattr(self, f"_{name}")) for name in _COLUMNS}
+    def to_arrays(self) -> dict[str, np.ndarray]:
+        """Internal: all of it, for a checkpoint."""
+        rows = {"metrics": list(self._metrics.items()), "updates": self.updates, "evaluations": self.evaluation_rows}
+        arrays = dict(zip(_COLUMNS, map(np.array, self._columns()), strict=True))
         return arrays | {"rows": np.frombuffer(json.dumps(rows).encode(), np.uint8)}
 
-    @classmethod
-    def _from_arrays(cls, arrays: Mapping[str, np.ndarray]) -> "History":
-        history, rows = cls(), json.loads(arrays["rows"].tobytes())
-        history._append(*(arrays[name] for name in _COLUMNS))
-        history._metrics, history._updates, history._evaluations = (
-            dict(rows["metrics"]),
-            rows["updates"],
-            rows["evaluations"],
-        )
-        return history
+    def _columns(self) -> "list[array.array]":
+        return [self._steps, self._returns, self._lengths, self._regrets]
 
-    def _append(self, *values: Any) -> None:
-        for name, more in zip(_COLUMNS, values, strict=True):
-            column = getattr(self, f"_{name}")
+    def _append(self, *values: Array) -> None:
+        for column, more in zip(self._columns(), values, strict=True):
             column.frombytes(np.asarray(more, column.typecode).tobytes())
 
-    def _count(self) -> int:
+    def episode_count(self) -> int:
+        """Internal: how many episodes it holds."""
         return len(self._returns)
 
-    def _recent_return(self) -> float:
+    def recent_return(self) -> float:
+        """Internal: the mean return of the last few episodes, or NaN."""
         recent = self._returns[-(_RECENT_ROUNDS if self._regrets else _RECENT) :]
         return sum(recent) / len(recent) if recent else math.nan
 

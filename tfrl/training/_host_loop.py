@@ -1,91 +1,123 @@
-"""Training a deep agent on environments that Python steps."""
+"""Training on environments that Python steps."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
 from tfrl.agents import Agent
+from tfrl.agents.experience import Checked
+from tfrl.bandits import Bandit
 from tfrl.buffers.ring import item_bytes
 from tfrl.envs import Environment
+from tfrl.envs.in_graph import InGraph
+from tfrl.internal.aliases import Array
 from tfrl.internal.runtime.compiled import Compiled
 from tfrl.internal.runtime.in_numpy import InNumPy, Untranslatable
 from tfrl.policies import Policy
-from tfrl.training._loop import Loop
-from tfrl.training._trainees import DeepTrainee
+from tfrl.training._loop import EnvLoop
 
 _MOST_WAITING, _MOST_BYTES = 2048, 2**22  # Of transitions held on the host, even if no round is due.
 _STEPS_FOR_NUMPY = 3  # Between rounds. Fewer don't repay the call that fetches the weights.
 
 
-class HostLoop(Loop):
-    """A call costs more than a small network does, so this makes few.
+class BanditLoop(EnvLoop):
+    """The loop that a user would write. Every step is a round, however long the episodes are."""
+
+    agent: Bandit
+
+    def __init__(self, agent: Bandit, env: Environment, steps: int) -> None:
+        super().__init__(agent, env, steps)
+        self.stride *= agent.workers.count  # A bandit counts every worker's rows.
+
+    def advance(self, most: int) -> int:
+        bandit, env, group, regrets = self.agent, self._env, self._env.group, None
+        contexts = bandit.policy.relevant_part(env.current_observations(), env.num_envs)
+        actions, _ = bandit.policy.draw(contexts, "act", salted=False)
+        if isinstance(group, InGraph) and group.has_regret:
+            regrets = group.regret_ops(group.actions.coded([actions])).numpy()
+        step, _ = env.step(actions)
+        with bandit.call_lock:
+            caller = f"Step {env.steps_taken} of the environment"
+            leaves = bandit.problem.outcomes(contexts, step.action, step.reward, caller)
+            bandit.require_rewards(leaves[-1], caller)
+            metrics = bandit.learn_rows(leaves)
+        self.env_steps += self.stride
+        self._note_episodes(regrets)
+        self.latest.update(metrics)
+        return 1
+
+
+class HostLoop(EnvLoop):
+    """For a deep agent. A compiled call costs more than a small network does, so this makes few.
 
     Transitions wait on the host, and are stored by the call that learns. If rounds are several steps apart, NumPy
     acts between them. Otherwise the call that learns also chooses the next actions.
     """
 
-    _trainee: DeepTrainee
+    agent: Agent
 
-    def __init__(self, trainee: DeepTrainee, env: Environment, steps: int) -> None:
-        super().__init__(trainee, env, steps)
-        agent = trainee.agent
-        if not hasattr(agent._kept, "host_calls"):
-            agent._kept.host_calls = _Calls(agent)
-        self._calls: _Calls = agent._kept.host_calls
+    def __init__(self, agent: Agent, env: Environment, steps: int) -> None:
+        super().__init__(agent, env, steps)
+        self._calls, self._trainer = self._programs.get(_Calls, lambda: _Calls(agent)), agent.trainer
+        self._schema = agent.policy.observation_schema
+        # Specs match by path, so the agent may keep an observation's leaves in another order.
+        self._order = [env.group.observations.paths.index(path) for path in self._schema.paths]
         self._waiting: list[list[np.ndarray]] = []
         self._actions: np.ndarray | None = None
-        self._gap = agent._regime.steps_between_rounds(env.num_envs)
-        self._most_waiting = min(_MOST_WAITING, _MOST_BYTES // item_bytes(agent.buffer._schema.specs))
+        self._gap = self._trainer.steps_between_rounds(env.num_envs)
+        self._most_waiting = min(_MOST_WAITING, _MOST_BYTES // item_bytes(agent.buffer.schema.specs))
 
     def resume(self) -> None:
         super().resume()
-        self._warming_up = self.env_steps < self._trainee.uniform_steps and not self._trainee.gradient_steps()
+        self._warming_up = self.env_steps < self.agent.warm_up_steps and not self.agent.count_gradient_steps()
         self._choose_actor()
 
     def advance(self, most: int) -> int:
-        env, regime, rows = self._env, self.agent._regime, self._env.num_envs
-        before = env._leaves()
-        self._check_masks(before, env._steps + 1)
+        env, rows = self._env, self._env.num_envs
+        before = self._ordered(env.current_leaves())
+        self._check_masks(before, env.steps_taken + 1)
         actions, self._actions = self._act(before) if self._actions is None else self._actions, None
-        outcome = env._step(env._group.actions.check([actions], "The agent", env._layout))
-        self._check_masks(outcome[0], env._steps, *outcome[2:])
-        self._waiting.append(self._trainee.transition_leaves(before, actions, outcome))
+        after, reward, terminated, truncated = env.step_leaves(env.check_actions(actions))
+        self._check_masks(after := self._ordered(after), env.steps_taken, terminated, truncated)
+        self._waiting.append([*before, actions, reward, *after, terminated, truncated])
         self._held += rows
-        due = regime.due(self.env_steps, rows, self._held)
+        due = self._trainer.due(self.env_steps, rows, self._held)
         self.env_steps += rows
         self._note_episodes()
-        if self._warming_up and self.env_steps >= self._trainee.uniform_steps:
+        if self._warming_up and self.env_steps >= self.agent.warm_up_steps:
             self._warming_up = False
             self._choose_actor()
         if due:
             self._learn(due, act=most > 1)  # In a pause, others may change the agent or the environment.
-        elif regime.storing_changes_policy or len(self._waiting) * rows >= self._most_waiting:
+        elif self._trainer.storing_changes_policy or len(self._waiting) * rows >= self._most_waiting:
             self.flush()
         return 1
 
     def flush(self) -> None:
         if self._waiting:
             with self.agent.call_lock:
-                self.agent._store(*self._last_parcel())
+                self._trainer.store(self._take_waiting())
+
+    def _ordered(self, observations: list[np.ndarray]) -> list[np.ndarray]:
+        return [observations[i] for i in self._order]
 
     def _check_masks(
-        self, observations: list[np.ndarray], step: int, terminated: Any = False, truncated: Any = False
+        self, observations: list[np.ndarray], step: int, terminated: Array = False, truncated: Array = False
     ) -> None:
-        if (mask := self.agent._mask) is not None:
+        if (mask := self.agent.policy.legal_mask) is not None:
             ended = np.logical_or(terminated, truncated)
-            mask.check(self._trainee.observations(observations), f"Step {step} of the environment", ended=ended)
+            mask.check(self._schema.pack(observations), f"Step {step} of the environment", ended=ended)
 
     def _choose_actor(self) -> None:
         agent = self.agent
-        policy = agent._warm_up_policy if self._warming_up else agent.collect_policy
-        steady = self._gap >= _STEPS_FOR_NUMPY and not (agent._regime.storing_changes_policy or agent._episode_policy)
+        policy = agent.warm_up_policy if self._warming_up else agent.collect_policy
+        steady = not (self._trainer.storing_changes_policy or agent.explores_by_episode)
         with agent.call_lock:
-            wanted = steady or policy is not agent.collect_policy
+            wanted = (steady and self._gap >= _STEPS_FOR_NUMPY) or policy is not agent.collect_policy
             self._actor = self._calls.in_numpy(policy, self._env.num_envs) if wanted else None
             if self._actor is not None:
-                self._actor.restart(policy._stream.key())
+                self._actor.restart(policy.random_stream.key())
                 self._actor.refresh()
                 self._schedule_lead = int(agent.exploration_steps.numpy() - agent.env_steps.numpy())
 
@@ -96,39 +128,38 @@ class HostLoop(Loop):
         with self.agent.call_lock:
             return self._calls.act(waiting, *self._seen(observations), warming_up=self._warming_up)[0].numpy()
 
-    def _learn(self, count: int, *, act: bool) -> None:
+    def _learn(self, due: int, *, act: bool) -> None:
         agent, env = self.agent, self._env
         with agent.call_lock:
-            seen = self._seen(env._leaves()) if self._actor is None else []
-            parcel = self._last_parcel(usual=env.num_envs if self._gap <= 1 else 0)
-            report, *actions = self._calls.round(np.int64(count), *parcel, *seen)
+            seen = self._seen(self._ordered(env.current_leaves())) if self._actor is None else []
+            chunk = self._trainer.store_all_but_last_chunk(self._take_waiting(), env.num_envs if self._gap <= 1 else 0)
+            report, *actions = self._calls.round(np.int64(due), *chunk, *seen)
             if self._actor is not None:
                 self._actor.refresh()
             elif not act:  # Not drawing would be another program to compile.
-                agent.collect_policy._stream.take_back()
-            self._held = self._trainee.reserve()
-            self.latest.update(agent._metrics(report))
+                agent.collect_policy.random_stream.take_back()
+            self._held = agent.reserve_round(env.num_envs)
+            self.latest.update(agent.read_report(report))
         self._actions = actions[0].numpy() if act and actions else None
 
-    def _last_parcel(self, usual: int = 0) -> list[Any]:
-        agent, waiting, self._waiting = self.agent, self._waiting, []
-        agent._regime.reserve(len(waiting), self._env.num_envs, "train")
+    def _take_waiting(self) -> Checked:
+        waiting, self._waiting = self._waiting, []
+        self._trainer.reserve(len(waiting), self._env.num_envs, "train")
         leaves = waiting[0] if len(waiting) == 1 else list(map(np.concatenate, zip(*waiting, strict=True)))
-        return agent._last_parcel(agent._experience.transitions.cast(leaves), usual)
+        return Checked(self._trainer.experience.transitions.cast(leaves))
 
     def _seen(self, observations: list[np.ndarray]) -> list[np.ndarray]:
-        """What acting takes: the observations and, if the agent explores by episodes, their lengths so far."""
-        lengths = [self._env._lengths] if self.agent._episode_policy else []
-        return self.agent.policy.observation_schema.cast(self._trainee.ordered(observations)) + lengths
+        """What acting takes: the observations and, if the agent explores by episodes, their steps so far."""
+        return self._schema.cast(observations) + ([self._env.episode_steps] if self.agent.explores_by_episode else [])
 
 
 class _Calls:
     """The compiled calls, which outlive one call of `train`. The environment has checked their input."""
 
     def __init__(self, agent: Agent) -> None:
-        self._agent = agent
+        self._agent, (jit_compile, variant) = agent, agent.program_options()
         self.act = Compiled(self._act_ops, jit_compile=agent.config.jit_compile)
-        self.round = agent._compile(self._round_ops)
+        self.round = Compiled(self._round_ops, jit_compile=jit_compile, variant=variant)
         self._translations: dict[tuple[int, int], InNumPy | None] = {}
 
     def in_numpy(self, policy: Policy, rows: int) -> InNumPy | None:
@@ -138,24 +169,25 @@ class _Calls:
         if (key := (id(policy), rows)) not in self._translations:
             signature = [tf.TensorSpec([rows, *spec.shape], spec.dtype) for spec in policy.observation_schema.specs]
             try:
-                self._translations[key] = InNumPy(policy._draw_with, signature, self._agent.exploration_steps)
+                self._translations[key] = InNumPy(policy.draw_with_seed_ops, signature, self._agent.exploration_steps)
             except Untranslatable:
                 self._translations[key] = None
         return self._translations[key]
 
     def _act_ops(self, waiting: tf.Tensor, *seen: tf.Tensor, warming_up: bool) -> list[tf.Tensor]:
-        agent = self._agent
         # Schedules count the steps that wait too, so that a run doesn't depend on when they are stored.
-        agent.exploration_steps.assign_add(waiting)
-        actions = agent._warm_up_policy._decide_ops(*seen, scored=False) if warming_up else self._explore(seen, waiting)
-        agent.exploration_steps.assign_sub(waiting)
-        return actions
+        self._agent.exploration_steps.assign_add(waiting)
+        actions = self._actions(seen, waiting, warming_up)
+        self._agent.exploration_steps.assign_sub(waiting)
+        return [actions]
 
-    def _round_ops(self, count: tf.Tensor, rows: tf.Tensor, *leaves: tf.Tensor) -> list[tf.Tensor]:
-        agent, split = self._agent, len(self._agent._experience.transitions.specs)
-        agent._store_ops(rows, *leaves[:split])
-        return agent._learn_ops(count) + (self._explore(leaves[split:], 0) if leaves[split:] else [])
+    def _round_ops(self, due: tf.Tensor, rows: tf.Tensor, *leaves: tf.Tensor) -> list[tf.Tensor]:
+        """Stores, updates and, if observations follow the transitions' leaves, acts."""
+        schema = self._agent.trainer.experience.transitions
+        self._agent.store_ops(schema.pack(leaves), rows)
+        report, seen = self._agent.update_ops(due), leaves[len(schema.specs) :]
+        return [report, self._actions(seen, 0, False)] if seen else [report]
 
-    def _explore(self, seen: Sequence[tf.Tensor], waiting: Any) -> list[tf.Tensor]:
-        count = len(self._agent.policy.observation_schema.specs)
-        return [self._agent._explore_ops(seen[:count], seen[-1], waiting)]
+    def _actions(self, seen: Sequence[tf.Tensor], waiting: Array, warming_up: bool) -> tf.Tensor:
+        observations = self._agent.policy.observation_schema.pack(seen)
+        return self._agent.act_ops(observations, seen[-1], waiting, warming_up)[0]

@@ -3,10 +3,11 @@
 import os
 from typing import Any
 
-from tfrl.base.agent import restore
+from tfrl.base import saving
+from tfrl.base.agent import BaseAgent
 from tfrl.internal import checks
 from tfrl.internal.files import local_path
-from tfrl.training._run_folder import saved_agent_in
+from tfrl.training.run_folder import saved_agent_in
 
 
 def load(path: str | os.PathLike[str], *, exact: bool = False, seed: int | None = None, **options: Any) -> Any:
@@ -25,8 +26,11 @@ def load(path: str | os.PathLike[str], *, exact: bool = False, seed: int | None 
         seed: Starts all random streams again from this seed.
         **options: To replace saved ones, as `learning_rate=1e-4` does. One that the saved variables can't follow
             is refused. Here too goes what a save doesn't hold, such as an `encoder` with a lambda.
+
+    Example:
+        >>> agent = tfrl.load("runs/cart", learning_rate=1e-4)
     """
     if checks.flag("exact", exact) and seed is not None:
         raise ValueError("exact=True restores the random streams, and seed starts new ones. Give one of the two.")
     changes = options if seed is None else {**options, "seed": seed}
-    return restore(saved_agent_in(local_path(path)), changes, exact=exact)
+    return saving.read(saved_agent_in(local_path(path)), BaseAgent, changes, exact=exact)  # type: ignore[type-abstract]

@@ -1,41 +1,110 @@
-"""What the ways of running an agent in an environment share."""
+"""The base of every loop: on an environment, or on a log."""
 
+import abc
 import weakref
-from typing import Any
 
+import numpy as np
+
+from tfrl.base.agent import BaseAgent
 from tfrl.envs import Environment
 from tfrl.envs.in_graph import InGraph
+from tfrl.internal.aliases import Array, Json
 from tfrl.internal.runtime.random import derive
 from tfrl.learners import Metrics
-from tfrl.training._course import Course
-from tfrl.training._trainees import Trainee
+from tfrl.training._history import History
+
+_SECONDS = 0.2  # The aim for one compiled call.
 
 
-class Loop(Course):
+class Loop(abc.ABC):
+    """Takes an agent through an environment or a log, in steps. Building one checks it, and changes nothing.
+
+    A loop only takes steps. `Run` does what falls between them.
+
+    Attributes:
+        total: How many steps this call is to take.
+        size: How many of `unit` one step is.
+        stride: How far one step moves the `counter`.
+        history: What this call has done so far.
+        latest: The metrics of the last round of learning.
+    """
+
+    total: int
+    unit = "step"
+    size = stride = 1
+
+    def __init__(self, agent: BaseAgent) -> None:
+        self.agent, self.history, self.latest = agent, History(), Metrics()
+
+    @abc.abstractmethod
+    def begin(self) -> None:
+        """Called once every check has passed."""
+
+    @abc.abstractmethod
+    def counter(self) -> int:
+        """The agent's count that times callbacks, evaluations and checkpoints."""
+
+    @abc.abstractmethod
+    def advance(self, most: int) -> int:
+        """Takes at least one step and at most `most`, and returns how many.
+
+        It returns soon, for the sake of the progress bar and Ctrl-C. After step `most` the loop may pause.
+        """
+
+    @abc.abstractmethod
+    def metrics(self) -> Metrics:
+        """For callbacks."""
+
+    def _next_pace(self, pace: int, rate: float) -> int:
+        """The steps for a compiled call, after one of `pace` that took `rate` a second.
+
+        Neither the progress bar nor Ctrl-C can reach into a call, so it should be short. But workers' calls must be
+        equally long, whatever their clocks say.
+        """
+        return max(min(int(rate * _SECONDS), 4 * pace), 1) if self.agent.workers.count == 1 else self.total
+
+    def flush(self) -> None:  # noqa: B027
+        """Gives the agent every step taken, if some have been held back."""
+
+    def resume(self) -> None:  # noqa: B027
+        """Catches up with what others did during a pause."""
+
+    def agreed(self) -> dict[str, Json]:
+        """What must be the same for all workers."""
+        return {"the number of steps": self.total, "the agent's count of steps": self.counter()}
+
+    def bookmark(self) -> tuple[dict[str, Json], dict[str, Array]]:
+        """Where it has got to, besides the agent's own state, as plain data and as tensors."""
+        return {}, {}
+
+    def go_to(self, plain: dict[str, Json], arrays: dict[str, np.ndarray]) -> None:  # noqa: B027
+        """Goes on from a `bookmark`, which may be that of another loop."""
+
+
+class EnvLoop(Loop):
     """Steps an environment with an agent that learns. A step is one of every environment."""
 
-    def __init__(self, trainee: Trainee, env: Environment, steps: int) -> None:
-        super().__init__(trainee.agent)
-        self._trainee, self._env, self._kept = trainee, env, self.agent._kept
+    def __init__(self, agent: BaseAgent, env: Environment, steps: int) -> None:
+        super().__init__(agent)
+        self._env, self._programs = env, agent.program_cache
         self.size = self.stride = env.num_envs
         self.total = -(-steps // env.num_envs)
-        self.agent._enter("train")
-        self.env_steps = int(self.agent.env_steps)
-        trainee.reserve()
-        self._bookmark: Any = None
+        agent.begin_call("train")
+        self.env_steps = int(agent.env_steps)
+        self._held = agent.reserve_round(env.num_envs)
+        self._bookmark: tuple[Json, dict[str, np.ndarray]] | None = None
 
     def begin(self) -> None:
         agent, env = self.agent, self._env
         if self._bookmark is not None:
-            env._go_to(*self._bookmark)
+            env.go_to(*self._bookmark)
         if (seed := agent.config.seed) is not None:
-            env._seed_by_default(derive(seed, f"environment from step {self.env_steps}"))
+            env.seed_by_default(derive(seed, f"environment from step {self.env_steps}"))
         if agent.workers.index:
-            env._fork(f"worker {agent.workers.index} from step {self.env_steps}")
-        agent.provenance.task = env._recipe
-        agent.provenance.settings.update(
-            num_envs=env.num_envs, backend="tf" if isinstance(env._group, InGraph) else "gymnasium"
-        )
+            env.fork(f"worker {agent.workers.index} from step {self.env_steps}")
+        agent.provenance.task = env.recipe
+        backend = "tf" if isinstance(env.group, InGraph) else "gymnasium"
+        agent.provenance.settings.update(num_envs=env.num_envs, backend=backend)
         self.resume()
 
     def counter(self) -> int:
@@ -44,40 +113,40 @@ class Loop(Course):
     def resume(self) -> None:
         agent, env = self.agent, self._env
         with agent.call_lock:
-            agent._enter("train")
-            if agent._kept is not self._kept:
+            agent.begin_call("train")
+            if agent.program_cache is not self._programs:
                 raise ValueError(
                     "train: arms were added during the run. Call train again, on an environment with them."
                 )
             self.env_steps = int(agent.env_steps)
-            self._held = self._trainee.reserve()
-            env._leaves()  # This resets an environment that has lost its episodes.
-            stepped_last = vars(self._kept).get("last_env", lambda: env)()
-            self._trainee.note_restarts((env._lengths == 0) | (stepped_last is not env))
-            self._kept.last_env = weakref.ref(env)
+            self._held = agent.reserve_round(env.num_envs)
+            env.current_leaves()  # This resets an environment that has lost its episodes.
+            another = agent.provenance.last_env is not None and agent.provenance.last_env() is not env
+            agent.note_restarts((env.episode_steps == 0) | another)
+            agent.provenance.last_env = weakref.ref(env)
 
     def metrics(self) -> Metrics:
         return Metrics(
             env_steps=self.env_steps,
-            gradient_steps=self._trainee.gradient_steps(),
-            episodes=self.history._count(),
-            episode_return=self.history._recent_return(),
+            gradient_steps=self.agent.count_gradient_steps(),
+            episodes=self.history.episode_count(),
+            episode_return=self.history.recent_return(),
             **self.latest,
         )
 
-    def agreed(self) -> dict[str, Any]:
-        return {"num_envs": self.size, **super().agreed(), "the steps of a rollout": self._trainee.reserve()}
+    def agreed(self) -> dict[str, Json]:
+        return {"num_envs": self.size, **super().agreed(), "the steps of a rollout": self._held}
 
-    def bookmark(self) -> tuple[dict[str, Any], dict[str, Any]]:
-        plain, tensors = self._env._bookmark()
+    def bookmark(self) -> tuple[dict[str, Json], dict[str, Array]]:
+        plain, tensors = self._env.bookmark()
         return {"env_steps": self.env_steps, "environment": plain}, tensors
 
-    def go_to(self, plain: dict[str, Any], arrays: dict[str, Any]) -> None:
+    def go_to(self, plain: dict[str, Json], arrays: dict[str, np.ndarray]) -> None:
         if plain.get("env_steps") == self.env_steps:
             self._bookmark = plain["environment"], arrays
 
-    def _note_episodes(self, regrets: Any = None) -> None:
+    def _note_episodes(self, regrets: np.ndarray | None = None) -> None:
         """Records those that the environment's last step, taken from Python, ended."""
-        for episode in self._env._finished:
+        for episode in self._env.finished:
             regret = () if regrets is None else regrets[episode.env]
-            self.history._add(self.env_steps, episode.total, episode.length, self.latest, regret)
+            self.history.add_episodes(self.env_steps, episode.total, episode.length, self.latest, regret)

@@ -3,14 +3,14 @@
 import functools
 import os
 from collections.abc import Iterable
-from typing import Any
 
 from tfrl.agents import Agent
 from tfrl.bandits import Bandit
 from tfrl.internal import checks
+from tfrl.internal.aliases import EnvLike
 from tfrl.logs import Log
 from tfrl.training._history import History
-from tfrl.training._lessons import BanditLesson, DeepLesson
+from tfrl.training._log_loops import BanditLogLoop, DeepLogLoop
 from tfrl.training._run import Callback, Plan, run
 
 
@@ -25,7 +25,7 @@ def train_offline(
     *,
     overwrite: bool = False,
     checkpoint_every: int | None = None,
-    eval_env: Any = None,
+    eval_env: EnvLike = None,
     eval_every: int | None = None,
     eval_episodes: int = 10,
     again: bool = False,
@@ -53,6 +53,12 @@ def train_offline(
         checkpoint_every: As for `tfrl.train`, but by the count that `callback_every` follows. So is `eval_every`.
         eval_env: An environment to evaluate `agent.policy` on, for `eval_episodes`, now and then and at the end.
         again: Whether a bandit counts rows a second time.
+
+    Returns:
+        The loss, as training went on.
+
+    Example:
+        >>> tfrl.train_offline(agent, tfrl.logs.read("monday.csv", like=agent))
     """
     if not isinstance(agent, Agent | Bandit):
         raise TypeError(f"agent must be a tfrl agent or bandit, but is {agent!r}.")
@@ -64,5 +70,5 @@ def train_offline(
     )
     again = checks.flag("again", again)
     if isinstance(agent, Agent):
-        return run(functools.partial(DeepLesson, agent, log, gradient_steps), agent, plan)
-    return run(functools.partial(BanditLesson, agent, log, gradient_steps, again), agent, plan)
+        return run(functools.partial(DeepLogLoop, agent, log, gradient_steps), agent, plan)
+    return run(functools.partial(BanditLogLoop, agent, log, gradient_steps, again), agent, plan)

@@ -58,7 +58,7 @@ class Reports:
                     with staged(self._path / name) as stage:
                         table.to_csv(stage, index=False)
                 self._columns[name] = list(table)
-            self._emit_rows(_GROUPS[name], table[rows:], by_gradients=bool(history._updates))
+            self._emit_rows(_GROUPS[name], table[rows:], by_gradients=bool(history.updates))
         self._events.flush()
 
     def draw(self, history: History) -> None:
@@ -110,6 +110,6 @@ class Reports:
 
 
 def _tables(history: History) -> dict[str, pd.DataFrame]:
-    tables = {UPDATES: pd.DataFrame(history._updates), EVALUATIONS: history.evaluations}
+    tables = {UPDATES: pd.DataFrame(history.updates), EVALUATIONS: history.evaluations}
     tables = {name: table for name, table in tables.items() if len(table)}
-    return tables | ({EPISODES: history.to_frame()} if history._count() or not history._updates else {})
+    return tables | ({EPISODES: history.to_frame()} if history.episode_count() or not history.updates else {})

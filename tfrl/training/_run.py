@@ -10,17 +10,19 @@ from typing import Any
 import numpy as np
 from tqdm.auto import tqdm
 
+from tfrl.base.agent import BaseAgent
 from tfrl.envs.factory import as_environment
 from tfrl.envs.rollout import Rollout, require_match
 from tfrl.internal import checks, storage
+from tfrl.internal.aliases import EnvLike
 from tfrl.internal.files import local_path
 from tfrl.internal.runtime.random import derive
 from tfrl.learners import Metrics
-from tfrl.training._course import Course
 from tfrl.training._evaluate import MAX_EPISODE_STEPS
 from tfrl.training._history import History
-from tfrl.training._run_folder import RunFolder
+from tfrl.training._loop import Loop
 from tfrl.training._signals import held_signals
+from tfrl.training.run_folder import RunFolder
 
 Callback = Callable[[Any, Metrics], Any]
 
@@ -38,7 +40,7 @@ class Plan:
     out: str | os.PathLike[str] | None
     overwrite: bool
     checkpoint_every: int | None
-    eval_env: Any
+    eval_env: EnvLike
     eval_every: int | None
     eval_episodes: int
 
@@ -61,26 +63,30 @@ class Plan:
             raise ValueError("eval_every needs eval_env, a separate environment to evaluate on.")
 
 
-def run(make_course: Callable[[], Course], agent: Any, plan: Plan) -> History:
-    """Takes a course's steps. Of several workers, the chief alone evaluates, writes and shows progress."""
+def run(make_loop: Callable[[], Loop], agent: BaseAgent, plan: Plan) -> History:
+    """Takes a loop's steps. Of several workers, the chief alone evaluates, writes and shows progress."""
     with contextlib.ExitStack() as claims:
-        return _Run(make_course, agent, plan, claims).complete()
+        return Run(make_loop, agent, plan, claims).complete()
 
 
-class _Run:
-    def __init__(self, make_course: Callable[[], Course], agent: Any, plan: Plan, claims: contextlib.ExitStack) -> None:
+class Run:
+    """What falls between a loop's steps: callbacks, evaluations, checkpoints, signals, and the agreement of workers."""
+
+    def __init__(
+        self, make_loop: Callable[[], Loop], agent: BaseAgent, plan: Plan, claims: contextlib.ExitStack
+    ) -> None:
         self._agent, self._plan, self.workers = agent, plan, agent.workers
         self._folder: RunFolder | None = None
         with agent.call_lock:
             with self.workers.all_or_none():
-                self._course = course = make_course()
+                self._loop = loop = make_loop()
                 if plan.eval_env is not None:
                     require_match(agent.policy, plan.eval_env, "agent")
                 if plan.folder is not None and self.workers.is_chief:
                     claims.enter_context(storage.claimed(plan.folder.absolute()))
-                    self._folder = RunFolder(plan.folder, course, overwrite=plan.overwrite)
+                    self._folder = RunFolder(plan.folder, loop, overwrite=plan.overwrite)
             self._require_agreement()
-            course.begin()
+            loop.begin()
             agent.provenance.settings.update(  # For `tfrl train --resume`.
                 checkpoint_every=plan.checkpoint_every,
                 eval_every=plan.eval_every or 0,
@@ -89,10 +95,10 @@ class _Run:
         own = [plan.callback_every, *([plan.checkpoint_every, plan.eval_every] if self.workers.is_chief else [])]
         self._intervals = {every for intervals in self.workers.poll(own) for every in intervals if every}
         if self.workers.count > 1:
-            self._intervals.add(_ROLL_CALL * course.stride)
+            self._intervals.add(_ROLL_CALL * loop.stride)
 
     def complete(self) -> History:
-        course, plan = self._course, self._plan
+        loop, plan = self._loop, self._plan
         name = f"{type(self._agent).__name__} on {self._agent.device_names()}"
         shown = plan.progress and self.workers.is_chief
         with held_signals(plan.out is not None or self.workers.count > 1) as caught:
@@ -100,40 +106,40 @@ class _Run:
                 if self._folder is not None:
                     self._folder.begin()
             try:
-                with tqdm(desc=name, total=course.total * course.size, unit=course.unit, disable=not shown) as bar:
+                with tqdm(desc=name, total=loop.total * loop.size, unit=loop.unit, disable=not shown) as bar:
                     self._work(bar, caught)
             finally:
-                course.flush()
+                loop.flush()
                 if self._folder is not None:
                     self._folder.write(final=True)
             self.workers.poll(None)  # So that on any worker, the run is on disk when the call returns.
-        return course.history
+        return loop.history
 
-    def _work(self, bar: Any, caught: list[int]) -> None:
-        course, plan, left, episodes = self._course, self._plan, self._course.total, 0
+    def _work(self, bar: tqdm, caught: list[int]) -> None:
+        loop, plan, left, episodes = self._loop, self._plan, self._loop.total, 0
         alone = self.workers.count == 1
         while left:
-            start = course.counter()
-            steps = min([left, *(-((start % every - every) // course.stride) for every in self._intervals)])
+            start = loop.counter()
+            steps = min([left, *(-((start % every - every) // loop.stride) for every in self._intervals)])
             while steps > 0 and not (caught and alone):
-                taken = course.advance(steps)
+                taken = loop.advance(steps)
                 steps, left = steps - taken, left - taken
-                if not bar.disable and episodes != (episodes := course.history._count()):
-                    bar.set_postfix_str(f"return {course.history._recent_return():.5g}", refresh=False)
-                bar.update(taken * course.size)
+                if not bar.disable and episodes != (episodes := loop.history.episode_count()):
+                    bar.set_postfix_str(f"return {loop.history.recent_return():.5g}", refresh=False)
+                bar.update(taken * loop.size)
                 if self._folder is not None and not plan.checkpoint_every and left and self._folder.overdue():
-                    course.flush()
+                    loop.flush()
                     self._folder.write()
             stop = not self._pause(start, last=not left) or bool(caught)
             if not left or any(self.workers.poll(stop)):
                 return
-            course.resume()
+            loop.resume()
 
     def _pause(self, start: int, *, last: bool) -> bool:
         """Does what has fallen due since the counter was at `start`, and returns whether to go on."""
-        course, plan = self._course, self._plan
-        course.flush()
-        now = course.counter()
+        loop, plan = self._loop, self._plan
+        loop.flush()
+        now = loop.counter()
 
         def crossed(every: int | None) -> bool:
             return every is not None and now // every > start // every
@@ -144,15 +150,15 @@ class _Run:
             self._folder.write()
         if not crossed(plan.callback_every):
             return True
-        metrics = course.metrics()
-        if course.history._evaluations:
-            metrics["evaluation_return"] = course.history._evaluations[-1]["mean_return"]
+        metrics = loop.metrics()
+        if loop.history.evaluation_rows:
+            metrics["evaluation_return"] = loop.history.evaluation_rows[-1]["mean_return"]
         answers = [callback(self._agent, Metrics(metrics)) for callback in plan.functions]
         return not any(answer is False or answer is np.False_ for answer in answers)
 
     def _evaluate(self) -> None:
         """Every evaluation has the same episodes, so that scores compare, and leaves no trace on the agent."""
-        plan, counts = self._plan, self._course.metrics()
+        plan, counts = self._plan, self._loop.metrics()
         seed = derive(self._agent.config.seed or 0, "periodic evaluation")
         rollout = Rollout(self._agent.policy, plan.eval_env, plan.eval_episodes, seed, MAX_EPISODE_STEPS)
         with rollout.seeded_policy():
@@ -161,13 +167,13 @@ class _Run:
         returns = [episode.total for episode in rollout.finished]
         row = {name: counts[name] for name in ("env_steps", "gradient_steps")}
         row |= {"mean_return": math.fsum(returns) / len(returns), "std_return": float(np.std(returns))}
-        self._course.history._evaluations.append(row)
+        self._loop.history.evaluation_rows.append(row)
         if self._folder is not None:
             self._folder.keep_if_best(row)
 
     def _require_agreement(self) -> None:
         """Workers that differ in these would wait for each other for good."""
-        everyone = self.workers.poll(self._course.agreed())
+        everyone = self.workers.poll(self._loop.agreed())
         for name in everyone[0]:
             if any(found.get(name) != everyone[0][name] for found in everyone):
                 raise ValueError(f"Workers must agree on {name}, but have {[found.get(name) for found in everyone]}.")

@@ -2,27 +2,27 @@
 
 import os
 from collections.abc import Iterable
-from typing import Any
+from typing import cast
 
 from tfrl.agents import Agent
 from tfrl.bandits import Bandit
+from tfrl.base.agent import BaseAgent
 from tfrl.envs import Environment
 from tfrl.envs.factory import as_environment
 from tfrl.envs.in_graph import InGraph
 from tfrl.envs.rollout import require_match
 from tfrl.internal import checks
-from tfrl.training._bandit_loop import BanditLoop
+from tfrl.internal.aliases import EnvLike
 from tfrl.training._graph_loop import GraphLoop
 from tfrl.training._history import History
-from tfrl.training._host_loop import HostLoop
+from tfrl.training._host_loop import BanditLoop, HostLoop
 from tfrl.training._loop import Loop
 from tfrl.training._run import Callback, Plan, run
-from tfrl.training._trainees import BanditTrainee, DeepTrainee
 
 
 def train(
-    agent: Agent | Bandit,
-    env: Any,
+    agent: BaseAgent,
+    env: EnvLike,
     steps: int,
     progress: bool = True,
     callbacks: Iterable[Callback] | Callback = (),
@@ -31,7 +31,7 @@ def train(
     *,
     overwrite: bool = False,
     checkpoint_every: int | None = None,
-    eval_env: Any = None,
+    eval_env: EnvLike = None,
     eval_every: int | None = None,
     eval_episodes: int = 10,
 ) -> History:
@@ -41,7 +41,7 @@ def train(
 
     Args:
         agent: A deep agent or a bandit.
-        env: Anything that `tfrl.envs.make` takes or returns. Without a seed of its own, it gets one
+        env: EnvLikething that `tfrl.envs.make` takes or returns. Without a seed of its own, it gets one
             from the agent's. One from `make` goes on in the middle of its episodes. Any other is
             reset first, because it may have been used since. A `TFEnv` is compiled with the agent.
         steps: How many more transitions to take, rounded up to a multiple of `env.num_envs`.
@@ -59,8 +59,14 @@ def train(
             agent so far is kept in the run folder.
         eval_every: In `env_steps`. The default is 10,000.
         eval_episodes: For each evaluation.
+
+    Returns:
+        The episodes that ended in this call.
+
+    Example:
+        >>> history = tfrl.train(agent, env, steps=20_000, out="runs/first")
     """
-    if not isinstance(agent, Agent | Bandit):
+    if not isinstance(agent, BaseAgent):
         raise TypeError(f"agent must be a tfrl agent or bandit, but is {agent!r}.")
     plan = Plan(
         progress, callbacks, callback_every, out, overwrite, checkpoint_every, eval_env, eval_every, eval_episodes
@@ -68,15 +74,21 @@ def train(
     return run(lambda: _loop(agent, as_environment(env), checks.integer("steps", steps)), agent, plan)
 
 
-def _loop(agent: Agent | Bandit, env: Environment, steps: int) -> Loop:
+def _loop(agent: BaseAgent, env: Environment, steps: int) -> Loop:
     require_match(agent.collect_policy, env, "agent")
-    if env._action_mask not in (None, getattr(agent.config, "action_mask", None)):
+    if env.action_mask not in (None, getattr(agent.config, "action_mask", None)):
         raise ValueError(
-            f"The agent would take illegal actions, since the environment has action_mask={env._action_mask!r}. "
+            f"The agent would take illegal actions, since the environment has action_mask={env.action_mask!r}. "
             "Build it with the same option."
         )
-    trainee = DeepTrainee(agent, env._group) if isinstance(agent, Agent) else BanditTrainee(agent, env._group)
-    # Workers' bandits exchange what they have learnt from Python.
-    if isinstance(env._group, InGraph) and (isinstance(trainee, DeepTrainee) or agent.workers.count == 1):
-        return GraphLoop(trainee, env, steps, env._group)
-    return HostLoop(trainee, env, steps) if isinstance(trainee, DeepTrainee) else BanditLoop(trainee, env, steps)
+    group = env.group
+    if isinstance(agent, Agent) and (group.observations.has_strings or group.actions.has_strings):
+        raise ValueError(
+            f"train: {type(agent).__name__} can't run on an environment with strings. Number them, or use a bandit."
+        )
+    # Several workers' bandits exchange what they have learnt from Python.
+    if isinstance(agent, Bandit) and (agent.workers.count > 1 or not isinstance(group, InGraph)):
+        return BanditLoop(agent, env, steps)
+    return (
+        GraphLoop(agent, env, steps, group) if isinstance(group, InGraph) else HostLoop(cast(Agent, agent), env, steps)
+    )

@@ -5,16 +5,13 @@ import contextlib
 import functools
 import threading
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
+from tfrl.internal.aliases import Array
 from tfrl.internal.runtime.devices import without_tf32
-from tfrl.internal.runtime.programs import Program, outside_strategy, under_xla
-
-_GATHERED_AS = dict.fromkeys([tf.int8, tf.uint8], tf.float16) | dict.fromkeys([tf.int16, tf.uint16], tf.float32)
-_GATHERED_AS |= dict.fromkeys([tf.uint32, tf.uint64], tf.int64)
+from tfrl.internal.runtime.programs import Program, direct_calls_work, outside_strategy
 
 _tracing = threading.local()  # Its `depth` counts the `Compiled` functions that this thread is tracing.
 
@@ -41,7 +38,7 @@ class Compiled:
         self._jit_compile = jit_compile
         self._traces: dict[Hashable, _Trace] = {}
 
-    def __call__(self, *arguments: Any, **constants: Hashable) -> Sequence[tf.Tensor]:
+    def __call__(self, *arguments: Array, **constants: Hashable) -> Sequence[tf.Tensor]:
         if tf.config.functions_run_eagerly():
             with outside_strategy():
                 return self._function(*map(tf.convert_to_tensor, arguments), **constants)
@@ -52,7 +49,7 @@ class Compiled:
             self._traces[key] = _Trace(function, signature, self._jit_compile)
         return self._traces[key](arguments)
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
         return vars(self) | {"_traces": {}}
 
 
@@ -64,7 +61,7 @@ class Numbers:
     they are constants.
     """
 
-    def __init__(self, dtype: tf.DType, **values: Any) -> None:
+    def __init__(self, dtype: tf.DType, **values: object) -> None:
         self._values = {name: float(value) for name, value in values.items() if isinstance(value, int | float)}
         with np.errstate(over="ignore"):
             self._variable = tf.Variable(np.array(list(self._values.values()), dtype.as_numpy_dtype), trainable=False)
@@ -78,7 +75,7 @@ class Numbers:
 
 
 class _Trace:
-    def __init__(self, function: Callable[..., Any], signature: list[tf.TensorSpec], jit: bool) -> None:
+    def __init__(self, function: Callable[..., Sequence[tf.Tensor]], signature: list[tf.TensorSpec], jit: bool) -> None:
         def tfrl_call(*arguments: tf.Tensor) -> list[tf.Tensor]:
             _tracing.depth = getattr(_tracing, "depth", 0) + 1
             try:
@@ -89,50 +86,15 @@ class _Trace:
         traced = tf.function(tfrl_call, jit_compile=jit, autograph=False)
         with outside_strategy():
             self._concrete = traced.get_concrete_function(*signature)
-        self._program = Program(self._concrete, xla=jit)
+        self._program = Program(self._concrete, xla=jit) if direct_calls_work() else None
         # XLA can't reach a variable on another device. With only one, the scope would be wasted time.
         variables = self._concrete.variables if len(tf.config.list_logical_devices()) > 1 else ()
         devices = collections.Counter(variable.device for variable in variables)  # A buffer may be elsewhere.
         self._device = max(devices, key=devices.__getitem__, default=None)
 
-    def __call__(self, arguments: Sequence[Any]) -> Sequence[tf.Tensor]:
+    def __call__(self, arguments: Sequence[Array]) -> Sequence[tf.Tensor]:
         with tf.device(self._device) if self._device else contextlib.nullcontext(), without_tf32():
-            return self._program(arguments) if tf.executing_eagerly() else self._concrete(*arguments)
-
-
-def storable(dtype: tf.DType) -> tf.DType:
-    """The dtype of a variable for such values. An int32 variable stays on the host, which breaks XLA on a GPU."""
-    return tf.int64 if dtype == tf.int32 else dtype
-
-
-def zeros(shape: Sequence[int], dtype: tf.DType) -> tf.Tensor:
-    """`tf.zeros`, which a GPU lacks for the wide unsigned integers."""
-    return tf.cast(tf.zeros(shape, tf.uint8), dtype) if dtype in (tf.uint32, tf.uint64) else tf.zeros(shape, dtype)
-
-
-def widened(values: tf.Tensor) -> tf.Tensor:
-    """In a dtype that holds them exactly, and that a GPU can gather outside XLA."""
-    return values if under_xla() else tf.cast(values, _GATHERED_AS.get(values.dtype, values.dtype))
-
-
-def gather(values: Any, indices: tf.Tensor, batch_dims: int = 0) -> tf.Tensor:
-    """`tf.gather` for a user's values, which may have any dtype."""
-    values = tf.convert_to_tensor(values)
-    return tf.cast(tf.gather(widened(values), indices, batch_dims=batch_dims), values.dtype)
-
-
-def assign_rows(variable: tf.Variable, rows: tf.Tensor, values: tf.Tensor) -> Any:
-    """`variable[rows] = values`, by an op that a GPU has for that dtype."""
-    if 0 in variable.shape[1:]:  # TensorFlow refuses to write nothing.
-        return tf.no_op()
-    if variable.dtype == tf.bool and not under_xla():
-        return variable.scatter_update(tf.IndexedSlices(tf.convert_to_tensor(values), tf.cast(rows, tf.int32)))
-    return variable.scatter_nd_update(rows[..., None], values)
-
-
-def moved(variable: tf.Variable) -> tf.Variable:
-    """A copy on the device of the `tf.device` scope."""
-    return tf.Variable(variable.numpy(), trainable=False)
+            return self._program(arguments) if self._program and tf.executing_eagerly() else self._concrete(*arguments)
 
 
 def bucket(size: int) -> int:
@@ -141,7 +103,7 @@ def bucket(size: int) -> int:
 
 
 def in_chunks(
-    function: Callable[..., Sequence[tf.Tensor]], leaves: Sequence[Any], most: int, least: int = 1
+    function: Callable[..., Sequence[tf.Tensor]], leaves: Sequence[Array], most: int, least: int = 1
 ) -> list[np.ndarray]:
     """The results of a function that treats each row alone, for any number of rows above 0.
 

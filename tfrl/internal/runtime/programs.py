@@ -1,26 +1,40 @@
 """Runs traced functions directly on TensorFlow's runtime. No other module uses its private API.
 
-That buys two things. A call skips Python's argument binding, which costs more than a small network.
-And equal graphs share one XLA executable: TensorFlow never frees one, so a sweep that compiled anew
+That buys two things. A call skips Python's argument binding, which costs more than a small network does.
+And equal graphs share one XLA executable. TensorFlow never frees one, so a sweep that compiled anew
 for each agent would grow by tens of megabytes an agent, and in the end run out of memory maps.
+
+Where a TensorFlow lacks these private calls, plain `tf.function` does the job, more slowly.
 """
 
 import contextlib
 import functools
 import hashlib
+import importlib
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
-from tensorflow.compiler.tf2xla.ops.gen_xla_ops import xla_optimization_barrier
-from tensorflow.python.client import device_lib
-from tensorflow.python.eager import context, execute
-from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
-from tensorflow.python.framework.ops import EagerTensor
-from tensorflow.python.ops.control_flow_util import GraphOrParentsInXlaContext
+from tensorflow.types.experimental import ConcreteFunction
 
+from tfrl.internal.aliases import Array
 from tfrl.internal.memory import require_memory_maps
+
+
+def _private(module: str, name: str) -> Any:
+    """Something from TensorFlow's private API, or None if this version lacks it."""
+    with contextlib.suppress(ImportError):
+        return getattr(importlib.import_module(f"tensorflow.{module}"), name, None)
+
+
+_runtime = _private("python.eager.context", "context")
+_execute = _private("python.eager.execute", "quick_execute")
+_EagerTensor = _private("python.framework.ops", "EagerTensor")
+_in_xla_context = _private("python.ops.control_flow_util", "GraphOrParentsInXlaContext")
+_barrier = _private("compiler.tf2xla.ops.gen_xla_ops", "xla_optimization_barrier")
+_local_devices = _private("python.client.device_lib", "list_local_devices")
+_freeze = _private("python.framework.convert_to_constants", "convert_variables_to_constants_v2")
 
 # These attributes only hold names, and don't affect what a function computes.
 _LABELS = {"_class", "_gradient_op_type", "_user_specified_name"}
@@ -31,63 +45,78 @@ _shared: dict[bytes, str] = {}  # From a graph's fingerprint to the function tha
 class Program:
     """A concrete function of flat tensors that returns a flat list, ready for eager calls."""
 
-    def __init__(self, function: Any, *, xla: bool) -> None:
+    def __init__(self, function: ConcreteFunction, *, xla: bool) -> None:
         self._function = function  # The runtime forgets a function that nobody holds.
         self._name = (_share(function) if xla else function.function_def.signature.name).encode()
         self._captures = list(function.captured_inputs)
         self._outputs = len(function.outputs)
         self._xla = xla
-        self._host = f"{context.context().host_address_space()}/device:CPU:0"
+        self._host = f"{_runtime().host_address_space()}/device:CPU:0"
 
-    def __call__(self, arguments: Sequence[Any]) -> list[tf.Tensor]:
-        runtime = context.context()
+    def __call__(self, arguments: Sequence[Array]) -> list[tf.Tensor]:
+        runtime = _runtime()
         # Without a device, making a tensor runs an op to place it. It may share the array's memory, hence the copy.
-        inputs = [x if isinstance(x, EagerTensor) else EagerTensor(np.array(x), self._host, None) for x in arguments]
+        inputs = [x if isinstance(x, _EagerTensor) else _EagerTensor(np.array(x), self._host, None) for x in arguments]
         if self._xla:  # The options that a call carries are for the graph optimiser, and are slow to pass.
-            return execute.quick_execute(self._name, self._outputs, inputs + self._captures, (), runtime)
+            return _execute(self._name, self._outputs, inputs + self._captures, (), runtime)
         return runtime.call_function(self._name, inputs + self._captures, self._outputs) or []
+
+
+@functools.cache
+def direct_calls_work() -> bool:
+    """Whether this TensorFlow has what a `Program` needs. It tries one in both ways, on a graph that XLA never sees."""
+    with tf.init_scope(), outside_strategy():
+        function = tf.function(lambda x: [x + 1], autograph=False).get_concrete_function(tf.TensorSpec((), tf.int64))
+        try:
+            return all(Program(function, xla=xla)([np.int64(1)])[0].numpy() == 2 for xla in (False, True))
+        except (AttributeError, TypeError):
+            return False
 
 
 def under_xla() -> bool:
     """Whether ops made now are for XLA to compile."""
-    return not tf.executing_eagerly() and GraphOrParentsInXlaContext(tf.compat.v1.get_default_graph())
+    return bool(_in_xla_context) and not tf.executing_eagerly() and _in_xla_context(tf.compat.v1.get_default_graph())
 
 
 def unfused(tensors: list[tf.Tensor]) -> list[tf.Tensor]:
     """The same values, which XLA computes apart from whatever uses them."""
-    return [xla_optimization_barrier([tensor])[0] for tensor in tensors] if under_xla() else tensors
+    return [_barrier([tensor])[0] for tensor in tensors] if _barrier and under_xla() else tensors
 
 
 @contextlib.contextmanager
 def outside_strategy() -> Iterator[None]:
     """Inside, this thread is in no `tf.distribute` scope. TensorFlow has no public way out of one."""
     graph = tf.compat.v1.get_default_graph()
-    stacks = graph._distribution_strategy_stack, graph._variable_creator_stack
-    if tf.distribute.has_strategy():
-        graph._distribution_strategy_stack, graph._variable_creator_stack = [], []
+    names = ("_distribution_strategy_stack", "_variable_creator_stack") if tf.distribute.has_strategy() else ()
+    stacks = {name: getattr(graph, name) for name in names}
+    for name in stacks:
+        setattr(graph, name, [])
     try:
         yield
     finally:
-        graph._distribution_strategy_stack, graph._variable_creator_stack = stacks
+        for name, stack in stacks.items():
+            setattr(graph, name, stack)
 
 
 def device_memory(name: str) -> int | None:
     """The bytes that TensorFlow can still take on a GPU; None for any other device."""
     spec = tf.DeviceSpec.from_string(name)
-    if spec.device_type != "GPU":
+    if spec.device_type != "GPU" or not (_local_devices and _runtime):
         return None
-    limits = {device.name: device.memory_limit for device in device_lib.list_local_devices(context.context().config)}
+    limits = {device.name: device.memory_limit for device in _local_devices(_runtime().config)}
     limit = limits.get(short := f"/device:GPU:{spec.device_index}")
     return int(limit - tf.config.experimental.get_memory_info(short)["current"]) if limit else None
 
 
-def frozen(function: Any) -> tuple[Any, list[str], list[str]]:
+def frozen(function: ConcreteFunction) -> tuple[tf.compat.v1.GraphDef, list[str], list[str]]:
     """A concrete function's GraphDef, with constants for its variables, and the names of its inputs and outputs."""
-    fixed = convert_variables_to_constants_v2(function, lower_control_flow=False)
+    if _freeze is None:
+        raise ModuleNotFoundError(f"TensorFlow {tf.__version__} can't freeze a graph. Export the format 'saved_model'.")
+    fixed = _freeze(function, lower_control_flow=False)
     return fixed.graph.as_graph_def(), [x.name for x in fixed.inputs], [x.name for x in fixed.outputs]
 
 
-def _share(function: Any) -> str:
+def _share(function: ConcreteFunction) -> str:
     """The name of the first function seen that computes the same from its arguments and variables."""
     name = function.function_def.signature.name
     definitions = [*function.graph.as_graph_def().library.function, function.function_def]
@@ -96,7 +125,7 @@ def _share(function: Any) -> str:
         require_memory_maps()
         # Registering the definitions again keeps them alive, without the variables that they captured.
         for definition in definitions:
-            context.context().add_function_def(context.context().get_function_def(definition.signature.name))
+            _runtime().add_function_def(_runtime().get_function_def(definition.signature.name))
         _shared[key] = name
     return _shared[key]
 

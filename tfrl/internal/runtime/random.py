@@ -13,7 +13,8 @@ import numpy as np
 import tensorflow as tf
 
 from tfrl.internal import checks
-from tfrl.internal.runtime.workers import counter, unmirrored
+from tfrl.internal.runtime.state import State
+from tfrl.internal.runtime.variables import counter, unmirrored
 
 _PYTHON_RANDOM = threading.RLock()
 
@@ -33,18 +34,21 @@ class Stream(tf.Module):
         super().__init__()
         self._purpose, self._branch = purpose, 0
         # int64, because an int32 variable stays on the host and breaks XLA on a GPU.
-        self._state = tf.Variable([derive(seed, purpose), 0], dtype=tf.int64, trainable=False)
+        self.variable = tf.Variable([derive(seed, purpose), 0], dtype=tf.int64, trainable=False)
+
+    def named_state(self) -> State:
+        return {"key_and_draws": self.variable}
 
     def next(self, count: int = 1, salt: "Salt | None" = None) -> list[tf.Tensor]:
         """`count` fresh seeds, each int32 `[2]`: TensorFlow Probability and XLA take no other."""
-        key, draws = tf.unstack(self._state.assign_add([0, 1]))
+        key, draws = tf.unstack(self.variable.assign_add([0, 1]))
         key = self._own(key if salt is None else tf.bitwise.bitwise_xor(key, salt.value))
         key += draws // 2**32 * count  # The cast below wraps, so the high bits go into the key.
         return [tf.cast(tf.stack([key + i, draws]), tf.int32) for i in range(count)]
 
     def at(self, position: tf.Tensor) -> tf.Tensor:
         """The seed for a position that the caller counts."""
-        return tf.cast(tf.stack([self._own(self._state[0]) + position // 2**32, position]), tf.int32)
+        return tf.cast(tf.stack([self._own(self.variable[0]) + position // 2**32, position]), tf.int32)
 
     def uniform(self, first: tf.Tensor, second: tf.Tensor) -> tf.Tensor:
         """A float64 from 0 to below 1 for each pair of int64 positions, which broadcast.
@@ -52,18 +56,18 @@ class Stream(tf.Module):
         A stateless op takes one seed for a whole tensor. Here each number depends on its own pair alone,
         however the pairs are batched.
         """
-        bits = tf.bitcast(self._own(self._state[0]), tf.uint64)
+        bits = tf.bitcast(self._own(self.variable[0]), tf.uint64)
         for position in (first, second):
             bits = _mix(_mix(bits) + tf.bitcast(position, tf.uint64) * np.uint64(0x9E3779B97F4A7C15))
         return tf.cast(tf.bitwise.right_shift(bits, np.uint64(32)), tf.float64) / 2**32
 
     def key(self) -> int:
         """For draws outside TensorFlow, at positions that the caller counts. Eager only."""
-        return int(self._state.numpy()[0]) ^ self._branch
+        return int(self.variable.numpy()[0]) ^ self._branch
 
     def restart(self, seed: int) -> None:
         """Starts again, as the stream of this seed."""
-        self._state.assign([derive(seed, self._purpose), 0])
+        self.variable.assign([derive(seed, self._purpose), 0])
 
     def fork(self, branch: int) -> None:
         """Before anything is traced, makes it unrelated to other branches, even once all have restored one state."""
@@ -72,16 +76,16 @@ class Stream(tf.Module):
     @contextlib.contextmanager
     def diverted(self, seed: int) -> Iterator[None]:
         """Inside, it is the stream of this seed. Afterwards it goes on from where it was."""
-        state = self._state.numpy()
+        state = self.variable.numpy()
         self.restart(seed)
         try:
             yield
         finally:
-            self._state.assign(state)
+            self.variable.assign(state)
 
     def take_back(self) -> None:
         """Undoes the last `next`, whose seeds went unused."""
-        self._state.assign_sub([0, 1])
+        self.variable.assign_sub([0, 1])
 
     def _own(self, key: tf.Tensor) -> tf.Tensor:
         return tf.bitwise.bitwise_xor(key, self._branch) if self._branch else key

@@ -15,8 +15,8 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from tfrl.internal.aliases import Array
 from tfrl.internal.runtime.compiled import bucket
-from tfrl.internal.runtime.devices import where_xla_runs
 from tfrl.internal.runtime.programs import outside_strategy
 
 _STRATEGIES = (
@@ -81,7 +81,7 @@ class Workers:
         """Every worker's `value`, which JSON must be able to hold. Eager only."""
         return [value] if self.count == 1 else list(map(json.loads, self._exchange(json.dumps(value).encode())))
 
-    def collect(self, arrays: Sequence[Any]) -> list[list[np.ndarray]]:
+    def collect(self, arrays: Sequence[Array]) -> list[list[np.ndarray]]:
         """Every worker's `arrays`, whose shapes may differ. Eager only."""
         np.savez(file := io.BytesIO(), *arrays)
         return [list(np.load(io.BytesIO(data)).values()) for data in self._exchange(file.getvalue())]
@@ -134,20 +134,6 @@ _workers_of = functools.cache(Workers)
 def current_workers() -> Workers:
     """That of the strategy whose scope this is."""
     return _workers_of(tf.distribute.get_strategy() if tf.distribute.has_strategy() else None)
-
-
-@contextlib.contextmanager
-def unmirrored() -> Iterator[None]:
-    """Variables made inside are this worker's own, even in a strategy's scope. It is also a decorator."""
-    devices = current_workers().devices
-    with outside_strategy(), tf.device(devices[0]) if devices else where_xla_runs():
-        yield
-
-
-@unmirrored()
-def counter(value: int = 0) -> tf.Variable:
-    """An integer that is this worker's own. `int()` wouldn't take a mirrored one."""
-    return tf.Variable(value, dtype=tf.int64, trainable=False)
 
 
 def joining(method: Callable[[Any], Any], experience: Any) -> Any:

@@ -1,51 +1,62 @@
 """Experience as users give it, checked and brought into one form."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
+from tfrl.base.agent import trajectory_spec
+from tfrl.buffers.replay import LINK
 from tfrl.data import StepType, Trajectory, Transition
-from tfrl.specs import Actions, BoundedTensorSpec, DiscreteSpec
+from tfrl.internal.aliases import Array, Nest, Spec
+from tfrl.specs import Actions
 from tfrl.specs.actions import ActionMask
 from tfrl.specs.nests import leaves_by_path
 from tfrl.specs.validation import BATCH, Layout, Schema
 
-EXTRAS = {"log_prob": tf.TensorSpec((), tf.float32)}  # What an on-policy agent records about an action.
-
 _SEQUENCES = Layout({"BT": "B sequences of T steps"})
+
+
+class Checked(NamedTuple):
+    """Validated experience as flat leaves, with strings replaced by their positions, since XLA has none.
+
+    Any `extras` that came with it are named here, and are the last leaves.
+    """
+
+    leaves: list[Array]
+    extras: tuple[str, ...] = ()
 
 
 class Experience:
     """Checks transitions and trajectories for one agent.
 
-    Checked experience travels as flat leaves, with strings replaced by their indices, since XLA has none.
-    If it came with the `extras` that the agent records, they are more leaves at the end.
+    Attributes:
+        extras: The specs of what is stored with each transition, by name.
+        required: Those of them that the agent can't compute, so that they must come with the experience.
     """
 
     def __init__(
         self,
-        observation_spec: Any,
+        observation_spec: Spec,
         actions: Actions,
         mask: ActionMask | None,
-        extras: dict[str, tf.TensorSpec],
         *,
         on_policy: bool,
     ) -> None:
-        self.actions, self.mask = actions, mask
-        self._extras_schema = Schema(extras, "extras") if extras else None
-        self.on_policy = on_policy
+        self.actions, self.mask, self.on_policy = actions, mask, on_policy
+        self.extras: dict[str, tf.TensorSpec] = {}
+        self.required: dict[str, tf.TensorSpec] = {}
         number, flag = tf.TensorSpec((), tf.float32), tf.TensorSpec((), tf.bool)
-        step_type, discount = DiscreteSpec((), tf.int32, 0, 2), BoundedTensorSpec((), tf.float32, 0, 1)
         self.transitions = Schema(Transition(observation_spec, actions.spec, number, observation_spec, flag, flag))
-        self.trajectories = Schema(
-            Trajectory(step_type, observation_spec, actions.spec, (), step_type, number, discount)
-        )
-        self.stored_spec = self.transitions.coded_spec._replace(extras=extras or ())
+        self.trajectories = Schema(trajectory_spec(observation_spec, actions.spec))
 
-    def transition_leaves(self, transition: Any, caller: str, layout: Layout = BATCH) -> list[Any]:
-        """The checked leaves `[B, ...]` of anything with a `Transition`'s fields."""
+    @property
+    def stored_spec(self) -> Transition:
+        return self.transitions.coded_spec._replace(extras=self.extras or ())
+
+    def check_transitions(self, transition: object, caller: str, layout: Layout = BATCH) -> Checked:
+        """The leaves `[B, ...]` of anything with a `Transition`'s fields."""
         fields = _fields(transition, Transition._fields[:-1], caller)
         leaves = self._checked(self.transitions, fields, caller, layout)
         if self.mask is not None and tf.executing_eagerly():
@@ -53,10 +64,10 @@ class Experience:
             self.mask.check(steps.observation, caller)
             self.mask.check(steps.next_observation, caller, "next_observation", steps.terminated | steps.truncated)
             self._require_legal(steps, np.False_, caller)
-        return leaves + self._extras(transition, "extras", leaves[0], caller, layout)
+        return self._with_extras(leaves, getattr(transition, "extras", ()), "extras", caller, layout)
 
-    def trajectory_leaves(self, trajectory: Any, caller: str) -> list[Any]:
-        """The checked leaves `[B, T, ...]` of anything with a `Trajectory`'s fields."""
+    def check_trajectories(self, trajectory: object, caller: str) -> Checked:
+        """The leaves `[B, T, ...]` of anything with a `Trajectory`'s fields."""
         fields = _fields(trajectory, [name for name in Trajectory._fields if name != "policy_info"], caller)
         leaves = self._checked(self.trajectories, fields, caller, _SEQUENCES)
         steps = self.trajectories.pack(leaves)
@@ -76,21 +87,20 @@ class Experience:
             if self.mask is not None:
                 self.mask.check(steps.observation, caller, ended=steps.step_type == StepType.LAST)
                 self._require_legal(steps, _starts_nothing(steps).numpy(), caller)
-        return leaves + (
-            self._extras(trajectory, "policy_info", leaves[0], caller, _SEQUENCES) if self.on_policy else []
-        )
+        # Off-policy, other libraries' policies record things there that don't concern the agent.
+        info = getattr(trajectory, "policy_info", ()) if self.on_policy or self.required else ()
+        return self._with_extras(leaves, info, "policy_info", caller, _SEQUENCES)
 
-    def steps(self, leaves: Sequence[tf.Tensor], *, trajectory: bool) -> tuple[Transition, tf.Tensor, tf.Tensor]:
+    def steps(self, given: Checked, *, trajectory: bool = False) -> tuple[Transition, tf.Tensor, tf.Tensor]:
         """A row for each transition, the factor on its gamma, and whether it counts.
 
         A trajectory gives (T - 1) * B rows, one time step after another. Those that start at LAST don't count.
         """
         schema = self.trajectories if trajectory else self.transitions
 
-        def rows(part: slice) -> tuple[Any, Any]:
-            found = [_time_major(leaf[:, part]) for leaf in leaves] if trajectory else leaves
-            extras = found[len(schema.specs) :]
-            return schema.pack(found), self._extras_schema.pack(extras) if self._extras_schema and extras else ()
+        def rows(part: slice) -> tuple[Nest, dict[str, tf.Tensor]]:
+            found = [_time_major(leaf[:, part]) for leaf in given.leaves] if trajectory else given.leaves
+            return schema.pack(found), dict(zip(given.extras, found[len(schema.specs) :], strict=True))
 
         now, extras = rows(slice(None, -1))
         if not trajectory:
@@ -133,16 +143,18 @@ class Experience:
                     f"{caller}: 'action' at index {index.tolist()} is one that 'observation.{self.mask.key}' forbids."
                 )
 
-    def _extras(self, record: Any, field: str, like: Any, caller: str, layout: Layout) -> list[Any]:
-        given = getattr(record, field, ())
-        if self._extras_schema is None or not any(leaves_by_path(given)):
-            return []
+    def _with_extras(self, leaves: list[Array], given: Nest, field: str, caller: str, layout: Layout) -> Checked:
         if isinstance(given, Mapping):  # A sample of the agent's own buffer may have its links too.
-            given = {key: value for key, value in given.items() if key != "link"}
-        sizes = dict(zip(layout.axes, like.shape, strict=False))
-        return Schema(self._extras_schema.spec, field).conform(given, caller, layout._replace(sizes=sizes))
+            given = {key: value for key, value in given.items() if key != LINK}
+        found = {path[:1] for path, _ in leaves_by_path(given)}
+        if not (self.required or (self.extras and found)):
+            return Checked(leaves)
+        wanted = {name: spec for name, spec in self.extras.items() if name in self.required or (name,) in found}
+        schema, sizes = Schema(wanted or self.extras, field), dict(zip(layout.axes, leaves[0].shape, strict=False))
+        extras = schema.conform(given, caller, layout._replace(sizes=sizes))
+        return Checked(leaves + extras, tuple(name for _, name in schema.paths))
 
-    def _checked(self, schema: Schema, fields: dict[str, Any], caller: str, layout: Layout) -> list[Any]:
+    def _checked(self, schema: Schema, fields: dict[str, Any], caller: str, layout: Layout) -> list[Array]:
         leaves = schema.conform(fields, caller, layout)
         if tf.executing_eagerly():
             self.actions.check(leaves[schema.paths.index(("action",))], caller)

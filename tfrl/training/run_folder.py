@@ -6,11 +6,11 @@ import time
 from pathlib import Path
 from typing import Any
 
-from tfrl.base._variables import Variables
+from tfrl.base import saving
 from tfrl.internal import storage
 from tfrl.internal.version import __version__
-from tfrl.training._course import Course
 from tfrl.training._history import History
+from tfrl.training._loop import Loop
 from tfrl.training._reports import CURVE, FILES, Reports
 
 FORMAT_VERSION = 1
@@ -27,9 +27,9 @@ class RunFolder:
     are written from that history, so whatever a crash or an editor did to them, the next call puts right.
     """
 
-    def __init__(self, path: Path, course: Course, *, overwrite: bool) -> None:
+    def __init__(self, path: Path, loop: Loop, *, overwrite: bool) -> None:
         """Checks the folder, and changes nothing in it."""
-        self._path, self._course, self._agent = path.resolve(), course, course.agent
+        self._path, self._loop, self._agent = path.resolve(), loop, loop.agent
         self._earlier, self._best = History(), -math.inf
         self._last = storage.current_name(self._path / CHECKPOINT)
         own = self._last in self._agent.provenance.saves
@@ -55,7 +55,7 @@ class RunFolder:
         if self._last is None or self._replaces:
             self._write_checkpoint(self._earlier)
         run = {"format_version": FORMAT_VERSION, "tfrl_version": __version__}
-        storage.write_json(self._path / RUN, run | self._agent._description(Variables(self._agent)))
+        storage.write_json(self._path / RUN, run | saving.description(self._agent))
         self._reports.begin(self._earlier)
         self._next = self._next_curve = time.monotonic() + _SECONDS
 
@@ -63,9 +63,8 @@ class RunFolder:
         return time.monotonic() >= self._next
 
     def write(self, *, final: bool = False) -> None:
-        start, history = time.monotonic(), History()
-        history._extend(self._earlier)
-        history._extend(self._course.history)
+        start = time.monotonic()
+        history = History().extend(self._earlier.to_arrays()).extend(self._loop.history.to_arrays())
         try:
             self._write_checkpoint(history)
             self._reports.write(history)
@@ -80,17 +79,17 @@ class RunFolder:
     def keep_if_best(self, evaluation: dict[str, Any]) -> None:
         """Of equal scores, the later wins, since it has learnt more."""
         if evaluation["mean_return"] >= self._best:
-            self._agent._write(self._path / BEST, buffer=False, record={"evaluation": evaluation})
+            saving.write(self._agent, self._path / BEST, buffer=False, record={"evaluation": evaluation})
             self._best = evaluation["mean_return"]
 
     def _write_checkpoint(self, history: History) -> None:
         folder = self._path / CHECKPOINT
         if (found := storage.current_name(folder)) is not None and found != self._last:
             raise FileExistsError(f"Another run has begun to write to {self._path}, so this one has stopped.")
-        plain, tensors = self._course.bookmark()
-        record = {"format_version": FORMAT_VERSION, "latest": self._course.latest, "course": plain}
-        tensors = _under("run/course/", tensors) | _under("run/history/", history._arrays())
-        self._last = self._agent._write(folder, buffer=True, record={"run": record}, tensors=tensors)
+        plain, tensors = self._loop.bookmark()
+        record = {"format_version": FORMAT_VERSION, "latest": self._loop.latest, "course": plain}
+        tensors = storage.under("run/course/", tensors) | storage.under("run/history/", history.to_arrays())
+        self._last = saving.write(self._agent, folder, buffer=True, record={"run": record}, arrays=tensors)
         self._agent.provenance.saves.add(self._last)
 
     def _read_checkpoint(self) -> None:
@@ -99,10 +98,10 @@ class RunFolder:
             try:
                 record = save.manifest["run"]
                 storage.require_version(self._path, record, FORMAT_VERSION)
-                self._earlier = History._from_arrays(_within("run/history/", save.arrays))
-                self._course.latest.update(record["latest"])
+                self._earlier = History().extend(storage.within("run/history/", save.arrays))
+                self._loop.latest.update(record["latest"])
                 if past.loaded == save.name:
-                    self._course.go_to(record["course"], _within("run/course/", save.arrays))
+                    self._loop.go_to(record["course"], storage.within("run/course/", save.arrays))
             except (AttributeError, KeyError, TypeError) as error:
                 raise storage.damaged(self._path, f"its record of the run is incomplete ({error!r})") from None
         if storage.current_name(self._path / BEST):
@@ -124,16 +123,8 @@ def saved_agent_in(path: Path) -> Path:
 
 def whole_history(path: Path) -> History:
     """That of a run, over all its calls."""
-    return History._from_arrays(_within("run/history/", storage.read(path / CHECKPOINT, "run/history/").arrays))
+    return History().extend(storage.within("run/history/", storage.read(path / CHECKPOINT, "run/history/").arrays))
 
 
 def _taken(path: Path) -> list[str]:
     return [name for name in (RUN, *FILES, CHECKPOINT, BEST, storage.MANIFEST) if (path / name).exists()]
-
-
-def _under(prefix: str, named: dict[str, Any]) -> dict[str, Any]:
-    return {prefix + name: value for name, value in named.items()}
-
-
-def _within(prefix: str, named: dict[str, Any]) -> dict[str, Any]:
-    return {name.removeprefix(prefix): value for name, value in named.items() if name.startswith(prefix)}

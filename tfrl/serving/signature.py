@@ -32,7 +32,7 @@ def serving_function(policy: Policy, *, checked: bool) -> Any:
         leaves = [tf.zeros([tf.shape(leaf)[0], 0]) if spec == NOTHING else leaf for leaf, spec in pairs]
         with tf.control_dependencies(_checks(policy, schema, dict(zip(specs, leaves, strict=True))) if checked else []):
             observations = schema.pack(list(map(tf.identity, leaves)))
-        return policy._serve_ops(observations, _fresh_seed)
+        return policy.serve_ops(observations, _fresh_seed)
 
     return tf.function(serve, autograph=False).get_concrete_function(*specs.values())
 

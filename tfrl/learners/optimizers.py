@@ -1,20 +1,48 @@
 """From gradients to new weights: Keras's optimisers, and a quicker form of the default one."""
 
+import collections
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import keras
 import numpy as np
 import tensorflow as tf
+from keras.optimizers.schedules import LearningRateSchedule
 
+from tfrl.internal.aliases import Variable
+from tfrl.internal.checks import keras_name, non_negative
 from tfrl.internal.runtime.programs import unfused
+from tfrl.internal.runtime.state import State, View
+from tfrl.internal.runtime.variables import raw
 
 _BETA_1, _BETA_2, _EPSILON = 0.9, 0.999, 1e-7  # Keras's.
 _SMALL = 2**13  # Entries. Copying a larger gradient into a vector costs more than its own variables do.
 
 
+def check_rate(name: str, value: Any) -> Any:
+    return value if isinstance(value, LearningRateSchedule) else non_negative(name, value)
+
+
+def check_optimizer(name: str, value: Any) -> Any:
+    if not isinstance(value, keras.Optimizer):
+        return keras_name(name, value, keras.optimizers.get, "a Keras 3 optimiser, or a name such as 'adam'")
+    own_rate(value)
+    return value
+
+
+def own_rate(optimizer: keras.Optimizer) -> Any:
+    try:
+        rate = optimizer.get_config()["learning_rate"]
+        return keras.optimizers.schedules.deserialize(rate) if isinstance(rate, dict) else rate
+    except (KeyError, NotImplementedError, TypeError, ValueError) as error:
+        raise TypeError(
+            f"optimizer can't be cloned from its config: {optimizer!r}. Give one that wraps no other optimiser, "
+            "and give a schedule of your own as the agent's learning_rate."
+        ) from error
+
+
 def make_optimizer(
-    optimizer: str | keras.Optimizer, rate: Callable[[], tf.Tensor], variables: Sequence[Any]
+    optimizer: str | keras.Optimizer, rate: Callable[[], tf.Tensor], variables: Sequence[Variable]
 ) -> "FlatAdam | KerasOptimizer":
     if isinstance(optimizer, str) and optimizer.lower() == "adam" and all(v.dtype == "float32" for v in variables):
         return FlatAdam(rate, variables)
@@ -24,7 +52,7 @@ def make_optimizer(
 class FlatAdam:
     """Keras's Adam, with the moments of all small weights in two vectors. A call pays for each variable it uses."""
 
-    def __init__(self, rate: Callable[[], tf.Tensor], variables: Sequence[Any]) -> None:
+    def __init__(self, rate: Callable[[], tf.Tensor], variables: Sequence[Variable]) -> None:
         self._rate, self._weights = rate, variables
         self._sizes = [raw(variable).shape.num_elements() for variable in variables]
         small = [i for i, size in enumerate(self._sizes) if size <= _SMALL]
@@ -55,25 +83,30 @@ class FlatAdam:
                 moved = raw(weight) - tf.reshape(move, weight.shape)
                 raw(weight).assign(moved if weight.constraint is None else weight.constraint(moved))
 
-    def slots(self) -> list[np.ndarray]:
-        """Each weight's two moments, in its own shape."""
-        found: dict[int, np.ndarray] = {}
-        for k, group in enumerate(self._groups):
-            moments = np.stack([variable.numpy() for variable in self.state[2 * k : 2 * k + 2]])
-            found |= zip(group, np.split(moments, np.cumsum([self._sizes[i] for i in group])[:-1], axis=1), strict=True)
-        return [found[i].reshape(2, *weight.shape) for i, weight in enumerate(self._weights)]
+    def slots(self, names: Sequence[str]) -> State:
+        """For a save, each weight's two moments in its own shape, under its name in `names`."""
+        found: State = {}
+        for group, first, second in zip(self._groups, self.state[::2], self.state[1::2], strict=True):
+            for i, end in zip(group, np.cumsum([self._sizes[i] for i in group]).tolist(), strict=True):
+                where, shape = slice(end - self._sizes[i], end), tf.TensorShape(self._weights[i].shape)
+                found[names[i]] = {"momentum": _view(first, where, shape), "velocity": _view(second, where, shape)}
+        return found
 
-    def set_slots(self, slots: Sequence[np.ndarray]) -> None:
-        vectors = [np.hstack([slots[i].reshape(2, -1) for i in group]) for group in self._groups]
-        for variable, value in zip(self.state, (moment for pair in vectors for moment in pair), strict=True):
-            variable.assign(value)
+
+def _view(vector: tf.Variable, where: slice, shape: tf.TensorShape) -> View:
+    def assign(array: np.ndarray) -> None:
+        values = vector.numpy()
+        values[where] = array.ravel()
+        vector.assign(values)
+
+    return View(shape, vector.dtype, lambda: tf.reshape(vector.read_value()[where], shape), assign)
 
 
 class KerasOptimizer:
     """A clone of any Keras optimiser, with the same methods."""
 
     def __init__(
-        self, optimizer: str | keras.Optimizer, rate: Callable[[], tf.Tensor], variables: Sequence[Any]
+        self, optimizer: str | keras.Optimizer, rate: Callable[[], tf.Tensor], variables: Sequence[Variable]
     ) -> None:
         template = keras.optimizers.get(optimizer)
         self._clone = type(template).from_config({**template.get_config(), "learning_rate": rate})
@@ -97,14 +130,18 @@ class KerasOptimizer:
             # a gradient in a global registry, which then keeps the graph and all its variables for good.
             tf.distribute.get_replica_context().merge_call(update)
 
-    def slots(self) -> list[np.ndarray]:
-        return [variable.numpy() for variable in self.state]
-
-    def set_slots(self, slots: Sequence[np.ndarray]) -> None:
-        for variable, value in zip(self.state, slots, strict=True):
-            variable.assign(value)
-
-
-def raw(variable: Any) -> tf.Variable:
-    """The TensorFlow variable inside a Keras one."""
-    return variable.value if isinstance(variable, keras.Variable) else variable
+    def slots(self, names: Sequence[str]) -> State:
+        """For a save, its variables, with each slot under the name that its weight has in `names`."""
+        # Keras names a slot "<the weight's path>_<kind>". Weights with the same path get their slots in order.
+        owners = collections.defaultdict(list)
+        for weight, name in zip(self._weights, names, strict=True):
+            owners[
+                f"{weight.path if hasattr(weight, 'path') else weight.name}_".replace("/", "_").replace(":", "_")
+            ].append(name)
+        found: State = {}
+        for i, slot in enumerate(self._clone.variables):
+            prefix = max(filter(slot.name.startswith, owners), key=len, default="")
+            wanted = [f"{name}/{slot.name.removeprefix(prefix)}" for name in owners.get(prefix, ())]
+            wanted += ["iterations"] if slot is self._clone.iterations else [str(i)]
+            found[next(name for name in wanted if name not in found)] = slot
+        return found

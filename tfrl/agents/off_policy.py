@@ -1,0 +1,224 @@
+"""Off-policy learning, from the agent's own replay or from a log."""
+
+import functools
+import math
+
+import numpy as np
+import tensorflow as tf
+
+from tfrl.agents._config import OffPolicyConfig
+from tfrl.agents.experience import Checked
+from tfrl.agents.trainer import Parts, Trainer
+from tfrl.buffers import NStepSampler, PrioritizedSampler, ReplayMemory, Sample, Sampler, UniformSampler
+from tfrl.buffers.replay import LINK
+from tfrl.buffers.ring import item_bytes
+from tfrl.buffers.samplers import n_steps
+from tfrl.data import Transition
+from tfrl.internal import checks
+from tfrl.internal.aliases import Array, Nest, Seed
+from tfrl.internal.runtime.compiled import Compiled, bucket, pad
+from tfrl.internal.runtime.devices import current_device
+from tfrl.internal.runtime.random import Stream
+from tfrl.internal.runtime.state import State
+from tfrl.internal.runtime.variables import counter, gather
+from tfrl.internal.storage import checksum
+from tfrl.learners import Batch
+
+_LOG_CHUNK_BYTES = 2**22
+
+
+class OffPolicyTrainer(Trainer):
+    """Keeps the newest transitions, and takes each gradient step on a fresh sample of them."""
+
+    def __init__(self, parts: Parts) -> None:
+        config, wiring = parts.config, parts.wiring
+        if wiring.value is not None:
+            raise ValueError("A Wiring's value is for on-policy agents, whose config_class is an OnPolicyConfig.")
+        interval = config.target_update_interval
+        super().__init__(parts, targets=wiring.targets, tau=config.tau, target_update_interval=interval)
+        self._config, self.sampler = config, _sampler(config, wiring.sampler)
+        self._mask_probabilities = np.array(wiring.bootstrap_probabilities)
+        self._mask_draws = Stream(config.seed, "bootstrap") if len(self._mask_probabilities) else None
+        if self._mask_draws is not None:
+            self.experience.extras["bootstrap_masks"] = tf.TensorSpec(self._mask_probabilities.shape, tf.bool)
+        self.learning_starts, self.storing_changes_policy = config.learning_starts, config.normalize_observations
+        if config.buffer_device is not None:
+            with tf.device(config.buffer_device):
+                self.jit_compile &= current_device() == self.env_steps.device  # An XLA call stays on one device.
+        self.replay = self.new_replay(config.buffer_size)
+        self.buffer = self.replay.buffer
+        self.last_log = counter(-1)  # The checksum of the log that it last learnt from.
+        self._prepare_storing(most_rows=64)
+
+    def named_state(self) -> State:
+        return {"bootstrap_random": self._mask_draws, "last_log": self.last_log, "sampler": self.sampler}
+
+    def new_replay(self, size: int) -> ReplayMemory:
+        return ReplayMemory(
+            self.experience.stored_spec,
+            lambda: self._numbers.gamma,
+            linked=self.sampler.follows_episodes,
+            priority_exponent=self.sampler.priority_exponent,
+            max_length=size,
+            seed=self._config.seed,
+            device=self._config.buffer_device,
+            jit_compile=self.jit_compile,
+        )
+
+    def reserve(self, steps: int, num_envs: int, caller: str) -> int:
+        self.replay.expect(num_envs)
+        return 0
+
+    def note_restarts(self, restarted: np.ndarray) -> None:
+        self.replay.note_restarts(restarted)
+
+    def due(self, before: Array, num_envs: int, held: Array) -> Array:
+        every, larger = self._config.train_every, max if isinstance(before, int) else tf.maximum
+        after = before + num_envs
+        rounds = larger(after, self.learning_starts) // every - larger(before, self.learning_starts) // every
+        return rounds * self._config.gradient_steps
+
+    def steps_between_rounds(self, num_envs: int) -> float:
+        return self._config.train_every / num_envs
+
+    def count(self, gradient_steps: int | None) -> int:
+        return checks.count("gradient_steps", self._config.gradient_steps if gradient_steps is None else gradient_steps)
+
+    def learn_ops(self, count: tf.Tensor) -> tf.Tensor:
+        self.preprocessor.share()
+        return self.learn_from_ops(self.replay, count)
+
+    def store_in_ops(
+        self, replay: ReplayMemory, steps: Transition, count: tf.Tensor, number: tf.Tensor, new: tf.Tensor
+    ) -> None:
+        """Puts the first `count` transitions in any replay. The normaliser counts them only if they are `new`.
+
+        `number` is that of the first, and decides the bootstrap masks.
+        """
+        replay.store_ops(self._completed(steps, number), count)
+        self.preprocessor.update(steps.observation, new & (tf.range(steps.reward.shape[0], dtype=tf.int64) < count))
+
+    def learn_from_ops(self, replay: ReplayMemory, count: tf.Tensor) -> tf.Tensor:
+        """Takes `count` gradient steps on samples from any replay, and returns the learner's report."""
+
+        def next_batch(_: tf.Tensor, seed: Seed) -> Batch:
+            sample = self.sampler.sample(replay, self._config.batch_size, seed, self.learner.step.read_value())
+            if not isinstance(sample, Sample):
+                raise TypeError(
+                    f"{type(self.sampler).__name__}.sample must return a Sample, as replay.take(ids) does, but "
+                    f"returned {type(sample).__name__}."
+                )
+            return self._batch(*sample)
+
+        def reprioritize(batch: Batch, priorities: tf.Tensor, applied: tf.Tensor) -> None:
+            replay.reprioritize_ops(batch.ids, tf.where(applied, priorities, math.nan))
+
+        return self.learner.run_ops(count, next_batch, None if self.sampler.priority_exponent is None else reprioritize)
+
+    def train_ops(self, given: Checked, usable: tf.Tensor, *, trajectory: bool) -> tf.Tensor:
+        steps, discount, kept = self.experience.steps(given, trajectory=trajectory)
+        steps = self._with_extras(steps)
+        weight, discount = tf.cast(kept, tf.float32), self._numbers.gamma * discount
+        if trajectory:
+            rows, width = tf.range(tf.size(kept, tf.int64)), tf.shape(given.leaves[0], tf.int64)[0]
+            goes_on = ~steps.truncated & (rows < tf.size(kept, tf.int64) - width)
+            table = (steps, discount, width * tf.cast(goes_on, tf.int64))
+
+            def read(items: tf.Tensor) -> Nest:
+                return tf.nest.map_structure(lambda x: gather(x, tf.minimum(items, rows[-1])), table)
+
+            # XLA needs fixed shapes, so a dropped row is replaced by a kept one: it then can't put a
+            # pair from two episodes before a network.
+            steps, discount = n_steps(read, tf.where(kept, rows, tf.argmax(weight)), self.sampler.n_step)
+        steps = self._completed(steps, -(self.learner.step + 1) * 2**24)  # No stored transition has these numbers.
+        weight = tf.where(usable, weight, 0)  # Other workers' batches may be usable.
+        batch = self._batch(steps, discount, tf.math.divide_no_nan(weight, tf.reduce_mean(weight)))
+        # Where nothing is observed, the batches are all that the normaliser can learn from.
+        self.preprocessor.update(steps.observation, kept & usable & (self.env_steps == 0))
+        self.preprocessor.share()
+        some = tf.reduce_max(self._workers.stack(tf.cast(tf.reduce_any(kept) & usable, tf.int64)))
+        return self.learner.run_ops(some, lambda *_: batch)
+
+    def _write_ops(self, steps: Transition, count: tf.Tensor) -> None:
+        self.store_in_ops(self.replay, steps, count, self.env_steps, tf.constant(True))
+
+    def _transitions_implied(self) -> tf.Tensor:
+        return self.learner.step * self._config.train_every // self._config.gradient_steps
+
+    def _completed(self, steps: Transition, number: tf.Tensor) -> Transition:
+        """With all their extras."""
+        if (stream := self._mask_draws) is None:
+            return self._with_extras(steps)
+
+        def masks() -> tf.Tensor:
+            numbers = number + tf.range(tf.size(steps.reward, tf.int64))
+            return stream.uniform(numbers[:, None], np.arange(len(self._mask_probabilities))) < self._mask_probabilities
+
+        return self._with_extras(steps, bootstrap_masks=masks)
+
+    def _batch(self, steps: Transition, discount: tf.Tensor, weight: tf.Tensor, ids: tf.Tensor | None = None) -> Batch:
+        actions, extras = self.experience.actions, dict(steps.extras)
+        action, masks, _ = actions.encode(steps.action), extras.pop("bootstrap_masks", None), extras.pop(LINK, None)
+        if steps.reward.shape.rank > 1 and not actions.discrete:  # A sampler has drawn sequences.
+            action = tf.reshape(action, [*steps.reward.shape, actions.size])
+        return Batch(
+            steps.observation,
+            action,
+            steps.reward,
+            steps.next_observation,
+            steps.terminated,
+            discount,
+            weight,
+            masks,
+            ids,
+            extras,
+        )
+
+
+class LogReplay:
+    """A replay that holds one log, and the compiled calls that fill it and learn from it."""
+
+    def __init__(self, trainer: OffPolicyTrainer, rows: int) -> None:
+        self.rows, self._trainer = rows, trainer
+        with tf.device(trainer.env_steps.device):
+            self._replay = trainer.new_replay(rows)
+        compiled = functools.partial(Compiled, jit_compile=trainer.jit_compile)
+        self.learn, self._store = compiled(self._learn_ops), compiled(self._store_ops)
+
+    def fill(self, given: Checked) -> None:
+        """Starts afresh, so that nothing outside the agent's own variables decides how training goes on."""
+        buffer, trainer, mark = self._replay.buffer, self._trainer, checksum(given.leaves)
+        size = bucket(min(_LOG_CHUNK_BYTES // item_bytes(buffer.schema.specs), self.rows))
+        new = np.bool_(trainer.last_log.numpy() != mark)  # The normaliser must not count the same log again.
+        buffer.clear()
+        buffer.ring.rewind()
+        for start in range(0, self.rows, size):
+            chunk = (pad(leaf[start : start + size], size) for leaf in given.leaves)
+            self._store(np.int64(min(self.rows - start, size)), np.int64(start), new, *chunk, extras=given.extras)
+        trainer.last_log.assign(mark)
+        trainer.preprocessor.share()
+
+    def _store_ops(
+        self, count: tf.Tensor, start: tf.Tensor, new: tf.Tensor, *leaves: tf.Tensor, extras: tuple[str, ...]
+    ) -> list[tf.Tensor]:
+        steps, _, _ = self._trainer.experience.steps(Checked(list(leaves), extras))
+        self._trainer.store_in_ops(self._replay, steps, count, start, new)
+        return []
+
+    def _learn_ops(self, count: tf.Tensor) -> list[tf.Tensor]:
+        report = self._trainer.learn_from_ops(self._replay, count)
+        self._trainer.follow_gradient_steps_ops()
+        return [report]
+
+
+def _sampler(config: OffPolicyConfig, own: Sampler | None) -> Sampler:
+    if own is None:
+        exponents = config.priority_exponent, config.importance_exponent, config.importance_steps
+        starts = PrioritizedSampler(*exponents) if config.prioritized else UniformSampler()
+        return NStepSampler(config.n_step, starts) if config.n_step > 1 else starts
+    if config.n_step not in (1, own.n_step) or (config.prioritized and own.priority_exponent is None):
+        raise ValueError(
+            f"The Wiring's sampler, {type(own).__name__}, would ignore n_step={config.n_step} or "
+            f"prioritized={config.prioritized}. Leave those out, or build it on NStepSampler or PrioritizedSampler."
+        )
+    return own

@@ -1,0 +1,193 @@
+"""The part in which off-policy and on-policy agents differ."""
+
+import abc
+import functools
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import tensorflow as tf
+
+from tfrl.agents._config import AgentConfig
+from tfrl.agents._wiring import Wiring
+from tfrl.agents.experience import Checked, Experience
+from tfrl.buffers.ring import item_bytes
+from tfrl.data import Transition
+from tfrl.internal.aliases import Array
+from tfrl.internal.runtime.compiled import Compiled, Numbers, pad
+from tfrl.internal.runtime.state import State
+from tfrl.internal.runtime.variables import counter
+from tfrl.learners import Learner
+from tfrl.networks import Preprocessor
+from tfrl.specs.nests import leaves_by_path
+
+_CHUNK_BYTES = 2**16
+
+
+class Parts(NamedTuple):
+    """What an agent hands to its trainer."""
+
+    config: Any
+    numbers: Numbers
+    wiring: Wiring
+    experience: Experience
+    preprocessor: Preprocessor
+    exploration_steps: tf.Variable
+
+
+class Trainer(tf.Module, metaclass=abc.ABCMeta):
+    """How an agent keeps its experience, when it learns, and how batches are made for its learner.
+
+    Attributes:
+        learning_starts: The transitions before the first round of learning.
+        jit_compile: Whether XLA compiles the whole of a call that stores or learns.
+        storing_changes_policy: Whether a step must be stored before the next action is chosen.
+    """
+
+    buffer: Any
+    learning_starts = 0
+    storing_changes_policy = False
+
+    def __init__(self, parts: Parts, **targets: Any) -> None:
+        super().__init__()
+        config: AgentConfig = parts.config
+        self.learner = Learner(
+            parts.wiring.objectives,
+            optimizer=config.optimizer,
+            learning_rate=config.learning_rate,
+            max_grad_norm=config.max_grad_norm,
+            seed=config.seed,
+            jit_compile=config.jit_compile,
+            **targets,
+        )
+        self.env_steps, self._exploration_steps = counter(), parts.exploration_steps
+        self.experience, self.preprocessor, self._numbers = parts.experience, parts.preprocessor, parts.numbers
+        self._workers = self.learner.workers
+        # An all-reduce stays outside XLA, and so does a write to a variable on several devices.
+        self.jit_compile = config.jit_compile and self._workers.strategy is None
+        self._computed = {name: extra for name, extra in parts.wiring.extras.items() if callable(extra)}
+        self.experience.required = {name: x for name, x in parts.wiring.extras.items() if name not in self._computed}
+        self.experience.extras = self.experience.required | {name: self._spec_of(name) for name in self._computed}
+
+    @abc.abstractmethod
+    def named_state(self) -> State:
+        """What a save holds besides the learner, the buffer and the counters."""
+
+    @abc.abstractmethod
+    def reserve(self, steps: int, num_envs: int, caller: str) -> int:
+        """Makes room for that many steps, and for all until the next round, or refuses.
+
+        Returns how many stored transitions count towards that round, for `due`.
+        """
+
+    @abc.abstractmethod
+    def note_restarts(self, restarted: np.ndarray) -> None:
+        """Records that the next steps of these environments `[num_envs]` are the first of an episode."""
+
+    @abc.abstractmethod
+    def due(self, before: Array, num_envs: int, held: Array) -> Array:
+        """The count for `learn_ops` that a step earns, after `before` transitions and with `held` now stored.
+
+        It takes and gives integers, or int64 tensors. 0 means that no round is due.
+        """
+
+    @abc.abstractmethod
+    def steps_between_rounds(self, num_envs: int) -> float:
+        """How many steps each environment takes between two rounds, on average."""
+
+    @abc.abstractmethod
+    def count(self, gradient_steps: int | None) -> int:
+        """The count for `learn_ops`, from the argument of `Agent.learn`."""
+
+    @abc.abstractmethod
+    def learn_ops(self, count: tf.Tensor) -> tf.Tensor:
+        """Learns from the buffer, unless `count` is 0, and returns the learner's report."""
+
+    @abc.abstractmethod
+    def train_ops(self, given: Checked, usable: tf.Tensor, *, trajectory: bool) -> tf.Tensor:
+        """Learns from the caller's experience, if it is `usable`, and returns the learner's report."""
+
+    def variant(self) -> Hashable:
+        """What the ops were traced for, besides their arguments."""
+        return ()
+
+    def store_ops(self, steps: Transition, count: tf.Tensor) -> None:
+        """Stores and counts the first `count` transitions."""
+        self._write_ops(steps, count)
+        self.env_steps.assign_add(count)
+        self._exploration_steps.assign_add(count)
+
+    def store(self, given: Checked) -> None:
+        """Stores any number of transitions, from Python."""
+        self._store(*self.store_all_but_last_chunk(given), extras=given.extras)
+
+    def store_all_but_last_chunk(self, given: Checked, last_rows: int = 0) -> list[Array]:
+        """Writes transitions to the buffer in chunks of one size, so that the write compiles once.
+
+        Returns the last chunk unwritten, as its row count and then its padded leaves, for the caller to write in its
+        own compiled call. With `last_rows`, that chunk is exactly so many rows.
+        """
+        leaves, rows = given.leaves, len(given.leaves[0])
+        if last_rows:
+            if rows > last_rows:
+                self.store(given._replace(leaves=[leaf[:-last_rows] for leaf in leaves]))
+            return [np.int64(last_rows), *(leaf[-last_rows:] for leaf in leaves)]
+        size = self._chunk_rows or rows
+        *full, last = (
+            [np.int64(min(rows - start, size)), *(pad(leaf[start : start + size], size) for leaf in leaves)]
+            for start in range(0, rows, size)
+        )
+        for chunk in full:
+            self._store(*chunk, extras=given.extras)
+        return last
+
+    def follow_gradient_steps_ops(self) -> None:
+        """While nothing has been observed, sets `exploration_steps` to what `tfrl.train` would have taken so far."""
+        steps = self._exploration_steps
+        steps.assign(tf.where(self.env_steps == 0, self._transitions_implied(), steps))
+
+    @abc.abstractmethod
+    def _write_ops(self, steps: Transition, count: tf.Tensor) -> None:
+        """Puts the first `count` transitions in the buffer."""
+
+    @abc.abstractmethod
+    def _transitions_implied(self) -> tf.Tensor:
+        """How many transitions `tfrl.train` would have taken for the gradient steps so far."""
+
+    def _prepare_storing(self, most_rows: int) -> None:
+        """Ends a subclass's `__init__`. With `most_rows` of 0, each call stores exactly what it is given."""
+
+        def store_leaves_ops(count: tf.Tensor, *leaves: tf.Tensor, extras: tuple[str, ...]) -> list[tf.Tensor]:
+            self.store_ops(self.experience.steps(Checked(list(leaves), extras))[0], count)
+            return []
+
+        self._chunk_rows = min(max(_CHUNK_BYTES // item_bytes(self.buffer.schema.specs), 1), most_rows)
+        self._store = Compiled(store_leaves_ops, jit_compile=self.jit_compile, variant=self.variant)
+
+    def _with_extras(self, steps: Transition, **own: Callable[[], tf.Tensor]) -> Transition:
+        """Fills in the extras that didn't come with the transitions: the trainer's `own`, and the wiring's."""
+        extras = dict(steps.extras)
+        missing = {name: functools.partial(self._compute, name, steps) for name in self._computed} | own
+        return steps._replace(extras=extras | {name: make() for name, make in missing.items() if name not in extras})
+
+    def _compute(self, name: str, steps: Transition) -> tf.Tensor:
+        return tf.convert_to_tensor(
+            self._computed[name](steps._replace(action=self.experience.actions.encode(steps.action)))
+        )
+
+    def _spec_of(self, name: str) -> tf.TensorSpec:
+        """That of an extra that a function computes, found by tracing it."""
+        schema, rows = self.experience.transitions, 7
+
+        def compute(leaves: Sequence[tf.Tensor], extras: dict[str, tf.Tensor]) -> tf.Tensor:
+            return self._compute(name, schema.pack(leaves)._replace(extras=extras))
+
+        specs = [spec for _, spec in leaves_by_path(schema.coded_spec)], self.experience.required
+        batch = tf.nest.map_structure(lambda spec: tf.TensorSpec([rows, *spec.shape], spec.dtype), specs)
+        found = tf.function(compute, autograph=False).get_concrete_function(*batch).structured_outputs
+        if not (found.shape.is_fully_defined() and found.shape[:1] == [rows]) or found.dtype == tf.string:
+            raise ValueError(
+                f"The extra {name!r} must be numbers with a row for each transition, but for {rows} of those it is "
+                f"{found.dtype.name} with shape {found.shape}."
+            )
+        return tf.TensorSpec(found.shape[1:], found.dtype)

@@ -1,0 +1,148 @@
+"""The migration of saves from format 1. Nothing else knows of that format.
+
+Format 1 named a variable by the shortest path of attributes that led to it, and numbered whatever was in a list or a
+Keras layer. To find today's name, that path is followed down through the agent's `named_state`, part by part.
+"""
+
+import itertools
+import re
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from tfrl.internal.aliases import Json
+from tfrl.internal.runtime.state import children, names_by_id
+from tfrl.internal.runtime.variables import raw
+from tfrl.internal.storage import checksum
+from tfrl.learners import Learner
+from tfrl.learners.optimizers import FlatAdam
+
+if TYPE_CHECKING:
+    from tfrl.base.agent import BaseAgent
+
+# From the start of a path within one part, to today's. What isn't listed only loses its underscore.
+NAMES = {
+    # A deep agent.
+    "_acting": "unnamed/acting",
+    "_networks": "unnamed/made",
+    "_regime/_value": "unnamed/value",
+    "_target": "networks/target",
+    "_target_actor": "networks/target_actor",
+    "_target_critic": "networks/target_critic",
+    "_target_value": "networks/target_value",
+    "_log_alpha": "variables/log_alpha",
+    "_preprocessor": "normalizer",
+    "_regime/_preprocessor": "unnamed/acting/normalizer",
+    "_regime/_memory/_width": "buffer/num_envs",
+    "_regime": "trainer",
+    "_mask_draws": "bootstrap_random",
+    "_shuffles": "shuffle_random",
+    "_episode_draws": "episode_random",
+    # A bandit's model.
+    "_frozen": "normalizer",
+    "_running": "running_normalizer",
+    "_clock": "log_forgetting",
+    # Any part.
+    "_stream": "random",
+    "_state": "key_and_draws",
+    "_columns": "items",
+    "_moments": "",
+}
+_DROPPED = re.compile(r"(greedy_)?policy/_arms")  # The action spec says as much.
+_LEARNERS_LIST = re.compile(r"(.*learner)/_saved/(\d+)")
+_EXPLORATION_LIST = re.compile(r"collect_policy/_head_state/(\d+)")
+_SMALL = 2**13  # The default Adam kept the moments of all weights up to this size in two vectors.
+
+
+def upgraded_manifest(manifest: dict[str, Json]) -> dict[str, Json]:
+    """A manifest of any format, with today's entries."""
+    if manifest["format_version"] > 1:
+        return manifest
+    notes = {"log_checksums" if name == "logs" else name: note for name, note in dict(manifest["notes"]).items()}
+    return manifest | {"provenance": notes, "sizes": {}, "salts": {}}
+
+
+def upgraded_arrays(
+    manifest: Mapping[str, Json], arrays: dict[str, np.ndarray], agent: "BaseAgent"
+) -> dict[str, np.ndarray]:
+    """The agent's arrays from a save of any format, under today's names. One that has no place keeps its name."""
+    if manifest["format_version"] > 1:
+        return arrays
+    state, renamed = agent.named_state(), {}
+    names = names_by_id(state, agent)
+    for path, array in arrays.items():
+        try:
+            if found := _EXPLORATION_LIST.fullmatch(path):
+                renamed[names[id(_follow("collect_policy", agent)[1].head_variables[int(found[1])])]] = array
+            elif found := _LEARNERS_LIST.fullmatch(path):
+                name, learner = _follow(found[1], agent)
+                renamed |= _from_learners_list(name, learner, int(found[2]), array, names)
+            elif not _DROPPED.fullmatch(path):
+                name, entry = _follow(path, agent)
+                renamed[names.get(id(entry), name)] = array
+        except (LookupError, ValueError):
+            renamed[path] = array
+    return renamed
+
+
+def rows_learnt(marks: Mapping[str, int], leaves: Sequence[np.ndarray], file_rows: Sequence[int]) -> np.ndarray:
+    """Which rows of a log, read from files of these lengths, a bandit from format 1 has learnt.
+
+    That format has no ledger, but only `marks`: each log's length and checksum, and how many of its first rows were
+    learnt. Such a log may now be the start of the whole, or a run of whole files.
+    """
+    known, starts = np.zeros(rows := len(leaves[-1]), bool), np.cumsum([0, *file_rows])
+    for size in {int(mark.partition(" ")[0]) for mark in marks}:
+        for start in starts[(starts + size <= rows) & ((starts == 0) | np.isin(starts + size, starts))]:
+            mark = f"{size} rows, {checksum(leaf[start : start + size] for leaf in leaves):08x}"
+            known[start : start + marks.get(mark, 0)] = True
+    return known
+
+
+def _follow(path: str, part: Any) -> tuple[str, Any]:
+    """Today's name for an old path from a part, and what it leads to."""
+    steps, taken = path.split("/"), []
+    while steps:
+        held = children(part)
+        if isinstance(part, keras.Layer) and steps[0].isdigit():
+            return path, raw(part.variables[int(steps[0])])
+        if steps[0] in children(held.get("attributes")):  # A user's own, or a documented one such as `actor`.
+            steps.insert(0, "attributes")
+        elif hasattr(part, "named_state"):
+            steps = _renamed(steps)
+        key = steps.pop(0)
+        key = list(held)[int(key)] if key not in held and key.isdigit() else key
+        part = raw(held[key])
+        taken.append(key)
+    return "/".join(taken), part
+
+
+def _renamed(steps: list[str]) -> list[str]:
+    for length in (3, 2, 1):
+        if (name := NAMES.get("/".join(steps[:length]))) is not None:
+            return [*filter(None, name.split("/")), *steps[length:]]
+    return [steps[0].removeprefix("_"), *steps[1:]]
+
+
+def _from_learners_list(
+    name: str, learner: Learner, place: int, array: np.ndarray, names: Mapping[int, str]
+) -> dict[str, np.ndarray]:
+    """A learner had one list: what it trains, its target networks' weights, and then each optimiser's variables."""
+    weight_names = learner.name_weights()
+    listed: list[Any] = [raw(weight) for weight in (*learner.trainable_variables, *learner.target_variables)]
+    for objective, minimizer in zip(learner.objective_names, learner.minimizers, strict=True):
+        if not isinstance(minimizer.optimizer, FlatAdam):
+            listed += minimizer.optimizer.state
+            continue
+        weights = list(map(raw, minimizer.variables))
+        groups = [[weight] for weight in weights if weight.shape.num_elements() > _SMALL]
+        groups += filter(None, [[weight for weight in weights if weight.shape.num_elements() <= _SMALL]])
+        for group, slot in itertools.product(groups, ("momentum", "velocity")):
+            listed.append({f"{name}/optimizers/{objective}/{weight_names[id(x)]}/{slot}": x.shape for x in group})
+    if isinstance(shapes := listed[place], tf.Variable):
+        return {names[id(shapes)]: array}
+    parts = np.split(array, np.cumsum([shape.num_elements() for shape in shapes.values()])[:-1])
+    return {slot: part.reshape(shape) for (slot, shape), part in zip(shapes.items(), parts, strict=True)}
