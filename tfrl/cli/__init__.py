@@ -9,7 +9,6 @@ import threading
 import traceback
 import warnings
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 import tfrl
 from tfrl.cli import _bandit, _evaluate, _export, _fit, _ope, _train
@@ -40,20 +39,20 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 2
     except KeyboardInterrupt as stop:
         terminated = isinstance(stop, _Terminated)
-        print(
-            f"tfrl: {'terminated' if terminated else 'interrupted'}.", *getattr(stop, "__notes__", ()), file=sys.stderr
-        )
+        word = "terminated" if terminated else "interrupted"
+        print(f"tfrl: {word}.", *getattr(stop, "__notes__", ()), file=sys.stderr)
         return 143 if terminated else 130
     return 0
 
 
 def _is_refusal(error: Exception) -> bool:
-    """Whether tfrl itself raised it, or the system refused tfrl a file. Any other error needs its traceback."""
+    """Whether a `raise` in tfrl made this error, or a file operation of tfrl's did. Others need their traceback."""
     places = [place for place, _ in traceback.walk_tb(error.__traceback__)]
     packages = [str(place.f_globals.get("__name__")).partition(".")[0] for place in places]
     if isinstance(error, OSError):
         return set(packages) <= {"tfrl", "filelock", "pandas", *sys.stdlib_module_names}
-    last: Any = error.__traceback__
+    last = error.__traceback__
+    assert last is not None
     while last.tb_next:
         last = last.tb_next
     return packages[-1] == "tfrl" and dis.opname[last.tb_frame.f_code.co_code[last.tb_lasti]] == "RAISE_VARARGS"
@@ -67,10 +66,10 @@ class _Terminated(KeyboardInterrupt):
 def _as_a_command() -> Iterator[None]:
     """Inside, SIGTERM unwinds as Ctrl-C does, and a warning is one line."""
 
-    def terminate(*_: Any) -> None:
+    def terminate(*_: object) -> None:
         raise _Terminated
 
-    def show(message: Any, *_: Any, **__: Any) -> None:
+    def show(message: object, *_: object, **__: object) -> None:
         plain = re.sub(r"\x1b\[\d+m(WARN: )?", "", str(message))  # Gymnasium colours and labels its own.
         print(f"tfrl: warning: {plain}", file=sys.stderr)
 

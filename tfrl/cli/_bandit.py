@@ -5,15 +5,15 @@ import json
 import sys
 import time
 from pathlib import Path
-from typing import Any
 
 import tfrl
 from tfrl.cli import _runs
-from tfrl.cli._flags import value
+from tfrl.cli._flags import Commands, value
 from tfrl.internal import checks
+from tfrl.internal.aliases import Json
 
 
-def add_command(commands: Any, arguments: list[str]) -> None:
+def add_command(commands: Commands, arguments: list[str]) -> None:
     summary = "simulate a bandit on a labelled table, where the right label pays 1"
     parser = _runs.add_run_command(commands, arguments, "bandit", summary, _runs.BANDITS)
     parser.add_argument("file", type=Path, help="Delimited text, with columns of numbers or text.")
@@ -54,9 +54,9 @@ def _run(arguments: argparse.Namespace) -> None:
         print(f"Regret curve: {arguments.out / 'curve.png'}")
 
 
-def _simulate(arguments: argparse.Namespace) -> dict[str, Any]:
+def _simulate(arguments: argparse.Namespace) -> dict[str, Json]:
     from tfrl.cli._tables import read_table
-    from tfrl.logs._spelling import lookalikes
+    from tfrl.logs.spelling import lookalikes
     from tfrl.training._run_folder import whole_history
 
     _runs.require_free(arguments)
@@ -73,8 +73,9 @@ def _simulate(arguments: argparse.Namespace) -> dict[str, Any]:
     env = tfrl.envs.TableBandit.from_labels(contexts, table.labels, seed, num_envs=arguments.num_envs)
     bandit = _runs.new_agent(arguments, env.observation_spec, env.action_spec) if bandit is None else bandit
     start = time.perf_counter()
-    history: Any = _runs.run(tfrl.train, bandit, env, max(steps - int(bandit.env_steps), 0), arguments)
+    history = _runs.run(tfrl.train, bandit, env, max(steps - int(bandit.env_steps), 0), arguments)
     history = whole_history(arguments.out) if arguments.resume else history
+    assert history.regret is not None
     rewards, regret = history.episode_returns, float(history.regret[-1])
     return {
         "agent": type(bandit).__name__,

@@ -5,17 +5,16 @@ import contextlib
 import json
 import sys
 from pathlib import Path
-from typing import Any
 
 from tfrl.cli import _tasks
-from tfrl.cli._flags import value
+from tfrl.cli._flags import Commands, add_subparser, value
 from tfrl.cli._saved import add_policy_flags, chosen_policy
 from tfrl.internal import checks
 
 
-def add_command(commands: Any, arguments: list[str]) -> None:
+def add_command(commands: Commands, arguments: list[str]) -> None:
     summary = "run a saved agent's policy in an environment"
-    parser = commands.add_parser("evaluate", help=summary, description=f"{summary.capitalize()}.", allow_abbrev=False)
+    parser = add_subparser(commands, "evaluate", summary)
     parser.add_argument("folder", type=Path, help="A run folder, or a saved agent.")
     parser.add_argument("--env", metavar="ID", help=f"{_tasks.ENV_HELP} Default: the one it was trained on.")
     _tasks.add_env_option(parser)
@@ -36,7 +35,7 @@ def _run(arguments: argparse.Namespace) -> None:
                 f"{arguments.folder} doesn't say which environment its agent is for. Name one with --env or, to judge "
                 f"it from a log, run: tfrl ope LOG --policy {arguments.folder}"
             )
-        make = _tasks.maker(arguments, getattr(agent.config, "action_mask", None), recipe)
+        make = _tasks.env_maker(arguments, getattr(agent.config, "action_mask", None), recipe)
         found = _tasks.evaluation(policy, make, episodes, arguments.seed)
     result = {"agent": type(agent).__name__, "env": arguments.env or recipe["id"], "steps": int(agent.env_steps)}
     result |= {"episodes": episodes, "mean": found.mean, "std": found.std, "returns": found.returns.tolist()}

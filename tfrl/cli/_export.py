@@ -3,18 +3,17 @@
 import argparse
 import json
 from pathlib import Path
-from typing import Any
 
 import tfrl
-from tfrl.cli._flags import local
+from tfrl.cli._flags import Commands, add_subparser, local
 from tfrl.cli._saved import add_policy_flags, chosen_policy
 from tfrl.cli._startup import quietly
+from tfrl.internal.aliases import Json, Spec
 
 
-def add_command(commands: Any, arguments: list[str]) -> None:
+def add_command(commands: Commands, arguments: list[str]) -> None:
     summary = "write a saved agent's policy as a model that needs only TensorFlow"
-    description = f"{summary[0].upper()}{summary[1:]}."
-    parser = commands.add_parser("export", help=summary, description=description, allow_abbrev=False)
+    parser = add_subparser(commands, "export", summary)
     parser.add_argument("folder", type=Path, help="A run folder, or a saved agent.")
     parser.add_argument("path", type=local, help="Where to write the model, such as serving/1. It must not exist.")
     parser.add_argument(
@@ -36,17 +35,14 @@ def _run(arguments: argparse.Namespace) -> None:
             raise ValueError("TFLite can't draw random actions, and this policy explores. Use --greedy.")
         tfrl.export(policy, arguments.path, kind)
 
-    def described(tensors: dict[str, Any]) -> dict[str, Any]:
+    def described(tensors: dict[str, Spec]) -> dict[str, Json]:
         narrow = {"float64": "float32"} if kind == "tflite" else {}
         return {
             name: {"dtype": narrow.get(x.dtype.name, x.dtype.name), "shape": [None, *x.shape[1:]]}
             for name, x in tensors.items()
         }
 
-    ends = {
-        "inputs": described(input_specs(policy)),
-        "outputs": described(function.structured_outputs),
-    }
+    ends = {"inputs": described(input_specs(policy)), "outputs": described(function.structured_outputs)}
     if arguments.json:
         print(json.dumps({"agent": type(agent).__name__, "path": str(arguments.path), "format": kind, **ends}))
         return

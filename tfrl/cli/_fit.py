@@ -1,25 +1,27 @@
 """`tfrl fit`."""
 
+from __future__ import annotations
+
 import argparse
 import functools
 import json
 import sys
 import time
 from pathlib import Path
-from typing import Any
 
 import tfrl
 from tfrl.cli import _runs
-from tfrl.cli._flags import value
+from tfrl.cli._flags import Commands, value
 from tfrl.cli._logs import LOG_HELP, add_log_flags, read_log, reading_flags, summary_of
-from tfrl.cli._saved import holds_agent, manifest_of
+from tfrl.cli._saved import AnyAgent, holds_agent, manifest_of
 from tfrl.cli._startup import import_tensorflow
+from tfrl.internal.aliases import Json, Spec
 
 _CLASSES = [*_runs.BANDITS, "BC", "TD3BC", "CQL"]
 _NAMES = [name.lower() for name in _CLASSES]
 
 
-def add_command(commands: Any, arguments: list[str]) -> None:
+def add_command(commands: Commands, arguments: list[str]) -> None:
     summary = "train a new agent on a log, or let a saved one go on with another"
     first = {"type": str, "choices": None, "help": f"One of {', '.join(_NAMES)}; or the folder of a saved one."}
     parser = _runs.add_run_command(commands, arguments, "fit", summary, _CLASSES, **first)
@@ -45,20 +47,13 @@ def _run(arguments: argparse.Namespace) -> None:
     _warn_of_new_categories(agent, log)
     start, arms, before = time.perf_counter(), _arms(agent), int(agent.env_steps)
     _fit(agent, log, arguments, source)
-    result: dict[str, Any] = {
-        "agent": type(agent).__name__,
-        "rows": len(log),
-        "seconds": time.perf_counter() - start,
-    }
+    result: dict[str, Json] = {"agent": type(agent).__name__, "rows": len(log), "seconds": time.perf_counter() - start}
     if isinstance(agent, tfrl.bandits.Bandit):
         result["rows"] = rows = int(agent.env_steps) - before
         result |= {"total_rows": int(agent.env_steps), "arms": len(_arms(agent)), "new_arms": _arms(agent)[len(arms) :]}
         if rows < len(log):
-            skipped = (
-                f"{len(log) - rows:,} of these rows already, and skipped them"
-                if rows
-                else "this log already, so nothing changed"
-            )
+            some = f"{len(log) - rows:,} of these rows already, and skipped them"
+            skipped = some if rows else "this log already, so nothing changed"
             print(f"tfrl: the bandit had learnt {skipped}. --again would count them twice.", file=sys.stderr)
         news = f"{result['total_rows']:,} rows in all, and has {result['arms']:,} arms"
         news += f", {len(result['new_arms']):,} of them new" * bool(result["new_arms"])
@@ -69,7 +64,7 @@ def _run(arguments: argparse.Namespace) -> None:
     print(json.dumps(result) if arguments.json else text)
 
 
-def _fit(agent: Any, log: Any, arguments: argparse.Namespace, source: Path | None) -> None:
+def _fit(agent: AnyAgent, log: tfrl.logs.Log, arguments: argparse.Namespace, source: Path | None) -> None:
     from tfrl.internal import storage
 
     train = functools.partial(
@@ -84,12 +79,12 @@ def _fit(agent: Any, log: Any, arguments: argparse.Namespace, source: Path | Non
                 f"Another run has saved to {source} since this one began, so it changed nothing. Run it again."
             )
         train(out=None)
-        agent.save(source)
+        agent.save(arguments.out)
 
 
 def _source(arguments: argparse.Namespace) -> Path | None:
-    """The folder of the agent to go on with, if any. It settles `agent` and `out`."""
-    given, arguments.agent = arguments.agent, _runs.plain(arguments.agent)
+    """The folder of the agent to continue, or None for a new one. It also sets `arguments.agent` and `.out`."""
+    given, arguments.agent = arguments.agent, _runs.plain_name(arguments.agent)
     if arguments.agent in _NAMES:
         if arguments.out is None:
             raise ValueError("fit needs --out, the folder to save the agent in.")
@@ -112,27 +107,30 @@ def _source(arguments: argparse.Namespace) -> Path | None:
     return source
 
 
-def _action_spec(arguments: argparse.Namespace, log: Any) -> Any:
-    """A bandit's whole numbers are ids, unless something says otherwise. As a range, a later item would bring all
-    the numbers before it as arms.
+def _action_spec(arguments: argparse.Namespace, log: tfrl.logs.Log) -> Spec:
+    """The new agent's actions. For a bandit, logged whole numbers are ids, unless its options index arms by position.
+
+    If they were a range, a later log with item 900 would add all the numbers below that as arms too.
     """
     by_position = any(getattr(arguments, name, None) for name in ("action_mask", "arm_features"))
-    guessed_range = log._guessed and isinstance(log.action_spec, tfrl.specs.DiscreteSpec) and log.actions.ndim == 1
+    guessed_range = log.meta.guessed and isinstance(log.action_spec, tfrl.specs.DiscreteSpec) and log.actions.ndim == 1
     if guessed_range and not by_position and arguments.known[arguments.agent] in _runs.BANDITS:
         return tfrl.specs.CategoricalSpec(sorted(set(log.actions.tolist())))
     return log.action_spec
 
 
-def _arms(agent: Any) -> list[Any]:
+def _arms(agent: AnyAgent) -> list[int | str]:
     import numpy as np
 
     from tfrl.specs.types import categories
 
-    return categories(agent.action_spec, np.arange(agent.problem.arms)).tolist() if hasattr(agent, "add_arms") else []
+    if not isinstance(agent, tfrl.bandits.Bandit):
+        return []
+    return categories(agent.action_spec, np.arange(agent.problem.arms)).tolist()
 
 
-def _warn_of_new_categories(agent: Any, log: Any) -> None:
-    from tfrl.logs._table import listed
+def _warn_of_new_categories(agent: AnyAgent, log: tfrl.logs.Log) -> None:
+    from tfrl.logs.columns import listed
     from tfrl.specs.nests import label, leaves_by_path
 
     theirs = dict(leaves_by_path(log.observation_spec, ("observation",)))

@@ -6,9 +6,12 @@ import difflib
 import types
 import typing
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TypeAlias
 
+from tfrl.internal.aliases import Json
 from tfrl.internal.files import local_path
+
+Commands: TypeAlias = "argparse._SubParsersAction[Parser]"
 
 
 class Parser(argparse.ArgumentParser):
@@ -25,7 +28,12 @@ class Parser(argparse.ArgumentParser):
         return options, unknown
 
 
-def add_flags(parser: argparse.ArgumentParser, config_class: Any) -> None:
+def add_subparser(commands: Commands, name: str, summary: str, epilog: str | None = None) -> Parser:
+    description = f"{summary[0].upper()}{summary[1:]}."
+    return commands.add_parser(name, help=summary, description=description, epilog=epilog, allow_abbrev=False)
+
+
+def add_flags(parser: argparse.ArgumentParser, config_class: type) -> None:
     group = parser.add_argument_group("options of the agent")
     hints = typing.get_type_hints(config_class)
     for field in dataclasses.fields(config_class):
@@ -46,7 +54,7 @@ def add_flags(parser: argparse.ArgumentParser, config_class: Any) -> None:
         group.add_argument(f"--{field.name.replace('_', '-')}", default=argparse.SUPPRESS, help=text, **how)
 
 
-def given_options(arguments: argparse.Namespace, config_class: Any) -> dict[str, Any]:
+def given_options(arguments: argparse.Namespace, config_class: type) -> dict[str, Json]:
     """The options whose flags were given."""
     names = {field.name for field in dataclasses.fields(config_class)}
     return {
@@ -56,8 +64,8 @@ def given_options(arguments: argparse.Namespace, config_class: Any) -> dict[str,
     }
 
 
-def as_flag(name: str, setting: Any) -> str:
-    """What gives an option that value on the command line."""
+def as_flag(name: str, setting: object) -> str:
+    """The flag that gives an option this value, as it would be typed."""
     flag = name.replace("_", "-")
     if isinstance(setting, bool):
         return f"--{flag}" if setting else f"--no-{flag}"
@@ -65,15 +73,15 @@ def as_flag(name: str, setting: Any) -> str:
 
 
 def local(text: str) -> Path:
-    """A path to write to."""
+    """An argument type for a path that will be written to, and so must be local."""
     try:
         return local_path(text)
     except ValueError as error:
         raise argparse.ArgumentTypeError(str(error)) from None
 
 
-def value(text: str) -> Any:
-    """A number if `text` spells one, None for "none", or else the text. Whoever takes it checks it."""
+def value(text: str) -> int | float | str | None:
+    """An argument type: a number if `text` is one, None for "none", or else the text. It is validated where used."""
     for kind in (int, float):
         try:
             return kind(text)
@@ -82,5 +90,5 @@ def value(text: str) -> Any:
     return None if text.lower() == "none" else text
 
 
-def _numbers(text: str) -> list[Any]:
+def _numbers(text: str) -> list[object]:
     return [value(part) for part in text.split(",") if part]

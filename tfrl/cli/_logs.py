@@ -1,13 +1,16 @@
 """The flags that say how to read a log."""
 
+from __future__ import annotations
+
 import argparse
 import types
 from collections.abc import Mapping
-from typing import Any
 
 import tfrl
 from tfrl.cli._flags import value
+from tfrl.cli._saved import AnyAgent
 from tfrl.internal import checks
+from tfrl.internal.aliases import Json
 
 LOG_HELP = "CSV, JSON Lines or Parquet files, archives or folders."
 
@@ -52,14 +55,18 @@ def add_log_flags(parser: argparse.ArgumentParser) -> None:
     files.add_argument("--max-bytes", type=value, metavar="N", help="The most that archives may unpack to.")
 
 
-def reading_flags(arguments: argparse.Namespace, agent: Any = None) -> dict[str, Any]:
-    """Those that say how to read any log of this kind: as given, or else as for the agent's last."""
+def reading_flags(arguments: argparse.Namespace, agent: AnyAgent | None = None) -> dict[str, Json]:
+    """The flags that a saved agent remembers for its next log: those given now, over those of its last log."""
     given = {name: flag for name in _REMEMBERED if (flag := getattr(arguments, name)) is not None}
     return given if agent is None else agent.provenance.reading | given
 
 
-def read_log(arguments: argparse.Namespace, agent: Any = None, min_probability: float | None = None) -> Any:
-    """With an agent, its specs decide the columns' types, and the last log that it learnt from lends their names."""
+def read_log(
+    arguments: argparse.Namespace, agent: AnyAgent | None = None, min_probability: float | None = None
+) -> tfrl.logs.Log:
+    """Reads the log. An agent's specs decide the columns' types, and the last log that it learnt gives their names."""
+    from tfrl.logs.log import LogMeta
+
     flags = reading_flags(arguments, agent)
     options = {name: getattr(arguments, name) for name in (*_SEVERAL, *_SINGLE, *_PLAIN)}
     options |= {role: names[0] for role in _SEVERAL if len(names := options[role] or []) == 1}
@@ -73,7 +80,7 @@ def read_log(arguments: argparse.Namespace, agent: Any = None, min_probability: 
     if agent is not None:
         columns, observed = agent.provenance.columns, agent.observation_spec
         options["like"] = types.SimpleNamespace(
-            observation_spec=observed, action_spec=agent.action_spec, _names=columns
+            observation_spec=observed, action_spec=agent.action_spec, meta=LogMeta(columns=columns)
         )
         # If one of these has gone, another column with a usual name must not stand in.
         options = {role: columns[role] for role in ("action", "reward") if isinstance(columns.get(role), str)} | options
@@ -83,13 +90,13 @@ def read_log(arguments: argparse.Namespace, agent: Any = None, min_probability: 
     return tfrl.logs.read(arguments.log, action_spec=spec, min_probability=min_probability, **options)
 
 
-def summary_of(log: Any) -> str:
-    """What was read, so that a wrong guess is seen."""
-    from tfrl.logs._roles import columns_of
+def summary_of(log: tfrl.logs.Log) -> str:
+    """One line that says which column got which role, so that the user can spot a wrong guess."""
+    from tfrl.logs.roles import columns_of
 
     roles = []
-    for role, found in log._names.items():
-        first, *more = columns_of({role: found})
+    for role, found in log.meta.columns.items():
+        first, *more = columns_of(found)
         roles.append(f"{role} {first!r}" + f" and {len(more)} more" * bool(more))
     actions = tfrl.specs.Actions(log.action_spec)
     kind = f"{actions.choices:,} actions" if actions.kind == "discrete" else f"{actions.kind} actions"

@@ -1,21 +1,23 @@
 """`tfrl ope`."""
 
+from __future__ import annotations
+
 import argparse
 import json
 import math
 from pathlib import Path
-from typing import Any
 
 import tfrl
-from tfrl.cli._flags import value
+from tfrl.cli._flags import Commands, add_subparser, value
 from tfrl.cli._logs import LOG_HELP, add_log_flags, read_log, summary_of
 from tfrl.cli._saved import add_policy_flags, chosen_policy, holds_agent
 from tfrl.cli._startup import import_tensorflow
+from tfrl.internal.aliases import Array
 
 
-def add_command(commands: Any, arguments: list[str]) -> None:
+def add_command(commands: Commands, arguments: list[str]) -> None:
     summary = "judge a policy from a log, against the policy that wrote it"
-    parser = commands.add_parser("ope", help=summary, description=f"{summary.capitalize()}.", allow_abbrev=False)
+    parser = add_subparser(commands, "ope", summary)
     parser.add_argument("log", type=Path, nargs="+", help=LOG_HELP)
     parser.add_argument(
         "--policy",
@@ -73,8 +75,8 @@ def _run(arguments: argparse.Namespace) -> None:
         print(f"{summary_of(log)}\n{report}")
 
 
-def _log_and_policy(arguments: argparse.Namespace) -> tuple[Any, Any]:
-    """A column wins over a folder of the same name, which ./ can tell apart."""
+def _log_and_policy(arguments: argparse.Namespace) -> tuple[tfrl.logs.Log, object]:
+    """If `--policy` names both a column and a folder, the column wins. ./ before the name means the folder."""
     name, floor = arguments.policy, arguments.min_probability
     if name != "uniform" and holds_agent(name):
         agent, policy = chosen_policy(Path(name), arguments)
@@ -87,7 +89,7 @@ def _log_and_policy(arguments: argparse.Namespace) -> tuple[Any, Any]:
     return log, policy
 
 
-def _uniform(log: Any) -> Any:
+def _uniform(log: tfrl.logs.Log) -> tfrl.policies.Policy:
     if tfrl.specs.Actions(log.action_spec).kind == "unbounded":
         raise ValueError(
             "The actions are continuous, so the uniform policy needs their bounds: --action-range LOW HIGH."
@@ -95,23 +97,22 @@ def _uniform(log: Any) -> Any:
     return tfrl.policies.UniformPolicy(log.observation_spec, log.action_spec)
 
 
-def _column(log: Any, name: str) -> Any:
-    from tfrl.logs._cells import Column
-    from tfrl.logs._roles import named
-    from tfrl.logs._table import listed
-    from tfrl.ope._forms import new_probabilities
+def _column(log: tfrl.logs.Log, name: str) -> Array:
+    from tfrl.logs.columns import Column, listed
+    from tfrl.logs.roles import column_named
+    from tfrl.ope.targets import new_probabilities
 
-    columns = dict(log.extras)
-    if "probability" in log._names:
-        columns[log._names["probability"]] = log.probabilities
-    if not isinstance(found := named(list(columns), name, several=False), str):
+    columns: dict[str, Array] = dict(log.extras)
+    if isinstance(logged := log.meta.columns.get("probability"), str):
+        columns[logged] = log.probabilities
+    if not isinstance(found := column_named(list(columns), name, several=False), str):
         raise ValueError(
             f"--policy must be uniform, a saved agent's folder or a column, but is {name!r}. "
             f"The columns left are {listed(list(columns))}."
         )
-    return new_probabilities(Column(columns[found], f"the column {found!r}", log._where), log)
+    return new_probabilities(Column(columns[found], f"the column {found!r}", log.meta.where), log)
 
 
-def _finite(number: Any) -> Any:
+def _finite(number: object) -> object:
     """JSON has no NaN."""
     return None if isinstance(number, float) and not math.isfinite(number) else number

@@ -1,34 +1,32 @@
 """What the commands that train an agent share."""
 
+from __future__ import annotations
+
 import argparse
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import tfrl
-from tfrl.cli._flags import add_flags, given_options, local, value
-from tfrl.cli._saved import holds_agent, manifest_of
+from tfrl.cli._flags import Commands, add_flags, add_subparser, given_options, local, value
+from tfrl.cli._saved import AnyAgent, holds_agent, manifest_of
 from tfrl.cli._startup import import_tensorflow
+from tfrl.internal.aliases import Json, Spec
 
 BANDITS = ["LinUCB", "LinearThompson", "SquareCB", "EpsilonGreedy", "NeuralLinear", "BernoulliThompson"]
 
 
 def add_run_command(
-    commands: Any, arguments: list[str], name: str, summary: str, classes: Sequence[str], **first: Any
+    commands: Commands, arguments: list[str], name: str, summary: str, classes: Sequence[str], **first: Any
 ) -> argparse.ArgumentParser:
     """A command whose first argument names one of the `classes`, with a flag for each of its options.
 
     `first` changes how that argument is declared.
     """
     known = {class_name.lower(): class_name for class_name in classes}
-    parser: argparse.ArgumentParser = commands.add_parser(
-        name,
-        help=summary,
-        description=f"{summary[0].upper()}{summary[1:]}.",
-        epilog=f"To list an agent's own options, name it: tfrl {name} {next(iter(known))} --help",
-        allow_abbrev=False,
-    )
-    how: dict[str, Any] = {"type": plain, "choices": known, "help": "The algorithm."}
+    epilog = f"To list an agent's own options, name it: tfrl {name} {next(iter(known))} --help"
+    parser = add_subparser(commands, name, summary, epilog)
+    how: dict[str, Any] = {"type": plain_name, "choices": known, "help": "The algorithm."}
     parser.add_argument("agent", **how | first)
     output = parser.add_argument_group("output")
     output.add_argument(
@@ -45,7 +43,7 @@ def add_run_command(
 
     # The options belong to the agent, and the agent needs TensorFlow, so only a named or a saved one is loaded.
     if arguments[:1] == [name]:
-        named = [known[word] for word in map(plain, arguments[1:]) if word in known]
+        named = [known[word] for word in map(plain_name, arguments[1:]) if word in known]
         folders = [Path(word) for word in (word.removeprefix("--out=") for word in arguments[1:]) if holds_agent(word)]
         if not named and folders and (saved := str(manifest_of(folders[0]).get("agent"))) in classes:
             named = [saved]
@@ -54,21 +52,21 @@ def add_run_command(
     return parser
 
 
-def agent_class(name: str) -> Any:
+def agent_class(name: str) -> type[AnyAgent]:
     import_tensorflow()
     return getattr(tfrl.bandits if name in BANDITS else tfrl.agents, name)
 
 
 def new_agent(
-    arguments: argparse.Namespace, observation_spec: Any, action_spec: Any, preset: Mapping[str, Any] = {}
-) -> Any:
+    arguments: argparse.Namespace, observation_spec: Spec, action_spec: Spec, preset: Mapping[str, Json] = {}
+) -> AnyAgent:
     """The agent that was named, with the options whose flags were given, and otherwise the preset's."""
     kind = agent_class(arguments.known[arguments.agent])
     return kind.from_specs(observation_spec, action_spec, {**preset, **given_options(arguments, kind.config_class)})
 
 
-def resumed_agent(arguments: argparse.Namespace, path: Path | None) -> Any:
-    """The agent in a folder, with the options whose flags were given other values than it has."""
+def resumed_agent(arguments: argparse.Namespace, path: Path | None) -> AnyAgent:
+    """Loads the agent in a folder, and changes the options whose flags differ from what it was saved with."""
     if path is None:
         raise ValueError("--resume needs --out, the folder of the run to go on with.")
     if arguments.resume and not holds_agent(path):
@@ -85,7 +83,7 @@ def resumed_agent(arguments: argparse.Namespace, path: Path | None) -> Any:
 
 
 def require_free(arguments: argparse.Namespace) -> None:
-    """Refuses early, and in the terms of flags, what the run folder itself would."""
+    """Checks that `--out` may be written to. The run folder would too, but later, and without naming the flags."""
     if arguments.checkpoint_every is not None and arguments.out is None:
         raise ValueError("--checkpoint-every needs --out.")
     if arguments.out and not (arguments.resume or arguments.overwrite) and holds_agent(arguments.out / "checkpoint"):
@@ -94,8 +92,15 @@ def require_free(arguments: argparse.Namespace) -> None:
         )
 
 
-def run(train: Callable[..., Any], agent: Any, source: Any, steps: Any, arguments: Any, **options: Any) -> Any:
-    """Calls `tfrl.train` or `tfrl.train_offline`."""
+def run(
+    train: Callable[..., tfrl.History],
+    agent: AnyAgent,
+    source: object,
+    steps: int | None,
+    arguments: argparse.Namespace,
+    **options: Any,
+) -> tfrl.History:
+    """Calls `tfrl.train` or `tfrl.train_offline` on an environment or a log. If interrupted, it says how to resume."""
     options = {"out": arguments.out, "checkpoint_every": arguments.checkpoint_every} | options
     try:
         return train(agent, source, steps, overwrite=arguments.overwrite, **options)
@@ -105,6 +110,6 @@ def run(train: Callable[..., Any], agent: Any, source: Any, steps: Any, argument
         raise
 
 
-def plain(name: str) -> str:
-    """linear-thompson and Linear_Thompson are linearthompson. A flag stays as it is."""
+def plain_name(name: str) -> str:
+    """Normalises an agent's name: linear-thompson and Linear_Thompson become linearthompson. A flag is unchanged."""
     return name if name.startswith("-") else name.lower().replace("-", "").replace("_", "")

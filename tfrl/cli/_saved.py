@@ -1,12 +1,17 @@
 """Saved agents on the command line."""
 
+from __future__ import annotations
+
 import argparse
 import os
 from pathlib import Path
-from typing import Any
+from typing import TypeAlias
 
 import tfrl
 from tfrl.cli._startup import import_tensorflow
+from tfrl.internal.aliases import Json
+
+AnyAgent: TypeAlias = "tfrl.agents.Agent | tfrl.bandits.Bandit"
 
 
 def holds_agent(path: str | Path) -> bool:
@@ -14,7 +19,7 @@ def holds_agent(path: str | Path) -> bool:
     return any(os.path.isfile(Path(path, folder, "agent.json")) for folder in (".", "checkpoint"))
 
 
-def manifest_of(path: Path) -> dict[str, Any]:
+def manifest_of(path: Path) -> dict[str, Json]:
     import_tensorflow()
     from tfrl.internal.storage import read_manifest
     from tfrl.training._run_folder import saved_agent_in
@@ -30,7 +35,9 @@ def add_policy_flags(parser: argparse.ArgumentParser) -> None:
     kinds.add_argument("--greedy", action="store_true", help="The one that only exploits, as a deep agent's does.")
 
 
-def chosen_policy(path: Path, arguments: argparse.Namespace, seed: int | None = None) -> tuple[Any, Any]:
+def chosen_policy(
+    path: Path, arguments: argparse.Namespace, seed: int | None = None
+) -> tuple[AnyAgent, tfrl.policies.Policy]:
     """The agent, and the policy that those flags ask for."""
     import_tensorflow()
     if arguments.best and holds_agent(path) and not holds_agent(path / "best"):

@@ -1,23 +1,24 @@
 """Reading a labelled table from a text file."""
 
-import csv
 import re
 import unicodedata
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from tfrl.logs._spelling import mostly_numbers
+from tfrl.logs.delimited import explained
+from tfrl.logs.spelling import mostly_numbers
 
 _MOST_CATEGORIES = 1000  # In one column. Each is a feature, and a linear model's cost grows with their square.
+_ENCODING_HELP = "Save it as CSV in UTF-8, or pass --encoding, such as cp1252 or utf-16."
 _HEADER_HELP = "If it is data, pass --no-header; if it is a title, delete it."
 _SHAPE_HELP = "There must be no title above the table, and all rows must be as wide. If that is so, pass --separator."
 
 
-class Table(NamedTuple):
+class LabelledTable(NamedTuple):
     """Every name is text. Without a header, a column's name is its position from 0."""
 
     numbers: pd.DataFrame
@@ -35,8 +36,8 @@ def read_table(
     encoding: str = "utf-8-sig",
     categorical: Sequence[str] = (),
     ignore: Sequence[str] = (),
-) -> Table:
-    """A column that could be read in two ways is an error, which names the row and the flag that settles it."""
+) -> LabelledTable:
+    """Reads the features and the label. An ambiguous column is an error that names the row, and the flag to use."""
     cells = _read_cells(path, separator, encoding)
     if header is None:
         header = _has_header(cells, label)
@@ -63,12 +64,12 @@ def read_table(
                 f"The column {name!r} has {distinct:,} different texts, too many to be categories (the most is "
                 f"{_MOST_CATEGORIES:,}). Leave it out with --ignore."
             )
-    return Table(pd.DataFrame(numbers, index=cells.index), categories, labels, header)
+    return LabelledTable(pd.DataFrame(numbers, index=cells.index), categories, labels, header)
 
 
 def _read_cells(path: Path, separator: str | None, encoding: str) -> pd.DataFrame:
-    """Every cell as trimmed text, indexed by its row's number from 1. Rows and columns with nothing in them go."""
-    try:
+    """Every cell as trimmed text, indexed by its row's number from 1, without empty rows and columns."""
+    with explained(path, encoding, _ENCODING_HELP, _SHAPE_HELP):
         cells = pd.read_csv(
             path,
             sep=separator,
@@ -79,13 +80,6 @@ def _read_cells(path: Path, separator: str | None, encoding: str) -> pd.DataFram
             na_filter=False,
             skipinitialspace=True,
         )
-    except (UnicodeError, LookupError) as error:
-        raise ValueError(
-            f"{path} can't be read as {encoding.removesuffix('-sig')} text ({error}). Save it as CSV in UTF-8, or pass "
-            "--encoding, such as cp1252 or utf-16."
-        ) from None
-    except (pd.errors.ParserError, pd.errors.EmptyDataError, csv.Error) as error:
-        raise ValueError(f"{path} isn't a table ({str(error).strip()}). {_SHAPE_HELP}") from None
     cells.index += 1
     short = cells.isna().any(axis=1)
     cells = cells.fillna("").map(_tidy)
@@ -113,7 +107,7 @@ def _has_header(cells: pd.DataFrame, label: str) -> bool:
     return not (rest == first).any(axis=None)  # Names don't come again as values.
 
 
-def _find(cells: pd.DataFrame, name: str, flag: str) -> Any:
+def _find(cells: pd.DataFrame, name: str, flag: str) -> str:
     name, width = _tidy(name), len(cells.columns)
     if name in cells.columns:
         return name
@@ -121,11 +115,10 @@ def _find(cells: pd.DataFrame, name: str, flag: str) -> Any:
         return alike[0]
     if _is_position(name) and -width <= int(name) < width:
         return cells.columns[int(name)]
+    remedy = " If those are several columns in one, pass --separator." * (width == 1)
     raise ValueError(
         f"{flag} {name}: there is no such column. Give a position from 0 to {width - 1}, or one of the names in the "
-        f"first row, which must be the header and not a title: {list(cells.columns[:30])}."
-        + " If those are several columns in one, pass --separator."
-        * (width == 1)
+        f"first row, which must be the header and not a title: {list(cells.columns[:30])}.{remedy}"
     )
 
 

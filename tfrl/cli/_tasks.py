@@ -1,15 +1,17 @@
 """The environment that a command is about."""
 
+from __future__ import annotations
+
 import argparse
 import contextlib
 import functools
 import sys
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 import tfrl
 from tfrl.cli._flags import value
+from tfrl.internal.aliases import EnvLike, Json
 
 ENV_HELP = "A gymnasium id, such as Pendulum-v1, or module:Id to import a module first."
 
@@ -25,7 +27,7 @@ def add_env_option(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def maker(arguments: argparse.Namespace, action_mask: str | None, recipe: Any = None) -> Callable[..., Any]:
+def env_maker(arguments: argparse.Namespace, action_mask: str | None, recipe: Json = None) -> Callable[..., EnvLike]:
     """`tfrl.envs.make` for the task that was named or, failing that, for the `recipe` that a saved agent has."""
     name = arguments.env
     if name is None and recipe is None:
@@ -40,26 +42,28 @@ def maker(arguments: argparse.Namespace, action_mask: str | None, recipe: Any = 
     )
 
 
-def together(episodes: int) -> int:
+def evaluation_envs(episodes: int) -> int:
     """How many environments to evaluate on."""
     return min(episodes, 10)
 
 
-def evaluation(policy: Any, make: Callable[..., Any], episodes: int, seed: int | None) -> Any:
+def evaluation(
+    policy: tfrl.policies.Policy, make: Callable[..., EnvLike], episodes: int, seed: int | None
+) -> tfrl.training.Evaluation:
     from tfrl.internal.runtime.random import derive
 
-    with contextlib.closing(make(num_envs=together(episodes))) as env:
+    with contextlib.closing(make(num_envs=evaluation_envs(episodes))) as env:
         return tfrl.evaluate(policy, env, episodes, derive(seed, "evaluation"))
 
 
-def evaluation_line(result: dict[str, Any]) -> str:
+def evaluation_line(result: dict[str, Json]) -> str:
     size = max(abs(result["mean"]), result["std"])
     form = ".1f" if size >= 10 else ".3g"
     mean, std = (format(result[name], form) for name in ("mean", "std"))
     return f"Evaluation return: {mean} (std {std}) over {result['episodes']} episodes."
 
 
-def _assignment(text: str) -> tuple[str, Any]:
+def _assignment(text: str) -> tuple[str, object]:
     name, equals, given = text.partition("=")
     if not (name.isidentifier() and equals):
         raise argparse.ArgumentTypeError(f"expected NAME=VALUE, but got {text!r}")

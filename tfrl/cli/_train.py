@@ -1,5 +1,7 @@
 """`tfrl train`."""
 
+from __future__ import annotations
+
 import argparse
 import contextlib
 import json
@@ -9,9 +11,10 @@ from typing import Any
 
 import tfrl
 from tfrl.cli import _runs, _tasks
-from tfrl.cli._flags import as_flag, value
+from tfrl.cli._flags import Commands, as_flag, value
 from tfrl.cli._startup import import_tensorflow
 from tfrl.internal import checks
+from tfrl.internal.aliases import Json
 
 _AGENTS = ["SAC", "TD3", "DDPG", "DQN", "BootstrappedDQN", "PPO"]
 # What a run remembers of its command, with the defaults for a new one.
@@ -26,9 +29,9 @@ _SETTINGS = {
 }
 
 
-def add_command(commands: Any, arguments: list[str]) -> None:
+def add_command(commands: Commands, arguments: list[str]) -> None:
     summary = "train an agent on a gymnasium environment, and evaluate it"
-    named = any(_runs.plain(word) in map(str.lower, _AGENTS) for word in arguments[1:2])
+    named = any(_runs.plain_name(word) in map(str.lower, _AGENTS) for word in arguments[1:2])
     optional: dict[str, Any] = {"nargs": "?"} if "--resume" in arguments and not named else {}
     parser = _runs.add_run_command(commands, arguments, "train", summary, _AGENTS, **optional)
     parser.add_argument(
@@ -76,7 +79,7 @@ def _run(arguments: argparse.Namespace) -> None:
         print(f"Learning curve: {arguments.out / 'curve.png'}")
 
 
-def _train_and_evaluate(arguments: argparse.Namespace) -> dict[str, Any]:
+def _train_and_evaluate(arguments: argparse.Namespace) -> dict[str, Json]:
     _runs.require_free(arguments)
     import_tensorflow()
     agent = _runs.resumed_agent(arguments, arguments.out) if arguments.resume else None
@@ -84,16 +87,13 @@ def _train_and_evaluate(arguments: argparse.Namespace) -> dict[str, Any]:
     preset = _preset(arguments) if agent is None else None
     usual = settings if preset is None else {"steps": preset.steps, "num_envs": preset.num_envs}
     settings = _settings(arguments, usual)
-    if recipe is not None and arguments.env not in (None, recipe["id"]):
-        raise ValueError(f"The run in {arguments.out} is on {recipe['id']}, so it can't go on with {arguments.env}.")
-    if recipe is not None and (
-        new := [name for name, x in arguments.env_option if (name, x) not in recipe["options"].items()]
-    ):
-        raise ValueError(
-            f"With this {new[0]}, the run in {arguments.out} would go on with another task. Start a new run."
-        )
+    if recipe is not None:
+        _require_same_task(arguments, recipe)
     options = arguments if agent is None else agent.config
-    seed, make = getattr(options, "seed", None), _tasks.maker(arguments, getattr(options, "action_mask", None), recipe)
+    seed, make = (
+        getattr(options, "seed", None),
+        _tasks.env_maker(arguments, getattr(options, "action_mask", None), recipe),
+    )
 
     with contextlib.ExitStack() as stack:
         env = make(num_envs=settings["num_envs"], seed=seed, backend=settings["backend"])
@@ -107,7 +107,7 @@ def _train_and_evaluate(arguments: argparse.Namespace) -> dict[str, Any]:
         watch = {"checkpoint_every": settings["checkpoint_every"]}
         if settings["eval_every"]:
             watch |= {name: settings[name] for name in ("eval_every", "eval_episodes")}
-            watch["eval_env"] = make(num_envs=_tasks.together(settings["eval_episodes"]))
+            watch["eval_env"] = make(num_envs=_tasks.evaluation_envs(settings["eval_episodes"]))
             stack.callback(watch["eval_env"].close)
         start, before = time.perf_counter(), int(agent.env_steps)
         _runs.run(tfrl.train, agent, env, max(settings["steps"] - before, 0), arguments, **watch)
@@ -130,25 +130,33 @@ def _train_and_evaluate(arguments: argparse.Namespace) -> dict[str, Any]:
     return result
 
 
-def _preset(arguments: argparse.Namespace) -> Any:
-    """An option of the environment may make it another task, so then there is none."""
+def _require_same_task(arguments: argparse.Namespace, recipe: Json) -> None:
+    run = f"run in {arguments.out}"
+    if arguments.env not in (None, recipe["id"]):
+        raise ValueError(f"The {run} is on {recipe['id']}, so it can't go on with {arguments.env}.")
+    if new := [name for name, x in arguments.env_option if (name, x) not in recipe["options"].items()]:
+        raise ValueError(f"With this {new[0]}, the {run} would go on with another task. Start a new run.")
+
+
+def _preset(arguments: argparse.Namespace) -> tfrl.Preset | None:
+    """The preset for this agent and task, if any. With `--env-option` there is none, since the task may differ."""
     if arguments.no_preset or arguments.env_option:
         return None
     wanted = arguments.known[arguments.agent], arguments.env
     return next((preset for preset in tfrl.presets() if (preset.agent, preset.env) == wanted), None)
 
 
-def _preset_line(preset: Any, arguments: argparse.Namespace) -> str:
-    """What the preset decides, as the flags that would say the same."""
+def _preset_line(preset: tfrl.Preset, arguments: argparse.Namespace) -> str:
+    """Announces the preset, with the flags that would have the same effect."""
     run = {name: getattr(preset, name) for name in ("steps", "num_envs") if getattr(arguments, name) is None}
     kept = run | {name: setting for name, setting in preset.options.items() if name not in arguments}
     flags = " ".join(as_flag(name, setting) for name, setting in kept.items()) or "your flags replace all of it"
     return f"Using the preset for {preset.agent} on {preset.env} (--no-preset turns it off): {flags}"
 
 
-def _settings(arguments: argparse.Namespace, usual: dict[str, Any]) -> dict[str, Any]:
+def _settings(arguments: argparse.Namespace, usual: dict[str, Json]) -> dict[str, Json]:
     given = {name: setting for name in _SETTINGS if (setting := getattr(arguments, name)) is not None}
-    settings: dict[str, Any] = _SETTINGS | usual | given
+    settings: dict[str, Json] = _SETTINGS | usual | given
     for name, least in {"steps": 0, "num_envs": 1, "episodes": 0, "eval_every": 0, "eval_episodes": 1}.items():
         if settings[name] is not None:
             settings[name] = checks.integer(f"--{name.replace('_', '-')}", settings[name], least)

@@ -1,4 +1,4 @@
-"""Figures."""
+"""The figures of training runs and of off-policy estimates. It imports matplotlib, so it is imported on demand."""
 
 from collections.abc import Mapping
 

@@ -2,21 +2,21 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
 from tfrl.envs.rollout import Rollout
-from tfrl.logs._build import from_arrays
-from tfrl.logs._log import Log
+from tfrl.internal.aliases import EnvLike, Nest
+from tfrl.logs.build import from_arrays
+from tfrl.logs.log import Log
 from tfrl.policies import Policy
 from tfrl.policies.distributions import has_mass_at_bounds, is_deterministic
 from tfrl.specs.nests import map_leaves, rows_of
 
 
 def collect(
-    policy: Policy | Callable[[Any], Any],
-    env: Any,
+    policy: Policy | Callable[[Nest], Nest],
+    env: EnvLike,
     episodes: int,
     seed: int | None = None,
     *,
@@ -24,8 +24,19 @@ def collect(
 ) -> Log:
     """Runs whole episodes as `tfrl.evaluate` does, and logs each step with the exact probability of its action.
 
-    The seed makes both the environment and the policy's draws repeatable. A plain function has no
-    probabilities, nor has a deterministic policy with continuous actions, whose mass is no density.
+    Args:
+        policy: A tfrl policy, or a function from one observation to an action. The log has no probabilities for a
+            function, nor for a deterministic policy with continuous actions, which has no density.
+        env: Anything that `tfrl.envs.make` takes or returns.
+        episodes: How many to run.
+        seed: Makes both the environment and the policy's draws repeatable.
+        max_episode_steps: An episode that lasts longer is taken to be endless, which is an error.
+
+    Returns:
+        The log, episode after episode.
+
+    Example:
+        >>> log = tfrl.logs.collect(agent.collect_policy, tfrl.envs.make("CartPole-v1"), episodes=50, seed=0)
     """
     rollout = Rollout(policy, env, episodes, seed, max_episode_steps)
     env, rows = rollout.env, rollout.env.num_envs
@@ -54,4 +65,4 @@ def collect(
         like=env,
         min_probability=policy.probability_floor if isinstance(policy, Policy) else None,
     )
-    return dataclasses.replace(log, _masses=masses)
+    return dataclasses.replace(log, meta=dataclasses.replace(log.meta, masses=masses))

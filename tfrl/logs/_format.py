@@ -3,7 +3,7 @@
 It is a plain table. The first cell of its first column, `tfrl`, is JSON that says what a table can't:
 
     format_version      2
-    observation_spec    and action_spec, as `specs._json` writes them
+    observation_spec    and action_spec, as `specs.serialization` writes them
     guessed             whether the action spec began as a guess
     time_limit          in steps, or null
     masses              whether the probability of a continuous action at its bound is a mass; null if unknown
@@ -19,13 +19,13 @@ JSON. There, text that a spreadsheet would run or trim has an apostrophe before 
 import dataclasses
 import json
 import re
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from tfrl.logs._cells import Column
-from tfrl.logs._table import Part, Table
+from tfrl.internal.aliases import Json
+from tfrl.logs._table import JoinedTable, RawTable
+from tfrl.logs.columns import Cells, Column
 
 HEADER, FORMAT_VERSION = "tfrl", 2
 
@@ -34,11 +34,12 @@ AS_PLAIN_TABLE = "Without that column it is read as a plain table, with any apos
 _UNSAFE = re.compile(r"[=+\-@'\s]|$")
 
 
-def guarded(text: str) -> str:
+def escaped(text: str) -> str:
+    """Puts an apostrophe before text that a spreadsheet would run as a formula, or trim."""
     return f"'{text}" if _UNSAFE.match(text) else text
 
 
-def parse_header(cells: Any, name: str) -> dict[str, Any] | None:
+def parse_header(cells: Cells, name: str) -> dict[str, Json] | None:
     """The header in the cells of the column `tfrl`, or None if they hold something else."""
     found = pd.Series(np.asarray(cells, object)).dropna()
     texts = {text for text in found if isinstance(text, str) and text.startswith('{"format_version"')}
@@ -51,7 +52,7 @@ def parse_header(cells: Any, name: str) -> dict[str, Any] | None:
     if not texts:
         return None
     try:
-        header: dict[str, Any] = json.loads(texts.pop())
+        header: dict[str, Json] = json.loads(texts.pop())
     except (ValueError, RecursionError) as error:
         raise ValueError(f"The column {HEADER!r} of {name} is damaged ({error}).") from None
     if header["format_version"] not in range(1, FORMAT_VERSION + 1):
@@ -62,16 +63,16 @@ def parse_header(cells: Any, name: str) -> dict[str, Any] | None:
     return header
 
 
-def text_columns(cells: Any, name: str) -> set[str] | None:
+def text_columns(cells: Cells, name: str) -> set[str] | None:
     """In a CSV that tfrl wrote, the columns that don't hold numbers."""
     if (header := parse_header(cells, name)) is None:
         return None
     return {HEADER, *(column for column, how in header.get("columns", {}).items() if how["as"] != "number")}
 
 
-def restored(part: Part, header: dict[str, Any], *, delimited: bool) -> Part:
-    """With each column as it was before it was written."""
-    table, columns = Table([part]), dict(part.columns)
+def restored(part: RawTable, header: dict[str, Json], *, delimited: bool) -> RawTable:
+    """Gives each column the dtype and the shape that it had before it was written."""
+    table, columns = JoinedTable([part]), dict(part.columns)
     del columns[HEADER]
     for name, how in header["columns"].items():
         column = table.column(name)
@@ -89,7 +90,7 @@ def restored(part: Part, header: dict[str, Any], *, delimited: bool) -> Part:
 
 
 def _numbers(column: Column, dtype: np.dtype, shape: list[int]) -> np.ndarray:
-    """Cells that were edited into something else stay as they are, for the usual checks to name."""
+    """Casts the cells back. If edits by hand prevent that, they stay as they are, so that validation names the row."""
     cells = column.unboxed().cells if shape else column.cells
     dtype = np.dtype(np.int64) if dtype.kind in "mM" else dtype
     try:

@@ -3,20 +3,21 @@
 import io
 import json
 from collections.abc import Iterator, Mapping
-from typing import Any
 
 import numpy as np
 
-from tfrl.logs._delimited import explained
+from tfrl.internal.aliases import Json
 from tfrl.logs._format import HEADER
 from tfrl.logs._packed import is_packed, unpack
-from tfrl.logs._sources import Budget, File
-from tfrl.logs._table import Part, by_key, joined
+from tfrl.logs._sources import Budget, LogFile
+from tfrl.logs._table import RawTable, joined
+from tfrl.logs.columns import by_key
+from tfrl.logs.delimited import explained
 
 
-def read_json(file: File, encoding: str, budget: Budget) -> Part:
+def read_json(file: LogFile, encoding: str, budget: Budget) -> RawTable:
     numbers: list[int] = []
-    records: list[dict[str, Any]] = []
+    records: list[dict[str, Json]] = []
     batches: list[dict[str, np.ndarray]] = []
     unit, written, policies = "line", False, set[str]()
     for unit, number, record in _records(file, encoding):
@@ -43,10 +44,10 @@ def read_json(file: File, encoding: str, budget: Budget) -> Part:
         raise ValueError(
             f"{file.name} is a multi-agent log, with several values of agent_index. Write one agent's rows."
         )
-    return Part(file.name, columns, np.array(numbers), unit)
+    return RawTable(file.name, columns, np.array(numbers), unit)
 
 
-def _records(file: File, encoding: str) -> Iterator[tuple[str, int, Any]]:
+def _records(file: LogFile, encoding: str) -> Iterator[tuple[str, int, Json]]:
     """Each line's value or, if the file is one list, each item."""
     with explained(file.name, encoding), io.TextIOWrapper(file.open(), encoding) as stream:
         first = True
@@ -58,19 +59,19 @@ def _records(file: File, encoding: str) -> Iterator[tuple[str, int, Any]]:
                 yield "line", number, _parsed(line, f"Line {number} of {file.name}")
 
 
-def _parsed(text: str, what: str) -> Any:
+def _parsed(text: str, what: str) -> Json:
     try:
         return json.loads(text)
     except (ValueError, RecursionError) as error:
         raise ValueError(f"{what} isn't JSON ({error}). Each line must be one whole object.") from None
 
 
-def _is_batch(record: Mapping[str, Any]) -> bool:
+def _is_batch(record: Mapping[str, Json]) -> bool:
     return "actions" in record and (isinstance(record.get("rewards"), list) or is_packed(record.get("rewards")))
 
 
-def _single_agent(record: dict[str, Any], policies: set[str], where: str) -> dict[str, Any]:
-    """`policies` gathers the names of those met so far."""
+def _single_agent(record: dict[str, Json], policies: set[str], where: str) -> dict[str, Json]:
+    """The one policy's batch in an RLlib record. Its name is added to `policies`, to catch a second in later lines."""
     batches = record.get("policy_batches", {"": record})
     policies.update(filter(None, batches) if isinstance(batches, dict) else ())
     if not isinstance(batches, dict) or len(batches) != 1 or len(policies) > 1:
@@ -83,7 +84,7 @@ def _single_agent(record: dict[str, Any], policies: set[str], where: str) -> dic
     return batch
 
 
-def _batch(record: dict[str, Any], where: str, budget: Budget) -> dict[str, np.ndarray]:
+def _batch(record: dict[str, Json], where: str, budget: Budget) -> dict[str, np.ndarray]:
     columns = {}
     for key in ("obs", "new_obs"):
         if isinstance(rows := record.get(key), list) and rows and all(isinstance(row, dict) for row in rows):
@@ -104,15 +105,15 @@ def _batch(record: dict[str, Any], where: str, budget: Budget) -> dict[str, np.n
     return {name: cells for name, cells in columns.items() if len(cells) == count}
 
 
-def _flattened(record: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+def _flattened(record: dict[str, Json], prefix: str = "") -> dict[str, Json]:
     """{"user": {"age": 31}} has the column user.age."""
-    flat: dict[str, Any] = {}
+    flat: dict[str, Json] = {}
     for key, value in record.items():
         flat |= _flattened(value, f"{prefix}{key}.") if isinstance(value, dict) else {prefix + key: value}
     return flat
 
 
-def _cells(values: list[Any]) -> np.ndarray:
+def _cells(values: list[Json]) -> np.ndarray:
     """An array of numbers where that loses nothing, and otherwise of objects."""
     kinds = set(map(type, values))
     if kinds <= {bool, int, float} or kinds <= {list, np.ndarray}:

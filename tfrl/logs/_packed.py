@@ -21,7 +21,7 @@ _TUPLES = {"TUPLE1": 1, "TUPLE2": 2, "TUPLE3": 3}
 _MOST_OPCODES = 1000  # An array takes about 60.
 
 
-class _Call(NamedTuple):
+class _PickledCall(NamedTuple):
     """A call that the pickle asks for, with the state that it would set afterwards."""
 
     name: str
@@ -29,7 +29,7 @@ class _Call(NamedTuple):
     state: list[Any]
 
 
-def is_packed(value: Any) -> bool:
+def is_packed(value: object) -> bool:
     return isinstance(value, str) and value.startswith("BCJNG")  # LZ4's magic number, in base64.
 
 
@@ -55,9 +55,9 @@ def _blocks(text: str, what: str) -> Iterator[bytes]:
         raise ValueError(f"{what} is packed, but cut short.")
 
 
-def _outline(pickled: bytes) -> Any:
+def _outline(pickled: bytes) -> object:
     stack: list[Any] = []
-    marks, memo = [], dict[Any, Any]()
+    marks, memo = [], dict[object, object]()
     for _, (opcode, argument, _) in zip(range(_MOST_OPCODES), pickletools.genops(pickled), strict=False):
         match name := opcode.name:
             case "PROTO" | "FRAME" | "READONLY_BUFFER":
@@ -79,7 +79,7 @@ def _outline(pickled: bytes) -> Any:
                     raise ValueError(f"it names {module}.{member}")
                 stack.append(member)
             case "REDUCE":
-                stack[-2:] = [_Call(stack[-2], stack[-1], [])]
+                stack[-2:] = [_PickledCall(stack[-2], stack[-1], [])]
             case "BUILD":
                 stack[-2].state.extend(stack.pop())
             case "STOP":
@@ -91,13 +91,15 @@ def _outline(pickled: bytes) -> Any:
 
 def _array(outline: Any) -> np.ndarray:
     match outline:
-        case _Call("_frombuffer", (data, dtype, shape, "C" | "F" as order), []):
+        case _PickledCall("_frombuffer", (data, dtype, shape, "C" | "F" as order), []):
             pass
-        case _Call("_reconstruct", ("ndarray", *_), [1, shape, dtype, fortran, data]):
+        case _PickledCall("_reconstruct", ("ndarray", *_), [1, shape, dtype, fortran, data]):
             order = "F" if fortran else "C"
         case _:
             raise ValueError("it doesn't have the form of one")
     match dtype:
-        case _Call("dtype", (str(code), *_), [_, "<" | ">" | "|" as ends, *_]) if re.fullmatch("[biuf][1248]", code):
+        case _PickledCall("dtype", (str(code), *_), [_, "<" | ">" | "|" as ends, *_]) if re.fullmatch(
+            "[biuf][1248]", code
+        ):
             return np.frombuffer(data, ends + code).reshape(shape, order=order).astype(code)
     raise ValueError("its dtype is not a number")

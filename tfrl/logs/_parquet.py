@@ -1,15 +1,16 @@
 """Parquet, through pyarrow."""
 
+from types import ModuleType
 from typing import Any
 
 import numpy as np
 
 from tfrl.internal.extras import require_extra
-from tfrl.logs._sources import Budget, File
-from tfrl.logs._table import Part
+from tfrl.logs._sources import Budget, LogFile
+from tfrl.logs._table import RawTable
 
 
-def read_parquet(file: File, budget: Budget) -> Part:
+def read_parquet(file: LogFile, budget: Budget) -> RawTable:
     arrow, parquet = (require_extra(name, "parquet", "Reading Parquet") for name in ("pyarrow", "pyarrow.parquet"))
     try:
         with file.open() as stream:
@@ -35,10 +36,10 @@ def read_parquet(file: File, budget: Budget) -> Part:
     if len(set(table.column_names)) < table.num_columns:
         raise ValueError(f"{file.name} has two columns of one name.")
     columns = {name: _cells(table[name], arrow) for name in table.column_names}
-    return Part(file.name, columns, range(1, table.num_rows + 1), categorical=categorical)
+    return RawTable(file.name, columns, range(1, table.num_rows + 1), categorical=categorical)
 
 
-def _cells(column: Any, arrow: Any) -> np.ndarray:
+def _cells(column: Any, arrow: ModuleType) -> np.ndarray:
     kind = column.type
     if arrow.types.is_dictionary(kind):
         column = column.unify_dictionaries().combine_chunks()

@@ -7,9 +7,9 @@ import os
 import re
 import zipfile
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path, PurePath
-from typing import Any, NamedTuple
+from typing import IO, Any, NamedTuple
 from urllib.parse import unquote
 
 from tfrl.internal.files import local_path
@@ -25,7 +25,7 @@ _ALLOWANCE, _RATIO = 2**28, 100  # Real logs shrink 5 to 30 times, and a bomb 25
 _NO_DATA = re.compile(r"[._]|~\$|(readme|licen[cs]e)(\.md|\.txt|\.rst)?$|(desktop\.ini|thumbs\.db)$", re.IGNORECASE)
 
 
-class File(NamedTuple):
+class LogFile(NamedTuple):
     """One table.
 
     Attributes:
@@ -38,7 +38,7 @@ class File(NamedTuple):
     content: Path | bytes
     partitions: dict[str, str | None]
 
-    def open(self) -> Any:
+    def open(self) -> IO[bytes]:
         return io.BytesIO(self.content) if isinstance(self.content, bytes) else self.content.open("rb")
 
 
@@ -65,9 +65,9 @@ class Budget:
         return joined.getvalue()
 
 
-def find_paths(source: Any) -> dict[Path, PurePath]:
-    """The files that a path, a folder or a list of them stands for, each with its name within its folder."""
-    sources = source if isinstance(source, list | tuple) else [source]
+def find_paths(source: object) -> dict[Path, PurePath]:
+    """Maps each file under a path, a folder or a list of them to its name relative to that folder."""
+    sources: Sequence[Any] = source if isinstance(source, list | tuple) else [source]
     if not sources or not all(isinstance(one, str | os.PathLike) for one in sources):
         raise TypeError(f"source must be a path, a list of paths or a DataFrame, but is {type(source).__name__}.")
     found, seen = {}, set()
@@ -88,7 +88,8 @@ def find_paths(source: Any) -> dict[Path, PurePath]:
     return found
 
 
-def unpacked(path: Path, name: PurePath, budget: Budget) -> Iterator[File]:
+def unpacked(path: Path, name: PurePath, budget: Budget) -> Iterator[LogFile]:
+    """The tables in one file on disk: itself, or the members of a zip archive, with any gzip undone."""
     try:
         if path.suffix.lower() != ".zip":
             yield _file(str(path), name, path, budget)
@@ -111,7 +112,7 @@ def _raise(error: OSError) -> None:
     raise error
 
 
-def _file(label: str, name: PurePath, content: Path | bytes, budget: Budget) -> File:
+def _file(label: str, name: PurePath, content: Path | bytes, budget: Budget) -> LogFile:
     zipped = name.suffix.lower() == ".gz"
     suffix = (PurePath(name.stem) if zipped else name).suffix.lower()
     if suffix not in FORMATS:
@@ -121,7 +122,7 @@ def _file(label: str, name: PurePath, content: Path | bytes, budget: Budget) -> 
         )
     pairs = [map(unquote, folder.split("=", 1)) for folder in name.parts[:-1] if "=" in folder]
     partitions = {key: None if value == "__HIVE_DEFAULT_PARTITION__" else value for key, value in pairs}
-    file = File(label, FORMATS[suffix], content, partitions)
+    file = LogFile(label, FORMATS[suffix], content, partitions)
     if not zipped:
         return file
     with file.open() as packed, gzip.open(packed) as stream:
@@ -131,7 +132,7 @@ def _file(label: str, name: PurePath, content: Path | bytes, budget: Budget) -> 
 def _data_names(names: Iterable[PurePath]) -> list[PurePath]:
     """Without hidden files and notes, and with part-2 before part-10."""
 
-    def natural(name: PurePath) -> list[Any]:
+    def natural(name: PurePath) -> list[int | str]:
         return [int(piece) if i % 2 else piece for i, piece in enumerate(re.split(r"(\d+)", name.as_posix()))]
 
     return sorted((name for name in names if not any(map(_NO_DATA.match, name.parts))), key=natural)

@@ -1,39 +1,37 @@
 """Named columns from one or several files, which remember where each row came from."""
 
 import dataclasses
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
 from pandas.api.types import union_categoricals
 
-from tfrl.logs._cells import Column
+from tfrl.logs.columns import Cells, Column, listed
 
 
 @dataclasses.dataclass
-class Part:
-    """What one file holds.
+class RawTable:
+    """The columns of one file, before any has a role or a spec. The reader of each format returns one.
 
     Attributes:
-        name: What messages call it.
-        columns: Cells as in a `Column`, by name.
-        numbers: The number of each row in the file.
-        unit: What those numbers count.
+        name: What errors call the file.
+        numbers: Each row's number in the file, for errors.
+        unit: What those numbers count: "row", "line" or "item".
         categorical: The columns whose type says that they are categories.
     """
 
     name: str
-    columns: dict[str, Any]
-    numbers: Any
+    columns: dict[str, Cells]
+    numbers: range | np.ndarray | pd.Index
     unit: str = "row"
     categorical: frozenset[str] = frozenset()
 
 
-class _Places:
-    """Says where a row came from. It outlives the cells."""
+class _RowLocator:
+    """Names a row by its file and its number there. It holds no cells, so a log can keep it cheaply."""
 
-    def __init__(self, parts: Sequence[Part]) -> None:
+    def __init__(self, parts: Sequence[RawTable]) -> None:
         self._parts, self._starts = parts, np.cumsum([0, *(len(part.numbers) for part in parts)])
 
     def __call__(self, row: int) -> str:
@@ -42,20 +40,20 @@ class _Places:
         return f"{part.unit} {part.numbers[row - self._starts[index]]} of {part.name}"
 
 
-class Table:
-    """The rows of several parts, one after another."""
+class JoinedTable:
+    """The rows of several files, one after another."""
 
-    def __init__(self, parts: Sequence[Part], decimal: str = ".") -> None:
+    def __init__(self, parts: Sequence[RawTable], decimal: str = ".") -> None:
         self._decimal = decimal
         self._parts = [part for part in parts if len(part.numbers)]  # A day without rows is no fault.
         if not self._parts:
             raise ValueError(f"{parts[0].name} has no rows.")
         self.name = self._parts[0].name
         self.names = list(dict.fromkeys(name for part in self._parts for name in part.columns))
-        self.where = _Places([dataclasses.replace(part, columns={}) for part in self._parts])
+        self.where = _RowLocator([dataclasses.replace(part, columns={}) for part in self._parts])
 
     def column(self, name: str, *, categorical: bool = False, everywhere: bool = True) -> Column:
-        """Unless it must be `everywhere`, it is blank in a file that lacks it."""
+        """A column of all the files. If one lacks it, that is an error or, without `everywhere`, blank cells."""
         if everywhere and (lacking := [part for part in self._parts if name not in part.columns]):
             raise ValueError(f"{lacking[0].name} lacks the column {name!r}. It has {listed(list(lacking[0].columns))}.")
         pieces = [part.columns.get(name, np.full(len(part.numbers), np.nan)) for part in self._parts]
@@ -63,16 +61,7 @@ class Table:
         return Column(joined(pieces, self._decimal), f"the column {name!r}", self.where, categorical, self._decimal)
 
 
-def listed(names: Sequence[str]) -> str:
-    return ", ".join(map(repr, names[:30])) + f" and {len(names) - 30} more" * (len(names) > 30)
-
-
-def by_key(rows: Sequence[Mapping[Any, Any]]) -> dict[Any, list[Any]]:
-    """Rows as columns, with None where a row lacks a key."""
-    return {key: [row.get(key) for row in rows] for key in dict.fromkeys(key for row in rows for key in row)}
-
-
-def joined(pieces: Sequence[Any], decimal: str = ".") -> Any:
+def joined(pieces: Sequence[Cells], decimal: str = ".") -> Cells:
     """Cells of any kinds, one after another, without rounding an id."""
     if len(pieces) == 1:
         return pieces[0]
@@ -86,7 +75,7 @@ def joined(pieces: Sequence[Any], decimal: str = ".") -> Any:
     return np.concatenate(pieces, dtype=None if exact else object)
 
 
-def untyped(cells: Any, decimal: str = ".") -> pd.Categorical:
+def untyped(cells: Cells, decimal: str = ".") -> pd.Categorical:
     """Cells as the text that a file without types would have."""
     if isinstance(cells, pd.Categorical):
         return cells.rename_categories(cells.categories.astype(object))

@@ -8,21 +8,23 @@ import os
 import zipfile
 from collections.abc import Iterator
 from pathlib import Path
-from typing import IO, TYPE_CHECKING, Any
+from typing import IO, TYPE_CHECKING, TypeAlias
 
 import numpy as np
 import pandas as pd
 
+from tfrl.internal.aliases import Json
 from tfrl.internal.extras import require_extra
 from tfrl.internal.files import local_path, staged
-from tfrl.logs._format import FORMAT_VERSION, HEADER, guarded
+from tfrl.logs._format import FORMAT_VERSION, HEADER, escaped
 from tfrl.logs._sources import FORMATS
 from tfrl.specs.nests import leaves_by_path
 from tfrl.specs.serialization import to_plain
 
 if TYPE_CHECKING:
-    from tfrl.logs._log import Log
+    from tfrl.logs.log import Log
 
+_Stream: TypeAlias = IO[bytes] | gzip.GzipFile
 _CHUNK_NUMBERS = 2**20  # About how many are Python objects at one time.
 
 
@@ -48,8 +50,9 @@ def write(log: "Log", path: str | os.PathLike[str]) -> None:
                 writer(stream, columns, header, suffix)
 
 
-def _layout(log: "Log") -> tuple[dict[str, np.ndarray], dict[str, Any]]:
-    episodes = log._episodes
+def _layout(log: "Log") -> tuple[dict[str, np.ndarray], dict[str, Json]]:
+    """The columns to write, by name, and the header that describes them."""
+    episodes = log.episodes
     arrays = {
         "episode": log.episode_ids,
         "step": None if log.episode_ids is None else episodes.unordered(episodes.steps),
@@ -68,7 +71,7 @@ def _layout(log: "Log") -> tuple[dict[str, np.ndarray], dict[str, Any]]:
                 raise ValueError(f"The column {name!r} can't be written: its name is taken, or ends in a space.")
     extras = {}
     for key, values in log.extras.items():
-        name = guarded(str(key).strip())
+        name = escaped(str(key).strip())
         while name in (HEADER, *columns) or name.casefold().partition(".")[0] in arrays:
             name = f"extra.{name}"
         extras[str(key)], columns[name] = name, values
@@ -76,10 +79,10 @@ def _layout(log: "Log") -> tuple[dict[str, np.ndarray], dict[str, Any]]:
         "format_version": FORMAT_VERSION,
         "observation_spec": None if log.observations is None else to_plain(log.observation_spec),
         "action_spec": to_plain(log.action_spec),
-        "guessed": log._guessed,
-        "time_limit": log._time_limit,
-        "masses": log._masses,
-        "min_probability": log._min_probability,
+        "guessed": log.meta.guessed,
+        "time_limit": log.meta.time_limit,
+        "masses": log.meta.masses,
+        "min_probability": log.meta.min_probability,
         "roles": {role: role for role, nest in arrays.items() if nest is not None},
         "extras": extras,
         "columns": {
@@ -96,7 +99,7 @@ def _form(values: np.ndarray) -> str:
     return "text" if values.ndim == 1 and pd.api.types.infer_dtype(values, skipna=False) == "string" else "json"
 
 
-def _cells(values: np.ndarray, form: str) -> list[Any]:
+def _cells(values: np.ndarray, form: str) -> list[Json]:
     if form == "json":
         return [json.dumps(cell, default=_plain) for cell in values]
     if values.dtype.kind in "mM":
@@ -106,14 +109,14 @@ def _cells(values: np.ndarray, form: str) -> list[Any]:
     return list((values.reshape(len(values), -1) if form == "list" else values).tolist())
 
 
-def _plain(value: Any) -> Any:
+def _plain(value: object) -> Json:
     """What JSON can't hold becomes text."""
     if isinstance(value, bytes):
         return value.decode(errors="backslashreplace")
     return value.tolist() if hasattr(value, "tolist") else str(value)
 
 
-def _chunks(columns: dict[str, np.ndarray], header: dict[str, Any]) -> Iterator[dict[str, list[Any]]]:
+def _chunks(columns: dict[str, np.ndarray], header: dict[str, Json]) -> Iterator[dict[str, list[Json]]]:
     rows = len(columns["reward"])
     size = max(_CHUNK_NUMBERS * rows // sum(values.size for values in columns.values()), 1)
     for start in range(0, rows, size):
@@ -121,8 +124,8 @@ def _chunks(columns: dict[str, np.ndarray], header: dict[str, Any]) -> Iterator[
         yield {HEADER: [None if start else json.dumps(header)] + [None] * (len(chunk["reward"]) - 1), **chunk}
 
 
-def _write_delimited(stream: Any, columns: dict[str, np.ndarray], header: dict[str, Any], suffix: str) -> None:
-    spellings = {"list": json.dumps, "text": guarded, "json": guarded}
+def _write_delimited(stream: _Stream, columns: dict[str, np.ndarray], header: dict[str, Json], suffix: str) -> None:
+    spellings = {"list": json.dumps, "text": escaped, "json": escaped}
     # The mark makes Excel read it as UTF-8.
     with io.TextIOWrapper(stream, "utf-8-sig", newline="") as text:
         writer = csv.writer(text, delimiter="\t" if suffix in (".tsv", ".tab") else ",", quoting=csv.QUOTE_NONNUMERIC)
@@ -134,14 +137,14 @@ def _write_delimited(stream: Any, columns: dict[str, np.ndarray], header: dict[s
             writer.writerows(zip(*chunk.values(), strict=True))
 
 
-def _write_json(stream: IO[bytes], columns: dict[str, np.ndarray], header: dict[str, Any], _: str) -> None:
+def _write_json(stream: _Stream, columns: dict[str, np.ndarray], header: dict[str, Json], _: str) -> None:
     for chunk in _chunks(columns, header):
         rows = (zip(chunk, row, strict=True) for row in zip(*chunk.values(), strict=True))
         records = ({name: cell for name, cell in row if cell is not None or name != HEADER} for row in rows)
         stream.write("".join(f"{json.dumps(record)}\n" for record in records).encode())
 
 
-def _write_parquet(stream: IO[bytes], columns: dict[str, np.ndarray], header: dict[str, Any], _: str) -> None:
+def _write_parquet(stream: _Stream, columns: dict[str, np.ndarray], header: dict[str, Json], _: str) -> None:
     arrow, parquet = (require_extra(name, "parquet", "Writing Parquet") for name in ("pyarrow", "pyarrow.parquet"))
     rows = len(columns["reward"])
     arrays = {HEADER: arrow.concat_arrays([arrow.array([json.dumps(header)]), arrow.nulls(rows - 1, arrow.string())])}

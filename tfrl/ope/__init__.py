@@ -1,7 +1,6 @@
 """Off-policy estimation: what a policy would have earned, judged from another policy's log."""
 
-from tfrl.ope._callback import EstimateCallback
-from tfrl.ope._compare import Report, compare
+from tfrl.ope._compare import EstimateCallback, Report, compare
 from tfrl.ope._estimator import OffPolicyEstimate, OffPolicyEstimator
 from tfrl.ope._importance import ImportanceSampling, WeightedImportanceSampling
 from tfrl.ope._modelled import DirectMethod, DoublyRobust

@@ -1,18 +1,22 @@
-"""Between a `Log` and the mappings that RLlib calls batches."""
+"""Converting between a `Log` and a mapping of arrays, which RLlib calls a batch."""
 
 import functools
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, TypeAlias
 
 import numpy as np
 import tensorflow as tf
 
+from tfrl.internal.aliases import Nest, Spec
 from tfrl.logs import Log
-from tfrl.logs._arrays import as_column, nest_of_columns
-from tfrl.logs._build import Known, build
-from tfrl.logs._episodes import Episodes, by_ids
-from tfrl.logs._specs import typed_actions
+from tfrl.logs.build import LogFacts, build
+from tfrl.logs.column_specs import typed_actions
+from tfrl.logs.columns import Column, as_column, nest_of_columns
+from tfrl.logs.episodes import Episodes, by_ids
 from tfrl.policies import Policy
+
+BatchLike: TypeAlias = Any  # A `Log`, or anything with `keys` that gives arrays under RLlib's names.
+PolicyLike: TypeAlias = Any  # A policy in any of the forms that `OffPolicyEstimator` lists.
 
 _KEYS = {
     "obs": "observations",
@@ -35,24 +39,25 @@ _ROLES = {
 }
 
 
-class Batch(dict[str, Any]):
-    """Arrays under RLlib's keys.
+class RLlibBatch(dict[str, Nest]):
+    """Arrays under RLlib's keys. An episode from `split_episodes` also remembers the batch that it was cut from.
 
     Attributes:
-        whole: What it was cut from, and `rows` says which of its rows these are.
-        guess: A function that gives the action spec of the whole.
+        whole: That batch, or None.
+        rows: Which of its rows these are.
+        guess_action_spec: Infers the action spec from all of its rows, since one episode may lack some actions.
     """
 
-    whole: Any = None
-    rows: Any = slice(None)
-    guess: Any = None
+    whole: BatchLike = None
+    rows: np.ndarray | slice = slice(None)
+    guess_action_spec: Callable[[], Spec]
 
     @property
     def count(self) -> int:
         return len(self["actions"])
 
 
-def require_batch(batch: Any, *keys: str) -> None:
+def require_batch(batch: BatchLike, *keys: str) -> None:
     """Refuses anything but one agent's log, or its mapping with these keys."""
     if isinstance(batch, Log):
         return
@@ -71,48 +76,48 @@ def require_batch(batch: Any, *keys: str) -> None:
         )
 
 
-def has_probabilities(batch: Any) -> bool:
+def has_probabilities(batch: BatchLike) -> bool:
     if isinstance(batch, Log):
         return batch.probabilities is not None
     return "action_prob" in batch and batch["action_prob"] is not None
 
 
-def as_batch(batch: Any) -> Any:
+def as_batch(batch: BatchLike) -> BatchLike:
     if not isinstance(batch, Log):
         return batch
-    fields = {key: getattr(batch, name) for key, name in _KEYS.items()} | {"obs": batch._contexts}
-    return Batch(batch.extras | {key: values for key, values in fields.items() if values is not None})
+    fields = {key: getattr(batch, name) for key, name in _KEYS.items()} | {"obs": batch.contexts}
+    return RLlibBatch(batch.extras | {key: values for key, values in fields.items() if values is not None})
 
 
-def as_log(batch: Any, policy: Any, like: Log | None = None) -> Log:
-    """A mapping without `eps_id` is one episode. It may lack some actions, so a larger log says what they are."""
+def as_log(batch: BatchLike, policy: PolicyLike, like: Log | None = None) -> Log:
+    """Validates a batch as a log. Without `eps_id` it is one episode. `like` is a larger log that gives the actions."""
     if isinstance(batch, Log):
         return batch
     require_batch(batch, "actions", "rewards")
-    columns = {role: as_column(batch[key], repr(key)) for key, role in _ROLES.items() if key in batch}
+    columns: dict[str, Nest] = {role: _column(batch, key) for key, role in _ROLES.items()}
     for key, role in [("obs", "observation"), ("new_obs", "next_observation")]:
         columns[role] = nest_of_columns(batch[key], (key,)) if key in batch and "obs" in batch else None
     if "eps_id" not in batch:
         columns["episode"] = as_column(np.zeros(len(columns["reward"]), np.int64), "'eps_id'")
-    elif "t" in batch:
-        columns["step"] = as_column(batch["t"], "'t'")
+    else:
+        columns["step"] = _column(batch, "t")
 
     whole = getattr(batch, "whole", None)
     like = like or (whole if isinstance(whole, Log) else None)
-    known = Known()
+    known = LogFacts()
     if isinstance(policy, Policy) and policy.action_spec.dtype.is_floating:
         unbounded = tf.TensorSpec(policy.action_spec.shape, policy.action_spec.dtype)
-        known = Known(action_spec=unbounded, masses=None if like is None else like._masses)
+        known = LogFacts(action_spec=unbounded, masses=None if like is None else like.meta.masses)
     elif like is not None:
-        known = Known(action_spec=like.action_spec, grows=True, guessed=like._guessed)
+        known = LogFacts(action_spec=like.action_spec, grows=True, guessed=like.meta.guessed)
     elif hasattr(policy, "compute_log_likelihoods") and columns["action"].cells.dtype.kind == "f":
-        known = Known(action_spec=tf.TensorSpec(columns["action"].cells.shape[1:]))
+        known = LogFacts(action_spec=tf.TensorSpec(columns["action"].cells.shape[1:]))
     elif whole is not None:
-        known = Known(action_spec=batch.guess(), guessed=True)
-    return build(columns, known, {})
+        known = LogFacts(action_spec=batch.guess_action_spec(), guessed=True)
+    return build(columns, known, {}, {})
 
 
-def split_episodes(batch: Any) -> Iterator[Batch]:
+def split_episodes(batch: BatchLike) -> Iterator[RLlibBatch]:
     """Each episode's rows, in order. A value that doesn't have a row for each step is passed on whole."""
     require_batch(batch, "actions")
     mapping = as_batch(batch)
@@ -120,23 +125,25 @@ def split_episodes(batch: Any) -> Iterator[Batch]:
     if not count:
         return
     if isinstance(batch, Log):
-        episodes = batch._episodes
+        episodes = batch.episodes
     elif "eps_id" in batch:
-        step = as_column(batch["t"], "'t'") if "t" in batch else None
-        codes, ids = as_column(batch["eps_id"], "'eps_id'").categories()
-        episodes = by_ids(codes, ids, step)
+        episodes = by_ids(*as_column(batch["eps_id"], "'eps_id'").categories(), _column(batch, "t"))
     else:
         episodes = Episodes(np.array([count]))
     actions = as_column(mapping["actions"], "'actions'")
     guess = functools.cache(lambda: typed_actions(actions, None, grows=False, scaled=False).spec)
     arrays = {key: _as_arrays(mapping[key], count) for key in mapping.keys()}  # noqa: SIM118
     for rows in np.split(episodes.ordered(np.arange(count)), np.cumsum(episodes.lengths)[:-1]):
-        episode = Batch({key: _cut(values, rows, count) for key, values in arrays.items()})
-        episode.whole, episode.rows, episode.guess = batch, rows, guess
+        episode = RLlibBatch({key: _cut(values, rows, count) for key, values in arrays.items()})
+        episode.whole, episode.rows, episode.guess_action_spec = batch, rows, guess
         yield episode
 
 
-def _as_arrays(values: Any, count: int) -> Any:
+def _column(batch: BatchLike, key: str) -> Column | None:
+    return as_column(batch[key], repr(key)) if key in batch and batch[key] is not None else None
+
+
+def _as_arrays(values: Nest, count: int) -> Nest:
     if isinstance(values, Mapping):
         return {key: _as_arrays(part, count) for key, part in values.items()}
     if isinstance(values, tuple) and all(np.shape(part)[:1] == (count,) for part in values):
@@ -145,7 +152,7 @@ def _as_arrays(values: Any, count: int) -> Any:
     return as_column(values, "a batch").cells if per_row and len(values) == count else values
 
 
-def _cut(values: Any, rows: np.ndarray, count: int) -> Any:
+def _cut(values: Nest, rows: np.ndarray, count: int) -> Nest:
     if isinstance(values, dict):
         return {key: _cut(part, rows, count) for key, part in values.items()}
     if isinstance(values, tuple):

@@ -1,15 +1,20 @@
 """Episodes that aren't independent, such as one user's."""
 
+import dataclasses
 import re
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Literal, TypeAlias
 
 import numpy as np
 import pandas as pd
 
-from tfrl.logs._table import listed
-from tfrl.ope._evidence import Evidence
+from tfrl.internal.aliases import Array
+from tfrl.logs.columns import listed
+from tfrl.logs.roles import columns_of
+from tfrl.ope._weighted_log import WeightedLog
 from tfrl.specs.nests import leaves_by_path
+
+ClusterOption: TypeAlias = str | Literal[False] | None  # A column's name, False for none, or None for a usual name.
 
 # The first that a log has is taken, so people come before their sessions.
 _PEOPLE = ("user", "customer", "visitor", "member", "account", "client", "patient", "player", "subscriber")
@@ -17,14 +22,15 @@ _USUAL = [*(name + end for name in _PEOPLE for end in ("id", "")), "uid", "usern
 _FEWEST = 10  # With fewer values, a column such as member or client is taken for a category, and not for ids.
 
 
-class Clusters(NamedTuple):
+@dataclasses.dataclass(frozen=True, eq=False)
+class Clusters:
     """The column's `name`, and for each episode `[n]` the number of its cluster, from 0."""
 
     name: str
     codes: np.ndarray
 
     @property
-    def count(self) -> int:  # type: ignore[override]
+    def count(self) -> int:
         return int(self.codes.max()) + 1
 
     @property
@@ -34,52 +40,51 @@ class Clusters(NamedTuple):
         return max(float(sizes.sum() ** 2 / (sizes @ sizes)) - 1, 1)
 
     def design_effect(self, values: np.ndarray) -> float:
-        """The variance of the mean of `values` `[n]`, by a jackknife over clusters, against that without any; or 1."""
+        """The factor, at least 1, by which clusters inflate the variance of the mean of `values`, by a jackknife."""
         errors, n = values - values.mean(), len(values)
         shifts = np.bincount(self.codes, errors) / (n - np.bincount(self.codes))
         between, alone = float(shifts @ shifts) * (1 - 1 / self.count), float(errors @ errors) / (n * (n - 1))
         return max(between / alone, 1) if alone else 1
 
 
-def clusters_of(evidence: Evidence, name: str | bool | None) -> Clusters | None:
-    """By the column with that name; by default one with a usual name, if there is one; with False, none."""
-    return None if name is False else evidence.once(("clusters", name), lambda: _find(evidence, name))
+def clusters_of(weighted: WeightedLog, name: ClusterOption) -> Clusters | None:
+    """Groups the episodes by the column that the option `cluster` names, or returns None if there is none."""
+    return None if name is False else weighted.cached(("clusters", name), lambda: _find(weighted, name))
 
 
-def _find(evidence: Evidence, name: Any) -> Clusters | None:
-    columns = _columns(evidence)
+def _find(weighted: WeightedLog, name: str | None) -> Clusters | None:
+    columns = _columns(weighted)
     by_plain = {_plain(column): column for column in reversed(columns)}
     if name is not None:
         if (found := name if name in columns else by_plain.get(_plain(name))) is None:
             raise ValueError(f"cluster names {name!r}, but the log has no such column. It has {listed(list(columns))}.")
-        return _grouped(evidence, found, columns[found])
+        return _grouped(weighted, found, columns[found])
     for plain in filter(by_plain.__contains__, _USUAL):
-        clusters = _grouped(evidence, found := by_plain[plain], columns[found])
-        holds_ids = plain.endswith("id") or (plain == "user" and found in evidence.log.extras)
+        clusters = _grouped(weighted, found := by_plain[plain], columns[found])
+        holds_ids = plain.endswith("id") or (plain == "user" and found in weighted.log.extras)
         if clusters.count >= (2 if holds_ids else _FEWEST):
             return clusters
     return None
 
 
-def _grouped(evidence: Evidence, name: str, column: np.ndarray) -> Clusters:
-    ids = pd.Series(evidence.episodes.ordered(column)[evidence.episodes.firsts])
+def _grouped(weighted: WeightedLog, name: str, column: np.ndarray) -> Clusters:
+    ids = pd.Series(weighted.episodes.ordered(column)[weighted.episodes.firsts])
     ids = ids.map(str, na_action="ignore") if column.dtype == object else ids  # A list or a dict has no hash.
     codes, distinct = pd.factorize(ids.mask(ids == ""))
     codes[codes < 0] = len(distinct) + np.arange(np.count_nonzero(codes < 0))  # Nothing ties anonymous rows together.
     return Clusters(name, codes)
 
 
-def _columns(evidence: Evidence) -> dict[str, np.ndarray]:
+def _columns(weighted: WeightedLog) -> dict[str, np.ndarray]:
     """Every named column with one value in each row. The user may be a feature, or name the episodes."""
-    log, batch = evidence.log, evidence.batch
-    columns = {**log.extras, **(batch if isinstance(batch, Mapping) else {})}
+    log, batch = weighted.log, weighted.batch
+    columns: dict[str, Array] = {**log.extras, **(batch if isinstance(batch, Mapping) else {})}
     columns |= {".".join(map(str, path)): leaf for path, leaf in leaves_by_path(log.observations) if path}
-    names = log._names.get("observation", {})
-    names = [names] if isinstance(names, str) else list(names.values())
+    names = columns_of(log.meta.columns.get("observation", {}))
     if isinstance(log.observations, np.ndarray) and log.observations.size == len(log) * len(names):
         columns |= zip(names, log.observations.reshape(len(log), -1).T, strict=True)
-    if "episode" in log._names:
-        columns[log._names["episode"]] = log.episode_ids
+    if isinstance(episode := log.meta.columns.get("episode"), str):
+        columns[episode] = log.episode_ids
     return {str(name): np.asarray(x) for name, x in columns.items() if getattr(x, "shape", None) == (len(log),)}
 
 

@@ -1,29 +1,41 @@
-"""Several policies and estimators against the logging policy."""
+"""Comparing policies with the logging policy: once, or repeatedly while an agent trains."""
 
 import functools
 import math
+import sys
 import textwrap
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
 import pandas as pd
+from tqdm.auto import tqdm
 
-from tfrl.ope import _diagnostics, _ranges
+from tfrl.base.agent import BaseAgent
+from tfrl.internal import checks
+from tfrl.internal.aliases import Json
+from tfrl.logs import Log
+from tfrl.ope import _diagnostics
+from tfrl.ope._batch import BatchLike, PolicyLike
+from tfrl.ope._bounds import possible_returns
 from tfrl.ope._estimator import OffPolicyEstimator
-from tfrl.ope._evidence import Evidence
 from tfrl.ope._importance import ImportanceSampling, WeightedImportanceSampling
 from tfrl.ope._intervals import episode_weights
 from tfrl.ope._modelled import DirectMethod, DoublyRobust
 from tfrl.ope._standard import StandardEstimator, metrics_of
+from tfrl.ope._weighted_log import WeightedLog
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
 ESTIMATORS: dict[str, type[StandardEstimator]] = {
-    kind._name: kind for kind in (ImportanceSampling, WeightedImportanceSampling, DirectMethod, DoublyRobust)
+    "is": ImportanceSampling,
+    "wis": WeightedImportanceSampling,
+    "dm": DirectMethod,
+    "dr": DoublyRobust,
 }
+Estimators: TypeAlias = Sequence[str | type[OffPolicyEstimator]]
 _TRUSTED = ["dr", "wis", "is"]  # The first that was run gives the verdict.
 _UNSURE, _CONFIDENCE = "can't tell", 0.95
 _MODEL_OPTIONS = ("model", "folds", "hidden_sizes")
@@ -35,16 +47,16 @@ class _Verdict(NamedTuple):
 
 
 class Report:
-    """What `compare` found. It prints as a table.
+    """The result of `compare`. It prints as a table.
 
     Attributes:
-        metrics: By the policy's name, and then by the estimator's.
-        verdicts: By the policy's name: "better", "worse" or "can't tell".
+        metrics: Each estimate's metrics, by the policy's name and then by the estimator's.
+        verdicts: "better", "worse" or "can't tell", by the policy's name.
         cluster: The column whose rows weren't taken to be independent, or None.
     """
 
     def __init__(
-        self, metrics: dict[str, dict[str, dict[str, Any]]], verdicts: Mapping[str, _Verdict], confidence: float
+        self, metrics: dict[str, dict[str, dict[str, Json]]], verdicts: Mapping[str, _Verdict], confidence: float
     ) -> None:
         self.metrics, self._confidence = metrics, confidence
         self.verdicts = {name: verdict.word for name, verdict in verdicts.items()}
@@ -53,7 +65,11 @@ class Report:
         self.cluster: str | None = next(named, None)
 
     def to_frame(self) -> pd.DataFrame:
-        """A row for each policy and estimator, with the metrics and the policy's verdict."""
+        """Puts the estimates in a table.
+
+        Returns:
+            A row for each policy and estimator, with the metrics and the policy's verdict.
+        """
         return pd.DataFrame(
             {"policy": name, "estimator": estimator, **metrics, "verdict": self.verdicts[name]}
             for name, found in self.metrics.items()
@@ -61,7 +77,14 @@ class Report:
         )
 
     def plot(self, ax: "Axes | None" = None) -> "Figure":
-        """Draws each estimate with its interval, on `ax` or in a new pyplot figure, and returns the figure."""
+        """Draws each estimate with its interval.
+
+        Args:
+            ax: The axes to draw on. By default, those of a new pyplot figure.
+
+        Returns:
+            The figure.
+        """
         from tfrl.internal import plots
 
         ax, frame = plots.axes_or_new(ax), self.to_frame()
@@ -70,9 +93,8 @@ class Report:
 
     def __repr__(self) -> str:
         frame = self.to_frame()
-        rows = [
-            ["policy", "estimator", "value", f"{self._level} interval", "difference", f"{self._level} interval", "ESS"]
-        ]
+        interval = f"{self._level} interval"
+        rows = [["policy", "estimator", "value", interval, "difference", interval, "ESS"]]
         for row in frame.itertuples():
             value = [_number(row.v_target), _span(row.lower, row.upper)]
             delta = [_number(row.v_delta, "+"), _span(row.delta_lower, row.delta_upper, "+")]
@@ -100,21 +122,32 @@ class Report:
 
 @np.errstate(under="ignore")
 def compare(
-    log: Any, policies: Any, gamma: float = 1.0, estimators: Sequence[Any] | None = None, **options: Any
+    log: BatchLike,
+    policies: Mapping[str, PolicyLike],
+    gamma: float = 1.0,
+    estimators: Estimators | None = None,
+    **options: Any,
 ) -> Report:
     """Judges each policy against the one that wrote the log.
 
-    A policy is better or worse if the interval of its difference leaves out 0. That interval is doubly robust's,
-    or failing that the weighted or the plain estimate's. With several policies it is widened, so that the chance of any
-    wrong verdict is at most 1 - `confidence`. There is no verdict on rows that the policy was trained on, nor from the
-    direct method, unless that alone is asked for.
+    A policy is better or worse if the interval of its difference leaves out 0. That interval is doubly robust's, or
+    failing that the weighted or the plain estimate's. With several policies it is widened, so that the probability of
+    any wrong verdict is at most 1 - `confidence`. There is no verdict on rows that the policy was trained on, nor from
+    the direct method, unless that alone is asked for.
 
     Args:
         log: A `Log`.
-        policies: From a name to a policy, in any form that `OffPolicyEstimator` takes.
+        policies: Maps names to policies, in any form that `OffPolicyEstimator` takes.
         gamma: The discount.
-        estimators: Of "is", "wis", "dm" and "dr", or classes. By default, all that can judge the policy from this log.
-        **options: Of the estimators, such as `confidence`, `reward_range` and `cluster`.
+        estimators: Some of "is", "wis", "dm" and "dr", or classes. By default, all that can judge from this log.
+        **options: Passed to the estimators, such as `confidence`, `reward_range` and `cluster`.
+
+    Returns:
+        The estimates and the verdicts.
+
+    Example:
+        >>> report = tfrl.ope.compare(log, {"new": bandit.policy})
+        >>> print(report.verdicts["new"])
     """
     if not (isinstance(policies, Mapping) and policies):
         raise TypeError(f"policies must map names to policies, as in {{'new': bandit.policy}}, but is {policies!r}.")
@@ -127,7 +160,7 @@ def compare(
     return Report(metrics, verdicts, options.get("confidence", _CONFIDENCE))
 
 
-def estimator_classes(estimators: Any) -> list[type[OffPolicyEstimator]]:
+def estimator_classes(estimators: Estimators | str | type) -> list[type[OffPolicyEstimator]]:
     given = [estimators] if isinstance(estimators, str | type) else list(estimators)
     kinds = [ESTIMATORS.get(one.lower(), one) if isinstance(one, str) else one for one in given]
     if not (kinds and all(isinstance(kind, type) and issubclass(kind, OffPolicyEstimator) for kind in kinds)):
@@ -136,19 +169,23 @@ def estimator_classes(estimators: Any) -> list[type[OffPolicyEstimator]]:
 
 
 class _Trial:
-    """One policy before the estimators."""
+    """Runs the estimators on one policy, and gives its verdict."""
 
-    def __init__(self, log: Any, policy: Any, gamma: float, options: dict[str, Any]) -> None:
+    def __init__(self, log: BatchLike, policy: PolicyLike, gamma: float, options: dict[str, Any]) -> None:
         self._log, self._policy, self._gamma, self._options = log, policy, gamma, options
-        self._kinds: dict[str, Any] = {}
-        self._found: dict[str, dict[str, Any]] = {}
+        self._kinds: dict[str, type[OffPolicyEstimator]] = {}
+        self._found: dict[str, dict[str, Json]] = {}
 
-    def run(self, kinds: Sequence[Any], *, optional: bool) -> dict[str, dict[str, Any]]:
+    def run(self, kinds: Sequence[type[OffPolicyEstimator]], *, optional: bool) -> dict[str, dict[str, Json]]:
         """Each estimator's metrics. If they are `optional`, one that can't judge the policy is left out."""
         refusals, self._asked = [], not optional
         for kind in kinds:
             estimator = self._estimator(kind)
-            if optional and (refusal := _refusal(estimator, self._evidence)):
+            if (
+                optional
+                and isinstance(estimator, StandardEstimator)
+                and (refusal := _refusal(estimator, self._weighted))
+            ):
                 refusals.append(refusal)
                 continue
             name, metrics = self._estimate(estimator)
@@ -158,7 +195,7 @@ class _Trial:
         return self._found
 
     def verdict(self, rivals: int) -> _Verdict:
-        """After `run`, as one of that many."""
+        """The verdict after `run`. `rivals` is how many policies are being compared, this one included."""
         judge = next((name for name in [*_TRUSTED, *self._found] if name in self._found and name != "dm"), "dm")
         kind, word = self._kinds[judge], _word(self._found[judge])
         if issubclass(kind, StandardEstimator) and (objection := self._objection(judge)):
@@ -173,37 +210,38 @@ class _Trial:
         return _Verdict(word, grounds)
 
     @functools.cached_property
-    def _evidence(self) -> Evidence:
-        return Evidence(self._policy, self._log, float(self._gamma))
+    def _weighted(self) -> WeightedLog:
+        return WeightedLog(self._policy, self._log, float(self._gamma))
 
-    def _estimator(self, kind: Any, **changes: Any) -> Any:
+    def _estimator(self, kind: type[OffPolicyEstimator], **changes: float) -> OffPolicyEstimator:
         own = self._options | changes if issubclass(kind, StandardEstimator) else {}
         if not issubclass(kind, DirectMethod | DoublyRobust):
             own = {name: value for name, value in own.items() if name not in _MODEL_OPTIONS}
         return kind(self._policy, self._gamma, **own)
 
-    def _estimate(self, estimator: Any) -> tuple[str, dict[str, Any]]:
+    def _estimate(self, estimator: OffPolicyEstimator) -> tuple[str, dict[str, Json]]:
         if not isinstance(estimator, StandardEstimator):
             return _averaged(estimator, self._log)
         if type(estimator) not in ESTIMATORS.values():
             return estimator.estimate(self._log)
         estimator.check_can_estimate_for(self._log)
-        return estimator._judge(self._evidence)
+        return estimator.estimate_weighted_log(self._weighted)
 
     def _objection(self, judge: str) -> str | None:
-        evidence = self._evidence
-        if evidence.trained_on:
+        """The reason why the interval of the estimator `judge` can't give a verdict, or None."""
+        weighted = self._weighted
+        if weighted.trained_on:
             return "it was trained on these rows"
         if judge == "dm":
             alone = self._asked and len(self._found) == 1
             return None if alone else "only dm could judge it, and a model alone may be far off, however sure it seems"
-        possible = _ranges.possible(evidence, self._options.get("reward_range"))
-        if evidence.episodes.count > 1 and _diagnostics.contradicts_probabilities(episode_weights(evidence, possible)):
+        possible = possible_returns(weighted, self._options.get("reward_range"))
+        if weighted.episodes.count > 1 and _diagnostics.contradicts_probabilities(episode_weights(weighted, possible)):
             return "the logged probabilities can't be right"
         return None
 
 
-def _averaged(estimator: OffPolicyEstimator, log: Any) -> tuple[str, dict[str, Any]]:
+def _averaged(estimator: OffPolicyEstimator, log: BatchLike) -> tuple[str, dict[str, Json]]:
     """A user's estimator judges one episode at a time. The mean of its numbers has no interval."""
     estimator.process(log)
     names, metrics = zip(*estimator.get_metrics(), strict=True)
@@ -212,15 +250,15 @@ def _averaged(estimator: OffPolicyEstimator, log: Any) -> tuple[str, dict[str, A
     return names[0], means | metrics_of(behavior, target, math.nan, len(names))
 
 
-def _refusal(estimator: StandardEstimator, evidence: Evidence) -> str | None:
-    if evidence.log.probabilities is None and not isinstance(estimator, DirectMethod):
+def _refusal(estimator: StandardEstimator, weighted: WeightedLog) -> str | None:
+    if weighted.log.probabilities is None and not isinstance(estimator, DirectMethod):
         return "Importance sampling needs the logged probabilities, 'action_prob'."
-    if evidence.episodes.count == 1 and isinstance(estimator, DirectMethod | DoublyRobust):
+    if weighted.episodes.count == 1 and isinstance(estimator, DirectMethod | DoublyRobust):
         return "A model needs more than one episode."
-    return estimator._obstacle(evidence)
+    return estimator.weighted_log_obstacle(weighted)
 
 
-def _word(metrics: Mapping[str, Any]) -> str:
+def _word(metrics: Mapping[str, Json]) -> str:
     return "better" if metrics["delta_lower"] > 0 else "worse" if metrics["delta_upper"] < 0 else _UNSURE
 
 
@@ -230,3 +268,58 @@ def _number(value: float, sign: str = "") -> str:
 
 def _span(low: float, high: float, sign: str = "") -> str:
     return "-" if math.isnan(low) else f"{_number(low, sign)} to {_number(high, sign)}"
+
+
+class EstimateCallback:
+    """A callback for `tfrl.train` and `tfrl.train_offline` that judges the agent from a log each time it is called.
+
+    Args:
+        log: Rows that the agent doesn't train on.
+        estimators: As for `compare`. Those with a model fit it anew in each call.
+        policy: Which of the agent's policies to judge: "policy", "collect_policy" or "greedy_policy".
+        gamma: The discount. By default the agent's own.
+        verbose: Whether to print a line for each estimate, on standard error.
+        **options: Passed to the estimators.
+
+    Example:
+        >>> tfrl.train_offline(agent, training_log, callbacks=[tfrl.ope.EstimateCallback(held_out)])
+    """
+
+    def __init__(
+        self,
+        log: Log,
+        estimators: Estimators = ("wis",),
+        *,
+        policy: str = "collect_policy",
+        gamma: float | None = None,
+        verbose: bool = True,
+        **options: Any,
+    ) -> None:
+        if not isinstance(log, Log):
+            raise TypeError(f"log must be a Log, as from tfrl.logs.read, but is {type(log).__name__}.")
+        if policy not in ("policy", "collect_policy", "greedy_policy"):
+            raise ValueError(f"policy must be 'policy', 'collect_policy' or 'greedy_policy', but is {policy!r}.")
+        self._log, self._estimators, self._policy, self._options = log, estimator_classes(estimators), policy, options
+        self._gamma, self._verbose = gamma, checks.flag("verbose", verbose)
+        self._rows: list[dict[str, Json]] = []
+
+    def __call__(self, agent: BaseAgent, metrics: Mapping[str, Json]) -> None:
+        gamma = getattr(agent.config, "gamma", 1.0) if self._gamma is None else self._gamma
+        report = compare(self._log, {"": getattr(agent, self._policy)}, gamma, self._estimators, **self._options)
+        counts = {name: metrics[name] for name in ("env_steps", "gradient_steps")}
+        for name, found in report.metrics[""].items():
+            self._rows.append({**counts, "estimator": name, **found})
+            if self._verbose:
+                line = (
+                    "Step {env_steps:,}: {estimator} {v_target:.4g} ({lower:.4g} to {upper:.4g}), "
+                    "against the log's {v_behavior:.4g}."
+                )
+                tqdm.write(" ".join([line.format(**self._rows[-1]), *found["warnings"][:1]]), file=sys.stderr)
+
+    def to_frame(self) -> pd.DataFrame:
+        """Puts the estimates so far in a table.
+
+        Returns:
+            A row for each call and estimator: `env_steps`, `gradient_steps`, `estimator` and the metrics.
+        """
+        return pd.DataFrame(self._rows)

@@ -1,34 +1,45 @@
 """Per-decision importance sampling and its weighted form (Precup, Sutton and Singh, 2000)."""
 
 import functools
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from tfrl.logs._episodes import Episodes
+from tfrl.logs.episodes import Episodes
+from tfrl.ope._batch import BatchLike
 from tfrl.ope._estimator import OffPolicyEstimate
-from tfrl.ope._evidence import Evidence, dot, weighted_returns
-from tfrl.ope._intervals import Intervals, weighted_intervals
-from tfrl.ope._ranges import Range
 from tfrl.ope._standard import StandardEstimator, gains
+from tfrl.ope._weighted_log import WeightedLog, dot, weighted_returns
 
 
 class ImportanceSampling(StandardEstimator):
-    """Weights each reward by the product of the probability ratios up to its step. It is unbiased, but noisy."""
+    """Weights each reward by the product of the probability ratios up to its step. It is unbiased, but noisy.
+
+    Args:
+        policy: The policy to judge, in any form that `OffPolicyEstimator` takes.
+        gamma: The discount.
+        confidence: The level of the intervals.
+        reward_range: The least and the most reward that one step could bring. By default, those in the log.
+        max_weight: A bound on the importance weights of all episodes, logged or not. Nothing is clipped: it only
+            tells the interval how much could be unseen. By default there is none, unless the log proves one.
+        cluster: A column whose rows aren't independent, such as the user's id, or False for none. By default one with
+            a usual name, which the metrics then give as `cluster`.
+        seed: Makes the folds and the models repeatable, in the estimators that have them.
+
+    Example:
+        >>> tfrl.ope.ImportanceSampling(agent.collect_policy, gamma=0.99).estimate(log).metrics["v_target"]
+    """
 
     _name = "is"
 
-    def _each(self, evidence: Evidence) -> np.ndarray:
-        return evidence.episodes.totals(evidence.weights * evidence.discounted_rewards)
+    def _episode_values(self, weighted: WeightedLog) -> np.ndarray:
+        return weighted.episodes.totals(weighted.weights * weighted.discounted_rewards)
 
-    def _value(self, evidence: Evidence) -> float:
-        return dot(evidence.weights, evidence.discounted_rewards) / evidence.episodes.count
-
-    def _intervals(self, evidence: Evidence, possible: Range) -> Intervals:
-        return _shared_intervals(self, evidence, possible)
+    def _value(self, weighted: WeightedLog) -> float:
+        return dot(weighted.weights, weighted.discounted_rewards) / weighted.episodes.count
 
 
-class _Processed(NamedTuple):
+class _ProcessedBatch(NamedTuple):
     estimates: list[OffPolicyEstimate]
     lengths: np.ndarray
     log_weights: np.ndarray
@@ -36,25 +47,33 @@ class _Processed(NamedTuple):
 
 
 class WeightedImportanceSampling(StandardEstimator):
-    """Scales each step's weights to a mean of 1. That is steadier, for a bias that fades as the log grows."""
+    """Importance sampling with each step's weights scaled to a mean of 1: steadier, for a bias that fades with data.
+
+    Args:
+        policy, gamma, confidence, reward_range, max_weight, cluster, seed: As for `ImportanceSampling`.
+    """
 
     _name = "wis"
 
     @functools.cached_property
-    def _processed(self) -> list[_Processed]:
+    def _processed(self) -> list[_ProcessedBatch]:
         return []
 
     @np.errstate(under="ignore")
-    def process(self, batch: Any) -> None:
+    def process(self, batch: BatchLike) -> None:
         self._forget_removed()
         before = len(self.new_estimates)
         super().process(batch)
         if type(self).estimate is not StandardEstimator.estimate:  # A subclass has judged each episode alone.
-            self._keep(self.new_estimates[before:], self._evidence(batch))
+            self._keep(self.new_estimates[before:], self._weigh(batch))
 
     @np.errstate(under="ignore")
     def get_metrics(self) -> list[OffPolicyEstimate]:
-        """Returns `new_estimates` with weights scaled over all of them, so that their mean is the whole's estimate."""
+        """Empties `new_estimates`.
+
+        Returns:
+            The estimates that it held, with the weights scaled over all of them. So their mean is the joint estimate.
+        """
         self._forget_removed()
         if self._processed:
             estimates, *arrays = zip(*self._processed, strict=True)
@@ -65,29 +84,20 @@ class WeightedImportanceSampling(StandardEstimator):
             self._processed.clear()
         return super().get_metrics()
 
-    def _each(self, evidence: Evidence) -> np.ndarray:
-        return weighted_returns(evidence.episodes, evidence.log_weights, evidence.discounted_rewards)
+    def _episode_values(self, weighted: WeightedLog) -> np.ndarray:
+        return weighted_returns(weighted.episodes, weighted.log_weights, weighted.discounted_rewards)
 
-    def _value(self, evidence: Evidence) -> float:
-        return evidence.weighted_value
+    def _value(self, weighted: WeightedLog) -> float:
+        return weighted.wis_value
 
-    def _intervals(self, evidence: Evidence, possible: Range) -> Intervals:
-        return _shared_intervals(self, evidence, possible)
+    def _process(self, weighted: WeightedLog) -> list[OffPolicyEstimate]:
+        return self._keep(super()._process(weighted), weighted)
 
-    def _process(self, evidence: Evidence) -> list[OffPolicyEstimate]:
-        return self._keep(super()._process(evidence), evidence)
-
-    def _keep(self, estimates: list[OffPolicyEstimate], evidence: Evidence) -> list[OffPolicyEstimate]:
-        arrays = evidence.episodes.lengths, evidence.log_weights, evidence.discounted_rewards
-        self._processed.append(_Processed(estimates, *arrays))
+    def _keep(self, estimates: list[OffPolicyEstimate], weighted: WeightedLog) -> list[OffPolicyEstimate]:
+        arrays = weighted.episodes.lengths, weighted.log_weights, weighted.discounted_rewards
+        self._processed.append(_ProcessedBatch(estimates, *arrays))
         return estimates
 
     def _forget_removed(self) -> None:
         if not self.new_estimates:  # The caller has emptied the list.
             self._processed.clear()
-
-
-def _shared_intervals(estimator: StandardEstimator, evidence: Evidence, possible: Range) -> Intervals:
-    """The two estimate one quantity from the same points, so empirical likelihood gives them one interval."""
-    settings = estimator._settings
-    return evidence.once(settings, lambda: weighted_intervals(evidence, settings, possible, None))

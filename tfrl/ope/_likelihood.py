@@ -17,7 +17,7 @@ _BLOCK = 2**15  # Points at a time. Fresh memory for whole arrays would cost mor
 _LEVELS = 128  # Of a value's distance from the mean, on each side: four for each doubling.
 
 
-class Unseen(NamedTuple):
+class UnseenOutcomes(NamedTuple):
     """Outcomes that are possible, though they may not be in the log.
 
     Attributes:
@@ -32,11 +32,15 @@ class Unseen(NamedTuple):
 
 
 def intervals(
-    weights: np.ndarray, values: np.ndarray, returns: np.ndarray, unseen: Sequence[Unseen], thresholds: Sequence[float]
+    weights: np.ndarray,
+    values: np.ndarray,
+    returns: np.ndarray,
+    unseen: Sequence[UnseenOutcomes],
+    thresholds: Sequence[float],
 ) -> Iterator[tuple[float, float]]:
-    """That of the mean of `values`, and then that of `values - returns`, each with its unseen outcomes.
+    """Yields the interval of the mean of `values`, and then that of `values - returns`.
 
-    Each has a threshold for twice the log of the likelihood ratio, such as 1.96².
+    Each has its own `unseen` outcomes, and its own threshold for twice the log of the likelihood ratio, such as 1.96².
     """
     count = len(weights)
 
@@ -52,8 +56,8 @@ def intervals(
     else:
         samples = [(np.hstack(list(blocks()))[[0, row]], np.ones(count)) for row in (1, 2)]
     for (points, counts), outcomes, threshold in zip(samples, unseen, thresholds, strict=True):
-        problem = _Problem(points, counts / count, outcomes)
-        budget = problem.misfit() + threshold / (2 * count)
+        problem = _DualProblem(points, counts / count, outcomes)
+        budget = problem.constraint_cost() + threshold / (2 * count)
         yield problem.least_mean(budget, 1), -problem.least_mean(budget, -1)
 
 
@@ -77,14 +81,14 @@ def _merged(blocks: Callable[[], Iterator[np.ndarray]], means: np.ndarray) -> li
     return [(sums[1:] / sums[0], sums[0]) for sums in filled]
 
 
-class _Problem:
-    """Solved through its dual, any feasible point of which gives a valid bound."""
+class _DualProblem:
+    """The bounds on one mean. They are found through the dual, any feasible point of which gives a valid bound."""
 
-    def __init__(self, points: np.ndarray, shares: np.ndarray, unseen: Unseen) -> None:
+    def __init__(self, points: np.ndarray, shares: np.ndarray, unseen: UnseenOutcomes) -> None:
         self._shares, self._slopes, self._unit = shares, unseen.slopes, unseen.unit
         self._z, self._x = np.hstack([points, np.transpose(unseen.corners)])  # The points come first.
 
-    def misfit(self) -> float:
+    def constraint_cost(self) -> float:
         """How much mean log-likelihood it costs to give z the mean 0: the most of mean log(1 + βz)."""
         z, shares = self._z[: len(self._shares)], self._shares
         low = 0.0 if self._slopes else -(1 - 1e-12) / self._z.max()
@@ -93,14 +97,14 @@ class _Problem:
         def slope(beta: float) -> float:
             return float(shares @ (z / (1 + beta * z)))
 
-        inside = slope(low) > 0 > slope(high)
-        beta = (
-            optimize.brentq(slope, low, high, xtol=1e-15, maxiter=500) if inside else low if slope(low) <= 0 else high
-        )
+        if slope(low) > 0 > slope(high):
+            beta = optimize.brentq(slope, low, high, xtol=1e-15, maxiter=500)
+        else:
+            beta = low if slope(low) <= 0 else high
         return float(shares @ np.log1p(beta * z))
 
     def least_mean(self, budget: float, sign: int) -> float:
-        """Of `sign` times x. It is the most, over β, of the bound for x + βz, which has the same mean."""
+        """The lowest mean of `sign` times x: the best bound, over β, for x + βz, which has the same mean."""
         x = sign * self._x
         scale = 1e-3 * self._unit
         # A β below this would let an unseen huge weight pull x + βz down without end.

@@ -7,28 +7,21 @@ import numpy as np
 
 from tfrl.internal import checks
 from tfrl.ope import _diagnostics
-from tfrl.ope._batch import require_batch
-from tfrl.ope._cross_fit import CrossFit, Recipe, Values
+from tfrl.ope._batch import BatchLike, PolicyLike, require_batch
+from tfrl.ope._bounds import ReturnRange
+from tfrl.ope._cross_fit import CrossFit, ModelOptions, ModelValues
 from tfrl.ope._estimator import OffPolicyEstimate
-from tfrl.ope._evidence import Evidence
 from tfrl.ope._intervals import Intervals, episode_weights, model_intervals, weighted_intervals, with_remainders
-from tfrl.ope._ranges import Range
 from tfrl.ope._standard import StandardEstimator
+from tfrl.ope._weighted_log import WeightedLog
 
 
 class _ModelledEstimator(StandardEstimator):
-    """An estimator with a model of the policy's action values.
-
-    Args:
-        model: "table" or "network". "auto" takes the table where the log has ten rows for each of its cells.
-        folds: How many parts the episodes are split into. Each is judged by a model of the others.
-        hidden_sizes: The widths of the network's layers.
-        **options: `confidence`, `reward_range`, `max_weight`, `cluster` and `seed`.
-    """
+    """An estimator with a model of the policy's action values. `DirectMethod` lists the options."""
 
     def __init__(
         self,
-        policy: Any,
+        policy: PolicyLike,
         gamma: float = 1.0,
         *,
         model: str = "auto",
@@ -40,87 +33,111 @@ class _ModelledEstimator(StandardEstimator):
         if model not in ("auto", "table", "network"):
             raise ValueError(f"model must be 'auto', 'table' or 'network', but is {model!r}.")
         sizes = tuple(checks.count("hidden_sizes", size) for size in hidden_sizes)
-        self._recipe = Recipe(
-            model,
-            checks.integer("folds", folds, 2),
-            sizes,
-            self._settings.reward_range,
-            self._seed,
-            self._settings.cluster,
-        )
+        folds, settings = checks.integer("folds", folds, 2), self._settings
+        self._model_options = ModelOptions(model, folds, sizes, settings.reward_range, self._seed, settings.cluster)
         self._fitted: CrossFit | None = None
 
     @np.errstate(under="ignore")
-    def fit(self, log: Any) -> Self:
-        """Fits the model that `process` and single episodes need, to the policy as it is now."""
+    def fit(self, log: BatchLike) -> Self:
+        """Fits the model to the policy as it is now. Only `process`, and `estimate` of a single episode, need this.
+
+        Args:
+            log: A log or a mapping, with at least two episodes.
+
+        Returns:
+            The estimator itself.
+        """
         require_batch(log)
-        evidence = Evidence(self.policy, log, self.gamma)
-        if evidence.target.no_options:
-            raise ValueError(evidence.target.no_options)
-        self._fitted = CrossFit(evidence, self._recipe)
+        weighted = WeightedLog(self.policy, log, self.gamma)
+        if weighted.target.no_candidates:
+            raise ValueError(weighted.target.no_candidates)
+        self._fitted = CrossFit(weighted, self._model_options)
         return self
 
-    def _obstacle(self, evidence: Evidence) -> str | None:
-        return evidence.target.no_options
+    def weighted_log_obstacle(self, weighted: WeightedLog) -> str | None:
+        """Internal: a model needs the policy's other actions too."""
+        return weighted.target.no_candidates
 
-    def _evidence(self, batch: Any) -> Evidence:
-        return Evidence(self.policy, batch, self.gamma, None if self._fitted is None else self._fitted.source.log)
+    def _weigh(self, batch: BatchLike) -> WeightedLog:
+        return WeightedLog(self.policy, batch, self.gamma, None if self._fitted is None else self._fitted.source.log)
 
-    def _values(self, evidence: Evidence) -> Values:
-        def compute() -> Values:
-            single = evidence.episodes.count == 1
-            return (self._fitted if single and self._fitted else CrossFit(evidence, self._recipe)).values(evidence)
+    def _values(self, weighted: WeightedLog) -> ModelValues:
+        def compute() -> ModelValues:
+            single = weighted.episodes.count == 1
+            return (self._fitted if single and self._fitted else CrossFit(weighted, self._model_options)).values(
+                weighted
+            )
 
-        return evidence.once(self._recipe, compute)
+        return weighted.cached(self._model_options, compute)
 
-    def _process(self, evidence: Evidence) -> list[OffPolicyEstimate]:
+    def _process(self, weighted: WeightedLog) -> list[OffPolicyEstimate]:
         if (fitted := self._fitted) is None:
             raise ValueError(
                 f"{type(self).__name__} judges single episodes with a model. Call fit(log) before process."
             )
-        self._admit(evidence)
-        evidence.once(self._recipe, lambda: fitted.values(evidence))
-        return super()._process(evidence)
+        self._validate(weighted)
+        weighted.cached(self._model_options, lambda: fitted.values(weighted))
+        return super()._process(weighted)
 
 
 class DirectMethod(_ModelledEstimator):
-    """Believes a model of rewards, or for episodes of action values. It is steady, but as biased as the model.
+    """Values the policy with a model of rewards or, for episodes, of action values. It is as biased as the model.
 
-    It needs no logged probabilities, and judges deterministic policies with continuous actions too.
+    It has little variance, needs no logged probabilities, and judges deterministic continuous policies too.
+
+    Args:
+        policy: The policy to judge, in any form that `OffPolicyEstimator` takes but an array `[N]`.
+        gamma: The discount.
+        model: "table" or "network". "auto" takes the table where the log has ten rows for each of its cells.
+        folds: How many parts the episodes are split into. Each is judged by a model of the others.
+        hidden_sizes: The widths of the network's layers.
+        **options: `confidence`, `reward_range`, `max_weight`, `cluster` and `seed`, as for `ImportanceSampling`.
     """
 
     _name = "dm"
 
-    def check_can_estimate_for(self, batch: Any) -> None:
-        """Raises a `ValueError` for a multi-agent batch."""
+    def check_can_estimate_for(self, batch: BatchLike) -> None:
+        """Raises a `ValueError` for a multi-agent batch. This estimator doesn't need `action_prob`.
+
+        Args:
+            batch: A log or a mapping.
+        """
         require_batch(batch)
 
-    def _each(self, evidence: Evidence) -> np.ndarray:
-        return self._values(evidence).starts
+    def _episode_values(self, weighted: WeightedLog) -> np.ndarray:
+        return self._values(weighted).starts
 
-    def _intervals(self, evidence: Evidence, possible: Range) -> Intervals:
-        found = model_intervals(evidence, self._settings, possible, self._values(evidence))
-        return with_remainders(found, evidence, possible)
+    def _intervals(self, weighted: WeightedLog, possible: ReturnRange) -> Intervals:
+        found = model_intervals(weighted, self._settings, possible, self._values(weighted))
+        return with_remainders(found, weighted, possible)
 
-    def _warnings(self, evidence: Evidence, possible: Range) -> Iterator[str]:
-        yield from _diagnostics.about_cells(self._values(evidence).support.unlogged, evidence)
+    def _warnings(self, weighted: WeightedLog, possible: ReturnRange) -> Iterator[str]:
+        yield from _diagnostics.about_cells(self._values(weighted).support.unlogged, weighted)
         # Over many steps weights fade for any other policy, which is when a model is of most use.
-        if evidence.has_weights and evidence.episodes.longest == 1:
-            yield from _diagnostics.about_mean_weight(episode_weights(evidence, possible))
+        if weighted.has_weights and weighted.episodes.longest == 1:
+            yield from _diagnostics.about_mean_weight(episode_weights(weighted, possible))
 
 
 class DoublyRobust(_ModelledEstimator):
-    """The direct method, plus its errors under importance weights. Either the model or the weights may be wrong."""
+    """The direct method, corrected by its importance-weighted errors. Either the model or the weights may be wrong.
+
+    Args:
+        policy, gamma, model, folds, hidden_sizes, **options: As for `DirectMethod`.
+
+    Example:
+        >>> tfrl.ope.DoublyRobust(bandit.policy).estimate(log).metrics["v_target"]
+    """
 
     _name = "dr"
 
-    def _obstacle(self, evidence: Evidence) -> str | None:
-        return evidence.target.no_weights or evidence.target.no_options
+    def weighted_log_obstacle(self, weighted: WeightedLog) -> str | None:
+        """Internal: this needs both weights and a model."""
+        return weighted.target.no_weights or weighted.target.no_candidates
 
-    def _each(self, evidence: Evidence) -> np.ndarray:
-        values = self._values(evidence)
-        return values.starts + evidence.episodes.totals(evidence.weights * evidence.discounted(values.surprises))
+    def _episode_values(self, weighted: WeightedLog) -> np.ndarray:
+        values = self._values(weighted)
+        return values.starts + weighted.episodes.totals(weighted.weights * weighted.discounted(values.td_errors))
 
-    def _intervals(self, evidence: Evidence, possible: Range) -> Intervals:
-        found = weighted_intervals(evidence, self._settings, possible, self._values(evidence))
-        return with_remainders(found, evidence, possible)
+    def _intervals(self, weighted: WeightedLog, possible: ReturnRange) -> Intervals:
+        found = weighted_intervals(weighted, self._settings, possible, self._values(weighted))
+        return with_remainders(found, weighted, possible)

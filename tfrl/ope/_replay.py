@@ -9,20 +9,21 @@ from scipy import special
 from tfrl.bandits import Bandit
 from tfrl.internal import checks
 from tfrl.logs import Log
-from tfrl.logs._cells import Column
-from tfrl.logs._specs import observations_for
+from tfrl.logs.columns import Column
+from tfrl.logs.for_agents import observations_for
 from tfrl.specs.nests import rows_of
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Replay:
-    """The rounds that a bandit played.
+    """The result of `replay`: the rounds that the bandit played.
 
     Attributes:
         rows: The log's rows in which it chose the logged action, in order.
-        rewards: Those of these rows.
-        lower: With `upper`, a 95% interval of what it could expect in the mean of these rounds. Another run would
-            learn differently, which the interval leaves out.
+        rewards: The rewards of these rows.
+        lower: The lower end of a 95% interval of its expected mean reward in these rounds. Another run would learn
+            differently, which the interval leaves out.
+        upper: The upper end.
     """
 
     rows: np.ndarray
@@ -32,6 +33,7 @@ class Replay:
 
     @property
     def mean(self) -> float:
+        """The mean reward, or NaN if no round was played."""
         return float(self.rewards.mean()) if len(self.rewards) else math.nan
 
     def __repr__(self) -> str:
@@ -41,24 +43,29 @@ class Replay:
 def replay(bandit: Bandit, log: Log, *, batch_size: int = 1) -> Replay:
     """Lets a bandit play and learn on a uniform log, as it would have live. The bandit keeps what it learns.
 
-    A row is a round if the bandit chooses the logged action, and is passed over if not. N rows give N / K rounds.
+    A row is a round if the bandit chooses the logged action, and is skipped if not. N rows give about N / K rounds.
 
     Args:
-        bandit: Whose arms are those of the log.
-        log: From a policy that took each of the K arms with probability 1 / K.
+        bandit: A bandit whose arms are the log's actions.
+        log: A log of a policy that took each of the K arms with probability 1 / K.
         batch_size: How many rounds are played between updates.
+
+    Returns:
+        The rounds that were played, with their mean reward and its interval.
+
+    Example:
+        >>> tfrl.ope.replay(tfrl.bandits.LinUCB(log.observation_spec, log.action_spec), log).mean
     """
     batch_size = checks.count("batch_size", batch_size)
     if not (isinstance(bandit, Bandit) and isinstance(log, Log)):
         raise TypeError(f"replay takes a bandit and a Log, but got {type(bandit).__name__} and {type(log).__name__}.")
     if log.num_episodes < len(log) or log.probabilities is None:
         raise ValueError("replay needs a bandit log, with one step in each episode, and with its probabilities.")
-    arms, chances = bandit.problem.arms, log.probabilities
+    arms, probs = bandit.problem.arms, log.probabilities
     remedy = " Replay needs a uniform log. To judge a fixed policy from another, use tfrl.ope.compare."
-    Column(chances, "the probability", log._where).require(
-        np.abs(chances * arms - 1) < 0.02, chances, f"1/{arms}", remedy
-    )
-    contexts = observations_for(bandit.policy, log._contexts, len(log))
+    uniform = np.abs(probs * arms - 1) < 0.02
+    Column(probs, "the probability", log.meta.where).require(uniform, probs, f"1/{arms}", remedy)
+    contexts = observations_for(bandit.policy, log.contexts, len(log))
     bandit.problem.outcomes(contexts, log.actions, log.rewards, "replay")  # Refuses a bad row before any is learnt.
 
     played: list[int] = []
@@ -77,7 +84,7 @@ def replay(bandit: Bandit, log: Log, *, batch_size: int = 1) -> Replay:
 
 
 def _interval(rewards: np.ndarray, low: float, high: float) -> tuple[float, float]:
-    """Normal, after adding two rounds at each end of the range, for the sake of rare clicks (Agresti and Coull)."""
+    """A normal interval, after adding two rounds at each end of the range, for rare clicks (Agresti and Coull)."""
     padded = np.concatenate([rewards, [low, low, high, high]])
     reach = special.ndtri(0.975) * padded.std() / math.sqrt(len(padded))
     return float(max(padded.mean() - reach, low)), float(min(padded.mean() + reach, high))

@@ -4,45 +4,36 @@ import abc
 import math
 import numbers
 from collections.abc import Iterator
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 
 from tfrl.internal import checks
-from tfrl.logs._cells import Column
-from tfrl.ope import _diagnostics, _ranges
-from tfrl.ope._clusters import clusters_of
+from tfrl.internal.aliases import Json
+from tfrl.logs.columns import Column
+from tfrl.ope import _diagnostics
+from tfrl.ope._batch import BatchLike, PolicyLike
+from tfrl.ope._bounds import ReturnRange, possible_returns
+from tfrl.ope._clusters import ClusterOption, clusters_of
 from tfrl.ope._estimator import OffPolicyEstimate, OffPolicyEstimator
-from tfrl.ope._evidence import Evidence
-from tfrl.ope._forms import require_policy
-from tfrl.ope._intervals import Intervals, Settings, episode_weights
-from tfrl.ope._ranges import Range
+from tfrl.ope._intervals import IntervalOptions, Intervals, episode_weights, weighted_intervals
+from tfrl.ope._weighted_log import WeightedLog, require_policy
 
 
 class StandardEstimator(OffPolicyEstimator, abc.ABC):
-    """An estimate is the mean of a value for each episode.
-
-    Args:
-        confidence: The level of the intervals.
-        reward_range: The least and the most reward that one step could bring. By default, those in the log.
-        max_weight: A bound on the importance weights of all episodes, logged or not. Nothing is clipped: it only
-            tells the interval how much could be unseen. By default there is none, unless the log proves one.
-        cluster: A column whose rows aren't independent, such as the user's id. By default one with a usual name, which
-            the metrics then give as `cluster`. False for none.
-        seed: Makes the folds and the models repeatable.
-    """
+    """An estimator whose estimate is the mean of a value for each episode. `ImportanceSampling` lists the options."""
 
     _name: ClassVar[str]
 
     def __init__(
         self,
-        policy: Any,
+        policy: PolicyLike,
         gamma: float = 1.0,
         *,
         confidence: float = 0.95,
         reward_range: tuple[float, float] | None = None,
         max_weight: float | None = None,
-        cluster: str | bool | None = None,
+        cluster: ClusterOption = None,
         seed: int | None = 0,
     ) -> None:
         require_policy(policy)
@@ -53,96 +44,102 @@ class StandardEstimator(OffPolicyEstimator, abc.ABC):
             raise ValueError(f"max_weight must be at least 1, which is the mean weight, but is {max_weight!r}.")
         if not (isinstance(cluster, str) or cluster is None or cluster is False):
             raise TypeError(f"cluster must be the name of one of the log's columns, or False, but is {cluster!r}.")
-        self._settings = Settings(
-            float(confidence), _checked_range(reward_range), max_weight and float(max_weight), cluster
-        )
+        max_weight = max_weight and float(max_weight)
+        self._settings = IntervalOptions(float(confidence), _checked_range(reward_range), max_weight, cluster)
         self._seed = checks.optional(checks.integer)("seed", seed)
 
     @np.errstate(under="ignore")
-    def estimate(self, batch: Any) -> OffPolicyEstimate:
-        """What the policy would have earned in an episode, with intervals and warnings."""
+    def estimate(self, batch: BatchLike) -> OffPolicyEstimate:
+        """Estimates the policy's mean return in an episode.
+
+        Args:
+            batch: A log or a mapping.
+
+        Returns:
+            The estimator's name and its metrics, with intervals and warnings.
+        """
         self.check_can_estimate_for(batch)
-        return self._judge(self._evidence(batch))
+        return self.estimate_weighted_log(self._weigh(batch))
 
     @np.errstate(under="ignore")
-    def process(self, batch: Any) -> None:
+    def process(self, batch: BatchLike) -> None:
         if type(self).estimate is not StandardEstimator.estimate:
             return super().process(batch)
         self.check_can_estimate_for(batch)
-        self._process(self._evidence(batch))
+        self._process(self._weigh(batch))
 
     @abc.abstractmethod
-    def _each(self, evidence: Evidence) -> np.ndarray:
+    def _episode_values(self, weighted: WeightedLog) -> np.ndarray:
         """The value of each episode, `[n]`."""
 
-    @abc.abstractmethod
-    def _intervals(self, evidence: Evidence, possible: Range) -> Intervals: ...
+    def _intervals(self, weighted: WeightedLog, possible: ReturnRange) -> Intervals:
+        # Plain and weighted importance sampling estimate one quantity from the same points, so they share these.
+        return weighted.cached(self._settings, lambda: weighted_intervals(weighted, self._settings, possible, None))
 
-    def _value(self, evidence: Evidence) -> float:
-        return float(self._each(evidence).mean())
+    def _value(self, weighted: WeightedLog) -> float:
+        return float(self._episode_values(weighted).mean())
 
-    def _obstacle(self, evidence: Evidence) -> str | None:
-        """Why this estimator can't judge the policy, if it can't."""
-        return evidence.target.no_weights
+    def weighted_log_obstacle(self, weighted: WeightedLog) -> str | None:
+        """Internal: the reason why this estimator can't judge the policy from this log, or None."""
+        return weighted.target.no_weights
 
-    def _evidence(self, batch: Any) -> Evidence:
-        return Evidence(self.policy, batch, self.gamma)
+    def _weigh(self, batch: BatchLike) -> WeightedLog:
+        return WeightedLog(self.policy, batch, self.gamma)
 
-    def _warnings(self, evidence: Evidence, possible: Range) -> Iterator[str]:
-        yield from _diagnostics.about_sample_size(evidence)
-        yield from _diagnostics.about_mean_weight(episode_weights(evidence, possible))
+    def _warnings(self, weighted: WeightedLog, possible: ReturnRange) -> Iterator[str]:
+        yield from _diagnostics.about_sample_size(weighted)
+        yield from _diagnostics.about_mean_weight(episode_weights(weighted, possible))
 
-    def _judge(self, evidence: Evidence) -> OffPolicyEstimate:
-        possible = self._admit(evidence)
-        count, value = evidence.episodes.count, self._value(evidence)
-        metrics = metrics_of(evidence.logged_value, value, evidence.effective_sample_size, count)
+    def estimate_weighted_log(self, weighted: WeightedLog) -> OffPolicyEstimate:
+        """Internal: `estimate`, for a log whose weights may be shared with other estimators."""
+        possible = self._validate(weighted)
+        count, value = weighted.episodes.count, self._value(weighted)
+        metrics = metrics_of(weighted.logged_value, value, weighted.effective_sample_size, count)
         low, high = float(possible.low[0]), float(possible.high[0])
-        if clusters := clusters_of(evidence, self._settings.cluster):
+        if clusters := clusters_of(weighted, self._settings.cluster):
             metrics["cluster"] = clusters.name
         if count > 1:
-            metrics["warnings"] += _diagnostics.against_any_interval(evidence, clusters)
+            metrics["warnings"] += _diagnostics.against_any_interval(weighted, clusters)
             anything = Intervals((low, high), (low - high, high - low))
-            found, inside = (
-                anything if metrics["warnings"] else self._intervals(evidence, possible),
-                min(max(value, low), high),
-            )
-            metrics["lower"], metrics["upper"] = _fenced(found.value, inside, low, high)
+            found = anything if metrics["warnings"] else self._intervals(weighted, possible)
+            inside = min(max(value, low), high)
+            metrics["lower"], metrics["upper"] = _clamped(found.value, inside, low, high)
             delta = inside - metrics["v_behavior"]
-            metrics["delta_lower"], metrics["delta_upper"] = _fenced(found.delta, delta, low - high, high - low)
-            metrics["warnings"] += [*self._warnings(evidence, possible), *_diagnostics.about_actions(evidence)]
-            metrics["warnings"] += _diagnostics.about_horizon(evidence, self._settings.reward_range, metrics)
+            metrics["delta_lower"], metrics["delta_upper"] = _clamped(found.delta, delta, low - high, high - low)
+            metrics["warnings"] += [*self._warnings(weighted, possible), *_diagnostics.about_actions(weighted)]
+            metrics["warnings"] += _diagnostics.about_horizon(weighted, self._settings.reward_range, metrics)
         if count > 1 or self._settings.reward_range:
             metrics["warnings"] += _diagnostics.about_range(value, low, high)
-        metrics["warnings"] += _diagnostics.about_episodes(evidence)
+        metrics["warnings"] += _diagnostics.about_episodes(weighted)
         return OffPolicyEstimate(self._name, metrics)
 
-    def _process(self, evidence: Evidence) -> list[OffPolicyEstimate]:
-        self._admit(evidence)
-        sizes = np.full(evidence.episodes.count, math.nan)
-        if evidence.has_weights:
-            sizes = 1.0 * (evidence.log_weights[evidence.episodes.lasts] > -math.inf)
-        rows = zip(evidence.returns.tolist(), self._each(evidence).tolist(), sizes.tolist(), strict=True)
+    def _process(self, weighted: WeightedLog) -> list[OffPolicyEstimate]:
+        """Appends an estimate for each episode to `new_estimates`, all computed at once, and returns them."""
+        self._validate(weighted)
+        sizes = np.full(weighted.episodes.count, math.nan)
+        if weighted.has_weights:
+            sizes = 1.0 * (weighted.log_weights[weighted.episodes.lasts] > -math.inf)
+        rows = zip(weighted.returns.tolist(), self._episode_values(weighted).tolist(), sizes.tolist(), strict=True)
         estimates = [OffPolicyEstimate(self._name, metrics_of(*row, episodes=1)) for row in rows]
-        for index in np.flatnonzero(evidence.cut_short):
+        for index in np.flatnonzero(weighted.cut_short):
             estimates[index].metrics["warnings"].append("The episode is unfinished.")
         self.new_estimates += estimates
         return estimates
 
-    def _admit(self, evidence: Evidence) -> Range:
-        """Refuses evidence that contradicts the options, and gives the range of returns."""
-        if obstacle := self._obstacle(evidence):
+    def _validate(self, weighted: WeightedLog) -> ReturnRange:
+        """Raises if the estimator can't be used or the log contradicts its options. Returns the range of returns."""
+        if obstacle := self.weighted_log_obstacle(weighted):
             raise ValueError(obstacle)
-        if (limit := self._settings.max_weight) and evidence.has_weights:
-            weights = evidence.episodes.unordered(evidence.weights)
+        if (limit := self._settings.max_weight) and weighted.has_weights:
+            weights = weighted.episodes.unordered(weighted.weights)
             remedy = " max_weight bounds the weights, and doesn't clip them. Raise it, or leave it out."
-            Column(weights, "the weight", evidence.log._where).require(
-                weights <= limit * (1 + 1e-6), weights, f"at most {limit:g}", remedy
-            )
-        return _ranges.possible(evidence, self._settings.reward_range)
+            column = Column(weights, "the weight", weighted.log.meta.where)
+            column.require(weights <= limit * (1 + 1e-6), weights, f"at most {limit:g}", remedy)
+        return possible_returns(weighted, self._settings.reward_range)
 
 
-def metrics_of(behavior: float, target: float, effective_sample_size: float, episodes: int) -> dict[str, Any]:
-    """Without intervals or warnings."""
+def metrics_of(behavior: float, target: float, effective_sample_size: float, episodes: int) -> dict[str, Json]:
+    """The metrics of an estimate, with NaN for the intervals and no warnings yet."""
     return {
         "v_behavior": behavior,
         **gains(behavior, target),
@@ -157,12 +154,12 @@ def gains(behavior: float, target: float) -> dict[str, float]:
     return {"v_target": target, "v_delta": target - behavior, "v_gain": target / behavior if behavior > 0 else math.nan}
 
 
-def _fenced(interval: tuple[float, float], estimate: float, low: float, high: float) -> tuple[float, float]:
-    """Within what is possible, and stretched to hold the estimate."""
+def _clamped(interval: tuple[float, float], estimate: float, low: float, high: float) -> tuple[float, float]:
+    """Stretches an interval to hold the estimate, and cuts it to the range from `low` to `high`."""
     return max(float(min(interval[0], estimate)), low), min(float(max(interval[1], estimate)), high)
 
 
-def _checked_range(given: Any) -> tuple[float, float] | None:
+def _checked_range(given: tuple[float, float] | None) -> tuple[float, float] | None:
     if given is None:
         return None
     if np.shape(given) != (2,) or not checks.finite("reward_range", given[0]) < checks.finite("reward_range", given[1]):

@@ -3,10 +3,11 @@
 import functools
 import re
 from collections.abc import Iterable
-from typing import Any
 
 import numpy as np
 import pandas as pd
+
+from tfrl.internal.aliases import Array
 
 # A fingerprint's lowest bits are a hash of the reward, the next of the action, and the rest of the context.
 REWARD_BITS, OUTCOME_BITS = np.uint64(14), np.uint64(26)
@@ -15,13 +16,13 @@ _BASE = 0x9E3779B97F4A7C15
 _WIDEST = 1024  # Of a wider row, such as an image, evenly spaced numbers are read.
 _CHUNK_NUMBERS = 2**18
 _DATE = re.compile(r"\d{4}-\d\d-\d\d")
-_SINGLE = 0.75  # Taken off each count, since what a log has once is rarer than its share there (absolute discounting).
+_SINGLE = 0.75  # Absolute discounting: taken off each count, since a row seen once is rarer than 1 / N.
 
 
 def fingerprints(
     contexts: Iterable[np.ndarray], actions: Iterable[np.ndarray] = (), rewards: Iterable[np.ndarray] = ()
 ) -> np.ndarray:
-    """uint64 `[N]`, from columns `[N, ...]`. It shows whether two rows are equal, and in which of the three parts."""
+    """Hashes columns `[N, ...]` to uint64 `[N]`. The context, the action and the reward each have their own bits."""
     action = hash_rows(actions) >> (np.uint64(64) - OUTCOME_BITS + REWARD_BITS) << REWARD_BITS
     return np.asarray(
         hash_rows(contexts) >> OUTCOME_BITS << OUTCOME_BITS
@@ -62,8 +63,8 @@ def unordered_digest(prints: np.ndarray) -> int:
     return int(mix(prints).sum())
 
 
-class Series:
-    """Fingerprints in order. Starts and stops may be arrays, for many runs at once."""
+class PrintSequence:
+    """The fingerprints of rows in order, with hashes of any runs of them. Starts and stops may be arrays."""
 
     def __init__(self, prints: np.ndarray) -> None:
         self.prints = prints
@@ -71,14 +72,14 @@ class Series:
     def __len__(self) -> int:
         return len(self.prints)
 
-    def digests(self, starts: Any, stops: Any) -> np.ndarray:
+    def digests(self, starts: Array, stops: Array) -> np.ndarray:
         """Rabin and Karp's rolling hash of each run."""
         (sums, inverses), (starts, stops) = self._sums, np.atleast_1d(starts, stops)
         return np.asarray((sums[stops] - sums[starts]) * inverses[starts])
 
     def bits(self, start: int, stop: int) -> float:
-        """Minus log₂ of the chance that a fresh log like this one has that very run at a given place."""
-        return float(self._surprises[start:stop].sum())
+        """Minus log₂ of the probability that a fresh log like this one has that very run at a given place."""
+        return float(self._row_bits[start:stop].sum())
 
     def places_of(self, fingerprint: int) -> np.ndarray:
         order, ordered = self._sorted
@@ -95,8 +96,8 @@ class Series:
         return order, self.prints[order]
 
     @functools.cached_property
-    def _surprises(self) -> np.ndarray:
-        """Each row is predicted from the one before, so a sorted log, or one that takes turns, says little."""
+    def _row_bits(self) -> np.ndarray:
+        """Each row's information given the row before. So a log that is sorted, or that alternates, carries little."""
         codes, distinct = pd.factorize(self.prints)
         counts, before = np.bincount(codes), np.roll(codes, 1)
         pairs, _ = pd.factorize(before * len(distinct) + codes)
@@ -105,6 +106,7 @@ class Series:
 
 
 def _words(cells: np.ndarray) -> np.ndarray:
+    """A uint64 for each cell, which is the same for one value whether it came as text, a number or a time."""
     if cells.dtype.kind not in "biufmM":
         codes, texts = pd.factorize(pd.Series(cells.ravel()).map(str, na_action="ignore").fillna("").to_numpy(object))
         numbers = pd.to_numeric(texts, errors="coerce").astype(np.float64)  # One blank makes a column objects.
@@ -121,5 +123,5 @@ def _words(cells: np.ndarray) -> np.ndarray:
     return np.asarray(bits ^ (bits >> np.uint64(32)))
 
 
-def _seconds(times: Any) -> np.ndarray:
+def _seconds(times: Array) -> np.ndarray:
     return np.asarray((np.asarray(times, "M8[us]") - np.datetime64(0, "us")) / np.timedelta64(1, "s"))

@@ -3,23 +3,25 @@
 import base64
 import json
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-from tfrl.internal.ledger.hashes import Series
+from tfrl.internal.aliases import Json
+from tfrl.internal.ledger.hashes import PrintSequence
 from tfrl.internal.ledger.matching import Match
-from tfrl.internal.ledger.records import Record, RowPrints, Summary
+from tfrl.internal.ledger.records import Record, RowPrints, RunSummary
 
 _IN_FULL = 2**20  # The newest rows, whose every fingerprint is kept. Older records are thinned.
-_SAMPLED, _SAMPLE = 1000, 256  # That many of the newest records keep that many fingerprints, at least.
+_SAMPLED, _SAMPLE = 1000, 256  # When thinned, the newest 1,000 records keep up to 256 fingerprints each.
 _WAITING, _WAITING_BYTES = 1024, 2**22  # Rows from `update` are hashed together, since one call costs as much as many.
 _LIVE_RECORD = 2**16  # The rows from `update` in one record.
 
 
 class Ledger(tf.train.experimental.PythonState):
-    """The caller holds the agent's lock. It is part of a `tf.train.Checkpoint`, so going back to one forgets rows too.
+    """Records the rows that an agent learns, and finds them again in a later log.
+
+    The caller holds the agent's lock. A ledger is part of the agent's checkpoint, so restoring one forgets later rows.
 
     Attributes:
         unfinished: The digest of a log that training stopped in the middle of, and the row that it had reached.
@@ -28,10 +30,10 @@ class Ledger(tf.train.experimental.PythonState):
     unfinished: Sequence[int] | None
     _records: list[Record]
     _live: np.ndarray  # The newest fingerprints from `update`, which are in no record yet.
-    _open: tuple[Match, int] | None  # The last `note`, which costs nothing until it is needed.
+    _open: tuple[Match, int] | None  # The arguments of the last `note`. Its records are made when first needed.
     _waiting: list[list[np.ndarray]]  # Leaves from `update`, for `_fingerprints` to hash.
     _waiting_bytes: int
-    _fingerprints: Any
+    _fingerprints: Callable[[list[np.ndarray]], np.ndarray] | None
 
     def __init__(self) -> None:
         self._restore({"records": [], "unfinished": None, "live": 0}, np.zeros(0, np.uint64))
@@ -62,7 +64,7 @@ class Ledger(tf.train.experimental.PythonState):
         self._open = match, stop
 
     def note_live(self, leaves: Sequence[np.ndarray], fingerprints: Callable[[list[np.ndarray]], np.ndarray]) -> None:
-        """Records rows that came in no log. The function gives the fingerprints of such leaves."""
+        """Records rows from `update`. `fingerprints` is called later, on the leaves of many calls at once."""
         if fingerprints != self._fingerprints:
             self._hash_waiting()
             self._fingerprints = fingerprints
@@ -89,27 +91,28 @@ class Ledger(tf.train.experimental.PythonState):
     def deserialize(self, string_value: str) -> None:
         self.from_arrays({k: np.frombuffer(base64.b64decode(x), np.uint8) for k, x in json.loads(string_value).items()})
 
-    def _restore(self, index: Mapping[str, Any], kept: np.ndarray) -> None:
+    def _restore(self, index: Mapping[str, Json], kept: np.ndarray) -> None:
         self._records = [Record.from_plain(plain, kept) for plain in index["records"]]
         self.unfinished, self._live = index["unfinished"], kept[len(kept) - index["live"] :]
         self._open, self._waiting, self._waiting_bytes, self._fingerprints = None, [], 0, None
 
     def _settled(self) -> list[Record]:
+        """All records, after the pending rows have been added."""
         self._hash_waiting()
         self._settle_log()
-        return self._records + ([Record(Summary.of(self._live))] if len(self._live) else [])
+        return self._records + ([Record(RunSummary.of(self._live))] if len(self._live) else [])
 
     def _hash_waiting(self) -> None:
-        if self._waiting:
+        if self._waiting and self._fingerprints is not None:
             leaves = list(map(np.concatenate, zip(*self._waiting, strict=True)))
             self._waiting, self._waiting_bytes = [], 0
             self._live = np.concatenate([self._live, self._fingerprints(leaves)])
             if len(self._live) >= _LIVE_RECORD:
-                self._add([Record(Summary.of(self._live))])
+                self._add([Record(RunSummary.of(self._live))])
                 self._live = self._live[:0].copy()
 
     def _settle_log(self) -> None:
-        """Each file gets a record, in place of those that it has outgrown."""
+        """Turns the last `note` into a record for each file. Older records that the log wholly contains are dropped."""
         if self._open is None:
             return
         (match, stop), self._open = self._open, None
@@ -135,4 +138,4 @@ class Ledger(tf.train.experimental.PythonState):
 
 
 def _digest(rows: RowPrints) -> int:
-    return int(Series(rows.core).digests(0, len(rows.core))[0])
+    return int(PrintSequence(rows.core).digests(0, len(rows.core))[0])

@@ -6,11 +6,12 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from tfrl.internal.ledger.hashes import OUTCOME_BITS, Series, unordered_digest
+from tfrl.internal.aliases import Json
+from tfrl.internal.ledger.hashes import OUTCOME_BITS, PrintSequence, unordered_digest
 
 
 class Origin(NamedTuple):
-    """Where rows stand in the log that was read, of which `split` may have made them a part."""
+    """Which log some rows were read as, and their places in it. `is_part` is true for a result of `Log.split`."""
 
     digest: int  # Of that log.
     places: np.ndarray
@@ -35,10 +36,12 @@ class RowPrints(NamedTuple):
 
 
 @dataclasses.dataclass(eq=False)
-class Summary:
-    """One kind of fingerprint, for a run of rows.
+class RunSummary:
+    """What is kept of the fingerprints of a run of rows.
 
     Attributes:
+        first: The first fingerprint.
+        ordered: A digest of them in order, and `unordered` one that ignores the order.
         kept: All of them, in order; or once thinned, those of the rows with the lowest context hashes.
     """
 
@@ -50,7 +53,7 @@ class Summary:
 
     @classmethod
     def of(cls, prints: np.ndarray) -> Self:
-        ordered = int(Series(prints).digests(0, len(prints))[0])
+        ordered = int(PrintSequence(prints).digests(0, len(prints))[0])
         return cls(len(prints), int(prints[0]), ordered, unordered_digest(prints), prints.copy())
 
     @property
@@ -58,7 +61,7 @@ class Summary:
         return len(self.kept) == self.size
 
     def thin(self, most: int) -> None:
-        """Every row of a context stays or none does, so that counts can still be compared with another log's."""
+        """Keeps at most `most` fingerprints. A context keeps all its rows or none, so that counts stay comparable."""
         if len(self.kept) > most:
             contexts = self.kept >> OUTCOME_BITS
             self.kept = self.kept[contexts < np.partition(contexts, most)[most]]
@@ -69,12 +72,14 @@ class Record:
     """A source's rows, which have been learnt.
 
     Attributes:
-        origin: The digest of their `Origin`. They stand there from `start` on: one after another or, if they are a
-            part, where the bits of `chosen`, in hex, are set.
+        core: The summary of their `RowPrints.core`, and `whole` that of `RowPrints.whole`.
+        origin: The digest of the log that they were read as.
+        start: The place of their first row in that log.
+        chosen: If they are a part from `split`, a bit mask in hex of their places from `start` on. Otherwise empty.
     """
 
-    core: Summary
-    whole: Summary | None = None
+    core: RunSummary
+    whole: RunSummary | None = None
     columns: int = 0
     source: int = 0
     origin: int = 0
@@ -83,8 +88,8 @@ class Record:
 
     @classmethod
     def of(cls, rows: RowPrints, source: int, run: slice) -> Self:
-        whole = None if rows.whole is None else Summary.of(rows.whole[run])
-        record = cls(Summary.of(rows.core[run]), whole, rows.columns, source)
+        whole = None if rows.whole is None else RunSummary.of(rows.whole[run])
+        record = cls(RunSummary.of(rows.core[run]), whole, rows.columns, source)
         if rows.origin is not None:
             places = rows.origin.places[run]
             record.origin, record.start = rows.origin.digest, int(places[0])
@@ -93,20 +98,20 @@ class Record:
         return record
 
     @classmethod
-    def from_plain(cls, plain: dict[str, Any], kept: np.ndarray) -> Self:
+    def from_plain(cls, plain: dict[str, Json], kept: np.ndarray) -> Self:
         """From `to_plain`, and the array that it added to."""
         summaries: dict[str, Any] = {
-            name: Summary(**plain[name] | {"kept": kept[slice(*plain[name]["kept"])]})
+            name: RunSummary(**plain[name] | {"kept": kept[slice(*plain[name]["kept"])]})
             for name in ("core", "whole")
             if plain[name]
         }
         return cls(**plain | summaries)
 
-    def to_plain(self, kept: list[np.ndarray], ends: list[int]) -> dict[str, Any]:
+    def to_plain(self, kept: list[np.ndarray], ends: list[int]) -> dict[str, Json]:
         """As JSON can hold it. Its fingerprints are appended to `kept`, and their running total to `ends`."""
         plain = dict(vars(self))
         for name, summary in vars(self).items():
-            if isinstance(summary, Summary):
+            if isinstance(summary, RunSummary):
                 kept.append(summary.kept)
                 ends.append(ends[-1] + len(summary.kept))
                 plain[name] = vars(summary) | {"kept": ends[-2:]}

@@ -1,15 +1,16 @@
-"""What the counts of two sets of rows say about their sharing some, whatever their order.
+"""Tests of whether two sets of rows share some, from how often each row occurs and not from their order.
 
-Each test gives bits: minus log₂ of the chance that a fresh log would agree as well.
+Each test gives bits: minus log₂ of the probability that a fresh log would agree as well.
 """
 
 import functools
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from scipy import special
 
+from tfrl.internal.aliases import Array
 from tfrl.internal.ledger.hashes import OUTCOME_BITS, REWARD_BITS, action_of, reward_of
 
 _REVISED = 0.01  # The share of rows whose reward may have been changed since, as by a late click.
@@ -30,11 +31,11 @@ class Tally:
         return places, np.where(self.values[places] == values, self.counts[places], 0)
 
     def rows_like(self, values: np.ndarray, bits: np.uint64) -> np.ndarray:
-        """How many rows equal each of these, but for that many of the lowest bits."""
+        """How many rows equal each of `values`, ignoring that many of the lowest bits."""
         first, end = self._span(values, bits)
         return np.asarray(self._rows_before[end] - self._rows_before[first])
 
-    def up_to(self, value: Any) -> tuple[int, int]:
+    def up_to(self, value: Array) -> tuple[int, int]:
         """Among the rows with that context hash or a lower one: how many they are, and how many values occur twice."""
         _, end = self._span(value, OUTCOME_BITS)
         return int(self._rows_before[end]), int(self._twins_before[end])
@@ -46,7 +47,7 @@ class Tally:
 
     @functools.cached_property
     def reward_shares(self) -> np.ndarray:
-        """By a reward's hash."""
+        """The share of the rows that have each reward, indexed by the reward's hash."""
         return (np.bincount(reward_of(self.values), self.counts, 2 ** int(REWARD_BITS)) + 1e-3) / (self.size + 1e-3)
 
     @functools.cached_property
@@ -63,7 +64,7 @@ class Tally:
 
 
 class Containment(NamedTuple):
-    """The bits of one set's holding each row of the other as often or more: in all, and of the rewards alone."""
+    """The bits for one set containing the other: from whole rows, and from the rewards alone. 0 if it doesn't."""
 
     bits: float = 0
     of_rewards: float = 0
@@ -74,15 +75,17 @@ def containment(first: Tally, second: Tally) -> Containment:
     if np.any((there := outer.find(inner.values)[1]) < inner.counts):
         return Containment()
     totals = inner.counts + there
-    chances = special.bdtr(totals // 2, totals, inner.size / totals.sum())
+    probabilities = special.bdtr(totals // 2, totals, inner.size / totals.sum())
     # Of the rewards that came of one context and action, the least likely stands for all.
     trials, groups = outer.rows_like(inner.values, REWARD_BITS), inner.values >> REWARD_BITS
     rewards = special.bdtrc(inner.counts - 1, trials, outer.reward_shares[reward_of(inner.values)])
-    return Containment(_bits(chances), _bits(np.minimum.reduceat(rewards, np.unique(groups, return_index=True)[1])))
+    return Containment(
+        _bits(probabilities), _bits(np.minimum.reduceat(rewards, np.unique(groups, return_index=True)[1]))
+    )
 
 
 def pairing_bits(new: Tally, old: Tally, *, thinned: bool) -> float:
-    """Of so many pairs of equal rows having one row in each log, and so few both in one, if they were drawn alike."""
+    """The bits for rows that occur twice being split between the logs, and seldom both in one, as copies would be."""
     there = new.find(old.values)[1]
     if not (across := np.count_nonzero((old.counts == 1) & (there == 1))):
         return 0.0
@@ -93,7 +96,7 @@ def pairing_bits(new: Tally, old: Tally, *, thinned: bool) -> float:
 
 
 def same_outcome_bits(new: Tally, old: Tally) -> float:
-    """Of the contexts that occur once in each having the same outcomes.
+    """The bits for contexts that occur once in each log having the same action and reward in both.
 
     Customers who come back pair up too, and may well get the same action. But their rewards are drawn anew.
     """
@@ -107,10 +110,11 @@ def same_outcome_bits(new: Tally, old: Tally) -> float:
 
 
 def same_draw_bits(new: Tally, old: Tally, probabilities: np.ndarray) -> float:
-    """Of those contexts having the same actions, which were drawn with these probabilities `[N]`, and like rewards.
+    """The bits for contexts that occur once in each log having the same action, and corresponding rewards.
 
-    It holds up among look-alikes, and if the rewards have been rescaled. For a fresh draw, one over its probability
-    if it is the old action, and otherwise 0, has a mean of at most 1. So a product of bets on that is seldom large.
+    It works among look-alike rows, and if the rewards have been rescaled. It is a betting test: a row pays one over
+    its logged probability if it has the old action, and otherwise 0. For fresh draws that has a mean of at most 1,
+    so the product of such bets is seldom large.
     """
     ours, theirs = new.lone_contexts(old)
     now, before = new.values[ours], old.values[theirs]
@@ -124,7 +128,7 @@ def same_draw_bits(new: Tally, old: Tally, probabilities: np.ndarray) -> float:
 
 
 def equality_bits(prints: np.ndarray) -> float:
-    """Of a fresh log having each kind of row just as often. Counts of actions that are even or round prove nothing."""
+    """The bits for two logs having each row equally often. Even or round counts may be by design, so give few."""
     bits = _multinomial_bits(np.unique(prints, return_counts=True)[1])
     for kinds in (prints >> REWARD_BITS, action_of(prints)):
         counts = np.unique(kinds, return_counts=True)[1]
@@ -138,5 +142,5 @@ def _multinomial_bits(counts: np.ndarray) -> float:
     return float(-(orders + counts @ np.log(counts / counts.sum())) / math.log(2))
 
 
-def _bits(chances: np.ndarray) -> float:
-    return float(-np.log2(np.maximum(chances, 1e-300)).sum())
+def _bits(probabilities: np.ndarray) -> float:
+    return float(-np.log2(np.maximum(probabilities, 1e-300)).sum())

@@ -1,39 +1,37 @@
-"""The door through which every log comes in."""
+"""Validating columns and building a `Log` from them. Every way of making a log ends here."""
 
 import dataclasses
 import numbers
 from collections.abc import Mapping
-from typing import Any
+from typing import Self
 
 import numpy as np
 import pandas as pd
 import tensorflow as tf
+from numpy.typing import ArrayLike
 
 from tfrl.internal import checks
+from tfrl.internal.aliases import Array, Nest, Spec
 from tfrl.internal.memory import require_memory
-from tfrl.logs._arrays import arranged, as_column, frame_columns, in_order_of, nest_of_columns
-from tfrl.logs._cells import Column
-from tfrl.logs._episodes import Episodes, by_ends, by_ids, require_in_order, require_whole
-from tfrl.logs._log import Log, in_memory
-from tfrl.logs._specs import typed_actions, typed_observations
+from tfrl.logs.column_specs import typed_actions, typed_observations
+from tfrl.logs.columns import Column, ColumnNames, arranged, as_column, frame_columns, in_order_of, nest_of_columns
+from tfrl.logs.episodes import Episodes, by_ends, by_ids, require_in_order, require_whole
+from tfrl.logs.log import Log, LogMeta, columns_like, in_memory
 from tfrl.specs import Actions, DiscreteSpec
 from tfrl.specs.nests import leaves_by_path
 from tfrl.specs.types import NOTHING, as_spec, bounds
 
 
 @dataclasses.dataclass(frozen=True)
-class Known:
-    """What is known about a log besides its cells.
+class LogFacts:
+    """What a caller or a file's header says about a log. The fields that `LogMeta` has too mean the same there.
 
     Attributes:
-        grows: Whether new actions are appended to `action_spec`, and not refused.
-        guessed: Whether `action_spec` began as a guess.
-        masses: Whether the probability of a continuous action at its bound is a mass, and not a density.
-        min_probability: The least that the logging policy gives any legal action.
+        grows: Whether actions that `action_spec` lacks are appended to it. Otherwise they are an error.
     """
 
-    observation_spec: Any = None
-    action_spec: Any = None
+    observation_spec: Spec = None
+    action_spec: Spec = None
     grows: bool = False
     guessed: bool = False
     scaled_actions: bool = False
@@ -41,8 +39,10 @@ class Known:
     masses: bool | None = None
     min_probability: float | None = None
 
-    def told(self, like: Any, action_spec: Any, scaled_actions: Any, time_limit: Any, min_probability: Any) -> "Known":
-        """With what a caller says, which wins."""
+    def overridden_by(
+        self, like: object, action_spec: Spec, scaled_actions: object, time_limit: object, min_probability: object
+    ) -> Self:
+        """A copy with the options of `read` applied, once they have been checked."""
         known = dataclasses.replace(
             self,
             scaled_actions=checks.flag("scaled_actions", scaled_actions),
@@ -53,13 +53,9 @@ class Known:
         if like is not None:
             if not (hasattr(like, "observation_spec") and hasattr(like, "action_spec")):
                 raise TypeError(f"like must be a log, an agent, a policy or an environment, but is {like!r}.")
-            observation_spec = None if like.observation_spec == NOTHING else as_spec(like.observation_spec)
+            observed = None if like.observation_spec == NOTHING else as_spec(like.observation_spec)
             known = dataclasses.replace(
-                known,
-                observation_spec=observation_spec,
-                action_spec=as_spec(like.action_spec),
-                grows=True,
-                guessed=False,
+                known, observation_spec=observed, action_spec=as_spec(like.action_spec), grows=True, guessed=False
             )
         if isinstance(action_spec, numbers.Number):
             arms = checks.count("action_spec", action_spec)
@@ -71,32 +67,48 @@ class Known:
 
 
 def from_arrays(
-    observations: Any,
-    actions: Any,
-    rewards: Any,
-    probabilities: Any = None,
-    episode_ids: Any = None,
-    next_observations: Any = None,
-    terminated: Any = None,
-    truncated: Any = None,
+    observations: Nest,
+    actions: ArrayLike,
+    rewards: ArrayLike,
+    probabilities: ArrayLike | None = None,
+    episode_ids: ArrayLike | None = None,
+    next_observations: Nest = None,
+    terminated: ArrayLike | None = None,
+    truncated: ArrayLike | None = None,
     *,
-    extras: Mapping[str, Any] | None = None,
-    like: Any = None,
-    action_spec: Any = None,
+    extras: Mapping[str, ArrayLike] | None = None,
+    like: object = None,
+    action_spec: Spec = None,
     scaled_actions: bool = False,
     time_limit: int | None = None,
     min_probability: float | None = None,
 ) -> Log:
-    """A log from arrays that have a row for each step. An episode's rows are in order, but may lie apart.
+    """Makes a log from arrays that have a row for each step. An episode's rows are in order, but may lie apart.
 
-    Observations are an array, a DataFrame, a dict or tuple of arrays, or None. Text in them is categories.
-    The options are those of `read`.
+    Args:
+        observations: An array `[N, ...]`, a DataFrame, a dict or tuple of arrays, or None. Text is categories.
+        actions: `[N, ...]`: numbers, or text.
+        rewards: `[N]`.
+        probabilities: `[N]`, with which each action was drawn. For continuous actions, the density.
+        episode_ids: Integers or text `[N]`. Without these or end flags, each row is its own episode.
+        next_observations: Like `observations`.
+        terminated: `[N]`, true where the task ended.
+        truncated: `[N]`, true where the episode was cut off.
+        extras: Other columns to keep, by name.
+        like, action_spec, scaled_actions, time_limit, min_probability: As for `read`.
+
+    Returns:
+        The log.
+
+    Example:
+        >>> log = tfrl.logs.from_arrays([[0.1], [0.7]], actions=[0, 1], rewards=[1, 0], probabilities=[0.5, 0.5])
     """
     arrays = {"action": actions, "reward": rewards, "probability": probabilities, "episode": episode_ids}
     arrays |= {"terminated": terminated, "truncated": truncated}
-    columns: dict[str, Any] = {role: as_column(array, f"the {role}") for role, array in arrays.items()}
-    known, names = Known().told(like, action_spec, scaled_actions, time_limit, min_probability), dict[str, Any]()
-    order = getattr(like, "_names", {}).get("observation")
+    columns: dict[str, Nest] = {role: as_column(x, f"the {role}") for role, x in arrays.items() if x is not None}
+    known = LogFacts().overridden_by(like, action_spec, scaled_actions, time_limit, min_probability)
+    names: dict[str, ColumnNames] = {}
+    order = columns_like(like).get("observation")
     for role, values in [("observation", observations), ("next_observation", next_observations)]:
         if isinstance(values, pd.DataFrame):
             found = in_order_of(order, frame_columns(values))
@@ -112,9 +124,9 @@ def from_arrays(
 
 
 def build(
-    columns: Mapping[str, Any], known: Known, extras: Mapping[str, Column], names: Mapping[str, Any] | None = None
+    columns: Mapping[str, Nest], known: LogFacts, extras: Mapping[str, Column], names: Mapping[str, ColumnNames]
 ) -> Log:
-    """From a `Column` for each role that there is; a nest of them for the observations."""
+    """Builds a log from a `Column` for each role, or for observations a nest of them. `names` is `meta.columns`."""
     columns = {role: column for role, column in columns.items() if column is not None}
     _require_rows(columns, extras)
     actions = typed_actions(columns["action"], known.action_spec, grows=known.grows, scaled=known.scaled_actions)
@@ -129,9 +141,17 @@ def build(
     rewards = columns["reward"].scalars()
     probabilities = None
     if "probability" in columns:
-        probabilities = _probabilities(columns["probability"], actions.spec, guessed, known.scaled_actions)
-        _require_floor(columns["probability"], probabilities, known.min_probability)
+        probabilities = _probabilities(columns["probability"], actions.spec, guessed, known)
     ids, episodes, terminated, truncated = _episodes(columns, known.time_limit)
+    meta = LogMeta(
+        guessed=guessed,
+        time_limit=known.time_limit,
+        masses=known.masses,
+        min_probability=known.min_probability,
+        sources=in_memory(len(rewards)),
+        columns=names,
+        where=columns["reward"].where,
+    )
     return Log(
         observations=observations,
         actions=actions.values,
@@ -144,18 +164,12 @@ def build(
         extras={name: column.as_found() for name, column in extras.items()},
         observation_spec=spec,
         action_spec=actions.spec,
-        _episodes=episodes,
-        _guessed=guessed,
-        _time_limit=known.time_limit,
-        _masses=known.masses,
-        _min_probability=known.min_probability,
-        _sources=in_memory(len(rewards)),
-        _names=names or {},
-        _where=columns["reward"].where,
+        episodes=episodes,
+        meta=meta,
     )
 
 
-def _require_rows(columns: Mapping[str, Any], extras: Mapping[str, Column]) -> None:
+def _require_rows(columns: Mapping[str, Nest], extras: Mapping[str, Column]) -> None:
     if missing := [role for role in ("action", "reward") if role not in columns]:
         raise ValueError(f"A log needs {missing[0]}s, but they are None.")
     rows = len(columns["reward"])
@@ -166,29 +180,24 @@ def _require_rows(columns: Mapping[str, Any], extras: Mapping[str, Column]) -> N
         raise ValueError("The log has no rows.")
 
 
-def _probabilities(column: Column, spec: tf.TensorSpec, guessed: bool, scaled: bool) -> np.ndarray:
+def _probabilities(column: Column, spec: tf.TensorSpec, guessed: bool, known: LogFacts) -> np.ndarray:
     values = column.scalars()
     column.require(values > 0, values, "above 0, since the action was taken", " If it was rounded, save more digits.")
     if Actions(spec).discrete:
-        remedy = (
-            " If these are percentages, divide them by 100."
-            + " If the actions are continuous, give action_spec." * guessed
-        )
+        remedy = " If these are percentages, divide them by 100."
+        remedy += " If the actions are continuous, give action_spec." * guessed
         column.require(values <= 1 + 1e-6, values, "at most 1, since the action is discrete", remedy)
-    if scaled:  # A density thins out as its range is stretched.
+    if known.scaled_actions:  # A density thins out as its range is stretched.
         low, high = (bound.astype(np.float64) for bound in bounds(spec))
         values = values / np.prod(np.where(low < high, (high - low) / 2, 1))
+    if (floor := known.min_probability) is not None:
+        remedy = " min_probability is the logging policy's floor, and clips nothing. Lower it, or leave it out."
+        column.require(values >= floor * (1 - 1e-5), values, f"at least {floor:g}", remedy)
     return values
 
 
-def _require_floor(column: Column, probabilities: np.ndarray, floor: float | None) -> None:
-    if floor is not None:
-        remedy = " min_probability is the logging policy's floor, and clips nothing. Lower it, or leave it out."
-        column.require(probabilities >= floor * (1 - 1e-5), probabilities, f"at least {floor:g}", remedy)
-
-
-def _episodes(columns: Mapping[str, Column], time_limit: int | None) -> tuple[Any, Episodes, Any, Any]:
-    """The ids, the episodes, and the two flags."""
+def _episodes(columns: Mapping[str, Column], time_limit: int | None) -> tuple[Array, Episodes, Array, Array]:
+    """The episode ids, the grouping of the rows, `terminated` and `truncated`. Unknown arrays are None."""
     rows, ids = len(columns["reward"]), None
     terminated, truncated, done = (
         columns[r].flags() if r in columns else None for r in ("terminated", "truncated", "done")

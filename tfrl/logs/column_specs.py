@@ -1,17 +1,18 @@
-"""Observations and actions with their specs, which are given, taken over from another log, or guessed."""
+"""Converting columns to observations and actions, under specs that are given, taken from another log, or guessed."""
 
 import math
 import warnings
-from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 import tensorflow as tf
 
 from tfrl.envs.columns import number_spec
-from tfrl.logs._cells import AS_CATEGORIES, Column
-from tfrl.logs._spelling import lookalikes
+from tfrl.internal.aliases import Nest, Spec
+from tfrl.logs.columns import AS_CATEGORIES, Column
+from tfrl.logs.spelling import lookalikes
 from tfrl.specs import Actions, CategoricalSpec, DiscreteSpec
 from tfrl.specs.nests import label, leaves_by_path, map_leaves, pack
 from tfrl.specs.types import LARGEST, bounds
@@ -19,12 +20,12 @@ from tfrl.specs.types import LARGEST, bounds
 _MOST_CHOICES = 1000  # In one entry of a vector of integers that is taken for choices.
 
 
-class Typed(NamedTuple):
-    spec: Any
-    values: Any
+class TypedValues(NamedTuple):
+    spec: Spec
+    values: Nest
 
 
-def typed_observations(columns: Any, like: Any) -> Typed:
+def typed_observations(columns: Nest, like: Spec) -> TypedValues:
     """From a nest of `Column`s. Categories that the spec `like` lacks are appended to it."""
     found = dict(leaves_by_path(columns, ("observation",)))
     wanted = dict.fromkeys(found) if like is None else dict(leaves_by_path(like, ("observation",)))
@@ -32,10 +33,10 @@ def typed_observations(columns: Any, like: Any) -> Typed:
         raise ValueError(f"Expected {', '.join(map(label, wanted))}, but there is {', '.join(map(label, found))}.")
     leaves = [_feature(found[path], spec) for path, spec in wanted.items()]
     nest = columns if like is None else like
-    return Typed(pack(nest, (leaf.spec for leaf in leaves)), pack(nest, (leaf.values for leaf in leaves)))
+    return TypedValues(pack(nest, (leaf.spec for leaf in leaves)), pack(nest, (leaf.values for leaf in leaves)))
 
 
-def typed_actions(column: Column, spec: tf.TensorSpec | None, *, grows: bool, scaled: bool) -> Typed:
+def typed_actions(column: Column, spec: tf.TensorSpec | None, *, grows: bool, scaled: bool) -> TypedValues:
     """With `grows`, actions that a discrete spec lacks are appended to it. With `scaled`, they are from -1 to 1."""
     if scaled and (spec is None or Actions(spec).kind != "continuous"):
         raise ValueError(f"scaled_actions needs an action_spec of floats with bounds, but it is {spec!r}.")
@@ -54,21 +55,17 @@ def typed_actions(column: Column, spec: tf.TensorSpec | None, *, grows: bool, sc
         values = np.clip(low + (values + 1.0) / 2 * (high - low), low, high)
     if (actions := Actions(spec)).discrete:
         column.require(values % 1 == 0, values, "a whole number")
-        if (
-            grows
-            and actions.kind == "discrete"
-            and len(new := pd.unique(values[(values < spec.minimum) | (values > spec.maximum)]))
-        ):
-            if new.min() < spec.minimum or new.max() > int(spec.maximum) + 2 * len(new) + 2:  # So they were ids.
-                return _categories(
-                    column, CategoricalSpec(range(int(spec.minimum), int(spec.maximum) + 1)), blank=False
-                )
-            actions = Actions(type(spec)((), spec.dtype, spec.minimum, new.max(), spec.name))
+        if grows and actions.kind == "discrete":
+            low, high = spec.minimum, spec.maximum
+            if len(new := pd.unique(values[(values < low) | (values > high)])):
+                if new.min() < low or new.max() > int(high) + 2 * len(new) + 2:  # Too sparse for a range, so ids.
+                    return _categories(column, CategoricalSpec(range(int(low), int(high) + 1)), blank=False)
+                actions = Actions(type(spec)((), spec.dtype, low, new.max(), spec.name))
     column.require((values >= actions.lowest) & (values <= actions.highest), values, f"in {spec!r}")
-    return Typed(actions.spec, values.astype(spec.dtype.as_numpy_dtype, copy=False))
+    return TypedValues(actions.spec, values.astype(spec.dtype.as_numpy_dtype, copy=False))
 
 
-def merged(specs: Sequence[Any]) -> Any:
+def merged(specs: Sequence[Spec]) -> Spec:
     """The first nest of specs, with the categories and the numbered actions that only the others have."""
 
     def merge(first: tf.TensorSpec, *others: tf.TensorSpec) -> tf.TensorSpec:
@@ -85,21 +82,7 @@ def merged(specs: Sequence[Any]) -> Any:
     return map_leaves(merge, *specs)
 
 
-def observations_for(policy: Any, observations: Any, rows: int) -> Any:
-    """A log's observations as a policy or a bandit takes them: only its keys, and a column as `[N]` or `[N, 1]`."""
-
-    def fitted(spec: Any, values: Any) -> Any:
-        if isinstance(spec, Mapping) and isinstance(values, Mapping):
-            return {key: fitted(part, values[key]) for key, part in spec.items() if key in values}
-        if isinstance(spec, tf.TensorSpec) and isinstance(values, np.ndarray):
-            single = values.size == rows and spec.shape.num_elements() == 1
-            return values.reshape(rows, *spec.shape) if single else values
-        return values
-
-    return fitted(policy.observation_spec, policy.relevant_part(observations, rows))
-
-
-def _feature(column: Column, spec: tf.TensorSpec | None) -> Typed:
+def _feature(column: Column, spec: tf.TensorSpec | None) -> TypedValues:
     if isinstance(spec, CategoricalSpec) or (spec is None and column.holds_categories()):
         return _categories(column, spec, blank=True)
     values = column.numbers(AS_CATEGORIES * (spec is None))
@@ -110,16 +93,16 @@ def _feature(column: Column, spec: tf.TensorSpec | None) -> Typed:
     if isinstance(spec, DiscreteSpec):
         low, high = bounds(spec)
         column.require((values >= low) & (values <= high) & (values % 1 == 0), values, f"in {spec!r}")
-    return Typed(spec, values)
+    return TypedValues(spec, values)
 
 
-def _categories(column: Column, spec: CategoricalSpec | None, *, blank: bool) -> Typed:
+def _categories(column: Column, spec: CategoricalSpec | None, *, blank: bool) -> TypedValues:
     codes, distinct = column.categories(text=None if spec is None else spec.dtype == tf.string, blank=blank)
     known = () if spec is None else spec.values
     new = sorted(set(distinct.tolist()).difference(known))
     if new and distinct.dtype == object and set(alike := lookalikes([*known, *new])).intersection(new):
         warnings.warn(f"In {column.label}, {alike} look alike, but count as different categories.", stacklevel=2)
-    return Typed(CategoricalSpec([*known, *new], getattr(spec, "name", None)) if new else spec, distinct[codes])
+    return TypedValues(CategoricalSpec([*known, *new], getattr(spec, "name", None)) if new else spec, distinct[codes])
 
 
 def _shaped(column: Column, values: np.ndarray, spec: tf.TensorSpec) -> np.ndarray:
@@ -130,21 +113,25 @@ def _shaped(column: Column, values: np.ndarray, spec: tf.TensorSpec) -> np.ndarr
     return values.reshape(len(values), *shape)
 
 
-def _guessed_actions(column: Column, values: np.ndarray) -> Typed:
+def _guessed_actions(column: Column, values: np.ndarray) -> TypedValues:
     several = values.size != len(values)
     if (values.dtype.kind == "f" and (values.ndim > 1 or np.any(values % 1))) or (
         several and np.abs(values).max() > _MOST_CHOICES
     ):
         column.require(np.abs(values) <= LARGEST, values, "a number that fits in a float32")
-        return Typed(tf.TensorSpec(values.shape[1:]), values.astype(np.result_type(values, np.float32), copy=False))
+        return TypedValues(
+            tf.TensorSpec(values.shape[1:]), values.astype(np.result_type(values, np.float32), copy=False)
+        )
     if several:
         values = values.astype(np.int64)
-        return Typed(DiscreteSpec(values.shape[1:], tf.int64, np.minimum(values.min(0), 0), values.max(0)), values)
+        return TypedValues(
+            DiscreteSpec(values.shape[1:], tf.int64, np.minimum(values.min(0), 0), values.max(0)), values
+        )
     values = values.reshape(-1)
     low, high, distinct = int(values.min()), int(values.max()), len(pd.unique(values))
     # Numbers that count from 0, 1 or -1 are a range, if any gaps could be those of a small sample. Others are ids.
     span = high - low + 1
-    by_chance = low == 0 and span < 2 * distinct and len(values) < span * (math.log(span) + 3)
-    if (distinct == span and low <= 1 and high >= 0) or by_chance:
-        return Typed(DiscreteSpec((), tf.int64, low, high), values.astype(np.int64, copy=False))
+    gaps_plausible = low == 0 and span < 2 * distinct and len(values) < span * (math.log(span) + 3)
+    if (distinct == span and low <= 1 and high >= 0) or gaps_plausible:
+        return TypedValues(DiscreteSpec((), tf.int64, low, high), values.astype(np.int64, copy=False))
     return _categories(Column(values, column.label, column.where), None, blank=False)

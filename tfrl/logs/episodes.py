@@ -1,20 +1,22 @@
 """Which rows form an episode, and sums along episodes that never pad the short ones."""
 
 import functools
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from tfrl.logs._cells import Column, Where
+from tfrl.internal.aliases import Array
+from tfrl.logs.columns import Column, Where
 
 
 class Episodes:
-    """The methods work on arrays in episode order, which `ordered` gives.
+    """How a log's rows group into episodes. The methods take arrays in episode order, which `ordered` gives.
+
+    In a bandit log each row is an episode, and most methods return their input without a copy.
 
     Attributes:
-        lengths: `[n]`.
-        order: The log's rows, episode after episode; None if they stand so already.
+        lengths: The steps in each episode, `[n]`.
+        order: The log's row numbers, episode after episode; None if the rows are in that order already.
     """
 
     def __init__(self, lengths: np.ndarray, order: np.ndarray | None = None) -> None:
@@ -22,12 +24,12 @@ class Episodes:
         self.count, self.longest = len(lengths), int(lengths.max())
 
     @functools.cached_property
-    def lasts(self) -> Any:
-        """What selects each episode's last row."""
+    def lasts(self) -> Array:
+        """An index of each episode's last row: an array, or a slice of everything."""
         return slice(None) if self.longest == 1 else np.cumsum(self.lengths) - 1
 
     @functools.cached_property
-    def firsts(self) -> Any:
+    def firsts(self) -> Array:
         return slice(None) if self.longest == 1 else self.lasts + 1 - self.lengths
 
     @functools.cached_property
@@ -75,9 +77,9 @@ class Episodes:
 
 
 def _scan(values: np.ndarray, before: np.ndarray, gamma: float) -> np.ndarray:
-    """Sums over each row and the `before` rows ahead of it, by doubling.
+    """The discounted sum of each row and the `before` rows that precede it, in log₂(T) vectorised passes.
 
-    One running sum over the whole log would carry an episode's rounding, or its infinity, into the next.
+    A single `cumsum` over the whole log would carry one episode's rounding error, or its infinity, into the next.
     """
     sums, reach = values.astype(np.float64), 1
     for _ in range(int(before.max()).bit_length()):
@@ -148,12 +150,8 @@ def _times(step: Column) -> np.ndarray:
         values = step.one_each(step.numbers())
         return values.astype(np.int64) if np.all(values % 1 == 0) else values
     codes, texts = step.categories()
-    return _parsed_times(step, codes, texts)[codes]
-
-
-def _parsed_times(step: Column, codes: np.ndarray, texts: np.ndarray) -> np.ndarray:
     if texts.dtype != object or all(text.isdecimal() for text in texts):
-        return texts.astype(np.int64)
+        return texts.astype(np.int64)[codes]
     times = pd.to_datetime(texts, format="ISO8601", errors="coerce", utc=True)
     step.require(times.notna()[codes], texts[codes], "a number, or a time such as 2026-01-31T12:00:00")
-    return np.asarray(times.asi8)
+    return np.asarray(times.asi8)[codes]

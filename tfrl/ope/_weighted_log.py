@@ -1,4 +1,4 @@
-"""What a log says about one policy. Estimators share it, so each part is computed once."""
+"""A log with the importance weights of one policy. The estimators share it, so each quantity is computed once."""
 
 import functools
 import math
@@ -8,11 +8,12 @@ from typing import Any, TypeVar
 import numpy as np
 
 from tfrl.logs import Log
-from tfrl.logs._episodes import Episodes
-from tfrl.logs._fingerprints import row_prints
-from tfrl.ope._batch import as_log
-from tfrl.ope._forms import bind
-from tfrl.policies import Policy
+from tfrl.logs.episodes import Episodes
+from tfrl.logs.for_agents import row_prints
+from tfrl.ope._batch import BatchLike, PolicyLike, as_log
+from tfrl.ope._discrete_targets import DiscreteTarget, FunctionTarget, MatrixTarget, RLlibTarget, UniformTarget
+from tfrl.ope.targets import ArrayTarget, SampledTarget, TargetPolicy
+from tfrl.policies import Policy, UniformPolicy
 
 LARGEST_LOG_WEIGHT = 300.0  # Weights are cut off at e to this power, so that their squares are finite.
 
@@ -20,39 +21,39 @@ _LONGER = 10  # Without a discount or a time limit, episodes count up to this ma
 _T = TypeVar("_T")
 
 
-class Evidence:
-    """Arrays `[N]` are in episode order, and arrays `[n]` have an entry for each episode.
+class WeightedLog:
+    """A log and a target policy. Arrays `[N]` have the steps in episode order; arrays `[n]`, an entry for each episode.
 
     Attributes:
-        discounts: `[T]`, for each step of the longest episode.
-        returns: The logged ones, `[n]`.
-        terminated: `[n]`.
-        cut_short: `[n]`: unfinished, or truncated before the longest episode's length.
+        discounts: Gamma to the power of each step of the longest episode, `[T]`.
+        returns: The logged discounted returns, `[n]`.
+        terminated: bool `[n]`.
+        cut_short: bool `[n]`: unfinished, or truncated before the longest episode's length.
         limited: Whether the longest episodes seem to have met a time limit, so that values depend on the time left.
     """
 
-    def __init__(self, policy: Any, batch: Any, gamma: float, like: Log | None = None) -> None:
+    def __init__(self, policy: PolicyLike, batch: BatchLike, gamma: float, like: Log | None = None) -> None:
         self.batch, self.log = batch, as_log(batch, policy, like)
-        self.target, self.gamma = bind(policy, self.log, batch), gamma
+        self.target, self.gamma = as_target(policy, self.log, batch), gamma
         self._policy = policy
-        self.episodes = episodes = self.log._episodes
+        self.episodes = episodes = self.log.episodes
         self.rewards = episodes.ordered(self.log.rewards)
         self.discounts = gamma ** np.arange(episodes.longest)
         self.discounted_rewards = self.discounted(self.rewards)
         self.returns = episodes.totals(self.discounted_rewards)
 
-        self.terminated, unfinished = self.log._ends()
+        self.terminated, unfinished = self.log.ends()
         longest = episodes.lengths == episodes.longest
         self.cut_short = unfinished | ~(self.terminated | longest)
         ended = np.count_nonzero(longest & ~unfinished)
         stopped = longest & ~self.terminated & (~unfinished | (gamma == 1))
         self.limited = bool(stopped.any()) or ended >= max(episodes.count / 20, min(episodes.count, 2))
-        self._kept: dict[Hashable, Any] = {}
+        self._cache: dict[Hashable, Any] = {}
 
-    def once(self, key: Hashable, compute: Callable[[], _T]) -> _T:
-        if key not in self._kept:
-            self._kept[key] = compute()
-        return self._kept[key]
+    def cached(self, key: Hashable, compute: Callable[[], _T]) -> _T:
+        if key not in self._cache:
+            self._cache[key] = compute()
+        return self._cache[key]
 
     def discounted(self, values: np.ndarray) -> np.ndarray:
         return values if self.episodes.longest == 1 else values * self.episodes.at_steps(self.discounts)
@@ -66,11 +67,11 @@ class Evidence:
         """The most steps that an episode could have. Another policy's may be longer than any that was logged."""
         if self.limited:
             return self.episodes.longest
-        return self.log._time_limit or (math.inf if self.gamma < 1 else _LONGER * self.episodes.longest)
+        return self.log.meta.time_limit or (math.inf if self.gamma < 1 else _LONGER * self.episodes.longest)
 
     @functools.cached_property
     def log_weights(self) -> np.ndarray:
-        """`[N]`: of the product of the probability ratios up to each step."""
+        """The logarithm of the product of the probability ratios up to each step, `[N]`."""
         if self.target.no_weights:
             raise ValueError(self.target.no_weights)
         return self.episodes.so_far(self.episodes.ordered(self.target.log_ratios()))
@@ -106,12 +107,12 @@ class Evidence:
 
     @functools.cached_property
     def logged_value(self) -> float:
-        """Summed as the weighted rewards are, so that weights of 1 give the very same number."""
+        """The mean logged return. It is summed as the weighted rewards are, so that weights of 1 give exactly this."""
         rewards = self.discounted_rewards
         return dot(np.broadcast_to(1.0, len(rewards)), rewards) / self.episodes.count
 
     @functools.cached_property
-    def weighted_value(self) -> float:
+    def wis_value(self) -> float:
         if self.episodes.longest == 1 and abs(self.log_weights.max()) < 100:
             return dot(self.weights, self.rewards) / float(self.weights.sum())
         return float(weighted_returns(self.episodes, self.log_weights, self.discounted_rewards).mean())
@@ -130,7 +131,7 @@ def weighted_returns(episodes: Episodes, log_weights: np.ndarray, discounted_rew
 
 
 def dot(first: np.ndarray, second: np.ndarray) -> float:
-    """In blocks: that is nearly as exact as NumPy's own sums, and makes no array of all the products."""
+    """A dot product in blocks, which is nearly as exact as NumPy's pairwise sum and needs no array of all products."""
     starts = range(0, len(first), 2**15)
     return math.fsum(np.sum(first[start : start + 2**15] * second[start : start + 2**15]) for start in starts)
 
@@ -142,3 +143,28 @@ def _log_sums(logs: np.ndarray, groups: np.ndarray, count: int) -> np.ndarray:
     tops[tops == -math.inf] = 0
     with np.errstate(divide="ignore"):
         return tops + np.log(np.bincount(groups, np.exp(logs - tops[groups]), count))
+
+
+def require_policy(policy: PolicyLike) -> None:
+    if hasattr(policy, "collect_policy") and not callable(policy):
+        raise TypeError(f"Expected a policy, but got {type(policy).__name__}. Give its policy or its collect_policy.")
+    if not (callable(policy) or hasattr(policy, "compute_log_likelihoods") or np.ndim(policy) in (1, 2)):
+        raise TypeError(
+            "policy must be a tfrl policy, a function from observations to [N, K] probabilities, an object with "
+            f"compute_log_likelihoods, or an array of the logged actions' new probabilities, but is {policy!r}."
+        )
+
+
+def as_target(policy: PolicyLike, log: Log, batch: BatchLike) -> TargetPolicy:
+    """Wraps a policy, in any of the forms that the estimators take, for this log."""
+    require_policy(policy)
+    if isinstance(policy, Policy):
+        if policy.action_coding.kind != "discrete":
+            return SampledTarget(policy, log, batch)
+        uniform = type(policy) is UniformPolicy and policy.legal_mask is None
+        return (UniformTarget if uniform else DiscreteTarget)(policy, log, batch)
+    if hasattr(policy, "compute_log_likelihoods"):
+        return RLlibTarget(policy, log, batch)
+    if callable(policy):
+        return FunctionTarget(policy, log, batch)
+    return (MatrixTarget if np.ndim(policy) == 2 and np.shape(policy)[1] > 1 else ArrayTarget)(policy, log, batch)

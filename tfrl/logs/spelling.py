@@ -1,10 +1,9 @@
-"""What the text in a cell spells."""
+"""Parsing the text of a cell as a number, an id or a list."""
 
 import json
 import re
 import unicodedata
 from collections.abc import Iterable
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -21,20 +20,20 @@ _LIST = re.compile(rf"\[\]|\[{_START}.*\]|\({_START}.*,.*\)|\{{[\"'].*\}}", re.I
 _AS_JSON = str.maketrans("()", "[]")
 
 
-def mostly_numbers(texts: pd.Series, counts: Any = 1) -> bool:
+def mostly_numbers(texts: pd.Series, counts: np.ndarray | int = 1) -> bool:
     """Whether most cells, apart from those that say that a value is missing, are numbers in some spelling."""
     present = ~texts.str.lower().isin(_MISSING)
     return bool((counts * (present & _look_like_numbers(texts))).sum() > (counts * present).sum() / 2)
 
 
 def are_names(texts: pd.Series, counts: np.ndarray, *, actions: bool) -> bool:
-    """Whether these distinct cells of a file without types are categories, and not numbers with a few slips."""
+    """Whether these distinct cells of a file without types are categories, and not numbers with a few typos."""
     if texts.str.lower().isin(_TRUTHS).all():
         return False
     if texts.str.fullmatch(CODE).any():
         return True
     if actions and (integers := texts.str.fullmatch(r"-?\d+")).any() and not integers.all():
-        others = texts[~integers]  # Among numbered items, "gift" is an item, but #N/A is a slip.
+        others = texts[~integers]  # Among numbered items, "gift" is an item, but #N/A is an error.
         if not (_look_like_numbers(others) | others.str.fullmatch("#.*[!?A]|NaN")).any():
             return True
     return not mostly_numbers(texts, counts)
@@ -42,14 +41,14 @@ def are_names(texts: pd.Series, counts: np.ndarray, *, actions: bool) -> bool:
 
 def are_numbers_as_text(texts: pd.Series) -> bool:
     """Whether distinct cells that have the type of text are plainly numbers that were never parsed."""
-    slips = texts.isin(["", "?", "-", "#N/A"])
-    numbers = texts[~slips]
+    gaps = texts.isin(["", "?", "-", "#N/A"])
+    numbers = texts[~gaps]
     plain = len(numbers) > 0 and numbers.str.fullmatch(r"-?(0|[1-9]\d{0,14})([.,]\d+)?").all()
-    return bool(plain and (slips.any() or numbers.str.contains("[.,]").any()))
+    return bool(plain and (gaps.any() or numbers.str.contains("[.,]").any()))
 
 
 def as_numbers(distinct: np.ndarray, decimal: str = ".") -> np.ndarray:
-    """With NaN for whatever isn't one."""
+    """Parses each value as a number, with NaN for whatever isn't one."""
     marks = str.maketrans(",.", ".,") if decimal == "," else {}
     values = [_TRUTHS.get(x.lower(), x.translate(marks)) if isinstance(x, str) else x for x in distinct.tolist()]
     values = [str(value) if type(value) is int and abs(value) >= 2**63 else value for value in values]
@@ -57,7 +56,7 @@ def as_numbers(distinct: np.ndarray, decimal: str = ".") -> np.ndarray:
     return parsed if parsed.dtype.kind in "biuf" else parsed.astype(np.float64)
 
 
-def as_id(value: Any) -> int | str | None:
+def as_id(value: object) -> int | str | None:
     """An int64 if the value is one exactly, None for any other float, and otherwise text."""
     if isinstance(value, float | np.floating):
         # A larger float has lost the id's last digits.
@@ -69,14 +68,14 @@ def as_id(value: Any) -> int | str | None:
     return str(value)
 
 
-def is_list(cell: Any) -> bool:
+def is_list(cell: object) -> bool:
     """Whether it is several numbers, or text that spells them. An interval such as [18, 25) isn't."""
     return isinstance(cell, list | tuple | np.ndarray) or (
         isinstance(cell, str) and bool(_LIST.fullmatch(cell.strip()))
     )
 
 
-def as_array(cell: Any) -> np.ndarray:
+def as_array(cell: object) -> np.ndarray:
     """From a list, or from its text as JSON or Python writes it. Raises a `ValueError` for anything else."""
     if isinstance(cell, str):
         if "np." in cell:
@@ -88,15 +87,15 @@ def as_array(cell: Any) -> np.ndarray:
 
 
 def lookalikes(texts: Iterable[str]) -> list[str]:
-    """The first that differ only in case, width, spaces or a closing period. They may be slips, or not: a and A."""
+    """The first group of texts that differ only in case, width, spaces or a final period, and so may be typos."""
     spellings: dict[str, list[str]] = {}
     for text in texts:
         spellings.setdefault(unicodedata.normalize("NFKC", text).casefold().strip().rstrip("."), []).append(text)
     return next((group for group in spellings.values() if len(group) > 1), [])
 
 
-def remedy_for(cell: Any, decimal: str) -> str:
-    """For text that should have been a number."""
+def remedy_for(cell: object, decimal: str) -> str:
+    """Advice on how to write a cell that should have been a number."""
     if not isinstance(cell, str):
         return ""
     if "%" in cell:

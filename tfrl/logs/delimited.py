@@ -13,12 +13,17 @@ import numpy as np
 import pandas as pd
 
 from tfrl.logs._format import HEADER, text_columns
-from tfrl.logs._sources import File
-from tfrl.logs._spelling import CODE
-from tfrl.logs._table import Part, untyped
+from tfrl.logs._sources import LogFile
+from tfrl.logs._table import RawTable, untyped
+from tfrl.logs.columns import Cells
+from tfrl.logs.spelling import CODE
 
 SHAPE_HELP = "The header must be the first row, with no title above it, and all rows must be as wide."
 
+_ENCODING_HELP = "Save it in UTF-8, or give the option encoding, such as cp1252 or utf-16."
+_TABLE_HELP = (
+    f"{SHAPE_HELP} Numbers with commas need quotes or another separator. If all that holds, give the option separator."
+)
 _SEPARATORS, _SAMPLE = ",;\t|", 1000
 # From 3.1 on, pandas always parses floats exactly.
 _EXACT = {"float_precision": "round_trip"} if tuple(map(int, pd.__version__.split(".")[:2])) < (3, 1) else {}
@@ -31,8 +36,8 @@ class Dialect(NamedTuple):
     encoding: str
 
 
-def read_delimited(file: File, dialect: Dialect, is_text: Callable[[str], bool]) -> Part:
-    """`is_text` tells by its name a column of categories, which must keep their spelling if they look like numbers."""
+def read_delimited(file: LogFile, dialect: Dialect, is_text: Callable[[str], bool]) -> RawTable:
+    """Reads a table. Columns whose name passes `is_text` keep their spelling, even if they look like numbers."""
     with explained(file.name, dialect.encoding):
         skipped, separator = _start(file, dialect)
         spaces, zeros = _padding(file, separator, dialect.encoding)
@@ -75,7 +80,7 @@ def read_delimited(file: File, dialect: Dialect, is_text: Callable[[str], bool])
         for i, column in frame.select_dtypes(float).items():  # Those rows made floats of integers.
             if _are_whole(sample[i]) and ((column % 1 == 0) & (column.abs() < 2**53)).all():
                 frame[i] = column.astype(np.int64)
-    columns: dict[str, Any] = {}
+    columns: dict[str, Cells] = {}
     for i, column in frame.items():
         if names[i] in columns:
             raise ValueError(f"{file.name} has two columns named {names[i]!r}. {SHAPE_HELP}")
@@ -83,30 +88,27 @@ def read_delimited(file: File, dialect: Dialect, is_text: Callable[[str], bool])
             typed = written is not None or column.dtype.kind in "biuf"
             cells = column.array if isinstance(column.dtype, pd.CategoricalDtype) else column.to_numpy()
             columns[names[i] or f"Unnamed: {i}"] = cells if typed else untyped(cells, dialect.decimal)
-    part = Part(file.name, columns, numbers)
+    part = RawTable(file.name, columns, numbers)
     _require_closed_quotes(part, separator, len(names))
     return part
 
 
 @contextlib.contextmanager
-def explained(name: Any, encoding: str) -> Iterator[None]:
+def explained(
+    name: object, encoding: str, encoding_help: str = _ENCODING_HELP, table_help: str = _TABLE_HELP
+) -> Iterator[None]:
     """Turns the errors of reading text into ones that name the file and the remedy."""
     try:
         yield
     except (UnicodeError, LookupError) as error:
-        raise ValueError(
-            f"{name} can't be read as {encoding.removesuffix('-sig')} text ({error}). Save it in UTF-8, or give the "
-            "option encoding, such as cp1252 or utf-16."
-        ) from None
+        expected = encoding.removesuffix("-sig")
+        raise ValueError(f"{name} can't be read as {expected} text ({error}). {encoding_help}") from None
     except (pd.errors.ParserError, pd.errors.ParserWarning, pd.errors.EmptyDataError, csv.Error) as error:
         cause = "its rows have more cells than the first" if isinstance(error, Warning) else str(error).strip()
-        raise ValueError(
-            f"{name} isn't a table ({cause}). {SHAPE_HELP} Numbers with commas need quotes or another "
-            "separator. If all that holds, give the option separator."
-        ) from None
+        raise ValueError(f"{name} isn't a table ({cause}). {table_help}") from None
 
 
-def _start(file: File, dialect: Dialect) -> tuple[int, str]:
+def _start(file: LogFile, dialect: Dialect) -> tuple[int, str]:
     """How many empty rows come before the header, and the separator that it has most of."""
     with io.TextIOWrapper(file.open(), dialect.encoding) as stream:
         for skipped, line in enumerate(iter(lambda: stream.readline(2**24), "")):
@@ -117,7 +119,7 @@ def _start(file: File, dialect: Dialect) -> tuple[int, str]:
 
 
 def _dtype(sample: pd.Series, decimal: str, text: bool, zeros: bool) -> str | None:
-    """None where pandas may take a column for numbers."""
+    """The dtype to parse a column with, judged from its top rows. None lets pandas parse it as numbers."""
     cells = [cell.strip() for cell in sample.dropna().unique()]
     number = re.compile(rf"[+-]?\d*[{decimal}]?\d*([eE][+-]?\d+)?")
     if not all(map(number.fullmatch, cells)):
@@ -135,8 +137,8 @@ def _are_whole(sample: pd.Series) -> bool:
     return all(cell.strip().removeprefix("-").isdecimal() for cell in sample.dropna().unique())
 
 
-def _padding(file: File, separator: str, encoding: str) -> tuple[bool, bool]:
-    """Whether a cell may start with a space, and whether one may be like 007. Without either, pandas is far quicker."""
+def _padding(file: LogFile, separator: str, encoding: str) -> tuple[bool, bool]:
+    """Whether any cell may start with a space, and whether any may be like 007. If not, pandas can parse faster."""
     spaces = zeros = encoding != "utf-8-sig" or len(separator.encode()) > 1
     with file.open() as stream:
         while not (spaces and zeros) and (lines := stream.read(2**17) + stream.readline()):
@@ -162,10 +164,12 @@ def _has_leading_zero(text: np.ndarray, separator: str) -> bool:
     return len(ends) > 0
 
 
-def _require_closed_quotes(part: Part, separator: str, width: int) -> None:
+def _require_closed_quotes(part: RawTable, separator: str, width: int) -> None:
     """A stray quote at the start of a cell makes one cell of all the rows up to the next quote."""
     for name, cells in part.columns.items():
-        texts = cells.categories.tolist() if isinstance(cells, pd.Categorical) else []
+        if not isinstance(cells, pd.Categorical):
+            continue
+        texts = cells.categories.tolist()
         for code, text in enumerate(texts if "\n" in "".join(texts) else []):
             if (rows := text.count("\n")) and text.count(separator) == rows * (width - 1):
                 raise ValueError(
@@ -174,7 +178,7 @@ def _require_closed_quotes(part: Part, separator: str, width: int) -> None:
                 )
 
 
-def _require_wide(file: File, separator: str, encoding: str, width: int) -> None:
+def _require_wide(file: LogFile, separator: str, encoding: str, width: int) -> None:
     if len(separator) > 1:
         return
     with io.TextIOWrapper(file.open(), encoding, newline="") as stream:
