@@ -7,34 +7,28 @@ import time
 from pathlib import Path
 
 import tfrl
-from tfrl.cli import _runs
-from tfrl.cli._flags import Commands, value
+from tfrl.cli import _agents
+from tfrl.cli._flags import Commands, add_names, add_number
 from tfrl.internal import checks
 from tfrl.internal.aliases import Json
 
 
 def add_command(commands: Commands, arguments: list[str]) -> None:
     summary = "simulate a bandit on a labelled table, where the right label pays 1"
-    parser = _runs.add_run_command(commands, arguments, "bandit", summary, _runs.BANDITS)
+    parser = _agents.add_run_command(commands, arguments, "bandit", summary, _agents.BANDITS)
     parser.add_argument("file", type=Path, help="Delimited text, with columns of numbers or text.")
-    parser.add_argument(
-        "--label",
-        required=True,
-        metavar="COLUMN",
-        help="The class's column: a name, a position from 0, or -1 for last.",
-    )
-    parser.add_argument("--steps", type=value, metavar="N", help="Rounds to play. Default: as many as there are rows.")
-    parser.add_argument(
-        "--num-envs", type=value, default=1, metavar="N", help="Rounds to decide between updates. Default: 1."
-    )
+    text = "The class's column: a name, a position from 0, or -1 for last."
+    parser.add_argument("--label", required=True, metavar="COLUMN", help=text)
+    add_number(parser, "--steps", "Rounds to play. Default: as many as there are rows.")
+    add_number(parser, "--num-envs", "Rounds to decide between updates. Default: 1.", default=1)
     table = parser.add_argument_group("reading the table")
     table.add_argument(
         "--header", action=argparse.BooleanOptionalAction, help="Whether the first row has names. Default: by its look."
     )
     table.add_argument("--separator", metavar="TEXT", help="What is between cells. Default: as in the first row.")
     table.add_argument("--encoding", default="utf-8-sig", metavar="NAME", help="Default: UTF-8.")
-    for flag, text in [("--categorical", "Number columns that are ids."), ("--ignore", "Columns to leave out.")]:
-        table.add_argument(flag, nargs="+", action="extend", default=[], metavar="COLUMN", help=text)
+    add_names(table, "--categorical", "Number columns that are ids.", default=[])
+    add_names(table, "--ignore", "Columns to leave out.", default=[])
     parser.set_defaults(run=_run)
 
 
@@ -59,8 +53,8 @@ def _simulate(arguments: argparse.Namespace) -> dict[str, Json]:
     from tfrl.logs.spelling import lookalikes
     from tfrl.training._run_folder import whole_history
 
-    _runs.require_free(arguments)
-    bandit = _runs.resumed_agent(arguments, arguments.out) if arguments.resume else None
+    _agents.require_free(arguments)
+    bandit = _agents.resumed_agent(arguments, arguments.out) if arguments.resume else None
     seed = getattr(arguments if bandit is None else bandit.config, "seed", None)
     how = {name: getattr(arguments, name) for name in ("header", "separator", "encoding", "categorical", "ignore")}
     table = read_table(arguments.file, arguments.label, **how)
@@ -71,9 +65,9 @@ def _simulate(arguments: argparse.Namespace) -> dict[str, Json]:
     contexts = {f"text {i}": column for i, (_, column) in enumerate(table.categories.items())}
     contexts["numbers"] = table.numbers.to_numpy(float)
     env = tfrl.envs.TableBandit.from_labels(contexts, table.labels, seed, num_envs=arguments.num_envs)
-    bandit = _runs.new_agent(arguments, env.observation_spec, env.action_spec) if bandit is None else bandit
+    bandit = _agents.new_agent(arguments, env.observation_spec, env.action_spec) if bandit is None else bandit
     start = time.perf_counter()
-    history = _runs.run(tfrl.train, bandit, env, max(steps - int(bandit.env_steps), 0), arguments)
+    history = _agents.run(tfrl.train, bandit, env, max(steps - int(bandit.env_steps), 0), arguments)
     history = whole_history(arguments.out) if arguments.resume else history
     assert history.regret is not None
     rewards, regret = history.episode_returns, float(history.regret[-1])

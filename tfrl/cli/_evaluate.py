@@ -7,8 +7,8 @@ import sys
 from pathlib import Path
 
 from tfrl.cli import _tasks
-from tfrl.cli._flags import Commands, add_subparser, value
-from tfrl.cli._saved import add_policy_flags, chosen_policy
+from tfrl.cli._agents import add_policy_flags, chosen_policy
+from tfrl.cli._flags import Commands, add_number, add_subparser, add_switch
 from tfrl.internal import checks
 
 
@@ -18,9 +18,9 @@ def add_command(commands: Commands, arguments: list[str]) -> None:
     parser.add_argument("folder", type=Path, help="A run folder, or a saved agent.")
     parser.add_argument("--env", metavar="ID", help=f"{_tasks.ENV_HELP} Default: the one it was trained on.")
     _tasks.add_env_option(parser)
-    parser.add_argument("--episodes", type=value, default=10, metavar="N", help="Default: 10.")
-    parser.add_argument("--seed", type=value, metavar="N", help="Makes the episodes repeatable.")
-    parser.add_argument("--json", action="store_true", help="Print the result as JSON.")
+    add_number(parser, "--episodes", "Default: 10.", default=10)
+    add_number(parser, "--seed", "Makes the episodes repeatable.")
+    add_switch(parser, "--json", "Print the result as JSON.")
     add_policy_flags(parser)
     parser.set_defaults(run=_run)
 

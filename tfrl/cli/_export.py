@@ -5,8 +5,8 @@ import json
 from pathlib import Path
 
 import tfrl
-from tfrl.cli._flags import Commands, add_subparser, local
-from tfrl.cli._saved import add_policy_flags, chosen_policy
+from tfrl.cli._agents import add_policy_flags, chosen_policy
+from tfrl.cli._flags import Commands, add_subparser, add_switch, local
 from tfrl.cli._startup import quietly
 from tfrl.internal.aliases import Json, Spec
 
@@ -19,7 +19,7 @@ def add_command(commands: Commands, arguments: list[str]) -> None:
     parser.add_argument(
         "--format", choices=["saved_model", "tflite"], help="Default: tflite if the path ends so, else saved_model."
     )
-    parser.add_argument("--json", action="store_true", help="Print the model's inputs and outputs as JSON.")
+    add_switch(parser, "--json", "Print the model's inputs and outputs as JSON.")
     add_policy_flags(parser)
     parser.set_defaults(run=_run)
 

@@ -10,28 +10,23 @@ import time
 from pathlib import Path
 
 import tfrl
-from tfrl.cli import _runs
-from tfrl.cli._flags import Commands, value
+from tfrl.cli import _agents
+from tfrl.cli._flags import Commands, add_number, add_switch
 from tfrl.cli._logs import LOG_HELP, add_log_flags, read_log, reading_flags, summary_of
-from tfrl.cli._saved import AnyAgent, holds_agent, manifest_of
 from tfrl.cli._startup import import_tensorflow
 from tfrl.internal.aliases import Json, Spec
 
-_CLASSES = [*_runs.BANDITS, "BC", "TD3BC", "CQL"]
+_CLASSES = [*_agents.BANDITS, "BC", "TD3BC", "CQL"]
 _NAMES = [name.lower() for name in _CLASSES]
 
 
 def add_command(commands: Commands, arguments: list[str]) -> None:
     summary = "train a new agent on a log, or let a saved one go on with another"
     first = {"type": str, "choices": None, "help": f"One of {', '.join(_NAMES)}; or the folder of a saved one."}
-    parser = _runs.add_run_command(commands, arguments, "fit", summary, _CLASSES, **first)
+    parser = _agents.add_run_command(commands, arguments, "fit", summary, _CLASSES, **first)
     parser.add_argument("log", type=Path, nargs="+", help=LOG_HELP)
-    parser.add_argument(
-        "--steps", type=value, metavar="N", help="Gradient steps to take now. Default: by the log's size."
-    )
-    parser.add_argument(
-        "--again", action="store_true", help="Let a bandit count rows that it has learnt a second time."
-    )
+    add_number(parser, "--steps", "Gradient steps to take now. Default: by the log's size.")
+    add_switch(parser, "--again", "Let a bandit count rows that it has learnt a second time.")
     add_log_flags(parser)
     parser.set_defaults(run=_run)
 
@@ -39,10 +34,10 @@ def add_command(commands: Commands, arguments: list[str]) -> None:
 def _run(arguments: argparse.Namespace) -> None:
     source = _source(arguments)
     import_tensorflow()
-    agent = None if source is None else _runs.resumed_agent(arguments, source)
+    agent = None if source is None else _agents.resumed_agent(arguments, source)
     log = read_log(arguments, agent)
     if agent is None:
-        agent = _runs.new_agent(arguments, log.observation_spec, _action_spec(arguments, log))
+        agent = _agents.new_agent(arguments, log.observation_spec, _action_spec(arguments, log))
     agent.provenance.reading = reading_flags(arguments, agent)
     _warn_of_new_categories(agent, log)
     start, arms, before = time.perf_counter(), _arms(agent), int(agent.env_steps)
@@ -64,11 +59,11 @@ def _run(arguments: argparse.Namespace) -> None:
     print(json.dumps(result) if arguments.json else text)
 
 
-def _fit(agent: AnyAgent, log: tfrl.logs.Log, arguments: argparse.Namespace, source: Path | None) -> None:
+def _fit(agent: _agents.AnyAgent, log: tfrl.logs.Log, arguments: argparse.Namespace, source: Path | None) -> None:
     from tfrl.internal import storage
 
     train = functools.partial(
-        _runs.run, tfrl.train_offline, agent, log, arguments.steps, arguments, again=arguments.again
+        _agents.run, tfrl.train_offline, agent, log, arguments.steps, arguments, again=arguments.again
     )
     if not (arguments.out == source and (arguments.out / storage.MANIFEST).exists()):
         train()
@@ -84,26 +79,26 @@ def _fit(agent: AnyAgent, log: tfrl.logs.Log, arguments: argparse.Namespace, sou
 
 def _source(arguments: argparse.Namespace) -> Path | None:
     """The folder of the agent to continue, or None for a new one. It also sets `arguments.agent` and `.out`."""
-    given, arguments.agent = arguments.agent, _runs.plain_name(arguments.agent)
+    given, arguments.agent = arguments.agent, _agents.plain_name(arguments.agent)
     if arguments.agent in _NAMES:
         if arguments.out is None:
             raise ValueError("fit needs --out, the folder to save the agent in.")
-        _runs.require_free(arguments)
+        _agents.require_free(arguments)
         return arguments.out if arguments.resume else None
-    if not holds_agent(given):
+    if not _agents.holds_agent(given):
         raise ValueError(f"{given!r} is neither a saved agent's folder nor one of {', '.join(_NAMES)}.")
     arguments.agent, source = None, Path(given)
     if arguments.out is None or arguments.out.resolve() == source.resolve():
         if arguments.overwrite:
             raise ValueError(f"--overwrite is for a new agent, but this command goes on with the one in {source}.")
-        if "evaluation" in (manifest := manifest_of(source)):
+        if "evaluation" in (manifest := _agents.manifest_of(source)):
             raise ValueError(f"{source} is a run's best agent, which must stay as it is. Name a new folder with --out.")
         inside_run = "run" in manifest and source.resolve().name == "checkpoint" and (source / "agent.json").exists()
         arguments.out = source = source.resolve().parent if inside_run else source
     elif arguments.resume:
         raise ValueError(f"--resume would go on with {arguments.out}, not {source}. Name only one of the two.")
     else:
-        _runs.require_free(arguments)
+        _agents.require_free(arguments)
     return source
 
 
@@ -114,12 +109,12 @@ def _action_spec(arguments: argparse.Namespace, log: tfrl.logs.Log) -> Spec:
     """
     by_position = any(getattr(arguments, name, None) for name in ("action_mask", "arm_features"))
     guessed_range = log.meta.guessed and isinstance(log.action_spec, tfrl.specs.DiscreteSpec) and log.actions.ndim == 1
-    if guessed_range and not by_position and arguments.known[arguments.agent] in _runs.BANDITS:
+    if guessed_range and not by_position and arguments.known[arguments.agent] in _agents.BANDITS:
         return tfrl.specs.CategoricalSpec(sorted(set(log.actions.tolist())))
     return log.action_spec
 
 
-def _arms(agent: AnyAgent) -> list[int | str]:
+def _arms(agent: _agents.AnyAgent) -> list[int | str]:
     import numpy as np
 
     from tfrl.specs.types import categories
@@ -129,7 +124,7 @@ def _arms(agent: AnyAgent) -> list[int | str]:
     return categories(agent.action_spec, np.arange(agent.problem.arms)).tolist()
 
 
-def _warn_of_new_categories(agent: AnyAgent, log: tfrl.logs.Log) -> None:
+def _warn_of_new_categories(agent: _agents.AnyAgent, log: tfrl.logs.Log) -> None:
     from tfrl.logs.columns import listed
     from tfrl.specs.nests import label, leaves_by_path
 

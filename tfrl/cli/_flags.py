@@ -12,6 +12,7 @@ from tfrl.internal.aliases import Json
 from tfrl.internal.files import local_path
 
 Commands: TypeAlias = "argparse._SubParsersAction[Parser]"
+Flags: TypeAlias = "argparse._ActionsContainer"  # A parser, or a group of its flags.
 
 
 class Parser(argparse.ArgumentParser):
@@ -33,7 +34,20 @@ def add_subparser(commands: Commands, name: str, summary: str, epilog: str | Non
     return commands.add_parser(name, help=summary, description=description, epilog=epilog, allow_abbrev=False)
 
 
-def add_flags(parser: argparse.ArgumentParser, config_class: type) -> None:
+def add_number(group: Flags, flag: str, text: str, default: float | None = None) -> None:
+    group.add_argument(flag, type=value, default=default, metavar="N", help=text)
+
+
+def add_switch(group: Flags, flag: str, text: str) -> None:
+    group.add_argument(flag, action="store_true", help=text)
+
+
+def add_names(group: Flags, flag: str, text: str | None = None, metavar: str = "COLUMN", **how: Any) -> None:
+    """A flag that takes several names, and may be repeated."""
+    group.add_argument(flag, nargs="+", action="extend", metavar=metavar, help=text, **how)
+
+
+def add_config_flags(parser: argparse.ArgumentParser, config_class: type) -> None:
     group = parser.add_argument_group("options of the agent")
     hints = typing.get_type_hints(config_class)
     for field in dataclasses.fields(config_class):

@@ -7,8 +7,8 @@ import types
 from collections.abc import Mapping
 
 import tfrl
-from tfrl.cli._flags import value
-from tfrl.cli._saved import AnyAgent
+from tfrl.cli._agents import AnyAgent
+from tfrl.cli._flags import add_names, add_number, value
 from tfrl.internal import checks
 from tfrl.internal.aliases import Json
 
@@ -23,20 +23,12 @@ _REMEMBERED = ["without", "scaled_actions", "time_limit", "separator", "decimal"
 def add_log_flags(parser: argparse.ArgumentParser) -> None:
     columns = parser.add_argument_group("columns", "One that isn't named is looked for under its usual names.")
     for role in _SEVERAL:
-        columns.add_argument(f"--{role.replace('_', '-')}", nargs="+", action="extend", metavar="COLUMN")
+        add_names(columns, f"--{role.replace('_', '-')}")
     for role in _SINGLE:
         columns.add_argument(f"--{role}", metavar="COLUMN")
-    columns.add_argument(
-        "--categorical", nargs="+", action="extend", default=[], metavar="COLUMN", help="Number columns that are ids."
-    )
-    columns.add_argument(
-        "--without",
-        nargs="+",
-        action="extend",
-        metavar="ROLE",
-        help="Roles not to look for, such as episode.",
-        choices=[role for role in (*_SEVERAL, *_SINGLE) if role not in ("action", "reward")],
-    )
+    add_names(columns, "--categorical", "Number columns that are ids.", default=[])
+    roles = [role for role in (*_SEVERAL, *_SINGLE) if role not in ("action", "reward")]
+    add_names(columns, "--without", "Roles not to look for, such as episode.", "ROLE", choices=roles)
 
     facts = parser.add_argument_group("what the log doesn't say")
     actions = facts.add_mutually_exclusive_group()
@@ -44,15 +36,15 @@ def add_log_flags(parser: argparse.ArgumentParser) -> None:
         "--num-actions", type=value, metavar="K", help="Actions are 0 to K - 1. Default: as in the log."
     )
     actions.add_argument("--action-range", type=float, nargs=2, metavar=("LOW", "HIGH"), help="Actions are continuous.")
-    facts.add_argument("--action-size", type=value, default=1, metavar="N", help="The numbers in a continuous action.")
+    add_number(facts, "--action-size", "The numbers in a continuous action.", default=1)
     facts.add_argument("--scaled-actions", action=argparse.BooleanOptionalAction, help="They are stored from -1 to 1.")
-    facts.add_argument("--time-limit", type=value, metavar="N", help="An episode of this many steps was truncated.")
+    add_number(facts, "--time-limit", "An episode of this many steps was truncated.")
 
     files = parser.add_argument_group("reading the files")
     files.add_argument("--separator", metavar="TEXT", help="What is between cells. Default: as in the header.")
     files.add_argument("--decimal", choices=[".", ","], metavar=".|,", help="The decimal mark. Default: a point.")
     files.add_argument("--encoding", metavar="NAME", help="Default: UTF-8.")
-    files.add_argument("--max-bytes", type=value, metavar="N", help="The most that archives may unpack to.")
+    add_number(files, "--max-bytes", "The most that archives may unpack to.")
 
 
 def reading_flags(arguments: argparse.Namespace, agent: AnyAgent | None = None) -> dict[str, Json]:

@@ -8,9 +8,9 @@ import math
 from pathlib import Path
 
 import tfrl
-from tfrl.cli._flags import Commands, add_subparser, value
+from tfrl.cli._agents import add_policy_flags, chosen_policy, holds_agent
+from tfrl.cli._flags import Commands, add_names, add_number, add_subparser, add_switch
 from tfrl.cli._logs import LOG_HELP, add_log_flags, read_log, summary_of
-from tfrl.cli._saved import add_policy_flags, chosen_policy, holds_agent
 from tfrl.cli._startup import import_tensorflow
 from tfrl.internal.aliases import Array
 
@@ -26,30 +26,16 @@ def add_command(commands: Commands, arguments: list[str]) -> None:
         help="uniform, which is the default; a run folder or a saved agent; or the column with the new policy's "
         "probability of each logged action.",
     )
-    parser.add_argument("--json", action="store_true", help="Print each estimator's metrics, and the verdict, as JSON.")
+    add_switch(parser, "--json", "Print each estimator's metrics, and the verdict, as JSON.")
     group = parser.add_argument_group("estimating")
-    group.add_argument(
-        "--estimators",
-        nargs="+",
-        action="extend",
-        metavar="NAME",
-        help="Of is, wis, dm and dr. Default: all that apply.",
-    )
-    for flag, default, text in [
-        ("--gamma", 1.0, "The discount. Default: 1."),
-        ("--confidence", 0.95, "The level of the intervals. Default: 0.95."),
-        ("--max-weight", None, "A bound on the importance weights, logged or not."),
-        ("--min-probability", None, "The logging policy's floor, which gives such a bound."),
-        ("--seed", 0, "For the folds and the model. Default: 0."),
-    ]:
-        group.add_argument(flag, type=value, default=default, metavar="N", help=text)
-    group.add_argument(
-        "--reward-range",
-        type=float,
-        nargs=2,
-        metavar=("LOW", "HIGH"),
-        help="What one step could pay. Default: as in the log.",
-    )
+    add_names(group, "--estimators", "Of is, wis, dm and dr. Default: all that apply.", metavar="NAME")
+    add_number(group, "--gamma", "The discount. Default: 1.", default=1.0)
+    add_number(group, "--confidence", "The level of the intervals. Default: 0.95.", default=0.95)
+    add_number(group, "--max-weight", "A bound on the importance weights, logged or not.")
+    add_number(group, "--min-probability", "The logging policy's floor, which gives such a bound.")
+    add_number(group, "--seed", "For the folds and the model. Default: 0.", default=0)
+    text = "What one step could pay. Default: as in the log."
+    group.add_argument("--reward-range", type=float, nargs=2, metavar=("LOW", "HIGH"), help=text)
     clusters = group.add_mutually_exclusive_group()
     clusters.add_argument(
         "--cluster", metavar="COLUMN", help="Rows that share it aren't independent. Default: user_id or the like."
@@ -64,9 +50,8 @@ def _run(arguments: argparse.Namespace) -> None:
     import_tensorflow()
     log, policy = _log_and_policy(arguments)
     estimators = arguments.estimators and [name for names in arguments.estimators for name in names.split(",") if name]
-    options = {
-        name: getattr(arguments, name) for name in ("confidence", "reward_range", "max_weight", "cluster", "seed")
-    }
+    names = "confidence", "reward_range", "max_weight", "cluster", "seed"
+    options = {name: getattr(arguments, name) for name in names}
     report = tfrl.ope.compare(log, {arguments.policy: policy}, arguments.gamma, estimators, **options)
     if arguments.json:
         found, verdict = report.metrics[arguments.policy], {"verdict": report.verdicts[arguments.policy]}

@@ -17,14 +17,8 @@ ENV_HELP = "A gymnasium id, such as Pendulum-v1, or module:Id to import a module
 
 
 def add_env_option(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--env-option",
-        type=_assignment,
-        action="append",
-        default=[],
-        metavar="NAME=VALUE",
-        help="An argument for the environment, such as size=20. It may be repeated.",
-    )
+    text = "An argument for the environment, such as size=20. It may be repeated."
+    parser.add_argument("--env-option", type=_assignment, action="append", default=[], metavar="NAME=VALUE", help=text)
 
 
 def env_maker(arguments: argparse.Namespace, action_mask: str | None, recipe: Json = None) -> Callable[..., EnvLike]:
@@ -37,9 +31,8 @@ def env_maker(arguments: argparse.Namespace, action_mask: str | None, recipe: Js
     if ":" in name:  # The module may be in this folder, where `python -m tfrl` would find it too.
         sys.path.append(str(Path.cwd()))
     saved = recipe["options"] if recipe is not None and recipe["id"] == name else {}
-    return functools.partial(
-        tfrl.envs.make, name, **{"action_mask": action_mask, **saved, **dict(arguments.env_option)}
-    )
+    options = {"action_mask": action_mask, **saved, **dict(arguments.env_option)}
+    return functools.partial(tfrl.envs.make, name, **options)
 
 
 def evaluation_envs(episodes: int) -> int:

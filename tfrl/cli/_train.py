@@ -10,8 +10,8 @@ import time
 from typing import Any
 
 import tfrl
-from tfrl.cli import _runs, _tasks
-from tfrl.cli._flags import Commands, as_flag, value
+from tfrl.cli import _agents, _tasks
+from tfrl.cli._flags import Commands, add_number, add_switch, as_flag
 from tfrl.cli._startup import import_tensorflow
 from tfrl.internal import checks
 from tfrl.internal.aliases import Json
@@ -31,31 +31,22 @@ _SETTINGS = {
 
 def add_command(commands: Commands, arguments: list[str]) -> None:
     summary = "train an agent on a gymnasium environment, and evaluate it"
-    named = any(_runs.plain_name(word) in map(str.lower, _AGENTS) for word in arguments[1:2])
+    named = any(_agents.plain_name(word) in map(str.lower, _AGENTS) for word in arguments[1:2])
     optional: dict[str, Any] = {"nargs": "?"} if "--resume" in arguments and not named else {}
-    parser = _runs.add_run_command(commands, arguments, "train", summary, _AGENTS, **optional)
+    parser = _agents.add_run_command(commands, arguments, "train", summary, _AGENTS, **optional)
     parser.add_argument(
         "env", help=f"{_tasks.ENV_HELP} With --resume, it and the agent may both be left out.", **optional
     )
-    for flag, text in [
-        ("--steps", "Transitions to train for, with those before --resume. Default: the preset's, or 20000."),
-        ("--num-envs", "Environments to step together. Default: the preset's, or 1."),
-        ("--episodes", "Episodes to evaluate on afterwards; 0 for none. Default: 10."),
-        (
-            "--eval-every",
-            "Steps between evaluations that find the best policy; 0 for none. Default: a tenth of the run.",
-        ),
-        ("--eval-episodes", "Episodes in each of those. Default: 10."),
-    ]:
-        parser.add_argument(flag, type=value, metavar="N", help=text)
-    parser.add_argument(
-        "--backend",
-        choices=["gymnasium", "tf"],
-        help="What runs the task in training: tf compiles it with the agent. Default: gymnasium.",
-    )
-    parser.add_argument(
-        "--no-preset", action="store_true", help="Use the agent's defaults even on a task that has tuned options."
-    )
+    text = "Transitions to train for, with those before --resume. Default: the preset's, or 20000."
+    add_number(parser, "--steps", text)
+    add_number(parser, "--num-envs", "Environments to step together. Default: the preset's, or 1.")
+    add_number(parser, "--episodes", "Episodes to evaluate on afterwards; 0 for none. Default: 10.")
+    text = "Steps between evaluations that find the best policy; 0 for none. Default: a tenth of the run."
+    add_number(parser, "--eval-every", text)
+    add_number(parser, "--eval-episodes", "Episodes in each of those. Default: 10.")
+    text = "What runs the task in training: tf compiles it with the agent. Default: gymnasium."
+    parser.add_argument("--backend", choices=["gymnasium", "tf"], help=text)
+    add_switch(parser, "--no-preset", "Use the agent's defaults even on a task that has tuned options.")
     _tasks.add_env_option(parser)
     parser.set_defaults(run=_run)
 
@@ -80,9 +71,9 @@ def _run(arguments: argparse.Namespace) -> None:
 
 
 def _train_and_evaluate(arguments: argparse.Namespace) -> dict[str, Json]:
-    _runs.require_free(arguments)
+    _agents.require_free(arguments)
     import_tensorflow()
-    agent = _runs.resumed_agent(arguments, arguments.out) if arguments.resume else None
+    agent = _agents.resumed_agent(arguments, arguments.out) if arguments.resume else None
     settings, recipe = ({}, None) if agent is None else (agent.provenance.settings, agent.provenance.task)
     preset = _preset(arguments) if agent is None else None
     usual = settings if preset is None else {"steps": preset.steps, "num_envs": preset.num_envs}
@@ -99,7 +90,9 @@ def _train_and_evaluate(arguments: argparse.Namespace) -> dict[str, Json]:
         env = make(num_envs=settings["num_envs"], seed=seed, backend=settings["backend"])
         stack.callback(env.close)
         if agent is None:
-            agent = _runs.new_agent(arguments, env.observation_spec, env.action_spec, preset.options if preset else {})
+            agent = _agents.new_agent(
+                arguments, env.observation_spec, env.action_spec, preset.options if preset else {}
+            )
         if preset is not None:
             env.reset()  # If this shows a mistake, that is the only message.
             print(_preset_line(preset, arguments))
@@ -110,7 +103,7 @@ def _train_and_evaluate(arguments: argparse.Namespace) -> dict[str, Json]:
             watch["eval_env"] = make(num_envs=_tasks.evaluation_envs(settings["eval_episodes"]))
             stack.callback(watch["eval_env"].close)
         start, before = time.perf_counter(), int(agent.env_steps)
-        _runs.run(tfrl.train, agent, env, max(settings["steps"] - before, 0), arguments, **watch)
+        _agents.run(tfrl.train, agent, env, max(settings["steps"] - before, 0), arguments, **watch)
     result = {
         "agent": type(agent).__name__,
         "env": arguments.env or (recipe or {})["id"],

@@ -19,15 +19,10 @@ def read_parquet(file: LogFile, budget: Budget) -> RawTable:
             chunks = [group.column(i) for group in groups for i in range(group.num_columns)]
             # A run of equal values is stored as one, so the bytes alone don't tell the size.
             budget.spend(sum(max(chunk.total_uncompressed_size, chunk.num_values) for chunk in chunks), file.name)
-            categorical = frozenset(
-                field.name for field in reader.schema_arrow if arrow.types.is_dictionary(field.type)
-            )
+            categorical = frozenset(x.name for x in reader.schema_arrow if arrow.types.is_dictionary(x.type))
             # Text stays a dictionary, or one long string would be copied for each row that has it.
-            texts = [
-                leaf.path
-                for leaf in map(reader.schema.column, range(len(reader.schema)))
-                if leaf.physical_type == "BYTE_ARRAY"
-            ]
+            leaves = map(reader.schema.column, range(len(reader.schema)))
+            texts = [leaf.path for leaf in leaves if leaf.physical_type == "BYTE_ARRAY"]
             table = parquet.ParquetFile(stream, read_dictionary=texts).read()
     except (arrow.ArrowException, OSError) as error:
         raise ValueError(f"{file.name} can't be read as Parquet ({error}).") from None

@@ -143,9 +143,8 @@ def _names_like(like: object, spec: Spec) -> dict[str, ColumnNames]:
     """The column names to expect: those of an earlier log or, for the observation, its spec's keys."""
     names = dict(columns_like(like))
     if spec is not None:
-        names.setdefault(
-            "observation", "observation" if isinstance(spec, tf.TensorSpec) else {key: key for key in leaf_keys(spec)}
-        )
+        keys = "observation" if isinstance(spec, tf.TensorSpec) else {key: key for key in leaf_keys(spec)}
+        names.setdefault("observation", keys)
     return names
 
 
@@ -221,9 +220,8 @@ def _from_frame(frame: pd.DataFrame) -> RawTable:
     levels = [name for name in frame.index.names if name is not None and name not in frame.columns]
     columns = frame_columns(frame.reset_index(levels) if levels else frame)
     categorical = frozenset(name for name, column in columns.items() if column.categorical)
-    return RawTable(
-        "the DataFrame", {name: column.cells for name, column in columns.items()}, frame.index, "row", categorical
-    )
+    cells = {name: column.cells for name, column in columns.items()}
+    return RawTable("the DataFrame", cells, frame.index, categorical=categorical)
 
 
 def _restored(part: RawTable, plain: dict[str, Json], file: LogFile) -> tuple[RawTable, _Header]:

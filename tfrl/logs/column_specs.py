@@ -115,9 +115,8 @@ def _shaped(column: Column, values: np.ndarray, spec: tf.TensorSpec) -> np.ndarr
 
 def _guessed_actions(column: Column, values: np.ndarray) -> TypedValues:
     several = values.size != len(values)
-    if (values.dtype.kind == "f" and (values.ndim > 1 or np.any(values % 1))) or (
-        several and np.abs(values).max() > _MOST_CHOICES
-    ):
+    floats = values.dtype.kind == "f" and (values.ndim > 1 or np.any(values % 1))
+    if floats or (several and np.abs(values).max() > _MOST_CHOICES):
         column.require(np.abs(values) <= LARGEST, values, "a number that fits in a float32")
         return TypedValues(
             tf.TensorSpec(values.shape[1:]), values.astype(np.result_type(values, np.float32), copy=False)

@@ -28,7 +28,7 @@ def transitions_of(log: Log, policy: Policy) -> Transition:
     terminated = last & episodes.unordered(episodes.spread(log.ends()[0]))
     after = log.next_observations
     if after is not None and log.terminated is None and log.num_episodes == rows:
-        terminated = np.zeros(rows, bool)  # These are loose steps of a task that goes on, and no bandit's rounds.
+        terminated = np.zeros(rows, bool)  # These are steps of a continuing task, not a bandit's rounds.
     if after is None:
         following = episodes.unordered(np.roll(episodes.ordered(np.arange(rows)), -1))
         after = rows_of(log.contexts, np.where(last, np.arange(rows), following))

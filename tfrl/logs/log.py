@@ -12,7 +12,7 @@ from tfrl.internal import checks
 from tfrl.internal.aliases import Nest, Spec
 from tfrl.internal.ledger import Origin, hash_rows
 from tfrl.internal.runtime.random import derive
-from tfrl.logs._write import write
+from tfrl.logs._format import write
 from tfrl.logs.columns import ColumnNames, Where, by_position
 from tfrl.logs.episodes import Episodes
 from tfrl.specs.nests import leaves_by_path, rows_of
@@ -135,7 +135,7 @@ class Log:
         return np.zeros((len(self), 0), np.float32) if self.observations is None else self.observations
 
     def ends(self) -> tuple[np.ndarray, np.ndarray]:
-        """Internal: for each episode, whether it is terminated, and whether it is unfinished (nor truncated either).
+        """Internal: for each episode, whether it is terminated, and whether it is unfinished (has neither end flag).
 
         If the log has no `terminated`, every episode that isn't truncated counts as terminated.
         """

@@ -70,9 +70,7 @@ def as_id(value: object) -> int | str | None:
 
 def is_list(cell: object) -> bool:
     """Whether it is several numbers, or text that spells them. An interval such as [18, 25) isn't."""
-    return isinstance(cell, list | tuple | np.ndarray) or (
-        isinstance(cell, str) and bool(_LIST.fullmatch(cell.strip()))
-    )
+    return bool(_LIST.fullmatch(cell.strip())) if isinstance(cell, str) else isinstance(cell, list | tuple | np.ndarray)
 
 
 def as_array(cell: object) -> np.ndarray:

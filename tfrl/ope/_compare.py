@@ -19,10 +19,9 @@ from tfrl.ope import _diagnostics
 from tfrl.ope._batch import BatchLike, PolicyLike
 from tfrl.ope._bounds import possible_returns
 from tfrl.ope._estimator import OffPolicyEstimator
-from tfrl.ope._importance import ImportanceSampling, WeightedImportanceSampling
+from tfrl.ope._importance import ImportanceSampling, StandardEstimator, WeightedImportanceSampling, metrics_of
 from tfrl.ope._intervals import episode_weights
 from tfrl.ope._modelled import DirectMethod, DoublyRobust
-from tfrl.ope._standard import StandardEstimator, metrics_of
 from tfrl.ope._weighted_log import WeightedLog
 
 if TYPE_CHECKING:

@@ -14,7 +14,7 @@ from tfrl.ope._network_model import NetworkModel
 from tfrl.ope._value_model import ModelData, ModelSupport, TableModel, ValueModel, ValueTask, model_data
 from tfrl.ope._weighted_log import WeightedLog
 
-_CHUNK_NUMBERS = 2**21  # About the most values that are predicted at cached.
+_CHUNK_NUMBERS = 2**21  # About the most values that are predicted at once.
 _WIDEST_TABLE = 256  # With more numbers in an observation, model="auto" doesn't try the table.
 _COMPARED = 4096  # The most starts on which the folds' models are compared.
 

@@ -11,8 +11,8 @@ from tfrl.ope._batch import BatchLike, PolicyLike, require_batch
 from tfrl.ope._bounds import ReturnRange
 from tfrl.ope._cross_fit import CrossFit, ModelOptions, ModelValues
 from tfrl.ope._estimator import OffPolicyEstimate
+from tfrl.ope._importance import StandardEstimator
 from tfrl.ope._intervals import Intervals, episode_weights, model_intervals, weighted_intervals, with_remainders
-from tfrl.ope._standard import StandardEstimator
 from tfrl.ope._weighted_log import WeightedLog
 
 
@@ -113,7 +113,7 @@ class DirectMethod(_ModelledEstimator):
 
     def _warnings(self, weighted: WeightedLog, possible: ReturnRange) -> Iterator[str]:
         yield from _diagnostics.about_cells(self._values(weighted).support.unlogged, weighted)
-        # Over many steps weights fade for any other policy, which is when a model is of most use.
+        # Over many steps any other policy's weights shrink towards 0. That is no fault, so it gets no warning.
         if weighted.has_weights and weighted.episodes.longest == 1:
             yield from _diagnostics.about_mean_weight(episode_weights(weighted, possible))
 

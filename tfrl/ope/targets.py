@@ -19,7 +19,7 @@ from tfrl.specs import Actions
 from tfrl.specs.nests import leaves_by_path, rows_of
 from tfrl.specs.types import bounds
 
-_CHUNK_NUMBERS = 2**22  # About the most observed numbers that a policy is given at cached.
+_CHUNK_NUMBERS = 2**22  # About the most observed numbers that a policy is given at once.
 _DRAWS = 8  # Of a policy whose actions can't be listed, in each context.
 
 

@@ -1,19 +1,54 @@
-"""What the commands that train an agent share."""
+"""Agents on the command line: the flags that choose a new or a saved one, and running its training."""
 
 from __future__ import annotations
 
 import argparse
+import os
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import tfrl
-from tfrl.cli._flags import Commands, add_flags, add_subparser, given_options, local, value
-from tfrl.cli._saved import AnyAgent, holds_agent, manifest_of
+from tfrl.cli._flags import Commands, add_config_flags, add_number, add_subparser, add_switch, given_options, local
 from tfrl.cli._startup import import_tensorflow
 from tfrl.internal.aliases import Json, Spec
 
+AnyAgent: TypeAlias = "tfrl.agents.Agent | tfrl.bandits.Bandit"
 BANDITS = ["LinUCB", "LinearThompson", "SquareCB", "EpsilonGreedy", "NeuralLinear", "BernoulliThompson"]
+
+
+def holds_agent(path: str | Path) -> bool:
+    """Whether this is a saved agent or a run folder. It needs no TensorFlow."""
+    return any(os.path.isfile(Path(path, folder, "agent.json")) for folder in (".", "checkpoint"))
+
+
+def manifest_of(path: Path) -> dict[str, Json]:
+    import_tensorflow()
+    from tfrl.internal.storage import read_manifest
+    from tfrl.training._run_folder import saved_agent_in
+
+    return read_manifest(saved_agent_in(path))
+
+
+def add_policy_flags(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("which policy of a saved agent", "By default, the one to deploy: agent.policy.")
+    add_switch(group, "--best", "That of a run's best evaluation, not its last checkpoint.")
+    kinds = group.add_mutually_exclusive_group()
+    add_switch(kinds, "--explore", "The one that explores, as a bandit's does by default.")
+    add_switch(kinds, "--greedy", "The one that only exploits, as a deep agent's does.")
+
+
+def chosen_policy(
+    path: Path, arguments: argparse.Namespace, seed: int | None = None
+) -> tuple[AnyAgent, tfrl.policies.Policy]:
+    """The agent, and the policy that those flags ask for."""
+    import_tensorflow()
+    if arguments.best and holds_agent(path) and not holds_agent(path / "best"):
+        raise ValueError(f"--best needs a run that was evaluated as it went, but {path} has no folder best.")
+    agent = tfrl.load(path / "best" if arguments.best else path, seed=seed)
+    if arguments.greedy:
+        return agent, getattr(agent, "greedy_policy", agent.policy)
+    return agent, agent.collect_policy if arguments.explore else agent.policy
 
 
 def add_run_command(
@@ -29,16 +64,13 @@ def add_run_command(
     how: dict[str, Any] = {"type": plain_name, "choices": known, "help": "The algorithm."}
     parser.add_argument("agent", **how | first)
     output = parser.add_argument_group("output")
-    output.add_argument(
-        "--out", type=local, metavar="FOLDER", help="The run folder: checkpoints, tables and the curve."
-    )
+    text = "The run folder: checkpoints, tables and the curve."
+    output.add_argument("--out", type=local, metavar="FOLDER", help=text)
     earlier = output.add_mutually_exclusive_group()
-    earlier.add_argument("--resume", action="store_true", help="Go on from that folder's checkpoint.")
-    earlier.add_argument("--overwrite", action="store_true", help="Replace an earlier run's files in that folder.")
-    output.add_argument(
-        "--checkpoint-every", type=value, metavar="N", help="Steps between checkpoints. Default: half a minute's."
-    )
-    output.add_argument("--json", action="store_true", help="Print the result as JSON.")
+    add_switch(earlier, "--resume", "Go on from that folder's checkpoint.")
+    add_switch(earlier, "--overwrite", "Replace an earlier run's files in that folder.")
+    add_number(output, "--checkpoint-every", "Steps between checkpoints. Default: half a minute's.")
+    add_switch(output, "--json", "Print the result as JSON.")
     parser.set_defaults(known=known)
 
     # The options belong to the agent, and the agent needs TensorFlow, so only a named or a saved one is loaded.
@@ -48,7 +80,7 @@ def add_run_command(
         if not named and folders and (saved := str(manifest_of(folders[0]).get("agent"))) in classes:
             named = [saved]
         if named:
-            add_flags(parser, agent_class(named[0]).config_class)
+            add_config_flags(parser, agent_class(named[0]).config_class)
     return parser
 
 
