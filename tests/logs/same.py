@@ -1,6 +1,6 @@
 import numpy as np
 
-from tfrl.logs._log import ARRAYS
+from tfrl.logs.log import ARRAYS
 
 
 def assert_same(found, expected, *, specs=True):

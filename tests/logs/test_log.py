@@ -110,7 +110,7 @@ def test_a_split_is_by_episode_seeded_and_keeps_the_specs():
     expected = np.mean([i + (i + 10) / 2 + (i + 20) / 4 for i in set(second.episode_ids)])
     ordered = from_arrays(None, second.actions, second.rewards, np.ones(9), second.episode_ids)
     assert returns.estimate(ordered).metrics["v_behavior"] == pytest.approx(expected)
-    assert (second._episodes.order == ordered._episodes.order).all()
+    assert (second.episodes.order == ordered.episodes.order).all()
     with pytest.raises(ValueError, match="leaves one part empty"):
         log.split(0.99)
 

@@ -89,7 +89,7 @@ def test_written_days_join_and_keep_the_first_ones_order(tmp_path):
 def test_a_newer_format_is_refused_and_a_failed_write_loses_nothing(tmp_path, monkeypatch):
     (log := rich_log()).write(path := tmp_path / "log.jsonl")
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr("tfrl.logs._write._cells", lambda *_: 1 / 0)
+        patch.setattr("tfrl.logs._format._cells", lambda *_: 1 / 0)
         log.write(path)
     assert_same(read(path), log)
     path.write_text(path.read_text().replace('version\\": 2', 'version\\": 3'))

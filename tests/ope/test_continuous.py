@@ -86,6 +86,6 @@ def test_each_episode_knows_whether_its_log_has_masses():
     log = tfrl.logs.from_arrays([[1.0]], [[1.0]], [1], [0.5], action_spec=SPEC)
     estimator = OneByOne(Following(clipped_normal, 0.8, 0.7))
     for masses in (True, False):
-        estimator.process(dataclasses.replace(log, _masses=masses))
+        estimator.process(dataclasses.replace(log, meta=dataclasses.replace(log.meta, masses=masses)))
     tail = stats.norm.sf(1, 0.8, 0.7)
     assert [metrics["v_target"] for _, metrics in estimator.get_metrics()] == pytest.approx([tail / 0.5, 0], rel=1e-5)

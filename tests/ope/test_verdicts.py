@@ -236,7 +236,7 @@ def test_a_floor_is_checked_and_carried_by_logs_that_tfrl_writes(tmp_path):
         from_arrays(**bandit_rows(50), min_probability=0.25)
     bandit = build("LinUCB", 1, SIGNS, min_probability=0.1)
     tfrl.logs.collect(bandit.policy, Spaces(action_space=SIGNS), 2, seed=0).split(0.5, 0)[0].write(tmp_path / "a.csv")
-    assert read(tmp_path / "a.csv")._min_probability == 0.1
+    assert read(tmp_path / "a.csv").meta.min_probability == 0.1
 
 
 def test_the_command_line_has_the_verdict_the_cluster_and_the_floor(tmp_path, capsys):

@@ -22,9 +22,7 @@ from tfrl.internal.runtime.compiled import Compiled, bucket, pad
 from tfrl.internal.storage import checksum
 from tfrl.learners import Metrics
 from tfrl.logs import Log
-from tfrl.logs._fingerprints import row_prints
-from tfrl.logs._specs import observations_for
-from tfrl.logs._transitions import transitions_of
+from tfrl.logs.for_agents import observations_for, row_prints, transitions_of
 from tfrl.specs import CategoricalSpec
 from tfrl.training._course import Course
 
@@ -40,7 +38,7 @@ class Lesson(Course):
     def __init__(self, agent: Agent | Bandit, log: Log) -> None:
         super().__init__(agent)
         agent._enter("train_offline")
-        self._columns = log._names
+        self._columns = log.meta.columns
 
     def begin(self) -> None:
         self.latest.clear()
@@ -114,7 +112,7 @@ class BanditLesson(Lesson):
         """Checks the log's rows for a bandit with these further arms, and picks those to learn."""
         agent, log, self._arms = self.agent, self._log, arms
         problem = agent.problem.with_more_arms(arms)
-        contexts = observations_for(agent.policy, log._contexts, len(log))
+        contexts = observations_for(agent.policy, log.contexts, len(log))
         self._leaves = problem.outcomes(contexts, log.actions, log.rewards, "train_offline")
         agent._require_rewards(self._leaves[-1], "train_offline")
         self._match = agent.ledger.find(row_prints(log, agent.policy, problem.fingerprints(self._leaves)))
@@ -214,7 +212,7 @@ def _usable(agent: Agent, log: Log) -> list[np.ndarray]:
     except (TypeError, ValueError) as error:
         raise type(error)(f"{error} The log must fit the specs that the agent was built from.") from None
     _check_fit(agent, log, agent._experience.transitions.pack(leaves))
-    rows = log._episodes.ordered(np.arange(len(log)))
+    rows = log.episodes.ordered(np.arange(len(log)))
     if log.next_observations is None and agent._bootstraps:
         # Nothing shows where a step that was cut off led, so its episode stops at the one before.
         cut = steps.truncated[rows]
@@ -225,7 +223,7 @@ def _usable(agent: Agent, log: Log) -> list[np.ndarray]:
             )
         steps.truncated[rows[:-1]] |= cut[1:] & ~steps.terminated[rows[:-1]]
         leaves[agent._experience.transitions.paths.index(("truncated",))], rows = steps.truncated, rows[~cut]
-    elif log._episodes.order is None:
+    elif log.episodes.order is None:
         return leaves
     return [leaf[rows] for leaf in leaves]
 
@@ -238,7 +236,11 @@ def _check_fit(agent: Agent, log: Log, steps: Transition) -> None:
                 f"train_offline: {forbidden:,} of {len(steps.reward):,} logged actions are forbidden by their mask, "
                 f"whose entries stand for those of {agent.action_spec!r} in order."
             )
-            if log._guessed and isinstance(log.action_spec, CategoricalSpec) and log.action_spec == agent.action_spec:
+            if (
+                log.meta.guessed
+                and isinstance(log.action_spec, CategoricalSpec)
+                and log.action_spec == agent.action_spec
+            ):
                 raise ValueError(f"{problem} That order is a guess, so give the log's reader an action_spec.")
             warnings.warn(problem, stacklevel=5)
     if agent.actions.kind == "unbounded" and (size := np.abs(agent.actions.encode(steps.action)).mean()) > 10:
@@ -251,7 +253,7 @@ def _check_fit(agent: Agent, log: Log, steps: Transition) -> None:
 
 def _known_by_format_1(bandit: Bandit, log: Log, leaves: list[np.ndarray]) -> np.ndarray:
     """Format 1 has only each log's length and checksum, and its rows learnt. It may be the start of any file here."""
-    known, starts = np.zeros(len(log), bool), np.cumsum([0, *(size for _, size in log._sources)])
+    known, starts = np.zeros(len(log), bool), np.cumsum([0, *(size for _, size in log.meta.sources)])
     marks = bandit.provenance.log_checksums
     for size in {int(mark.partition(" ")[0]) for mark in marks}:
         for start in starts[(starts + size <= len(log)) & ((starts == 0) | np.isin(starts + size, starts))]:
