@@ -14,6 +14,7 @@ from tests.probes import SIGNS, UNIT, Spaces, noisy_encoder, same, small, small_
 from tfrl.agents import DQN, PPO, SAC, TD3
 from tfrl.internal.runtime import in_numpy
 from tfrl.internal.runtime.in_numpy import InNumPy, Untranslatable
+from tfrl.training._host_loop import _Calls
 
 RANGES = spaces.Box(np.float32([0, -7]), np.float32([1, -2]))
 MIXED = spaces.Dict(kind=spaces.MultiDiscrete([2, 3]), place=spaces.Box(-3, 3, (2, 2), np.float64))
@@ -30,7 +31,9 @@ CASES = {
 
 
 def translated(agent, policy, leaves):
-    return InNumPy(policy._draw_with, [tf.TensorSpec(x.shape, x.dtype) for x in leaves], agent.exploration_steps)
+    return InNumPy(
+        policy.draw_with_seed_ops, [tf.TensorSpec(x.shape, x.dtype) for x in leaves], agent.exploration_steps
+    )
 
 
 def samples(space, rows):
@@ -49,13 +52,13 @@ def test_it_agrees_with_every_kind_of_policy(case):
     best, rng = translated(agent, agent.policy, leaves), np.random.default_rng(0)
     for weight in agent.trainable_variables:
         weight.assign(rng.normal(0, 0.4, weight.shape))
-    agent._preprocessor.update(batch, tf.ones(50, bool))
+    agent.trainer.preprocessor.update(batch, tf.ones(50, bool))
     best.refresh()
     np.testing.assert_allclose(best(0, 0, *leaves), agent.policy(batch), atol=1e-5)
 
     repeated = tf.nest.map_structure(lambda leaf: np.repeat(leaf[:1], 4000, 0), batch)
     leaves = agent.policy.observation_schema.flatten(repeated, "test")
-    for policy in (agent.collect_policy, agent._warm_up_policy):
+    for policy in (agent.collect_policy, agent.warm_up_policy):
         ours, theirs = translated(agent, policy, leaves)(0, 0, *leaves), policy(repeated).numpy()
         assert ours.dtype == theirs.dtype and np.isfinite(policy.log_prob(repeated, ours)).all()
         assert np.min(stats.ks_2samp(ours, theirs, method="asymp").pvalue) > 1e-3
@@ -97,7 +100,7 @@ def test_what_numpy_would_get_wrong_is_refused(function):
 
 
 def in_numpy(agent):
-    return agent._kept.host_calls._translations.get((id(agent.collect_policy), 1)) is not None
+    return agent.program_cache.get(_Calls, None)._translations.get((id(agent.collect_policy), 1)) is not None
 
 
 def test_training_acts_on_the_newest_weights_and_the_schedule():

@@ -29,7 +29,7 @@ class Recorder(PPO):
     def build(self):
         def loss(batch, seed):
             tf.numpy_function(lambda *leaves: batches.append(type(batch)(*leaves)), list(batch), [])
-            return self._loss(batch, seed)
+            return self.loss(batch, seed)
 
         wiring, batches = super().build(), []
         self.batches = lambda: [batches.pop(0) for _ in list(batches)]

@@ -126,7 +126,7 @@ def test_a_step_that_is_skipped_leaves_the_priorities():
 
 def test_an_objective_without_errors_cannot_be_prioritized():
     class Mute(tfrl.agents.DQN):
-        def _loss(self, batch, seed):
+        def loss(self, batch, seed):
             return tf.reduce_sum(self.network(batch.observation))
 
     agent = small(Mute, UNIT, SIGNS, prioritized=True, jit_compile=False)

@@ -55,7 +55,7 @@ def rewired(base, change):
 
 def reporting(metrics):
     def change(agent, _):
-        return {"objectives": [Objective("td", lambda *given: (agent._loss(*given)[0], metrics), [agent.network])]}
+        return {"objectives": [Objective("td", lambda *given: (agent.loss(*given)[0], metrics), [agent.network])]}
 
     return rewired(DQN, change)
 

@@ -10,6 +10,7 @@ import tfrl
 from tests.probes import SIGNS, UNIT, small_dqn, stored
 from tfrl.envs import TFEnv, make
 from tfrl.testing import GraphMatch
+from tfrl.training._graph_loop import _Simulation
 
 
 class Clock(TFEnv):
@@ -51,7 +52,7 @@ def test_matches_gymnasium_step_for_step(name, options, limit):
     assert repr(env) == repr(make(name, 3))
     references, observations, endings = [None] * 3, env.reset(), set()
     for _ in range(limit + 30):
-        states = np.column_stack([variable.numpy() for variable in env._group._now[1:]])
+        states = np.column_stack([variable.numpy() for variable in env.group._now[1:]])
         if name == "Pendulum-v1":
             actions = np.float32(rng.uniform(-2.5, 2.5, (3, 1)))
         else:  # One environment balances, one runs off the track, and one falls.
@@ -92,7 +93,7 @@ def test_stepping_training_and_evaluating_take_turns():
     assert steps.observation["t"][0, ::2].numpy().tolist() == [1, 2, 3, 0, 1, 0, 1, 2, 3]
     np.testing.assert_array_equal(steps.next_observation["t"], steps.observation["t"] + 1)
     np.testing.assert_array_equal(steps.truncated, steps.next_observation["t"] == 4)
-    assert tf.int32 not in {variable.dtype for variable in env._group._now}
+    assert tf.int32 not in {variable.dtype for variable in env.group._now}
 
 
 @pytest.mark.parametrize(
@@ -114,7 +115,7 @@ def test_progress_and_ctrl_c_reach_into_a_long_run(capsys, tmp_path):
     agent, env, calls = small_dqn(train_every=2), make(GraphMatch(SIGNS), 2), []
     tfrl.train(agent, env, 100)
     assert "100/100" in (shown := capsys.readouterr().err) and "return" in shown
-    run = agent._kept.simulation.run
+    run = agent.program_cache.get(_Simulation, None).run
 
     def interrupted(*arguments):
         calls.append(run(*arguments))
@@ -122,7 +123,7 @@ def test_progress_and_ctrl_c_reach_into_a_long_run(capsys, tmp_path):
             signal.raise_signal(signal.SIGINT)  # Python handles a signal that came during a call when it returns.
         return calls[-1]
 
-    agent._kept.simulation.run = interrupted
+    agent.program_cache.get(_Simulation, None).run = interrupted
     with pytest.raises(KeyboardInterrupt):
         tfrl.train(agent, env, 10**9, progress=False, out=tmp_path)
     reached = int(agent.env_steps)

@@ -46,7 +46,7 @@ def test_deep_seas_mapping_is_random_and_follows_its_own_seed():
 def test_pong_has_the_usual_preprocessing():
     env = make("ale_py:ALE/Pong-v5", seed=0, max_episode_steps=3)
     assert env.observation_spec == tfrl.specs.BoundedTensorSpec((4, 84, 84), "uint8", 0, 255)
-    game = env._group.cores[0].ale
+    game = env.group.cores[0].ale
     env.reset()
     start, steps = game.getEpisodeFrameNumber(), [env.step([0])[0] for _ in range(2)]
     assert game.getEpisodeFrameNumber() == start + 8

@@ -87,8 +87,8 @@ def test_random_values_fill_their_spaces():
 
 
 class Careless(tfrl.agents.DQN):
-    def _loss(self, batch, seed):
-        return super()._loss(batch._replace(terminated=tf.zeros_like(batch.terminated)), seed)
+    def loss(self, batch, seed):
+        return super().loss(batch._replace(terminated=tf.zeros_like(batch.terminated)), seed)
 
 
 def test_the_contract_catches_an_agent_that_bootstraps_past_the_end():

@@ -7,7 +7,7 @@ import tfrl
 
 def history(gaps):
     made = tfrl.History()
-    made._add(np.arange(len(gaps)) + 1, np.zeros(len(gaps)), np.ones(len(gaps)), {}, gaps)
+    made.add_episodes(np.arange(len(gaps)) + 1, np.zeros(len(gaps)), np.ones(len(gaps)), {}, gaps)
     return made
 
 

@@ -194,7 +194,7 @@ def test_a_run_folder_of_each_format_version_goes_on(run, tmp_path):
     out = shutil.copytree(run, tmp_path / "run")
     assert int(tfrl.load(out / "best").env_steps) == 14
     train(agent := tfrl.load(out), env := make(GraphMatch(), 2), 0, out=out)
-    assert int(agent.buffer.num_frames()) == 6 and env._steps == 7
+    assert int(agent.buffer.num_frames()) == 6 and env.steps_taken == 7
     for name in ("episodes.csv", "evaluations.csv"):
         pd.testing.assert_frame_equal(pd.read_csv(out / name), pd.read_csv(run / name))
     (out / "run.json").write_text('{"format_version": 99}')

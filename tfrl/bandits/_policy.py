@@ -37,7 +37,7 @@ class _ArmDistribution(tfp.distributions.Categorical):
 
     @classmethod
     def _parameter_properties(cls, dtype: Any, num_classes: Any = None) -> Any:
-        return tfp.distributions.Categorical._parameter_properties(dtype, num_classes)
+        return tfp.distributions.Categorical.parameter_properties(dtype, num_classes)
 
 
 class BanditPolicy(Policy):

@@ -6,9 +6,13 @@ import difflib
 import types
 import typing
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TypeAlias
 
+from tfrl.internal.aliases import Json
 from tfrl.internal.files import local_path
+
+Commands: TypeAlias = "argparse._SubParsersAction[Parser]"  # noqa: SLF001
+Flags: TypeAlias = "argparse._ActionsContainer"  # A parser, or a group of its flags.  # noqa: SLF001
 
 
 class Parser(argparse.ArgumentParser):
@@ -25,7 +29,25 @@ class Parser(argparse.ArgumentParser):
         return options, unknown
 
 
-def add_flags(parser: argparse.ArgumentParser, config_class: Any) -> None:
+def add_subparser(commands: Commands, name: str, summary: str, epilog: str | None = None) -> Parser:
+    description = f"{summary[0].upper()}{summary[1:]}."
+    return commands.add_parser(name, help=summary, description=description, epilog=epilog, allow_abbrev=False)
+
+
+def add_number(group: Flags, flag: str, text: str, default: float | None = None) -> None:
+    group.add_argument(flag, type=value, default=default, metavar="N", help=text)
+
+
+def add_switch(group: Flags, flag: str, text: str) -> None:
+    group.add_argument(flag, action="store_true", help=text)
+
+
+def add_names(group: Flags, flag: str, text: str | None = None, metavar: str = "COLUMN", **how: Any) -> None:
+    """A flag that takes several names, and may be repeated."""
+    group.add_argument(flag, nargs="+", action="extend", metavar=metavar, help=text, **how)
+
+
+def add_config_flags(parser: argparse.ArgumentParser, config_class: type) -> None:
     group = parser.add_argument_group("options of the agent")
     hints = typing.get_type_hints(config_class)
     for field in dataclasses.fields(config_class):
@@ -46,7 +68,7 @@ def add_flags(parser: argparse.ArgumentParser, config_class: Any) -> None:
         group.add_argument(f"--{field.name.replace('_', '-')}", default=argparse.SUPPRESS, help=text, **how)
 
 
-def given_options(arguments: argparse.Namespace, config_class: Any) -> dict[str, Any]:
+def given_options(arguments: argparse.Namespace, config_class: type) -> dict[str, Json]:
     """The options whose flags were given."""
     names = {field.name for field in dataclasses.fields(config_class)}
     return {
@@ -56,8 +78,8 @@ def given_options(arguments: argparse.Namespace, config_class: Any) -> dict[str,
     }
 
 
-def as_flag(name: str, setting: Any) -> str:
-    """What gives an option that value on the command line."""
+def as_flag(name: str, setting: object) -> str:
+    """The flag that gives an option this value, as it would be typed."""
     flag = name.replace("_", "-")
     if isinstance(setting, bool):
         return f"--{flag}" if setting else f"--no-{flag}"
@@ -65,15 +87,15 @@ def as_flag(name: str, setting: Any) -> str:
 
 
 def local(text: str) -> Path:
-    """A path to write to."""
+    """An argument type for a path that will be written to, and so must be local."""
     try:
         return local_path(text)
     except ValueError as error:
         raise argparse.ArgumentTypeError(str(error)) from None
 
 
-def value(text: str) -> Any:
-    """A number if `text` spells one, None for "none", or else the text. Whoever takes it checks it."""
+def value(text: str) -> int | float | str | None:
+    """An argument type: a number if `text` is one, None for "none", or else the text. It is validated where used."""
     for kind in (int, float):
         try:
             return kind(text)
@@ -82,5 +104,5 @@ def value(text: str) -> Any:
     return None if text.lower() == "none" else text
 
 
-def _numbers(text: str) -> list[Any]:
+def _numbers(text: str) -> list[object]:
     return [value(part) for part in text.split(",") if part]

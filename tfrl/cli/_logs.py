@@ -1,13 +1,16 @@
 """The flags that say how to read a log."""
 
+from __future__ import annotations
+
 import argparse
 import types
 from collections.abc import Mapping
-from typing import Any
 
 import tfrl
-from tfrl.cli._flags import value
+from tfrl.cli._agents import AnyAgent
+from tfrl.cli._flags import add_names, add_number, value
 from tfrl.internal import checks
+from tfrl.internal.aliases import Json
 
 LOG_HELP = "CSV, JSON Lines or Parquet files, archives or folders."
 
@@ -20,20 +23,12 @@ _REMEMBERED = ["without", "scaled_actions", "time_limit", "separator", "decimal"
 def add_log_flags(parser: argparse.ArgumentParser) -> None:
     columns = parser.add_argument_group("columns", "One that isn't named is looked for under its usual names.")
     for role in _SEVERAL:
-        columns.add_argument(f"--{role.replace('_', '-')}", nargs="+", action="extend", metavar="COLUMN")
+        add_names(columns, f"--{role.replace('_', '-')}")
     for role in _SINGLE:
         columns.add_argument(f"--{role}", metavar="COLUMN")
-    columns.add_argument(
-        "--categorical", nargs="+", action="extend", default=[], metavar="COLUMN", help="Number columns that are ids."
-    )
-    columns.add_argument(
-        "--without",
-        nargs="+",
-        action="extend",
-        metavar="ROLE",
-        help="Roles not to look for, such as episode.",
-        choices=[role for role in (*_SEVERAL, *_SINGLE) if role not in ("action", "reward")],
-    )
+    add_names(columns, "--categorical", "Number columns that are ids.", default=[])
+    roles = [role for role in (*_SEVERAL, *_SINGLE) if role not in ("action", "reward")]
+    add_names(columns, "--without", "Roles not to look for, such as episode.", "ROLE", choices=roles)
 
     facts = parser.add_argument_group("what the log doesn't say")
     actions = facts.add_mutually_exclusive_group()
@@ -41,25 +36,29 @@ def add_log_flags(parser: argparse.ArgumentParser) -> None:
         "--num-actions", type=value, metavar="K", help="Actions are 0 to K - 1. Default: as in the log."
     )
     actions.add_argument("--action-range", type=float, nargs=2, metavar=("LOW", "HIGH"), help="Actions are continuous.")
-    facts.add_argument("--action-size", type=value, default=1, metavar="N", help="The numbers in a continuous action.")
+    add_number(facts, "--action-size", "The numbers in a continuous action.", default=1)
     facts.add_argument("--scaled-actions", action=argparse.BooleanOptionalAction, help="They are stored from -1 to 1.")
-    facts.add_argument("--time-limit", type=value, metavar="N", help="An episode of this many steps was truncated.")
+    add_number(facts, "--time-limit", "An episode of this many steps was truncated.")
 
     files = parser.add_argument_group("reading the files")
     files.add_argument("--separator", metavar="TEXT", help="What is between cells. Default: as in the header.")
     files.add_argument("--decimal", choices=[".", ","], metavar=".|,", help="The decimal mark. Default: a point.")
     files.add_argument("--encoding", metavar="NAME", help="Default: UTF-8.")
-    files.add_argument("--max-bytes", type=value, metavar="N", help="The most that archives may unpack to.")
+    add_number(files, "--max-bytes", "The most that archives may unpack to.")
 
 
-def reading_flags(arguments: argparse.Namespace, agent: Any = None) -> dict[str, Any]:
-    """Those that say how to read any log of this kind: as given, or else as for the agent's last."""
+def reading_flags(arguments: argparse.Namespace, agent: AnyAgent | None = None) -> dict[str, Json]:
+    """The flags that a saved agent remembers for its next log: those given now, over those of its last log."""
     given = {name: flag for name in _REMEMBERED if (flag := getattr(arguments, name)) is not None}
     return given if agent is None else agent.provenance.reading | given
 
 
-def read_log(arguments: argparse.Namespace, agent: Any = None, min_probability: float | None = None) -> Any:
-    """With an agent, its specs decide the columns' types, and the last log that it learnt from lends their names."""
+def read_log(
+    arguments: argparse.Namespace, agent: AnyAgent | None = None, min_probability: float | None = None
+) -> tfrl.logs.Log:
+    """Reads the log. An agent's specs decide the columns' types, and the last log that it learnt gives their names."""
+    from tfrl.logs.log import LogMeta
+
     flags = reading_flags(arguments, agent)
     options = {name: getattr(arguments, name) for name in (*_SEVERAL, *_SINGLE, *_PLAIN)}
     options |= {role: names[0] for role in _SEVERAL if len(names := options[role] or []) == 1}
@@ -73,7 +72,7 @@ def read_log(arguments: argparse.Namespace, agent: Any = None, min_probability: 
     if agent is not None:
         columns, observed = agent.provenance.columns, agent.observation_spec
         options["like"] = types.SimpleNamespace(
-            observation_spec=observed, action_spec=agent.action_spec, _names=columns
+            observation_spec=observed, action_spec=agent.action_spec, meta=LogMeta(columns=columns)
         )
         # If one of these has gone, another column with a usual name must not stand in.
         options = {role: columns[role] for role in ("action", "reward") if isinstance(columns.get(role), str)} | options
@@ -83,13 +82,13 @@ def read_log(arguments: argparse.Namespace, agent: Any = None, min_probability: 
     return tfrl.logs.read(arguments.log, action_spec=spec, min_probability=min_probability, **options)
 
 
-def summary_of(log: Any) -> str:
-    """What was read, so that a wrong guess is seen."""
-    from tfrl.logs._roles import columns_of
+def summary_of(log: tfrl.logs.Log) -> str:
+    """One line that says which column got which role, so that the user can spot a wrong guess."""
+    from tfrl.logs.roles import columns_of
 
     roles = []
-    for role, found in log._names.items():
-        first, *more = columns_of({role: found})
+    for role, found in log.meta.columns.items():
+        first, *more = columns_of(found)
         roles.append(f"{role} {first!r}" + f" and {len(more)} more" * bool(more))
     actions = tfrl.specs.Actions(log.action_spec)
     kind = f"{actions.choices:,} actions" if actions.kind == "discrete" else f"{actions.kind} actions"

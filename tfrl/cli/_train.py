@@ -1,5 +1,7 @@
 """`tfrl train`."""
 
+from __future__ import annotations
+
 import argparse
 import contextlib
 import json
@@ -8,10 +10,11 @@ import time
 from typing import Any
 
 import tfrl
-from tfrl.cli import _runs, _tasks
-from tfrl.cli._flags import as_flag, value
+from tfrl.cli import _agents, _tasks
+from tfrl.cli._flags import Commands, add_number, add_switch, as_flag
 from tfrl.cli._startup import import_tensorflow
 from tfrl.internal import checks
+from tfrl.internal.aliases import Json
 
 _AGENTS = ["SAC", "TD3", "DDPG", "DQN", "BootstrappedDQN", "PPO"]
 # What a run remembers of its command, with the defaults for a new one.
@@ -26,33 +29,24 @@ _SETTINGS = {
 }
 
 
-def add_command(commands: Any, arguments: list[str]) -> None:
+def add_command(commands: Commands, arguments: list[str]) -> None:
     summary = "train an agent on a gymnasium environment, and evaluate it"
-    named = any(_runs.plain(word) in map(str.lower, _AGENTS) for word in arguments[1:2])
+    named = any(_agents.plain_name(word) in map(str.lower, _AGENTS) for word in arguments[1:2])
     optional: dict[str, Any] = {"nargs": "?"} if "--resume" in arguments and not named else {}
-    parser = _runs.add_run_command(commands, arguments, "train", summary, _AGENTS, **optional)
+    parser = _agents.add_run_command(commands, arguments, "train", summary, _AGENTS, **optional)
     parser.add_argument(
         "env", help=f"{_tasks.ENV_HELP} With --resume, it and the agent may both be left out.", **optional
     )
-    for flag, text in [
-        ("--steps", "Transitions to train for, with those before --resume. Default: the preset's, or 20000."),
-        ("--num-envs", "Environments to step together. Default: the preset's, or 1."),
-        ("--episodes", "Episodes to evaluate on afterwards; 0 for none. Default: 10."),
-        (
-            "--eval-every",
-            "Steps between evaluations that find the best policy; 0 for none. Default: a tenth of the run.",
-        ),
-        ("--eval-episodes", "Episodes in each of those. Default: 10."),
-    ]:
-        parser.add_argument(flag, type=value, metavar="N", help=text)
-    parser.add_argument(
-        "--backend",
-        choices=["gymnasium", "tf"],
-        help="What runs the task in training: tf compiles it with the agent. Default: gymnasium.",
-    )
-    parser.add_argument(
-        "--no-preset", action="store_true", help="Use the agent's defaults even on a task that has tuned options."
-    )
+    text = "Transitions to train for, with those before --resume. Default: the preset's, or 20000."
+    add_number(parser, "--steps", text)
+    add_number(parser, "--num-envs", "Environments to step together. Default: the preset's, or 1.")
+    add_number(parser, "--episodes", "Episodes to evaluate on afterwards; 0 for none. Default: 10.")
+    text = "Steps between evaluations that find the best policy; 0 for none. Default: a tenth of the run."
+    add_number(parser, "--eval-every", text)
+    add_number(parser, "--eval-episodes", "Episodes in each of those. Default: 10.")
+    text = "What runs the task in training: tf compiles it with the agent. Default: gymnasium."
+    parser.add_argument("--backend", choices=["gymnasium", "tf"], help=text)
+    add_switch(parser, "--no-preset", "Use the agent's defaults even on a task that has tuned options.")
     _tasks.add_env_option(parser)
     parser.set_defaults(run=_run)
 
@@ -76,30 +70,29 @@ def _run(arguments: argparse.Namespace) -> None:
         print(f"Learning curve: {arguments.out / 'curve.png'}")
 
 
-def _train_and_evaluate(arguments: argparse.Namespace) -> dict[str, Any]:
-    _runs.require_free(arguments)
+def _train_and_evaluate(arguments: argparse.Namespace) -> dict[str, Json]:
+    _agents.require_free(arguments)
     import_tensorflow()
-    agent = _runs.resumed_agent(arguments, arguments.out) if arguments.resume else None
+    agent = _agents.resumed_agent(arguments, arguments.out) if arguments.resume else None
     settings, recipe = ({}, None) if agent is None else (agent.provenance.settings, agent.provenance.task)
     preset = _preset(arguments) if agent is None else None
     usual = settings if preset is None else {"steps": preset.steps, "num_envs": preset.num_envs}
     settings = _settings(arguments, usual)
-    if recipe is not None and arguments.env not in (None, recipe["id"]):
-        raise ValueError(f"The run in {arguments.out} is on {recipe['id']}, so it can't go on with {arguments.env}.")
-    if recipe is not None and (
-        new := [name for name, x in arguments.env_option if (name, x) not in recipe["options"].items()]
-    ):
-        raise ValueError(
-            f"With this {new[0]}, the run in {arguments.out} would go on with another task. Start a new run."
-        )
+    if recipe is not None:
+        _require_same_task(arguments, recipe)
     options = arguments if agent is None else agent.config
-    seed, make = getattr(options, "seed", None), _tasks.maker(arguments, getattr(options, "action_mask", None), recipe)
+    seed, make = (
+        getattr(options, "seed", None),
+        _tasks.env_maker(arguments, getattr(options, "action_mask", None), recipe),
+    )
 
     with contextlib.ExitStack() as stack:
         env = make(num_envs=settings["num_envs"], seed=seed, backend=settings["backend"])
         stack.callback(env.close)
         if agent is None:
-            agent = _runs.new_agent(arguments, env.observation_spec, env.action_spec, preset.options if preset else {})
+            agent = _agents.new_agent(
+                arguments, env.observation_spec, env.action_spec, preset.options if preset else {}
+            )
         if preset is not None:
             env.reset()  # If this shows a mistake, that is the only message.
             print(_preset_line(preset, arguments))
@@ -107,10 +100,10 @@ def _train_and_evaluate(arguments: argparse.Namespace) -> dict[str, Any]:
         watch = {"checkpoint_every": settings["checkpoint_every"]}
         if settings["eval_every"]:
             watch |= {name: settings[name] for name in ("eval_every", "eval_episodes")}
-            watch["eval_env"] = make(num_envs=_tasks.together(settings["eval_episodes"]))
+            watch["eval_env"] = make(num_envs=_tasks.evaluation_envs(settings["eval_episodes"]))
             stack.callback(watch["eval_env"].close)
         start, before = time.perf_counter(), int(agent.env_steps)
-        _runs.run(tfrl.train, agent, env, max(settings["steps"] - before, 0), arguments, **watch)
+        _agents.run(tfrl.train, agent, env, max(settings["steps"] - before, 0), arguments, **watch)
     result = {
         "agent": type(agent).__name__,
         "env": arguments.env or (recipe or {})["id"],
@@ -130,25 +123,33 @@ def _train_and_evaluate(arguments: argparse.Namespace) -> dict[str, Any]:
     return result
 
 
-def _preset(arguments: argparse.Namespace) -> Any:
-    """An option of the environment may make it another task, so then there is none."""
+def _require_same_task(arguments: argparse.Namespace, recipe: Json) -> None:
+    run = f"run in {arguments.out}"
+    if arguments.env not in (None, recipe["id"]):
+        raise ValueError(f"The {run} is on {recipe['id']}, so it can't go on with {arguments.env}.")
+    if new := [name for name, x in arguments.env_option if (name, x) not in recipe["options"].items()]:
+        raise ValueError(f"With this {new[0]}, the {run} would go on with another task. Start a new run.")
+
+
+def _preset(arguments: argparse.Namespace) -> tfrl.Preset | None:
+    """The preset for this agent and task, if any. With `--env-option` there is none, since the task may differ."""
     if arguments.no_preset or arguments.env_option:
         return None
     wanted = arguments.known[arguments.agent], arguments.env
     return next((preset for preset in tfrl.presets() if (preset.agent, preset.env) == wanted), None)
 
 
-def _preset_line(preset: Any, arguments: argparse.Namespace) -> str:
-    """What the preset decides, as the flags that would say the same."""
+def _preset_line(preset: tfrl.Preset, arguments: argparse.Namespace) -> str:
+    """Announces the preset, with the flags that would have the same effect."""
     run = {name: getattr(preset, name) for name in ("steps", "num_envs") if getattr(arguments, name) is None}
     kept = run | {name: setting for name, setting in preset.options.items() if name not in arguments}
     flags = " ".join(as_flag(name, setting) for name, setting in kept.items()) or "your flags replace all of it"
     return f"Using the preset for {preset.agent} on {preset.env} (--no-preset turns it off): {flags}"
 
 
-def _settings(arguments: argparse.Namespace, usual: dict[str, Any]) -> dict[str, Any]:
+def _settings(arguments: argparse.Namespace, usual: dict[str, Json]) -> dict[str, Json]:
     given = {name: setting for name in _SETTINGS if (setting := getattr(arguments, name)) is not None}
-    settings: dict[str, Any] = _SETTINGS | usual | given
+    settings: dict[str, Json] = _SETTINGS | usual | given
     for name, least in {"steps": 0, "num_envs": 1, "episodes": 0, "eval_every": 0, "eval_episodes": 1}.items():
         if settings[name] is not None:
             settings[name] = checks.integer(f"--{name.replace('_', '-')}", settings[name], least)

@@ -2,21 +2,22 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
+import tensorflow as tf
 
 from tfrl.envs.rollout import Rollout
-from tfrl.logs._build import from_arrays
-from tfrl.logs._log import Log
-from tfrl.policies import Policy
+from tfrl.internal.aliases import EnvLike, Nest
+from tfrl.logs.build import from_arrays
+from tfrl.logs.log import Log
+from tfrl.policies import Policy, RecurrentPolicy
 from tfrl.policies.distributions import has_mass_at_bounds, is_deterministic
 from tfrl.specs.nests import map_leaves, rows_of
 
 
 def collect(
-    policy: Policy | Callable[[Any], Any],
-    env: Any,
+    policy: Policy | Callable[[Nest], Nest],
+    env: EnvLike,
     episodes: int,
     seed: int | None = None,
     *,
@@ -24,8 +25,19 @@ def collect(
 ) -> Log:
     """Runs whole episodes as `tfrl.evaluate` does, and logs each step with the exact probability of its action.
 
-    The seed makes both the environment and the policy's draws repeatable. A plain function has no
-    probabilities, nor has a deterministic policy with continuous actions, whose mass is no density.
+    Args:
+        policy: A tfrl policy, or a function from one observation to an action. The log has no probabilities for a
+            function, nor for a deterministic policy with continuous actions, which has no density.
+        env: Anything that `tfrl.envs.make` takes or returns.
+        episodes: How many to run.
+        seed: Makes both the environment and the policy's draws repeatable.
+        max_episode_steps: An episode that lasts longer is taken to be endless, which is an error.
+
+    Returns:
+        The log, episode after episode.
+
+    Example:
+        >>> log = tfrl.logs.collect(agent.collect_policy, tfrl.envs.make("CartPole-v1"), episodes=50, seed=0)
     """
     rollout = Rollout(policy, env, episodes, seed, max_episode_steps)
     env, rows = rollout.env, rollout.env.num_envs
@@ -40,7 +52,11 @@ def collect(
     step = joined["step"]
     scored, masses = isinstance(policy, Policy), None
     if isinstance(policy, Policy) and not policy.action_coding.discrete:
-        distribution = policy.distribution(policy.relevant_part(rows_of(step.observation, [0]), 1))
+        first = policy.relevant_part(rows_of(step.observation, [0]), 1)
+        if isinstance(policy, RecurrentPolicy):
+            distribution, _ = policy.distribution_and_state(*map_leaves(tf.constant, (first, policy.initial_state(1))))
+        else:
+            distribution = policy.distribution(first)
         scored, masses = not is_deterministic(distribution), has_mass_at_bounds(distribution)
     log = from_arrays(
         step.observation,
@@ -54,4 +70,4 @@ def collect(
         like=env,
         min_probability=policy.probability_floor if isinstance(policy, Policy) else None,
     )
-    return dataclasses.replace(log, _masses=masses)
+    return dataclasses.replace(log, meta=dataclasses.replace(log.meta, masses=masses))

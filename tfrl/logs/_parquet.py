@@ -1,15 +1,16 @@
 """Parquet, through pyarrow."""
 
+from types import ModuleType
 from typing import Any
 
 import numpy as np
 
 from tfrl.internal.extras import require_extra
-from tfrl.logs._sources import Budget, File
-from tfrl.logs._table import Part
+from tfrl.logs._sources import Budget, LogFile
+from tfrl.logs._table import RawTable
 
 
-def read_parquet(file: File, budget: Budget) -> Part:
+def read_parquet(file: LogFile, budget: Budget) -> RawTable:
     arrow, parquet = (require_extra(name, "parquet", "Reading Parquet") for name in ("pyarrow", "pyarrow.parquet"))
     try:
         with file.open() as stream:
@@ -18,15 +19,10 @@ def read_parquet(file: File, budget: Budget) -> Part:
             chunks = [group.column(i) for group in groups for i in range(group.num_columns)]
             # A run of equal values is stored as one, so the bytes alone don't tell the size.
             budget.spend(sum(max(chunk.total_uncompressed_size, chunk.num_values) for chunk in chunks), file.name)
-            categorical = frozenset(
-                field.name for field in reader.schema_arrow if arrow.types.is_dictionary(field.type)
-            )
+            categorical = frozenset(x.name for x in reader.schema_arrow if arrow.types.is_dictionary(x.type))
             # Text stays a dictionary, or one long string would be copied for each row that has it.
-            texts = [
-                leaf.path
-                for leaf in map(reader.schema.column, range(len(reader.schema)))
-                if leaf.physical_type == "BYTE_ARRAY"
-            ]
+            leaves = map(reader.schema.column, range(len(reader.schema)))
+            texts = [leaf.path for leaf in leaves if leaf.physical_type == "BYTE_ARRAY"]
             table = parquet.ParquetFile(stream, read_dictionary=texts).read()
     except (arrow.ArrowException, OSError) as error:
         raise ValueError(f"{file.name} can't be read as Parquet ({error}).") from None
@@ -35,10 +31,10 @@ def read_parquet(file: File, budget: Budget) -> Part:
     if len(set(table.column_names)) < table.num_columns:
         raise ValueError(f"{file.name} has two columns of one name.")
     columns = {name: _cells(table[name], arrow) for name in table.column_names}
-    return Part(file.name, columns, range(1, table.num_rows + 1), categorical=categorical)
+    return RawTable(file.name, columns, range(1, table.num_rows + 1), categorical=categorical)
 
 
-def _cells(column: Any, arrow: Any) -> np.ndarray:
+def _cells(column: Any, arrow: ModuleType) -> np.ndarray:
     kind = column.type
     if arrow.types.is_dictionary(kind):
         column = column.unify_dictionaries().combine_chunks()

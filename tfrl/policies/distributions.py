@@ -22,7 +22,7 @@ class Greedy(tfp.distributions.Categorical):
 
     @classmethod
     def _parameter_properties(cls, dtype: Any, num_classes: Any = None) -> Any:
-        return tfd.Categorical._parameter_properties(dtype, num_classes)
+        return tfd.Categorical.parameter_properties(dtype, num_classes)
 
 
 def categorical(

@@ -108,10 +108,6 @@ class Policy(tf.Module, metaclass=abc.ABCMeta):
         """Like `choose`, for a loop that also serves policies with a state. Returns the decision and the next state."""
         return self.choose(observations), ()
 
-    def distribution_and_state(self, observations: Nest, state: Nest) -> tuple[tfp.distributions.Distribution, Nest]:
-        """The distribution over actions for a batch in this state, and the next state."""
-        return self.distribution(observations), ()
-
     @tf.autograph.experimental.do_not_convert
     def __call__(self, observations: Nest) -> tf.Tensor:
         """Actions for a batch, as a tensor."""

@@ -22,9 +22,7 @@ from tfrl.internal.aliases import Json
 from tfrl.internal.ledger import RowPrints
 from tfrl.learners import Metrics
 from tfrl.logs import Log
-from tfrl.logs._fingerprints import row_prints
-from tfrl.logs._specs import observations_for
-from tfrl.logs._transitions import transitions_of
+from tfrl.logs.for_agents import observations_for, row_prints, transitions_of
 from tfrl.specs import CategoricalSpec
 from tfrl.training._loop import Loop
 
@@ -39,7 +37,7 @@ class LogLoop(Loop):
     def __init__(self, agent: BaseAgent, log: Log) -> None:
         super().__init__(agent)
         agent.begin_call("train_offline")
-        self._columns = log._names
+        self._columns = log.meta.columns
 
     def begin(self) -> None:
         self.latest.clear()
@@ -113,7 +111,7 @@ class BanditLogLoop(LogLoop):
         """Checks the log's rows for a bandit with these further arms, and picks those to learn."""
         agent, log, self._arms = self.agent, self._log, arms
         problem = agent.problem.with_more_arms(arms)
-        contexts = observations_for(agent.policy, log._contexts, len(log))
+        contexts = observations_for(agent.policy, log.contexts, len(log))
         self._leaves = problem.outcomes(contexts, log.actions, log.rewards, "train_offline")
         agent.require_rewards(self._leaves[-1], "train_offline")
         self._match = agent.ledger.find(row_prints(log, agent.policy, problem.fingerprints(self._leaves)))
@@ -126,7 +124,7 @@ class BanditLogLoop(LogLoop):
         # Training that stopped in this log goes on as the same call, so that it forgets only once.
         reached = agent.ledger.reached(self._match.rows)
         known = self._match.known | format_1.rows_learnt(
-            agent.provenance.log_checksums, self._leaves, [rows for _, rows in log._sources]
+            agent.provenance.log_checksums, self._leaves, [rows for _, rows in log.meta.sources]
         )
         self._rows, self._done = np.flatnonzero(~known | self._again | (np.arange(len(log)) < reached)), reached
         self.total = len(self._rows) - reached
@@ -183,7 +181,7 @@ def _usable(agent: Agent, log: Log) -> Checked:
     except (TypeError, ValueError) as error:
         raise type(error)(f"{error} The log must fit the specs that the agent was built from.") from None
     _check_fit(agent, log, agent.trainer.experience.transitions.pack(leaves))
-    rows = log._episodes.ordered(np.arange(len(log)))
+    rows = log.episodes.ordered(np.arange(len(log)))
     if log.next_observations is None and agent.needs_next_observations:
         # Nothing shows where a step that was cut off led, so its episode stops at the one before.
         cut = steps.truncated[rows]
@@ -194,7 +192,7 @@ def _usable(agent: Agent, log: Log) -> Checked:
             )
         steps.truncated[rows[:-1]] |= cut[1:] & ~steps.terminated[rows[:-1]]
         leaves[agent.trainer.experience.transitions.paths.index(("truncated",))], rows = steps.truncated, rows[~cut]
-    elif log._episodes.order is None:
+    elif log.episodes.order is None:
         return Checked(leaves, extras)
     return Checked([leaf[rows] for leaf in leaves], extras)
 
@@ -207,7 +205,11 @@ def _check_fit(agent: Agent, log: Log, steps: Transition) -> None:
                 f"train_offline: {forbidden:,} of {len(steps.reward):,} logged actions are forbidden by their mask, "
                 f"whose entries stand for those of {agent.action_spec!r} in order."
             )
-            if log._guessed and isinstance(log.action_spec, CategoricalSpec) and log.action_spec == agent.action_spec:
+            if (
+                log.meta.guessed
+                and isinstance(log.action_spec, CategoricalSpec)
+                and log.action_spec == agent.action_spec
+            ):
                 raise ValueError(f"{problem} That order is a guess, so give the log's reader an action_spec.")
             warnings.warn(problem, stacklevel=5)
     if agent.actions.kind == "unbounded" and (size := np.abs(agent.actions.encode(steps.action)).mean()) > 10:

@@ -2,7 +2,7 @@
 
 from tfrl.internal.ledger.hashes import fingerprints, hash_rows
 from tfrl.internal.ledger.ledger import Ledger
-from tfrl.internal.ledger.matching import Match
+from tfrl.internal.ledger.matching import RowMatch
 from tfrl.internal.ledger.records import Origin, RowPrints
 
-__all__ = ["Ledger", "Match", "Origin", "RowPrints", "fingerprints", "hash_rows"]
+__all__ = ["Ledger", "Origin", "RowMatch", "RowPrints", "fingerprints", "hash_rows"]
