@@ -82,7 +82,7 @@ class Networks(tf.Module):
         self.acting, self.updated = wiring.network, wiring.network.preprocessor if ours else self.preprocessor
         self.loose_variables = [raw(part) for part in trained if not isinstance(part, keras.Layer)]
         self._wiring = wiring
-        self._tracked = tracked(*(part for part in [wiring.value, *trained] if isinstance(part, keras.Layer)))
+        self._checkpointed = tracked(*(part for part in [wiring.value, *trained] if isinstance(part, keras.Layer)))
 
     def state_with(self, attributes: State) -> State:
         """For a save. A variable gets the first of these names that reaches it: the one given to `make_network` or in

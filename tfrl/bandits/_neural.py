@@ -51,7 +51,7 @@ class NeuralModel(Model):
                 activation=config.activation,
                 encoder=config.encoder,
             )
-        self._network, self._tracked = network, tracked(network)
+        self._network, self._checkpointed = network, tracked(network)
         width = network.head.kernel.shape[0]
         require_room(groups, width, remedy)
         self._ridge = Ridge(groups, tf.zeros([width], tf.bool).numpy(), config.regularization)

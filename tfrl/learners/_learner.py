@@ -105,7 +105,7 @@ class Learner(tf.Module):
         self._statistics = [raw(variable) for layer in layers for variable in layer.non_trainable_variables]
         # Held as TensorFlow's own variables, which `tf.Module.variables` and a `tf.train.Checkpoint` find.
         slots = [variable for minimizer in self.minimizers for variable in minimizer.optimizer.state]
-        self._tracked = list(map(raw, [*self.trainable_variables, *self.target_variables, *slots]))
+        self._checkpointed = list(map(raw, [*self.trainable_variables, *self.target_variables, *slots]))
 
     @property
     def trainable_variables(self) -> list[Variable]:
@@ -124,7 +124,8 @@ class Learner(tf.Module):
             name: minimizer.optimizer.slots([weight_names[id(raw(weight))] for weight in minimizer.variables])
             for name, minimizer in zip(self.objective_names, self.minimizers, strict=True)
         }
-        return {"step": self.step, "random": self._stream, "optimizers": optimizers}
+        weights = {"weights": [*self.trainable_variables, *self.target_variables], "statistics": self._statistics}
+        return {"step": self.step, "random": self._stream, "optimizers": optimizers} | weights  # Unless named before.
 
     def run_ops(
         self, count: tf.Tensor, next_batch: Callable[[tf.Tensor, tf.Tensor], Any], feedback: Feedback | None = None

@@ -94,7 +94,7 @@ class Network(keras.Model):
         self.built = True
         blank = tf.nest.map_structure(lambda spec: zeros([1, *spec.shape], spec.dtype), self.observation_spec)
         self(blank, tf.zeros([1, action_size]) if action_size else None)
-        self._tracked = tracked(self)
+        self._checkpointed = tracked(self)
 
     @property
     def hidden(self) -> list[keras.Layer]:
@@ -153,7 +153,7 @@ class WithPrior(tf.Module):
         self.network, self.prior, self.scale = network, prior, checks.finite("scale", scale)
         self._numbers = Numbers(tf.float32, scale=self.scale)
         self.preprocessor = network.preprocessor
-        self._tracked = tracked(network, prior)
+        self._checkpointed = tracked(network, prior)
 
     @property
     def observation_spec(self) -> Spec:

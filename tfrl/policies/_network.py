@@ -9,6 +9,7 @@ import tensorflow_probability as tfp
 
 from tfrl.internal.aliases import Nest, Spec
 from tfrl.internal.checks import mask_key
+from tfrl.internal.runtime.state import State
 from tfrl.internal.runtime.variables import tracked
 from tfrl.networks import Network, WithPrior
 from tfrl.policies.policy import Policy
@@ -52,7 +53,7 @@ class NetworkPolicy(Policy):
         self._head = head
         if (key := mask_key("action_mask", action_mask)) is not None:
             self.legal_mask = ActionMask(key, observation_spec, self.action_coding)
-        self._tracked = tracked(network), getattr(network, "preprocessor", None)
+        self._checkpointed = tracked(network), getattr(network, "preprocessor", None)
         self.head_variables: list[tf.Variable] = []  # What the head reads, so that a checkpoint of the policy has it.
 
     @tf.autograph.experimental.do_not_convert
@@ -60,6 +61,9 @@ class NetworkPolicy(Policy):
         observations = self._tensors(observations, "distribution")
         with self.call_lock:
             return self.head_ops(self._head, observations)
+
+    def named_state(self) -> State:
+        return super().named_state() | {"network": self.network}
 
     def network_outputs(self, observations: Nest, caller: str) -> tf.Tensor:
         """Internal: the network's outputs for a user's batch, which it checks."""

@@ -140,7 +140,7 @@ class Policy(tf.Module, metaclass=abc.ABCMeta):
         self.__dict__.update(state, call_lock=threading.RLock())
 
     def named_state(self) -> State:
-        """Internal: what a save holds. The weights are saved as the agent's."""
+        """Internal: what a save holds."""
         return {"random": self.random_stream}
 
     def row_fingerprints(self, observations: Nest, actions: np.ndarray, rewards: np.ndarray) -> np.ndarray:
