@@ -24,7 +24,7 @@ class _Floor(keras.constraints.Constraint):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class BCConfig(MaskConfig, OffPolicyConfig):
-    """The options of `BC`. It reads no reward, so those of discounts and targets do nothing."""
+    """The options of `BC`. It ignores rewards, so the options for discounts and target networks have no effect."""
 
     learning_rate: float = 1e-3
     normalize_observations: bool = True
@@ -32,9 +32,9 @@ class BCConfig(MaskConfig, OffPolicyConfig):
 
 
 class BC(StochasticActor):
-    """Makes the logged actions likely, whatever their kind and their rewards. The options are in `BCConfig`.
+    """Behaviour cloning: maximises the likelihood of the logged actions. The options are in `BCConfig`.
 
-    `policy` takes the likeliest action, and `collect_policy` is its estimate of the policy that logged.
+    `policy` takes the likeliest action, and `collect_policy` is its estimate of the logging policy.
     """
 
     config_class = BCConfig
@@ -55,7 +55,7 @@ class BC(StochasticActor):
         """The negative log-likelihood of the logged actions. Returns it with its metrics and each row's error."""
         outputs = self.actor(batch.observation, training=True)
         if self.actions.discrete:
-            if (legal := self.legal_actions(batch.observation)) is not None:  # What was logged was possible.
+            if (legal := self.legal_actions(batch.observation)) is not None:  # A logged action counts as legal.
                 legal |= tf.reshape(tf.one_hot(batch.action, self.actions.choices, True, False), tf.shape(legal))
             log_probs = self._distribution(outputs, legal).log_prob(batch.action)
             errors = -tf.math.expm1(log_probs)  # The probability of another action.

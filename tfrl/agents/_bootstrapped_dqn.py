@@ -39,18 +39,18 @@ class BootstrappedDQNConfig(MaskConfig, OffPolicyConfig):
     num_heads: int = option(10, count, "How many value functions there are, each with hidden_sizes of its own.")
     prior_scale: float = option(5.0, non_negative, "The weight of each head's fixed random prior in its values.")
     bootstrap_probability: float = option(1.0, share, "The probability that a head learns from a transition.")
-    huber_delta: float = option(100.0, positive, "The loss is square in errors up to this, and linear beyond.")
+    huber_delta: float = option(100.0, positive, "The loss is quadratic in errors up to this, and linear beyond.")
 
 
 class BootstrappedDQN(Agent):
-    """Explores deeply, by following one of K value functions for a whole episode. It takes one discrete action.
+    """Bootstrapped DQN, for one discrete action. It explores by following one of K Q-functions (heads) per episode.
 
-    `policy` is the heads' vote. `collect_policy` draws a head at each call, and `tfrl.train` at each episode.
+    `policy` is the heads' majority vote. `collect_policy` draws a head at each call, `tfrl.train` at each episode.
     The options are the fields of `BootstrappedDQNConfig`.
 
     Attributes:
         network: From observations to the trainable part of each head's values, `[B, K, A]`.
-        prior: Likewise to the random part, before `prior_scale`. It is never trained.
+        prior: From observations to the random part, before `prior_scale`. It is never trained.
     """
 
     config_class = BootstrappedDQNConfig
@@ -97,7 +97,7 @@ class BootstrappedDQN(Agent):
         return tf.math.reduce_std(self.policy.network_outputs(observations, "uncertainty"), axis=1)
 
     def loss(self, batch: Batch, seed: Tensor) -> Losses:
-        """The heads' temporal-difference loss. Returns it with its metrics and each row's error."""
+        """The heads' TD loss. Returns the loss, its metrics, and each row's TD error for priorities."""
         q_t, prior_t = self.network(batch.observation, training=True), self.prior(batch.observation)
         q_tp1, prior_tp1 = self.target(batch.next_observation), self.prior(batch.next_observation)
         beta, legal_tp1 = self._numbers.prior_scale, self.legal_actions(batch.next_observation)

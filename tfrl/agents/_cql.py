@@ -25,7 +25,7 @@ class CQLConfig(DQNConfig):
 
 
 class CQL(DQN):
-    """`DQN` that pushes down the values of actions which the log lacks. The options are the fields of `CQLConfig`."""
+    """Conservative Q-learning: `DQN` with a penalty on the values of unlogged actions. Options are in `CQLConfig`."""
 
     config_class = CQLConfig
     config: CQLConfig

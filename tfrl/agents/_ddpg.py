@@ -22,7 +22,7 @@ class DDPGConfig(OffPolicyConfig):
     learning_starts: int = 1000
 
     action_noise: float = option(
-        0.1, non_negative, "The standard deviation of exploring noise, as a share of half the action's range."
+        0.1, non_negative, "The standard deviation of exploration noise, as a fraction of half the action's range."
     )
 
 
@@ -56,7 +56,7 @@ class DDPG(DeterministicActor):
         )
 
     def critic_loss(self, batch: Batch, seed: Tensor) -> Losses:
-        """The temporal-difference loss. Returns it with its metrics and each row's error."""
+        """The TD loss. Returns the loss, its metrics, and each row's TD error for priorities."""
         q_tp1 = self.target_critic(batch.next_observation, tf.tanh(self.target_actor(batch.next_observation)))
         q_t = self.critic(batch.observation, batch.action, training=True)
         loss = ddpg.build_critic_loss(q_t, batch.reward, q_tp1, batch.terminated, batch.discount, batch.weight)

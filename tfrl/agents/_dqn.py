@@ -29,13 +29,13 @@ class DQNConfig(MaskConfig, OffPolicyConfig):
     tau: float = 1.0
 
     double: bool = option(True, flag, "Let the online network choose the next action, and the target network value it.")
-    dueling: bool = option(False, flag, "Learn the state's value and each action's advantage apart.")
-    huber_delta: float = option(100.0, positive, "The loss is square in errors up to this, and linear beyond.")
-    epsilon_start: float = option(1.0, fraction, "The probability of a uniform action at first.")
-    epsilon_end: float = option(0.1, fraction, "That probability after epsilon_steps, and from then on.")
-    epsilon_steps: int = option(10_000, count, "Transitions over which that probability moves in a straight line.")
+    dueling: bool = option(False, flag, "Learn the state's value and each action's advantage separately.")
+    huber_delta: float = option(100.0, positive, "The loss is quadratic in errors up to this, and linear beyond.")
+    epsilon_start: float = option(1.0, fraction, "The initial probability of a uniformly random action.")
+    epsilon_end: float = option(0.1, fraction, "The probability of a random action after epsilon_steps.")
+    epsilon_steps: int = option(10_000, count, "Transitions over which epsilon moves linearly from start to end.")
     temperature: float | None = option(
-        None, optional(positive), "Explore by a softmax of the values over this, in place of epsilon."
+        None, optional(positive), "Explore by softmax(q / temperature), in place of epsilon-greedy."
     )
 
 
@@ -43,7 +43,11 @@ class DQN(Agent):
     """Deep Q-learning, for one discrete action. The options are the fields of `DQNConfig`.
 
     Attributes:
-        network: From observations to each action's value or, with `dueling`, to the state's and then advantages.
+        network: From observations to each action's value or, with `dueling`, to the state's value and the advantages.
+
+    Example:
+        >>> agent = tfrl.agents.DQN(env.observation_spec, env.action_spec, dueling=True, seed=0)
+        >>> tfrl.train(agent, env, steps=50_000)
     """
 
     config_class = DQNConfig
@@ -76,7 +80,7 @@ class DQN(Agent):
         return epsilon_greedy(q, epsilon, legal=legal)
 
     def loss(self, batch: Batch, seed: Tensor) -> Losses:
-        """The Huber loss of the temporal-difference errors. Returns it with its metrics and each row's error."""
+        """The Huber TD loss. Returns the loss, its metrics, and each row's TD error for priorities."""
         q_tp1 = self._q(self.target(batch.next_observation))
         selector_tp1 = self._q(self.network(batch.next_observation)) if self.config.double else None
         q_t = self._q(self.network(batch.observation, training=True))

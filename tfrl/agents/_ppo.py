@@ -25,14 +25,14 @@ class PPOConfig(MaskConfig, OnPolicyConfig):
     max_grad_norm: float | None = 0.5
     normalize_observations: bool = True
 
-    clip_range: float = option(0.2, positive, "How far from 1 it pays to move an action's probability ratio.")
+    clip_range: float = option(0.2, positive, "The objective clips probability ratios to within this of 1.")
     value_clip_range: float | None = option(
-        None, optional(positive), "How far it pays to move a value in one round, in normalised rewards if they are."
+        None, optional(positive), "Clips a value's change in one round to this, after any reward normalisation."
     )
     entropy_coef: float = option(0.0, non_negative, "The weight of the policy's entropy in the loss.")
     value_coef: float = option(0.5, non_negative, "The weight of the value's error in the loss.")
     initial_log_std: float = option(
-        0.0, finite, "The log of the first standard deviation of float actions, as a share of half their range."
+        0.0, finite, "The log of the initial standard deviation of float actions, in units of half their range."
     )
 
 
@@ -42,7 +42,11 @@ class PPO(StochasticActor):
     Attributes:
         actor: From observations to logits or, for float actions, to their mean with the bounds at -1 and 1.
         value: From observations to values `[B, 1]`.
-        log_std: For float actions, the log of their standard deviation `[size]`, whatever is observed.
+        log_std: For float actions, the log of their standard deviation `[size]`. It doesn't depend on the state.
+
+    Example:
+        >>> agent = tfrl.agents.PPO(env.observation_spec, env.action_spec, seed=0)
+        >>> tfrl.train(agent, env, steps=100_000)
     """
 
     config_class = PPOConfig
@@ -61,7 +65,7 @@ class PPO(StochasticActor):
         )
 
     def loss(self, batch: RolloutBatch, seed: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
-        """The sum of the policy's, the value's and the entropy's losses. Returns it with its metrics."""
+        """The sum of the policy, value and entropy losses. Returns the loss and its metrics."""
         numbers, outputs = self._numbers, self.actor(batch.observation, training=True)
         distribution = self._distribution(outputs, self.legal_actions(batch.observation))
         log_probs = tf.cast(distribution.log_prob(batch.action), tf.float32)

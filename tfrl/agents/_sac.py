@@ -56,6 +56,10 @@ class SAC(Agent):
         actor: From observations to the mean and log standard deviation of a normal, before tanh.
         critics: Two networks from observations and actions, scaled to [-1, 1], to soft values `[B, 1]`.
         value: With `value_network=True`, the network from observations to soft values.
+
+    Example:
+        >>> agent = tfrl.agents.SAC(env.observation_spec, env.action_spec, seed=0)
+        >>> tfrl.train(agent, env, steps=20_000)
     """
 
     config_class = SACConfig
@@ -92,11 +96,11 @@ class SAC(Agent):
 
     @property
     def alpha(self) -> Tensor:
-        """The temperature now."""
+        """The current temperature."""
         return tf.exp(self.log_alpha) if self.config.alpha == "auto" else self._numbers.alpha
 
     def critic_loss(self, batch: Batch, seed: Tensor) -> Losses:
-        """Both critics' soft temporal-difference loss. Returns it with its metrics and each row's error."""
+        """Both critics' soft TD loss. Returns the loss, its metrics, and each row's TD error for priorities."""
         if self.config.value_network:
             v_tp1 = self.target_value(batch.next_observation)
         else:

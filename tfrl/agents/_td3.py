@@ -19,13 +19,13 @@ class TD3Config(DDPGConfig):
     """The options of `TD3`."""
 
     target_update_interval: int = option(
-        None, count, "Gradient steps between moves of the target networks. None means policy_delay."
+        None, count, "Gradient steps between updates of the target networks. None means policy_delay."
     )
     policy_delay: int = option(2, count, "Gradient steps between updates of the actor.")
     target_noise: float = option(
         0.2, non_negative, "The standard deviation of the noise on the target's action, in action_noise's units."
     )
-    target_noise_clip: float = option(0.5, non_negative, "The most that this noise may be.")
+    target_noise_clip: float = option(0.5, non_negative, "The target's noise is clipped to plus or minus this.")
 
     def __post_init__(self) -> None:
         if self.target_update_interval is None:
@@ -64,7 +64,7 @@ class TD3(DeterministicActor):
         )
 
     def critic_loss(self, batch: Batch, seed: Tensor) -> Losses:
-        """Both critics' temporal-difference loss. Returns it with its metrics and each row's error."""
+        """Both critics' TD loss. Returns the loss, its metrics, and each row's TD error for priorities."""
         action_tp1 = tf.tanh(self.target_actor(batch.next_observation))
         noise = tf.random.stateless_normal(tf.shape(action_tp1), seed, stddev=self._numbers.target_noise)
         action_tp1 = td3.build_smoothed_action(action_tp1, noise, self._numbers.target_noise_clip)

@@ -26,7 +26,7 @@ class TD3BCConfig(TD3Config):
 
 
 class TD3BC(TD3):
-    """`TD3` whose actor is also pulled towards the logged actions. The options are the fields of `TD3BCConfig`."""
+    """`TD3` with a behaviour-cloning term in the actor's loss, for logs. The options are in `TD3BCConfig`."""
 
     config_class = TD3BCConfig
     config: TD3BCConfig

@@ -19,7 +19,7 @@ from tfrl.internal.runtime.state import State
 from tfrl.policies import Decision
 from tfrl.specs.types import NOTHING
 
-_STANDARD_ERRORS = 3  # How far from a half the rate of all rows must be, to count as leaning.
+_STANDARD_ERRORS = 3  # How far from a half the overall rate must be, before the prior follows it.
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -42,9 +42,9 @@ class _Tallies(Model):
     def posterior(self) -> list[tf.Tensor]:
         """The two parameters `[1, K]` of each arm's beta distribution.
 
-        An even prior would rate a new arm at 0.5 among click rates of 0.01. So once all the rows together plainly lean
-        one way, an arm borrows as many of the commoner outcome as bring its prior to their rate. It gives one back
-        for every two rows of its own, so the posterior of an arm with enough rows is that of its own rows alone.
+        A symmetric prior would rate a new arm at 0.5 among click rates of 0.01. So once the overall rate is clearly
+        not a half, each prior gets enough pseudo-counts of the commoner outcome to match that rate. An arm loses one
+        of them for every two rows of its own, so with enough rows its posterior depends on those alone.
         """
         prior, totals = self._numbers.regularization, tf.reduce_sum(self._tallies, 0)
         odds = (totals + prior) / (totals[::-1] + prior)
@@ -76,13 +76,16 @@ class _Tallies(Model):
 class BernoulliThompson(Bandit):
     """Takes each arm with the probability that its success rate is the highest. Rewards are from 0 to 1.
 
-    It reads nothing of a context but the mask, so any will do. None or a vector stands for one decision,
-    and anything with rows for that many. The prior is `regularization` successes and as many failures. For an arm
-    with few rows, such as a new one, it moves to the success rate of all arms.
+    It ignores contexts, apart from an action mask. Pass None or a vector for one decision, or a batch for one decision
+    per row. The prior is `regularization` successes and as many failures. For an arm with few rows, such as a new one,
+    the prior is shifted towards the success rate of all arms.
 
     Args:
         action_spec: A scalar integer spec, a `CategoricalSpec` of names or ids, or the number of arms.
         **options: The fields of `config_class`.
+
+    Example:
+        >>> arm, probability = tfrl.bandits.BernoulliThompson(3).choose()
     """
 
     config_class = BernoulliThompsonConfig

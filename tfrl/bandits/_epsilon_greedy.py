@@ -22,7 +22,7 @@ class EpsilonGreedyConfig(LinearConfig):
 
 
 class EpsilonGreedy(Bandit):
-    """Takes any legal arm with probability `epsilon`, and otherwise the best under a ridge regression."""
+    """Takes a uniformly random legal arm with probability `epsilon`, and else the best under a ridge regression."""
 
     config_class = EpsilonGreedyConfig
 

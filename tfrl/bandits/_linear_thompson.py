@@ -20,7 +20,11 @@ class LinearThompsonConfig(LinearConfig):
 
 
 class LinearThompson(Bandit):
-    """Takes each arm with the probability that it is the best, under the posterior of a ridge regression."""
+    """Takes each arm with the probability that it is the best, under the posterior of a ridge regression.
+
+    Example:
+        >>> bandit = tfrl.bandits.LinearThompson(8, CategoricalSpec(["email", "push"]), seed=0)
+    """
 
     config_class = LinearThompsonConfig
 

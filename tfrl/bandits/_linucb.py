@@ -24,7 +24,10 @@ class LinUCBConfig(LinearConfig):
 class LinUCB(Bandit):
     """Takes the arm with the highest upper confidence bound under a ridge regression.
 
-    It is deterministic except for ties. For logs that can judge other policies, set `min_probability`.
+    It is deterministic except for ties. To use its logs for off-policy evaluation, set `min_probability`.
+
+    Example:
+        >>> bandit = tfrl.bandits.LinUCB(32, 20)  # 32 features, 20 arms
     """
 
     config_class = LinUCBConfig

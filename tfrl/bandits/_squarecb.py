@@ -22,9 +22,10 @@ class SquareCBConfig(LinearConfig):
 
 
 class SquareCB(Bandit):
-    """Gives each arm a probability that falls with its gap to the best under a ridge regression, and with the evidence.
+    """Inverse gap weighting: an arm's probability falls with its gap to the best arm, and as rows accumulate.
 
-    Every legal arm keeps a probability, so its logs can judge any policy.
+    A ridge regression predicts the rewards. Every legal arm keeps a probability above 0, so its logs suit off-policy
+    evaluation of any policy.
     """
 
     config_class = SquareCBConfig

@@ -1,4 +1,4 @@
-"""Environments: any gymnasium task, or one written as TensorFlow ops, batched, checked, and resetting itself."""
+"""Batched, validated environments that reset themselves, from gymnasium or written as TensorFlow ops."""
 
 from tfrl.envs._table import TableBandit
 from tfrl.envs._tf_env import TFEnv

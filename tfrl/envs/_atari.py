@@ -1,4 +1,4 @@
-"""Atari games, as agents usually see them."""
+"""Atari games, with the standard preprocessing."""
 
 from typing import Any
 
@@ -22,7 +22,7 @@ def make_atari(name: str, /, **kwargs: Any) -> gymnasium.Env:
         return gymnasium.make(name, **kwargs)
     frame_stack = count("frame_stack", kwargs.pop("frame_stack", 4))
     preprocessing = {key: kwargs.pop(key) for key in _PREPROCESSING if key in kwargs}
-    if "frameskip" in kwargs:  # The game's own would skip again under the wrapper's.
+    if "frameskip" in kwargs:  # Or the game would skip frames too, besides the wrapper.
         preprocessing["frame_skip"] = count("frameskip", kwargs.pop("frameskip"))
     limit = kwargs.pop("max_episode_steps", None)  # In the agent's steps, not in frames.
     game = gymnasium.make(name, **{"obs_type": "grayscale", **kwargs}, frameskip=1)

@@ -22,15 +22,15 @@ from tfrl.specs.validation import BATCH, Schema
 
 
 class TableBandit(Environment):
-    """Each round shows a random row's context, and pays that row's reward for the arm chosen.
+    """A bandit environment. Each round shows a random row's context, and pays that row's reward for the arm chosen.
 
     Rows are drawn with replacement, and each round is an episode. The table is in the graph, so
     `tfrl.train` compiles the whole simulation, and reports the regret.
 
     Args:
         contexts: Numbers `[N, d]`, or a mapping from names to columns `[N, ...]`. A column of text or
-            with pandas's categorical dtype gets a `CategoricalSpec`. A DataFrame that has one, or a column
-            of lists, is such a mapping, and any other is numbers.
+            with pandas's categorical dtype gets a `CategoricalSpec`. A DataFrame counts as a mapping if it
+            has such a column, or a column of lists, and otherwise as an array of numbers.
         rewards: `[N, K]`, or `[N, K, S]` for S equally likely outcomes.
         seed: Makes the rounds repeatable.
         num_envs: How many rounds are decided together, before their rewards are learnt from.
@@ -59,7 +59,13 @@ class TableBandit(Environment):
 
     @classmethod
     def from_labels(cls, contexts: Nest, labels: ArrayLike, seed: int | None = None, **options: Any) -> "TableBandit":
-        """A classification task: the arms are the distinct labels, sorted, and the right one pays 1."""
+        """Makes a bandit task from classification data: `contexts` as for the constructor, and `labels` `[N]`.
+
+        The arms are the distinct labels, sorted, and the right one pays 1. `options` go to the constructor.
+
+        Example:
+            >>> table = TableBandit.from_labels(features, labels, seed=0)
+        """
         spec, labels = as_categories("labels", labels)
         rows, arms = len(labels), len(spec.values)
         require_memory(f"A table of {rows:,} rows by {arms:,} labels", 24 * rows * arms, "Are the labels classes?")
@@ -70,7 +76,7 @@ class TableBandit(Environment):
 
 
 class _Table(TableTask):
-    """The state is the number of the row on show."""
+    """The state is the index of the current row."""
 
     @unmirrored()
     def __init__(self, contexts: Nest, rewards: Array, arms: Any, mask_key: str | None) -> None:

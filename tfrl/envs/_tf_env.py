@@ -10,7 +10,7 @@ from tfrl.internal.aliases import Nest, Spec
 
 
 class TFEnv(abc.ABC):
-    """A task as two pure functions, which `tfrl.train` compiles together with the agent.
+    """An environment as two pure TensorFlow functions, which `tfrl.train` compiles together with the agent.
 
     A subclass sets the two specs and writes `reset` and `step`. Both work on a batch: every tensor that
     goes in or out has a leading axis of `num_envs`. All that changes is in `state`, which is any nest
@@ -29,11 +29,11 @@ class TFEnv(abc.ABC):
 
     @abc.abstractmethod
     def reset(self, num_envs: int, seed: tf.Tensor) -> tuple[Any, Any]:
-        """The `(state, observations)` of that many new episodes."""
+        """Starts `num_envs` episodes. Returns `(state, observations)`."""
 
     @abc.abstractmethod
     def step(self, state: Nest, actions: tf.Tensor, seed: tf.Tensor) -> tuple[Any, Any, tf.Tensor, tf.Tensor]:
-        """The `(state, observations, rewards, terminated)` that the actions lead to."""
+        """Takes one step in every episode. Returns `(state, observations, rewards, terminated)`."""
 
 
 class TableTask(TFEnv):
@@ -42,14 +42,14 @@ class TableTask(TFEnv):
     Its specs may have strings, for which its tensors hold positions.
 
     Attributes:
-        checksum: Of its data, which alone a saved state is good for.
+        checksum: Of its data. A saved state is restored only if this matches.
     """
 
     checksum: int
 
     @abc.abstractmethod
     def regret_ops(self, state: Nest, actions: tf.Tensor) -> tf.Tensor:
-        """The expected reward that each action gives up, as float64."""
+        """Each action's expected regret, as float64."""
 
     @abc.abstractmethod
     def move_to(self, device: str) -> None:
@@ -57,7 +57,7 @@ class TableTask(TFEnv):
 
 
 class Twin(TFEnv):
-    """The task of a gymnasium environment, from which it takes its constants."""
+    """A TensorFlow version of a gymnasium environment, from which it takes its constants."""
 
     def __init__(self, env: gymnasium.Env) -> None:
         self.observation_spec, self.action_spec = env.observation_space, env.action_space

@@ -12,7 +12,7 @@ from tfrl.specs.validation import unboxed
 
 
 def as_contexts(table: Nest) -> tuple[Any, Any]:
-    """The spec of one row, and the table as a like nest of arrays."""
+    """The spec of one row, and the table as a matching nest of arrays."""
     if hasattr(table, "columns") and any(_holds_categories(cells) or _holds_lists(cells) for _, cells in table.items()):
         if table.columns.has_duplicates:
             raise ValueError(f"contexts has two columns named {table.columns[table.columns.duplicated()][0]!r}.")

@@ -33,12 +33,17 @@ class Episode(NamedTuple):
 
 
 class Environment:
-    """What `tfrl.envs.make` returns. Everything that goes in or out has a leading axis of `num_envs`."""
+    """A batch of environments, from `tfrl.envs.make`. All inputs and outputs have a leading axis of `num_envs`.
+
+    Example:
+        >>> observations = env.reset()
+        >>> transition, observations = env.step(agent.collect_policy.act(observations))
+    """
 
     action_mask: str | None = None  # The key in an observation of the legal actions, if not all are.
     recipe: dict[str, Any] | None = None  # If they are plain data, the arguments that make the task again.
     _branch: str | None = None
-    displaced = False  # Whether another has reset its environments since it did.
+    displaced = False  # Whether another `Environment` has reset the same environments since.
 
     def __init__(self, group: Group, seed: int | None) -> None:
         self.group = group
@@ -65,7 +70,7 @@ class Environment:
         return self.group.size
 
     def reset(self, seed: int | None = None) -> Nest:
-        """Starts a new episode in every environment, and returns the observations."""
+        """Starts a new episode in every environment, and returns the observations. A `seed` reseeds them."""
         if seed is not None:
             self._seeds = _generator(seed)
         self._current = None
@@ -104,7 +109,7 @@ class Environment:
         )
 
     def step_leaves(self, actions: list[np.ndarray]) -> tuple[list[np.ndarray], np.ndarray, np.ndarray, np.ndarray]:
-        """Internal: `step` on leaves, after `current_leaves`. Returns the leaves reached, rewards and both flags."""
+        """Internal: `step` on flat leaves, after `current_leaves`. Returns next leaves, rewards and both flags."""
         group, layout = self.group, self._layout
         self._current = None
         self.steps_taken += 1
@@ -147,7 +152,7 @@ class Environment:
         return self.episode_returns
 
     def take_from_graph(self, observations: list[np.ndarray], returns: np.ndarray, lengths: np.ndarray) -> None:
-        """Internal: goes on from where a compiled loop has left the episodes."""
+        """Internal: continues the episodes from where a compiled loop left them."""
         self._current = self.group.observations.decoded(observations)
         self.episode_returns, self.episode_steps = returns, lengths
 
@@ -158,7 +163,7 @@ class Environment:
         self.displaced = False
 
     def current_observations(self) -> Nest:
-        """Internal: a copy of those, as a nest."""
+        """Internal: a copy of the observations to act on, as a nest."""
         return self.group.observations.pack([leaf.copy() for leaf in self.current_leaves()])
 
     def seed_by_default(self, seed: int | None) -> None:
@@ -173,7 +178,7 @@ class Environment:
         self._branch = branch
 
     def bookmark(self) -> tuple[dict[str, Any], dict[str, Any]]:
-        """Internal: where its episodes have got to, as plain data and as tensors. Gymnasium's have only seeds."""
+        """Internal: its state for a save, as plain data and tensors. For gymnasium, that is only the seeds."""
         task, variables = self.group.state()
         plain = {"seeds": self._seeds and self._seeds.bit_generator.state, "steps": self.steps_taken}
         if task is None or self._current is None:
@@ -182,7 +187,7 @@ class Environment:
         return plain | {"task": [task, self.recipe]}, tensors | {"totals": self.episode_returns}
 
     def go_to(self, plain: dict[str, Json], arrays: dict[str, np.ndarray]) -> None:
-        """Internal: goes on from a `bookmark` of the same task. Otherwise new episodes start, unlike the old ones."""
+        """Internal: resumes from a `bookmark` of the same task. For any other, it starts episodes with new seeds."""
         group: Any = self.group
         task, variables = group.state()
         if plain["seeds"] is not None:
@@ -202,7 +207,7 @@ class Environment:
         self._current = group.observations.decoded([leaf.numpy() for leaf in group.observation_ops()])
 
     def borrow(self, seed: int | None) -> "Environment":
-        """Internal: another driver of the same environments, whose seed has no effect on this one's later episodes."""
+        """Internal: a second wrapper of the same environments. Its seed doesn't affect this one's later episodes."""
         if seed is None and self._seeds is not None:
             seed = int(self._seeds.integers(2**31))
         elif seed is not None and self._seeds is None:

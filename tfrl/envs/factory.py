@@ -1,4 +1,4 @@
-"""From whatever a user has to an `Environment`."""
+"""Makes an `Environment` from an id, an environment or a function."""
 
 import functools
 from collections.abc import Callable
@@ -39,7 +39,7 @@ def make(
     action_mask: str | bool | None = None,
     **kwargs: Any,
 ) -> Environment:
-    """A batched environment that resets itself.
+    """Returns a batch of environments that reset themselves.
 
     Args:
         env: A gymnasium id, `Env` or `VectorEnv`, a `TFEnv`, a `TableBandit`, or a function that makes one of these.
@@ -47,10 +47,13 @@ def make(
         num_envs: How many copies to step together. A `VectorEnv` brings its own number.
         seed: Makes the episodes repeatable. Each copy gets an unrelated stream.
         backend: What runs the task of an id: "gymnasium", or "tf" for the same task as TensorFlow ops,
-            which `tfrl.train` compiles with the agent. CartPole, Pendulum and Deep Sea have one.
+            which `tfrl.train` compiles with the agent. CartPole, Pendulum and Deep Sea support "tf".
         action_mask: The key of the legal actions; True means "action_mask". If the observation lacks it, it is
-            lifted from the environment's info, and any observation but a `Dict` becomes the entry "observation".
+            taken from `info`, and an observation that isn't a `Dict` is wrapped in one, under "observation".
         **kwargs: Passed to `gymnasium.make`, or to the function.
+
+    Example:
+        >>> env = tfrl.envs.make("CartPole-v1", num_envs=4, seed=0)
     """
     num_envs = checks.count("num_envs", num_envs)
     seed = checks.optional(checks.integer)("seed", seed)
@@ -112,7 +115,7 @@ def _lacks(space: gymnasium.Space[Any], key: str | None) -> bool:
 
 
 def _in_graph(given: Nest, env: Any) -> TFEnv:
-    """The same task in the graph. It stands for the bare environment and its time limit."""
+    """The same task as TensorFlow ops. It replaces the unwrapped environment and its time limit."""
     bare = isinstance(given, str) and env.render_mode is None and not env.spec.additional_wrappers
     if not (bare and type(env.unwrapped) in _TWINS):
         raise ValueError(

@@ -69,7 +69,7 @@ class Group(abc.ABC):
     def close(self) -> None: ...
 
     def state(self) -> tuple[Any, list[Any]]:
-        """If variables hold all of the episodes in progress: plain data that tells the task, and those variables."""
+        """If variables hold the episodes in progress: plain data that identifies the task, and those variables."""
         return None, []
 
     def _leaves(self, observation: Nest) -> list[np.ndarray]:
@@ -204,7 +204,7 @@ class Vector(Group):
 
 
 def _disturbed_wrappers(env: EnvLike, mode: AutoresetMode) -> Iterator[Any]:
-    """Those that may take a reset of some environments for one of all. Without autoreset, a user's own expects it."""
+    """The wrappers that may mistake a partial reset for a full one. Without autoreset, a user's own is trusted."""
     while isinstance(env, VectorWrapper):
         expects = mode == AutoresetMode.DISABLED and not isinstance(env, vector.NormalizeReward)
         if not (expects or type(env).reset in _HARMLESS_RESETS):

@@ -96,7 +96,7 @@ class InGraph(Group):
         return self._read()[: len(self.observations.specs)]
 
     def regret_ops(self, actions: Sequence[tf.Tensor]) -> tf.Tensor:
-        """What these actions would give up, if they were the next. It is empty unless the task `has_regret`."""
+        """The regret of taking these actions next. It is empty unless the task `has_regret`."""
         if self._table is None:
             return tf.zeros([0], tf.float64)
         return self._table.regret_ops(self._start.pack(self._read())["state"], self.actions.pack(actions))

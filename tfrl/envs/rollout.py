@@ -46,7 +46,7 @@ def require_match(policy: Policy, env: Environment, who: str) -> None:
 
 
 class Rollout:
-    """Whole episodes from a fresh start.
+    """Runs a policy for a number of whole episodes, from a reset.
 
     Attributes:
         shares: Each environment's episodes, fixed beforehand. Taking the first to finish would favour short ones.
@@ -71,7 +71,7 @@ class Rollout:
         self.finished: list[Episode] = []
 
     def steps(self, *, scored: bool) -> Iterator[tuple[Transition, np.ndarray, np.ndarray]]:
-        """Each step, the probabilities of its actions (NaN unless known and `scored`), and the rows that count."""
+        """Yields each step, its actions' probabilities (NaN unless known and `scored`), and the rows that count."""
         policy, env, owed = self._policy, self.env, self.shares.copy()
         probabilities = np.full(env.num_envs, np.nan)
         observations = env.reset()
@@ -102,7 +102,7 @@ class Rollout:
 
     @contextlib.contextmanager
     def seeded_policy(self) -> Iterator[None]:
-        """Inside, the policy's draws follow the seed, if there is one. Afterwards its own stream goes on."""
+        """A context in which the policy draws from the seed, if there is one. Its own stream resumes afterwards."""
         if self._seed is None or not isinstance(self._policy, Policy):
             yield
             return

@@ -1,4 +1,4 @@
-"""Checks of plain arguments. Each takes the argument's name and value, and returns the value, tidied."""
+"""Checks of plain arguments. Each takes the argument's name and value, and returns the value in standard form."""
 
 import math
 import numbers

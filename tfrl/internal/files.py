@@ -1,6 +1,6 @@
-"""Files that appear whole or not at all, with one writer at a time.
+"""Atomic writes of files and folders, with one writer at a time.
 
-A writer holds a lock file beside its target, and writes a draft there. Both are hidden, and gone when it is done. The
+A writer holds a lock file beside its target, and writes a draft there. Both are hidden, and deleted afterwards. The
 system frees the lock of a process that dies, so the next writer in that folder can tell what was abandoned.
 """
 
@@ -33,7 +33,7 @@ def local_path(path: str | os.PathLike[str]) -> Path:
 
 @contextlib.contextmanager
 def locked(path: Path, patience: float = -1) -> Iterator[None]:
-    """Inside, nobody else holds this path's lock. After `patience` seconds of waiting, it raises `TimeoutError`."""
+    """A context that holds this path's lock. After `patience` seconds of waiting, it raises `TimeoutError`."""
     file = path.with_name(f".{path.name[:_STEM]}.tfrl-lock")
     with filelock.FileLock(file, timeout=patience):
         try:
@@ -46,9 +46,9 @@ def locked(path: Path, patience: float = -1) -> Iterator[None]:
 
 @contextlib.contextmanager
 def staged(path: Path, *, replace: bool = True) -> Iterator[Path]:
-    """Gives a path at which to write a file or a folder. If all goes well, that then takes the place of `path`.
+    """Yields a temporary path at which to write a file or a folder. On success, that is renamed to `path`.
 
-    A file that is replaced hands on its owner and permissions, and a link stays a link. Without `replace`, a path
+    A replaced file's owner and permissions are kept, and a link stays a link. Without `replace`, a path
     that exists is a `FileExistsError`.
     """
     path = Path(os.path.realpath(path))
@@ -100,7 +100,7 @@ def copy_access(source: Path, target: Path) -> None:
 
 
 def sync(path: Path) -> None:
-    """Waits for the disk, so that a rename can't reach it before the data does."""
+    """Flushes to disk, so that a rename can't be stored before the data is."""
     try:
         descriptor = os.open(path, os.O_RDWR if path.is_file() else os.O_RDONLY)
         try:

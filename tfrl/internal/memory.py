@@ -1,4 +1,4 @@
-"""Refusing to take more than the process may have, since the system would end it without a word."""
+"""Checks of memory limits. Exceeding one would get the process killed without a message."""
 
 import contextlib
 import math

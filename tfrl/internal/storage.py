@@ -1,7 +1,7 @@
 """Saves: folders with a JSON manifest and a TensorFlow checkpoint.
 
-A save's checkpoint has a name of its own, and the manifest gives it. So replacing the manifest, which is one
-rename, replaces the save, and whenever a process dies the folder holds either the old one or the new.
+Each save's checkpoint has a unique name, which the manifest records. So one rename of the manifest replaces the whole
+save, and after a crash the folder holds either the old save or the new one.
 """
 
 import contextlib
@@ -38,7 +38,7 @@ class Save(NamedTuple):
 
     @property
     def name(self) -> str:
-        """That of the checkpoint, which no other save has."""
+        """The checkpoint's name, which is unique to this save."""
         return str(self.manifest["checkpoint"])
 
 
@@ -66,7 +66,7 @@ def write(folder: Path, manifest: Mapping[str, Json], tensors: Mapping[str, Any]
 
 @contextlib.contextmanager
 def claimed(folder: Path) -> Iterator[None]:
-    """Inside, no other run goes on in this folder. Each would drop what the other had learnt, so none waits."""
+    """A context that locks a run folder. A second run fails at once, since each would overwrite the other's saves."""
     folder.mkdir(parents=True, exist_ok=True)
     with contextlib.ExitStack() as stack:
         try:
@@ -123,7 +123,7 @@ def require_version(folder: Path | str, record: Mapping[str, Json], newest: int)
 
 
 def current_name(folder: Path) -> str | None:
-    """That of the save in this folder, if it holds one."""
+    """The name of the save in this folder, if it holds one."""
     try:
         return str(read_manifest(folder)["checkpoint"])
     except (FileNotFoundError, ValueError):
@@ -141,17 +141,17 @@ def remove(folder: Path) -> None:
 
 
 def under(prefix: str, named: Mapping[str, Array]) -> dict[str, Array]:
-    """The arrays, with a prefix on each name."""
+    """Adds a prefix to each array's name."""
     return {prefix + name: array for name, array in named.items()}
 
 
 def within(prefix: str, named: Mapping[str, Array]) -> dict[str, Array]:
-    """Those whose names have the prefix, without it."""
+    """The arrays whose names have the prefix, with the prefix removed."""
     return {name.removeprefix(prefix): array for name, array in named.items() if name.startswith(prefix)}
 
 
 def checksum(arrays: Iterable[np.ndarray]) -> int:
-    """Tells whether data is that which a save has met before."""
+    """A checksum of the arrays, by which a save recognises data that it has seen."""
     return functools.reduce(lambda total, array: zlib.crc32(np.ascontiguousarray(array).data, total), arrays, 0)
 
 
@@ -161,7 +161,7 @@ def damaged(folder: Path | str, cause: str) -> ValueError:
 
 @contextlib.contextmanager
 def writing(path: Path) -> Iterator[None]:
-    """A full disk is an `OSError`, whether Python or TensorFlow met it."""
+    """A context in which a full disk raises `OSError`, whether Python or TensorFlow was writing."""
     try:
         yield
     except tf.errors.OpError as error:

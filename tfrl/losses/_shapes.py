@@ -8,16 +8,19 @@ _MAY_BE_NUMBERS = frozenset({"alpha", "gamma", "weights"})
 
 
 def per_sample(**arguments: Any) -> list[tf.Tensor]:
-    """Each argument as a `[B]` tensor of the first one's float dtype, in the order given.
+    """Checks a loss's arguments, and returns them in order, as `[B]` tensors of the first one's float dtype.
 
     Arguments are `[B]` or `[B, 1]`; those named `gamma`, `alpha` or `weights` may also be one number.
     Anything else raises a `ValueError` that names the argument.
+
+    Example:
+        >>> q_t, rewards_tp1, gamma = per_sample(q_t=q_t, rewards_tp1=rewards_tp1, gamma=0.99)
     """
     return Axes().each(**arguments)
 
 
 class Axes:
-    """Reads a loss's arguments one by one, and holds each to the dtype and axis sizes of those before."""
+    """Converts a loss's arguments one by one, and checks each against the dtype and axis sizes of the earlier ones."""
 
     def __init__(self) -> None:
         self._dtype: tf.DType | None = None

@@ -17,13 +17,13 @@ def one_step_target(rewards_tp1: Tensor, v_tp1: Tensor, dones_tp1: Tensor, gamma
 
 
 def huber(error: Tensor, delta: Tensor = 1) -> Tensor:
-    """Half the square up to `delta`, and linear beyond."""
+    """The Huber loss: quadratic up to `delta`, and linear beyond."""
     inner = tf.minimum(tf.abs(error), delta)
     return inner * (tf.abs(error) - inner / 2)
 
 
 def is_action(q: Tensor, actions: Tensor) -> Tensor:
-    """Along the last axis of `q`, whether each place is that of the action."""
+    """A boolean one-hot of `actions`, along the last axis of `q`."""
     return actions[..., None] == tf.range(tf.shape(q, out_type=tf.int64)[-1])
 
 

@@ -24,9 +24,21 @@ def build_loss(
 ) -> Tensor:
     """Mean Huber loss of `q_t[action]` against its one-step target. Gradients flow into `q_t` alone.
 
-    `q_t`, `q_tp1`, `selector_tp1` and `legal_tp1` are `[B, A]`. The next action is the legal one that
-    `selector_tp1` values most: `q_tp1` by default, or the online network's values for double DQN.
-    An action outside 0 to A - 1 makes the loss NaN. The loss is linear in errors beyond `delta`.
+    Args:
+        q_t: The online network's values `[B, A]`.
+        actions_t: The indices `[B]` of the actions taken. One outside 0 to A - 1 makes the loss NaN.
+        rewards_tp1: `[B]`.
+        q_tp1: The target network's values `[B, A]` of the next observations.
+        dones_tp1: Whether each episode terminated, `[B]`.
+        gamma: The discount.
+        selector_tp1: Values `[B, A]` whose argmax is the next action: `q_tp1` by default, or the online network's
+            for double DQN.
+        legal_tp1: Which next actions are legal, `[B, A]`.
+        weights: Each sample's weight in the mean.
+        delta: The loss is quadratic in errors up to this, and linear beyond.
+
+    Example:
+        >>> loss = dqn.build_loss(network(observations), actions, rewards, target(next_observations), terminated, 0.99)
     """
     axes = Axes()
     errors = _errors(axes, q_t, actions_t, rewards_tp1, q_tp1, dones_tp1, gamma, selector_tp1, legal_tp1)

@@ -20,10 +20,10 @@ def build_td_errors(v_t: Tensor, rewards_tp1: Tensor, v_tp1: Tensor, dones_tp1: 
 
 @tf.function(autograph=False)
 def build_n_step(rewards: Tensor, ended: Tensor, gamma: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """Folds windows of N steps into one step each. Every tensor is `[B, N]`, and no gradient flows.
+    """N-step returns of windows of N steps. Every argument is `[B, N]`, and no gradient flows.
 
-    A window stops after its first step that `ended`. The results, each `[B]`, are its discounted sum of rewards,
-    the discount on the value that follows it, and how many steps it took, as int64.
+    A window stops after its first step that `ended`. Returns, each as `[B]`, the discounted sum of rewards,
+    the discount on the value to bootstrap from, and the int64 number of steps summed.
     """
     rewards, ended, gamma = Axes().each("BN", rewards=rewards, ended=ended, gamma=gamma)
     counted = tf.cumsum(ended, axis=1, exclusive=True) == 0
@@ -44,8 +44,8 @@ def build_gae(
 ) -> Tensor:
     """Generalised advantage estimates (Schulman et al., 2015, arXiv:1506.02438), without a gradient.
 
-    Every tensor is `[T, B]`. `next_values` is the value of each step's true next observation, which a
-    truncated step still bootstraps from. No advantage reaches across the end of an episode.
+    The tensors and the result are `[T, B]`, and `lam` is one number. `next_values` is the value of each step's true
+    next observation, which a truncated step still bootstraps from. No advantage crosses the end of an episode.
     """
     rewards, values, next_values, terminated, truncated, gamma = Axes().each(
         "TB",
@@ -69,10 +69,10 @@ def build_gae(
 
 @tf.function(autograph=False)
 def build_standardized(advantages: Tensor, weights: Tensor = 1.0) -> Tensor:
-    """Advantages `[B]` with a weighted mean of 0 and deviation of 1, or zeros if all are equal. No gradient."""
+    """Advantages `[B]` with a weighted mean of 0 and standard deviation of 1, or zeros if all equal. No gradient."""
     advantages, weights = per_sample(advantages=advantages, weights=weights)
     shares = tf.math.divide_no_nan(weights, tf.reduce_sum(weights))
-    # Measured from one of them, equal advantages leave no rounding error to be magnified.
+    # Subtracting one of them first makes equal advantages exactly 0, so no rounding error is magnified.
     advantages -= tf.gather(advantages, tf.argmax(shares))
     centered = advantages - tf.reduce_sum(shares * advantages)
     return tf.stop_gradient(tf.math.divide_no_nan(centered, tf.sqrt(tf.reduce_sum(shares * tf.square(centered)))))

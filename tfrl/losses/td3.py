@@ -37,7 +37,7 @@ def build_critic_loss(q1_t: Tensor, q2_t: Tensor, target: Tensor, weights: Tenso
 
 @tf.function(autograph=False)
 def build_td_errors(q1_t: Tensor, q2_t: Tensor, target: Tensor) -> Tensor:
-    """The mean size of the two critics' errors, as `[B]` and without a gradient, for priorities."""
+    """The mean absolute error of the two critics, as `[B]` and without a gradient, for priorities."""
     q1_t, q2_t, target = per_sample(q1_t=q1_t, q2_t=q2_t, target=target)
     return tf.stop_gradient(tf.abs(target - q1_t) + tf.abs(target - q2_t)) / 2
 

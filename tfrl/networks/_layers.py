@@ -53,7 +53,7 @@ class Parallel(keras.Layer):
 
 
 _NATURE = [(32, 8, 4), (64, 4, 2), (64, 3, 1)]  # Filters, kernel size and stride (Mnih et al., 2015).
-_NATURE_SIDE = 36  # The least that those layers fit.
+_NATURE_SIDE = 36  # The smallest side that those layers fit.
 _MOST_CELLS = 144  # In the last layer's output, whose size decides that of the first dense layer.
 
 
@@ -96,7 +96,7 @@ class ImageEncoder(keras.Layer):
 
 
 def has_channels_first(shape: tuple[int, ...]) -> bool:
-    """Two equal neighbours are the height and the width. Otherwise the channels are at the shorter end."""
+    """Guesses the layout. Two equal adjacent axes are height and width; else the smaller end axis is the channels."""
     first, middle, last = shape
     return first != middle and (middle == last or first < last)
 

@@ -24,10 +24,10 @@ _TRAINED_OTHERWISE = (keras.layers.BatchNormalization, keras.layers.Dropout)
 
 
 class Network(keras.Model):
-    """Observations, and perhaps actions, to float32 `[B, outputs]`, or `[B, heads, outputs]`.
+    """A Keras model from observations, and optionally actions, to float32 `[B, outputs]` or `[B, heads, outputs]`.
 
-    The observation goes through the preprocessor and the encoder, is flattened, is joined by the
-    action, and goes through dense layers. The network is built at once. Call it as
+    The observation goes through the preprocessor and the encoder, is flattened and concatenated with the
+    action, and goes through dense layers. The constructor builds the weights. Call it as
     `network(observations)` or `network(observations, actions)`, with `training=True` only in the loss
     that trains it.
 
@@ -39,11 +39,11 @@ class Network(keras.Model):
         hidden_sizes: The widths of the dense layers before the last.
         activation: Their activation, as a Keras name or a function.
         normalization: "layer" or "batch", to normalise each of those layers' outputs before the activation.
-        dropout: The share of those layers' outputs to drop in a call with `training=True`.
+        dropout: The fraction of those layers' outputs to drop in a call with `training=True`.
         encoder: A function from the spec of the preprocessed observation to a new Keras layer or model.
             Without one, each image goes through convolutions that suit its size.
         varying_actions: `[action_size]`, with 0 for each entry of the action to ignore.
-        name: The Keras model's.
+        name: The Keras model's name.
 
     Attributes:
         head: The last layer.
@@ -124,7 +124,7 @@ class Network(keras.Model):
         return {"normalizer": self.preprocessor, "encoder": self.encoder, **named}
 
     def features(self, observations: Nest, actions: tf.Tensor | None = None, training: bool = False) -> tf.Tensor:
-        """What the last layer is given."""
+        """The input of the last layer, for the same arguments as a call."""
         features = self.preprocessor(observations)
         if self.encoder is not None:
             features = self.encoder(features, training=training)
@@ -145,7 +145,7 @@ def _rebuilt(like: Callable[[], Network], weights: list[Any], trainable: bool) -
 
 
 class WithPrior(tf.Module):
-    """A network's outputs plus `scale` times those of a like one, which this freezes. It can act in a `Wiring`."""
+    """Computes `network(x) + scale * prior(x)`, and freezes `prior`. It can be the network of a `Wiring`."""
 
     def __init__(self, network: Network, prior: Network, scale: float) -> None:
         super().__init__()

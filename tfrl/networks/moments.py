@@ -14,7 +14,7 @@ CLIP = 10.0  # A normalised value is kept within this.
 class Moments(tf.Module):
     """A running mean and variance, in float64 so that they still move after millions of rows.
 
-    With `own_counts` each entry has a count, so that lowering one makes only that entry forget.
+    With `own_counts` each entry has its own count, so that one entry's history can be down-weighted alone.
     Among several workers, an update takes effect at the next `share`.
     """
 
@@ -25,7 +25,7 @@ class Moments(tf.Module):
         self.variance = tf.Variable(tf.ones(shape, tf.float64), trainable=False)
         self.workers, self._unshared = current_workers(), None
         if self.workers.count > 1:
-            with unmirrored():  # Out of a checkpoint's sight, so that one from a cluster fits a single device.
+            with unmirrored():  # Hidden from checkpoints, so that one from a cluster fits a single device.
                 self._unshared = types.SimpleNamespace(moments=Moments(shape))
 
     def named_state(self) -> State:
@@ -42,7 +42,7 @@ class Moments(tf.Module):
         (self._unshared.moments if self._unshared else self).merge(added, mean, average(tf.square(values - mean)))
 
     def merge(self, added: tf.Tensor, mean: tf.Tensor, variance: tf.Tensor) -> None:
-        """Takes in the moments of that many more rows."""
+        """Merges in the mean and variance of `added` more rows."""
         shift, count = mean - self.mean, self.count + added
         share = tf.math.divide_no_nan(added, count)
         self.count.assign(count)
@@ -50,7 +50,7 @@ class Moments(tf.Module):
         self.mean.assign_add(share * shift)
 
     def share(self) -> None:
-        """Takes in every worker's updates since the last call."""
+        """Merges every worker's updates since the last call."""
         if self._unshared:
             own = self._unshared.moments
             for part in tf.unstack(self.workers.stack(tf.stack([own.count + 0 * own.mean, own.mean, own.variance]))):

@@ -1,4 +1,4 @@
-"""Observations as the floats that a network wants."""
+"""Converts observations to a network's float inputs."""
 
 import numpy as np
 import tensorflow as tf
@@ -12,11 +12,11 @@ from tfrl.specs.validation import Schema
 
 
 class Preprocessor(tf.Module):
-    """Turns a batch of observations into a like nest of float32 tensors.
+    """Turns a batch of observations into float32 tensors, in a nest of the same structure.
 
     Categories become one-hot, images are divided by 255, and other numbers stay as they are. With
     `normalize`, those numbers are standardised by the mean and variance of all that `update` was
-    given, and clipped to 10 standard deviations. The entry under the key `action_mask` never is.
+    given, and clipped to 10 standard deviations. The entry under the key `action_mask` is never normalised.
     An agent's networks share one preprocessor.
     """
 
@@ -44,7 +44,7 @@ class Preprocessor(tf.Module):
 
     @property
     def output_spec(self) -> Spec:
-        """The spec of what comes out, which is what an encoder is given."""
+        """The spec of the output, which an `encoder` function receives."""
         specs = []
         for spec, moments in zip(self._schema.specs, self._moments, strict=True):
             shape = [category_counts(spec).sum()] if is_category(spec) else spec.shape
@@ -67,7 +67,7 @@ class Preprocessor(tf.Module):
         return dict(zip(self._schema.names, self._moments, strict=True))
 
     def share(self) -> None:
-        """Internal: among several workers, takes in what all have given to `update`."""
+        """Internal: merges the statistics that all workers have given to `update`."""
         for moments in filter(None, self._moments):
             moments.share()
 

@@ -28,10 +28,17 @@ class Greedy(tfp.distributions.Categorical):
 def categorical(
     logits: tf.Tensor, action_spec: Spec, *, greedy: bool = False, legal: tf.Tensor | None = None
 ) -> tfp.distributions.Distribution:
-    """A softmax over the choices of each entry of an action, or with `greedy` all the mass on the likeliest.
+    """Returns a softmax distribution over the choices of each entry of a discrete action.
 
-    `logits` are `[B, size * choices]`, in the terms of `tfrl.specs.Actions`. Where an entry has fewer
-    choices than another, its last logits are ignored. So are those where `legal`, of the same shape, is false.
+    Args:
+        logits: `[B, size * choices]`, with `size` and `choices` as in `tfrl.specs.Actions`. Where an entry has fewer
+            choices than another, its last logits are ignored.
+        action_spec: The spec or space of the action.
+        greedy: Puts all the probability on the likeliest choice.
+        legal: A mask of the legal choices, shaped like `logits`.
+
+    Example:
+        >>> categorical(network(observations), env.action_spec).entropy()
     """
     actions = Actions(action_spec)
     actions.require("categorical", "discrete", "multi-discrete")
@@ -50,9 +57,9 @@ def categorical(
 def epsilon_greedy(
     values: tf.Tensor, epsilon: Array = 0.0, *, legal: tf.Tensor | None = None
 ) -> tfp.distributions.Distribution:
-    """Any of the K actions with probability `epsilon`, and otherwise the first with the highest of `values` `[B, K]`.
+    """Returns the distribution that is uniform with probability `epsilon`, and otherwise greedy in `values` `[B, K]`.
 
-    With `legal` `[B, K]`, only the actions where it is true count.
+    Ties go to the first action. With the mask `legal` `[B, K]`, only legal actions are drawn.
     """
     kind = Greedy if isinstance(epsilon, int | float) and epsilon == 0 else tfd.Categorical
     choices, epsilon = values.shape[-1], tf.cast(epsilon, values.dtype)
@@ -67,13 +74,14 @@ def epsilon_greedy(
 
 tfd = tfp.distributions
 
-_RIM = 1e-6  # Nearer to -1 or 1 than this, actions are scored together.
+_RIM = 1e-6  # All actions within this distance of -1, or of 1, get one density.
 
 
 def squashed_normal(mean: tf.Tensor, stddev: tf.Tensor, action_spec: Spec = None) -> tfp.distributions.Distribution:
-    """`tanh` of a normal with these `[B, size]` parameters, stretched to the bounds and shape of a spec.
+    """Returns the distribution of `tanh` of a normal, rescaled to the bounds and shape of `action_spec`.
 
-    Without a spec, samples are `[B, size]` in [-1, 1]. `log_prob` and its gradient are finite at the bounds.
+    `mean` and `stddev` are `[B, size]`. Without a spec, samples are `[B, size]` in [-1, 1]. `log_prob` and its
+    gradient are finite at the bounds.
     """
     actions = Actions(BoundedTensorSpec(mean.shape[1:], mean.dtype, -1, 1) if action_spec is None else action_spec)
     actions.require("squashed_normal", "continuous")
@@ -81,9 +89,9 @@ def squashed_normal(mean: tf.Tensor, stddev: tf.Tensor, action_spec: Spec = None
 
 
 def clipped_normal(mean: tf.Tensor, stddev: Array, action_spec: Spec) -> tfp.distributions.Distribution:
-    """A normal around `mean` `[B, size]`, stretched from [-1, 1] to the bounds and shape of a spec, and clipped.
+    """Returns a normal around `mean` `[B, size]`, rescaled from [-1, 1] to the spec's bounds and shape, and clipped.
 
-    Each bound has the mass of the tail beyond it. An entry without two bounds isn't stretched. `stddev`
+    Each bound has the probability of the tail beyond it. An entry without two bounds isn't rescaled. `stddev`
     is above 0, and broadcasts to `mean`.
     """
     actions = Actions(action_spec)
@@ -92,7 +100,7 @@ def clipped_normal(mean: tf.Tensor, stddev: Array, action_spec: Spec) -> tfp.dis
 
 
 def deterministic(unit_actions: tf.Tensor, action_spec: Spec) -> tfp.distributions.Distribution:
-    """All the mass on `unit_actions` `[B, size]`, stretched from [-1, 1] to the bounds and shape of a spec."""
+    """Returns a point mass at `unit_actions` `[B, size]`, rescaled from [-1, 1] to the spec's bounds and shape."""
     actions = Actions(action_spec)
     actions.require("deterministic", "continuous", "unbounded")
     # A network rounds differently for each batch size, and must still recognise its own action.
@@ -107,7 +115,7 @@ def is_deterministic(distribution: tfp.distributions.Distribution) -> bool:
 
 
 def is_certain(distribution: tfp.distributions.Distribution) -> bool:
-    """Whether, by its kind, it always gives its mode."""
+    """Whether it is of a class that always draws its mode."""
     return is_deterministic(distribution) or isinstance(_core(distribution), Greedy)
 
 

@@ -19,14 +19,17 @@ def export(policy: Policy, path: str | os.PathLike[str], format: str = "saved_mo
 
     The signature `serving_default` takes a batch of any size, named `observation`. A nest has an input for each
     leaf, named by its path joined with `_`. It returns `action` and, if the policy explores, the float64
-    `probability` with which that was drawn. Every call, in every process, draws afresh.
+    `probability` with which that was drawn. Its random numbers differ in every call and process.
 
-    An export appears whole or not at all. Of several workers, only the chief writes.
+    The write is atomic. Of several workers, only the chief writes.
 
     Args:
         policy: Such as `agent.policy` or `agent.collect_policy`.
         path: The folder, or for TFLite the file. It must not exist.
         format: "saved_model", or "tflite" for a policy that doesn't explore.
+
+    Example:
+        >>> tfrl.export(agent.policy, "serving/1")
     """
     if not isinstance(policy, Policy):
         raise TypeError(f"policy must be a tfrl policy, such as agent.policy, but is {policy!r}.")

@@ -1,4 +1,4 @@
-"""TFLite, whose own ops know no float64."""
+"""Export to TFLite, whose built-in ops have no float64."""
 
 import contextlib
 import io

@@ -59,7 +59,7 @@ def _checks(policy: Policy, schema: Schema, inputs: dict[str, tf.Tensor]) -> lis
 
 
 def _distinct(names: list[str]) -> list[str]:
-    """A name that TensorFlow would take for an earlier one gets a number, from 2."""
+    """Makes names unique as TensorFlow compares them, by numbering repeats from 2."""
 
     def key(name: str) -> str:
         return re.sub(r"\W", "_", name).lower()

@@ -1,4 +1,4 @@
-"""Actions in the user's units, and in the units that networks and losses work in."""
+"""Actions in the environment's units, and in the units that networks and losses work in."""
 
 import math
 from collections.abc import Mapping
@@ -39,14 +39,14 @@ UNBOUNDED = 1e38  # Many environments write "no bound" as the largest float32.
 
 
 class Actions:
-    """What an action spec means to an agent.
+    """Describes an action spec, and converts actions between the environment's units and a network's.
 
     Attributes:
         spec: The spec.
         kind: "continuous" (floats with finite bounds), "unbounded" (other floats), "discrete" (one
             choice) or "multi-discrete" (several).
         size: How many numbers one action has.
-        choices: For discrete actions, how many values an entry can take: the most, if entries differ. Else 0.
+        choices: For discrete actions, how many values an entry can take (the maximum, if entries differ). Else 0.
     """
 
     def __init__(self, action_spec: Spec) -> None:
@@ -62,11 +62,11 @@ class Actions:
 
     @property
     def discrete(self) -> bool:
-        """Whether actions are choices, one or several."""
+        """Whether `kind` is "discrete" or "multi-discrete"."""
         return self.kind in ("discrete", "multi-discrete")
 
     def require(self, who: str, *kinds: Kind) -> None:
-        """Refuses any other kind of action, and says what would take it."""
+        """Raises an error unless `kind` is one of `kinds`. The message names `who`, and says what to use instead."""
         if self.kind not in kinds:
             raise ValueError(
                 f"{who} takes {' or '.join(kinds)} actions, but the action spec is {self.kind}: "
@@ -74,7 +74,7 @@ class Actions:
             )
 
     def encode(self, actions: tf.Tensor) -> tf.Tensor:
-        """A batch in a network's units: indices from 0, or float32 `[B, size]` with the bounds at -1 and 1."""
+        """Converts a batch to a network's units: indices from 0, or float32 `[B, size]` with the bounds at -1 and 1."""
         if self.discrete:
             return category_index(self.spec, actions)
         middle, radius = middle_and_radius(self.spec)
@@ -96,7 +96,7 @@ class Actions:
         return (actions >= self.lowest) & (actions <= self.highest)
 
     def check(self, actions: np.ndarray, caller: str) -> None:
-        """Refuses a batch with an action that the spec doesn't allow."""
+        """Raises an error, which names `caller`, if the batch has an action that the spec doesn't allow."""
         if isinstance(self.spec, CategoricalSpec):
             allowed = positions(self.spec, actions) >= 0
         else:
@@ -106,7 +106,7 @@ class Actions:
 
 
 def middle_and_radius(spec: tf.TensorSpec) -> tuple[np.ndarray, np.ndarray]:
-    """Of each entry's range. One without two bounds has the radius 1, around its allowed value nearest to 0."""
+    """Each entry's midpoint and half-range. Without two bounds, they are the allowed value nearest to 0, and 1."""
     low, high = bounds(spec)
     closed, dtype = _has_both_bounds(spec), spec.dtype.as_numpy_dtype
     with np.errstate(invalid="ignore"):
@@ -115,7 +115,7 @@ def middle_and_radius(spec: tf.TensorSpec) -> tuple[np.ndarray, np.ndarray]:
 
 
 def stretch(unit: tf.Tensor, spec: tf.TensorSpec) -> tf.Tensor:
-    """From [-1, 1] to the spec's bounds. The clip undoes rounding, which can overshoot."""
+    """Rescales from [-1, 1] to the spec's bounds, and clips, since rounding can overshoot."""
     middle, radius = middle_and_radius(spec)
     return tf.clip_by_value(middle + radius * unit, *bounds(spec))
 
@@ -174,12 +174,12 @@ class ActionMask:
                 f"choice of {actions.spec!r}. If that spec was guessed from a log, give its reader an action_spec."
             )
         self.key, self._actions = key, actions
-        # Each [size, choices]: whether an entry has that choice, and where the mask speaks of it.
+        # Each [size, choices]: whether an entry has that choice, and its position in the mask.
         self._exists = np.arange(actions.choices) < counts[:, None]
         self._places = (np.cumsum(counts) - counts)[:, None] + np.arange(actions.choices) * self._exists
 
     def legal(self, observations: Nest) -> tf.Tensor:
-        """bool `[B, size * choices]`. Where the mask allows nothing, as at an episode's end it may, it says nothing."""
+        """bool `[B, size * choices]`. An all-zero mask, which may come at an episode's end, allows every action."""
         allowed = self._allowed(observations)
         allowed |= ~tf.reduce_any(allowed, -1, keepdims=True) & self._exists
         return tf.reshape(allowed, [-1, self._exists.size])

@@ -16,7 +16,7 @@ def label(path: Path) -> str:
 
 
 def distinct(names: Iterable[str]) -> list[str]:
-    """The names, with a number from 2 added to each that has been taken."""
+    """Makes names unique, by numbering repeats from 2."""
     found: list[str] = []
     for name in names:
         numbered = itertools.chain([name], (f"{name}_{i}" for i in itertools.count(2)))
@@ -35,7 +35,7 @@ def leaves_by_path(nest: Nest, path: Path = ()) -> Iterator[tuple[Path, Any]]:
 
 
 def match(spec: Spec, values: Any, path: Path, caller: str) -> Iterator[Any]:
-    """The leaves of `values` that stand where those of `spec` do, in the order of `leaves_by_path`."""
+    """The leaves of `values` at the paths of the leaves of `spec`, in the order of `leaves_by_path`."""
     if isinstance(spec, tf.TensorSpec):
         if values is None or isinstance(values, Mapping):
             raise TypeError(f"{caller}: {label(path)} must be an array for {spec!r}, but is {values!r}.")
@@ -70,7 +70,7 @@ def pack(spec: Spec, leaves: Iterator[Any]) -> Nest:
 
 
 def map_leaves(function: Callable[..., Any], *nests: Nest) -> Nest:
-    """A nest like the first, of the function of their leaves. None stays None."""
+    """Maps `function` over the leaves of the nests, and keeps the first one's structure. None stays None."""
     if nests[0] is None:
         return None
     leaves = zip(*([leaf for _, leaf in leaves_by_path(nest)] for nest in nests), strict=True)

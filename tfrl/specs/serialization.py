@@ -15,7 +15,7 @@ _KINDS = {"discrete": DiscreteSpec, "binary": MultiBinarySpec, "bounded": Bounde
 
 
 def to_plain(spec: Spec, *, named_tuples: bool = False) -> dict[str, Any]:
-    """A nest of specs as what strict JSON can hold.
+    """Converts a nest of specs to data that strict JSON can hold.
 
     Without `named_tuples`, they come back as dicts, whose leaves have the same paths but another order.
     """

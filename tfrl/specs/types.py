@@ -16,7 +16,11 @@ LARGEST = float(np.finfo(np.float32).max)  # Squares of products of such numbers
 
 
 class BoundedTensorSpec(tf.TensorSpec):
-    """Numbers from `minimum` to `maximum`, both included. The bounds broadcast to `shape`."""
+    """A spec of numbers from `minimum` to `maximum`, both included. The bounds broadcast to `shape`.
+
+    Example:
+        >>> torque = BoundedTensorSpec([1], tf.float32, -2.0, 2.0)
+    """
 
     def __init__(self, shape: Any, dtype: Any, minimum: ArrayLike, maximum: ArrayLike, name: str | None = None) -> None:
         super().__init__(shape, dtype, name)
@@ -28,10 +32,12 @@ class BoundedTensorSpec(tf.TensorSpec):
 
     @property
     def minimum(self) -> np.ndarray:
+        """The lower bound."""
         return self._minimum
 
     @property
     def maximum(self) -> np.ndarray:
+        """The upper bound."""
         return self._maximum
 
     def _bound(self, name: str, value: ArrayLike) -> np.ndarray:
@@ -87,10 +93,12 @@ class MultiBinarySpec(BoundedTensorSpec):
 
 
 class CategoricalSpec(tf.TensorSpec):
-    """One of `values`, which are all strings or all integer ids.
+    """A spec of one of `values`, which are all strings or all integer ids.
 
-    A value that isn't listed is allowed as a feature, where it is no category at all, and is an error
-    as an action.
+    A value that isn't listed is an error in an action. In an observation, its one-hot encoding is all zeros.
+
+    Example:
+        >>> device = CategoricalSpec(["phone", "laptop"])
     """
 
     def __init__(self, values: Iterable[str] | Iterable[int], name: str | None = None) -> None:
@@ -112,6 +120,7 @@ class CategoricalSpec(tf.TensorSpec):
 
     @property
     def values(self) -> tuple[Any, ...]:
+        """The categories, in the order of their indices."""
         return self._values
 
     def __eq__(self, other: object) -> bool:

@@ -12,10 +12,10 @@ from tfrl.specs.types import BoundedTensorSpec, DiscreteSpec, as_spec, bounds, c
 
 
 class Layout(NamedTuple):
-    """The leading axes that a caller may give.
+    """The leading axes, such as batch and time, that a caller's values may have.
 
-    `forms` maps each accepted run of axes, one letter an axis, to what it means. The longest is the
-    one returned; an axis that a form leaves out has size 1. `sizes` pins axes down.
+    `forms` maps each accepted sequence of axes, one letter for each, to its description in messages. Values come back
+    in the longest form, with size 1 for any axis that they lacked. `sizes` fixes the sizes of some axes.
     """
 
     forms: Mapping[str, str]
@@ -31,10 +31,10 @@ ONE_OR_BATCH = Layout({"": "one", "B": "a batch"})
 
 
 class Schema:
-    """A nest of specs, with the means to take values for it apart, check them, and put them together.
+    """A nest of specs, with methods that flatten, validate and pack values for it.
 
     Args:
-        spec: Spec nest of specs or spaces.
+        spec: Any nest of specs or spaces.
         name: What messages call the whole nest.
         finite: Whether NaN and infinity are refused.
         bounded: Whether all integers must keep their bounds. Those of a `DiscreteSpec` always must.
@@ -98,7 +98,7 @@ class Schema:
         return [leaf.inspect(tensor) for leaf, tensor in zip(self._leaves, leaves, strict=True)]
 
     def cast(self, arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
-        """Arrays that were checked against like specs, in the dtypes of these."""
+        """Casts arrays, already validated against compatible specs, to the dtypes of these."""
         return [array.astype(leaf.dtype, copy=False) for array, leaf in zip(arrays, self._leaves, strict=True)]
 
     def coded(self, leaves: Sequence[Array]) -> list[Array]:
@@ -120,7 +120,7 @@ class Schema:
         return self.pack([tf.TensorSpec((), tf.int64) if spec.dtype == tf.string else spec for spec in self.specs])
 
     def conform(self, values: Any, caller: str, layout: Layout) -> list[Array]:
-        """The checked leaves of a nest."""
+        """Flattens a nest, and validates its leaves."""
         return self.check(self.flatten(values, caller), caller, layout)
 
     def tensors(self, values: Any, caller: str) -> Nest:
@@ -135,7 +135,7 @@ class Schema:
         )
 
     def _in_longest_form(self, arrays: list[np.ndarray], layout: Layout) -> bool:
-        """The usual case, told quickly."""
+        """A fast check for the usual case, in which the arrays need no reshaping."""
         outer = arrays[0].shape[: len(axes := layout.axes)]
         return (
             len(outer) == len(axes)
@@ -224,7 +224,7 @@ class _Leaf:
 
 
 def unboxed(given: Nest) -> np.ndarray:
-    """An array. Numbers held as objects, such as a DataFrame's column with a list in each cell, become plain ones."""
+    """Converts to an array. Numbers held as objects, as in a DataFrame's column of lists, get a numeric dtype."""
     array = np.asarray(given)
     if array.dtype == object and (plain := np.array(array.tolist())).dtype.kind in "biuf":
         return plain

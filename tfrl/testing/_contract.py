@@ -34,16 +34,17 @@ _raises = unittest.TestCase().assertRaisesRegex
 
 
 class AgentContract:
-    """Tests that any deep agent should pass, on tiny networks and the probe environments. Mix it into a test case:
-
-        class QRDQNTest(tfrl.testing.AgentContract, tf.test.TestCase):
-            agent_class, discrete = QRDQN, True
+    """Tests that any deep agent should pass, on tiny networks and the probe environments. Mix it into a test case.
 
     Attributes:
         agent_class: The agent.
         discrete: Whether it takes a discrete action, or else a continuous one.
         options: For the agent, on top of the small sizes, high `learning_rate` and `gamma` of 0.9 that the tests set.
         steps: The transitions in which it must learn a probe. By default 1,600, or on-policy 3,200.
+
+    Example:
+        >>> class QRDQNTest(tfrl.testing.AgentContract, tf.test.TestCase):
+        ...     agent_class, discrete = QRDQN, True
     """
 
     agent_class: ClassVar[type[Agent]]
@@ -52,19 +53,19 @@ class AgentContract:
     steps: ClassVar[int | None] = None
 
     def value(self, agent: Any, observations: np.ndarray) -> float:
-        """The agent's value of the one observation in this batch. Write it to have the bootstrap checked."""
+        """Override it to return the agent's value of a batch of one observation. That enables the bootstrap test."""
         raise unittest.SkipTest("Write the method value(agent, observations) to check what the agent bootstraps from.")
 
     @classmethod
     def build(cls, observation_spec: Spec = UNIT, action_spec: Spec = None, **options: Any) -> Any:
-        """A new small agent, by default for the probes."""
+        """A new small agent, by default with the probes' specs."""
         usual = _OFF_POLICY | _OFF_POLICY_TARGETS if cls._off_policy() else _ON_POLICY
         options = {**_SMALL, **usual, **cls.options, **options}
         return cls.agent_class(observation_spec, cls._actions() if action_spec is None else action_spec, **options)
 
     @classmethod
     def fresh(cls) -> Any:
-        """The class's one agent for the probes, taken back to its start. That is quicker than tracing a new one."""
+        """The class's shared agent, reset to its initial state. That is faster than tracing a new one."""
         return _shared(cast(Any, cls))[0]()
 
     def test_only_termination_cuts_the_bootstrap(self) -> None:
@@ -192,7 +193,7 @@ class AgentContract:
         assert_allclose(agent.policy.act([[-1], [1]]).ravel(), [-best, best], atol=0.15, err_msg="The actions learnt.")
 
     def _own_loop(self, agent: Agent, env: Environment, steps: int) -> list[Any]:
-        """What `tfrl.train` is documented to do, by the public calls. Returns the transitions."""
+        """Does what `tfrl.train` is documented to do, with public calls only. Returns the transitions."""
         observations, seen = env.reset(), []
         for _ in range(steps // ENVS):
             transition, observations = env.step(agent.collect_policy.act(observations))

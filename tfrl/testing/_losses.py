@@ -1,4 +1,4 @@
-"""A loss's value in every mode, and where its gradient goes."""
+"""Assertions on a loss's value, in every execution mode, and on its gradients."""
 
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
@@ -20,7 +20,10 @@ def assert_matches_numpy(
         expected: The result, as any nest of arrays; or a NumPy function that gives it from the same arguments.
         arguments: By name. Arrays, in nests too, are passed as tensors, and all else as it is.
         rtol: The relative tolerance.
-        atol: The absolute one.
+        atol: The absolute tolerance.
+
+    Example:
+        >>> assert_matches_numpy(ddpg.build_actor_loss, lambda q_t: -q_t.mean(), {"q_t": np.ones(8)})
     """
     expected = expected(**arguments) if callable(expected) else expected
     leaves = tf.nest.flatten(arguments)
@@ -49,6 +52,9 @@ def assert_gradients_flow(function: Callable[..., Any], into: Iterable[str], arg
         function: Such as a loss builder. Of a tuple, such as a loss with its metrics, only the first entry counts.
         into: The names of the arguments that it should train.
         arguments: By name. Arrays of floats, variables, modules and built Keras layers are looked at, in nests too.
+
+    Example:
+        >>> assert_gradients_flow(ddpg.build_actor_loss, ["q_t"], {"q_t": np.ones(8)})
     """
     given = tf.nest.map_structure(lambda leaf: tf.convert_to_tensor(leaf) if _is_array(leaf) else leaf, dict(arguments))
     sources = {name: found for name, value in given.items() if (found := _sources(value))}

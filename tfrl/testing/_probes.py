@@ -16,13 +16,13 @@ SIGNS = spaces.Discrete(3, start=-1)
 
 
 class Probe(gymnasium.Env):
-    """One state, observed as `[0]`. With a reward of 1, its value is 1 / (1 - gamma) if episodes are only truncated.
+    """An environment with one state, `[0]`. With rewards of 1 and only truncation, its value is 1 / (1 - gamma).
 
     Args:
         length: The steps in an episode.
         ending: Which flags the last step sets: "terminated", "truncated" or both.
         reward: A function of the action.
-        action_space: Any.
+        action_space: Any gymnasium space.
     """
 
     observation_space = UNIT
@@ -49,7 +49,7 @@ class Probe(gymnasium.Env):
 
 
 class Match(gymnasium.Env):
-    """Shows `[-1]` or `[1]` for one step, and pays minus the action's distance from `share` times that.
+    """A one-step environment. The observation is `[-1]` or `[1]`, and the reward is `-|action - share * observation|`.
 
     Args:
         action_space: `Box(-1, 1, (1,))`, where `share` is 0.5; or `Discrete(3, start=-1)`, where it is 1.
@@ -72,7 +72,7 @@ class Match(gymnasium.Env):
 
 
 class GraphMatch(TFEnv):
-    """`Match` in the graph, with a new sign at each of up to 3 steps. Two 1s in a row end an episode.
+    """`Match` as a `TFEnv`, with a new sign at each of up to 3 steps. Two 1s in a row end an episode.
 
     Its draws are the same with and without XLA.
     """

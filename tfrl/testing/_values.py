@@ -13,10 +13,13 @@ from tfrl.specs.types import as_spec, bounds, categories
 
 
 def random_values(spec: Spec, batch_shape: int | Sequence[int] = (), *, seed: int | None = None) -> Nest:
-    """NumPy values for any nest of specs or spaces, such as `agent.transition_spec`, with these leading axes.
+    """Returns random NumPy values for any nest of specs or spaces, with the leading axes `batch_shape`.
 
-    They are uniform between bounds and over categories. Floats without bounds are standard normal, and with one,
-    that far from it. Integers without bounds are those that their dtype has from -255 to 255.
+    They are uniform between bounds and over categories. Floats without bounds are standard normal, and those with one
+    bound are half-normal from it. Integers without bounds lie from -255 to 255, as far as their dtype allows.
+
+    Example:
+        >>> agent.train(random_values(agent.transition_spec, 32, seed=0))
     """
     outer = (batch_shape,) if isinstance(batch_shape, int | np.integer) else tuple(batch_shape)
     generator = np.random.default_rng(seed)

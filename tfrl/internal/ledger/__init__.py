@@ -1,4 +1,4 @@
-"""Which rows an agent has learnt from, so that none is learnt twice, or used to judge what it taught."""
+"""Tracks which rows an agent has learnt from, so that none is learnt twice, or used to evaluate that agent."""
 
 from tfrl.internal.ledger.hashes import fingerprints, hash_rows
 from tfrl.internal.ledger.ledger import Ledger

@@ -23,7 +23,7 @@ class Compiled:
     new value traces again. It can be called eagerly or inside another graph, and under
     `tf.config.run_functions_eagerly(True)` it is plain Python. The caller holds a lock.
 
-    `variant` reports anything else that the function reads while it is traced. Each new report traces again.
+    `variant` returns a key for anything else that tracing depends on. Each new key traces again.
     """
 
     def __init__(
@@ -54,7 +54,7 @@ class Compiled:
 
 
 class Numbers:
-    """Options that are numbers, as attributes that give tensors.
+    """A config's numeric options, as attributes that are tensors.
 
     In a compiled function they are read from one variable, so that agents which differ only in them share a program.
     Checkpoints don't see that variable, so restoring one doesn't override the config. Anywhere else, as in an export,
@@ -105,7 +105,7 @@ def bucket(size: int) -> int:
 def in_chunks(
     function: Callable[..., Sequence[tf.Tensor]], leaves: Sequence[Array], most: int, least: int = 1
 ) -> list[np.ndarray]:
-    """The results of a function that treats each row alone, for any number of rows above 0.
+    """Applies a row-wise function to one or more rows, in chunks, and joins the results.
 
     `most`, a power of two, bounds the rows in one call, and so both memory and the shapes compiled.
     Fewer than `least` are padded.

@@ -1,4 +1,4 @@
-"""Where variables go, and what a device needs to be told."""
+"""Device placement, device memory and GPU precision."""
 
 import contextlib
 import functools
@@ -13,7 +13,7 @@ from tfrl.internal.runtime.programs import device_memory, outside_strategy
 
 @contextlib.contextmanager
 def where_xla_runs() -> Iterator[None]:
-    """Inside, the device is the usual one or, if that has no XLA, as Apple's GPUs don't, the CPU. Also a decorator."""
+    """A context or decorator that uses the default device or, if that has no XLA (Apple's GPUs), the CPU."""
     if not tf.compat.v1.executing_eagerly_outside_functions():
         raise RuntimeError("tfrl needs eager execution. Don't call tf.compat.v1.disable_eager_execution.")
     with tf.device("CPU:0") if _accelerator() and not _has_xla(current_device()) else contextlib.nullcontext():
@@ -21,7 +21,7 @@ def where_xla_runs() -> Iterator[None]:
 
 
 def current_device() -> str:
-    """The full name of the one on which a new variable would be."""
+    """The full name of the device on which a new variable would be placed."""
     with tf.init_scope(), outside_strategy():
         return str(tf.Variable(0.0).device)
 
@@ -33,9 +33,9 @@ def require_device_memory(what: str, size: float, remedy: str) -> None:
 
 
 def without_tf32() -> contextlib.AbstractContextManager[None]:
-    """Inside, a GPU multiplies in full float32.
+    """A context in which a GPU multiplies in full float32.
 
-    By default it rounds to 10 bits, in ways that depend on the batch size, so a policy wouldn't know its own actions.
+    TF32 rounds to 10 bits, differently for each batch size, so `log_prob` would reject a policy's own actions.
     """
     return _PRECISION if _accelerator() else contextlib.nullcontext()
 

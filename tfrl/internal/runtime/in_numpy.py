@@ -50,14 +50,14 @@ class Untranslatable(Exception):
 
 
 class InNumPy:
-    """`function(seed, *arguments)`, which returns one tensor and changes nothing.
+    """Runs `function(seed, *arguments)` in NumPy. It must return one tensor, and have no side effects.
 
     Its stateless random ops draw from NumPy: the same distributions, but other numbers.
 
     Args:
         function: Builds the ops.
         signature: The specs of `arguments`.
-        counter: A scalar variable that changes too often for `refresh`. Each call says what it holds.
+        counter: A scalar variable that changes too often for `refresh`. Each call passes its value.
     """
 
     def __init__(self, function: Callable[..., tf.Tensor], signature: Sequence[tf.TensorSpec], counter: Any) -> None:
@@ -69,7 +69,7 @@ class InNumPy:
         self.refresh()
 
     def restart(self, key: int) -> None:
-        """Draws follow from `key` and a call's `position` alone."""
+        """Sets the random key. Draws depend only on `key` and a call's `position`."""
         self._start["state"]["key"][0] = key
 
     def refresh(self) -> None:
@@ -125,7 +125,7 @@ class InNumPy:
 
 
 def _downstream(graph: tf.Graph, sources: set[tf.Operation]) -> set[tf.Operation]:
-    """Those ops, and all that depend on them. Any op with an effect or a state of its own is refused."""
+    """The `sources` and all ops that depend on them. It refuses any op with a side effect or a state."""
     found = set(sources)
     for op in graph.get_operations():
         if op.op_def.is_stateful and op.type != "ReadVariableOp":
@@ -184,7 +184,7 @@ def _counterpart(tensor: tf.Tensor, random: np.random.Generator) -> tuple[Callab
 
 
 def _sliced(open_starts: int, open_ends: int, x: np.ndarray, *ranges: np.ndarray) -> np.ndarray:
-    """The first two have a bit for each axis."""
+    """A strided slice. `open_starts` and `open_ends` are masks with a bit for each axis."""
     return x[
         tuple(
             slice(None if open_starts >> axis & 1 else start, None if open_ends >> axis & 1 else end, stride)

@@ -1,4 +1,4 @@
-"""Keras, whatever its global settings are. A package that uses Keras imports this first."""
+"""Shields tfrl from Keras's global settings. A package that uses Keras imports this first."""
 
 import contextlib
 import threading

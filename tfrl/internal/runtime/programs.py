@@ -79,13 +79,13 @@ def under_xla() -> bool:
 
 
 def unfused(tensors: list[tf.Tensor]) -> list[tf.Tensor]:
-    """The same values, which XLA computes apart from whatever uses them."""
+    """Returns the same values, and stops XLA from fusing their computation with the ops that use them."""
     return [_barrier([tensor])[0] for tensor in tensors] if _barrier and under_xla() else tensors
 
 
 @contextlib.contextmanager
 def outside_strategy() -> Iterator[None]:
-    """Inside, this thread is in no `tf.distribute` scope. TensorFlow has no public way out of one."""
+    """A context in which this thread is in no `tf.distribute` scope. TensorFlow has no public way to leave one."""
     graph = tf.compat.v1.get_default_graph()
     names = ("_distribution_strategy_stack", "_variable_creator_stack") if tf.distribute.has_strategy() else ()
     stacks = {name: getattr(graph, name) for name in names}

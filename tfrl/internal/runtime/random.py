@@ -66,16 +66,16 @@ class Stream(tf.Module):
         return int(self.variable.numpy()[0]) ^ self._branch
 
     def restart(self, seed: int) -> None:
-        """Starts again, as the stream of this seed."""
+        """Resets it to the start of this seed's stream."""
         self.variable.assign([derive(seed, self._purpose), 0])
 
     def fork(self, branch: int) -> None:
-        """Before anything is traced, makes it unrelated to other branches, even once all have restored one state."""
+        """Makes it independent of other branches, even after all restore one state. Call it before any tracing."""
         self._branch = derive(branch, "branch")
 
     @contextlib.contextmanager
     def diverted(self, seed: int) -> Iterator[None]:
-        """Inside, it is the stream of this seed. Afterwards it goes on from where it was."""
+        """A context in which it draws from this seed. Afterwards it resumes where it was."""
         state = self.variable.numpy()
         self.restart(seed)
         try:
@@ -92,7 +92,7 @@ class Stream(tf.Module):
 
 
 class Salt(tf.train.Checkpoint):
-    """What sets a policy's draws apart from those of its copies, whose streams are in the same state.
+    """A number mixed into a policy's seeds, so that its copies, whose streams are in the same state, draw differently.
 
     It is 0 until the policy is loaded, copied or forked. `tfrl.train` draws without it, and so resumes exactly.
     It isn't a `tf.Module`, so it is in checkpoints but not among the policy's `variables`.

@@ -1,7 +1,7 @@
-"""State under the names that a save gives it.
+"""Named state: the variables of an agent, under their names in a save.
 
-Each part of an agent lists its own state in `named_state`, under names that it chooses. They are part of the save
-format, and attribute names are not, so code can move freely. Only a user's own objects go by their attributes.
+Each part of an agent lists its own state in `named_state`, under names that it chooses. Those names are part of the
+save format and attribute names are not, so code can be renamed. Only a user's own objects are saved by attribute name.
 """
 
 from collections.abc import Callable, Iterator, Mapping
@@ -35,7 +35,7 @@ class BufferContents(tf.Module):
 
 
 def walk(state: State, owner: object = None, without: tuple[type, ...] = ()) -> Iterator[tuple[str, object]]:
-    """Every part at any depth, once, under the first name that leads to it.
+    """Finds every part at any depth, once, under the first name that leads to it.
 
     It doesn't go back into the state's `owner`, nor into parts of the classes in `without`.
     """
@@ -81,7 +81,7 @@ def children(part: object) -> State:
 
 
 def attributes(part: object) -> State:
-    """Those of a user's object, the public ones first, without what TensorFlow keeps there."""
+    """The attributes of a user's object, public ones first, without TensorFlow's bookkeeping."""
     names = [name for name in vars(part) if not name.startswith(("_self_", "_tf_"))]
     return {name: vars(part)[name] for name in sorted(names, key=lambda name: (name.startswith("_"), name))}
 

@@ -18,7 +18,7 @@ _GATHERED_AS |= dict.fromkeys([tf.uint32, tf.uint64], tf.int64)
 
 @contextlib.contextmanager
 def unmirrored() -> Iterator[None]:
-    """Variables made inside are this worker's own, even in a strategy's scope. It is also a decorator."""
+    """A context or decorator in which new variables are local to this worker, even in a strategy's scope."""
     devices = current_workers().devices
     with outside_strategy(), tf.device(devices[0]) if devices else where_xla_runs():
         yield
@@ -26,7 +26,7 @@ def unmirrored() -> Iterator[None]:
 
 @unmirrored()
 def counter(value: int = 0) -> tf.Variable:
-    """An integer that is this worker's own. `int()` wouldn't take a mirrored one."""
+    """An integer variable that is local to this worker. `int()` wouldn't take a mirrored one."""
     return tf.Variable(value, dtype=tf.int64, trainable=False)
 
 
@@ -56,7 +56,7 @@ def zeros(shape: Sequence[int], dtype: tf.DType) -> tf.Tensor:
 
 
 def widened(values: tf.Tensor) -> tf.Tensor:
-    """In a dtype that holds them exactly, and that a GPU can gather outside XLA."""
+    """Casts to a dtype that holds the values exactly, and that a GPU can gather outside XLA."""
     return values if under_xla() else tf.cast(values, _GATHERED_AS.get(values.dtype, values.dtype))
 
 

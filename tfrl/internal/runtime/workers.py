@@ -29,12 +29,12 @@ _KEYS = 2**30  # A strategy numbers its own groups and all-reduces from 1.
 
 
 class Workers:
-    """Without a strategy, it is one worker. Every worker must make the calls that exchange values, in one order.
+    """A strategy's workers, or a single one without it. All must make the calls that exchange values, in one order.
 
     Attributes:
-        devices: This worker's, if there is a strategy.
-        count: How many there are.
-        index: This worker's, from 0, which is the chief.
+        devices: This worker's devices, if there is a strategy.
+        count: The number of workers.
+        index: This worker's number. The chief is 0.
     """
 
     def __init__(self, strategy: Any = None) -> None:
@@ -87,7 +87,7 @@ class Workers:
         return [list(np.load(io.BytesIO(data)).values()) for data in self._exchange(file.getvalue())]
 
     def all_or_none(self) -> contextlib.AbstractContextManager[None]:
-        """An eager refusal on one worker is raised on all, so that none goes on and waits for it in vain."""
+        """A context that raises one worker's eager error on all workers, so that none waits for it forever."""
         return self._sharing_refusals() if self.count > 1 and tf.executing_eagerly() else contextlib.nullcontext()
 
     @contextlib.contextmanager
@@ -107,10 +107,10 @@ class Workers:
         return [row.tobytes()[:size] for row, size in zip(self.stack(tf.constant(words)).numpy(), sizes, strict=True)]
 
     def _all_reduce(self, value: tf.Tensor) -> tf.Tensor:
-        """Workers meet by its number and, in a loop, by the turn of that loop. So their calls must be equally long.
+        """Sums over workers. Calls are matched by instance key and loop iteration, so all workers must loop equally.
 
-        A strategy's own takes its number from Python at each call, which a branch or a `Program` can't give it.
-        Here the number follows from the shape, and a variable keeps all of them in order.
+        A strategy's own all-reduce takes a new key from Python at each call, which a branch or a `Program` can't do.
+        Here the key follows from the shape, and a variable keeps the calls in order.
         """
         key = _KEYS + zlib.crc32(repr((value.dtype.name, value.shape.as_list())).encode()) % _KEYS
         with tf.control_dependencies([self._turn.assign_add(1)]), tf.device("CPU:0"):
@@ -132,7 +132,7 @@ _workers_of = functools.cache(Workers)
 
 
 def current_workers() -> Workers:
-    """That of the strategy whose scope this is."""
+    """The workers of the strategy in whose scope this is called."""
     return _workers_of(tf.distribute.get_strategy() if tf.distribute.has_strategy() else None)
 
 
