@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: demo test notebooks lint format benchmark scores bandit-benchmark regret intervals log-benchmark
+.PHONY: demo test test-quick docs notebooks lint format benchmark scores bandit-benchmark regret intervals log-benchmark
 .PHONY: test-oldest memory crashes races deep-sea pixels pong offline-scores replay-benchmark
 
 demo: $(INSTALLED)
@@ -11,11 +11,18 @@ demo: $(INSTALLED)
 test: $(INSTALLED)
 	$(BIN)/pytest -q
 
+test-quick: $(INSTALLED)
+	$(BIN)/pytest -q -m "not slow"
+
 test-oldest:
 	$(PYTHON) -m venv .venv/oldest
 	sed -n '/^install_requires/,/^$$/s/^ *\([a-z-]*\).*>=\(.*\)/\1==\2.*/p' setup.cfg > .venv/oldest/versions.txt
 	.venv/oldest/bin/python -m pip install --quiet -c .venv/oldest/versions.txt -e ".[dev]"
 	.venv/oldest/bin/pytest -q
+
+docs: $(INSTALLED)
+	$(BIN)/sphinx-build --quiet --fail-on-warning --fresh-env --conf-dir docs . runs/docs
+	@echo "Open runs/docs/docs/index.html"
 
 notebooks: $(INSTALLED)
 	mkdir -p runs/notebooks
