@@ -42,7 +42,7 @@ class Trajectory(NamedTuple):
 
 
 class StepType:
-    """Where in its episode a row of a `Trajectory` stands."""
+    """Where in its episode a row of a `Trajectory` stands: `FIRST` (0), `MID` (1) or `LAST` (2)."""
 
     FIRST = np.int32(0)
     MID = np.int32(1)

@@ -45,7 +45,7 @@ class OffPolicyConfig(AgentConfig):
     target_update_interval: int = option(1, count, "Gradient steps between moves of the target networks.")
     tau: float = option(0.005, share, "How far each move takes a target network; 1 copies.")
     n_step: int = option(1, count, "Rewards summed in each target before it bootstraps; fewer at an episode's end.")
-    prioritized: bool = option(False, flag, "ReplayMemory a transition more often if its last error was large.")
+    prioritized: bool = option(False, flag, "Replay a transition more often if its last error was large.")
     priority_exponent: float = option(
         0.6, fraction, "If prioritized, its probability goes with that error to this power."
     )

@@ -1,4 +1,4 @@
-"""Loss builders: pure `tf.function`s without variables, one module for each algorithm.
+"""Loss builders: pure functions without variables, each a `tf.function`, in one module for each algorithm.
 
 Names carry a time index: `_t` is the step acted on and `_tp1` the one after. Per-sample arguments are
 `[B]` or `[B, 1]`, in any mix; any other mismatch is an error, never a broadcast. `dones_tp1` means

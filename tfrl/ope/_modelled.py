@@ -122,7 +122,7 @@ class DoublyRobust(_ModelledEstimator):
     """The direct method, corrected by its importance-weighted errors. Either the model or the weights may be wrong.
 
     Args:
-        policy, gamma, model, folds, hidden_sizes, **options: As for `DirectMethod`.
+        policy: As for `DirectMethod`, whose other arguments it also takes.
 
     Example:
         >>> tfrl.ope.DoublyRobust(bandit.policy).estimate(log).metrics["v_target"]

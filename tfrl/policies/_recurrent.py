@@ -20,7 +20,7 @@ class RecurrentPolicy(Policy):
     Call it with `step`. `tfrl.evaluate` and `tfrl.logs.collect` do so, and start each episode in `initial_state`.
 
     Args:
-        observation_spec: Spec nest of specs or spaces.
+        observation_spec: Any nest of specs or spaces.
         action_spec: One spec or space.
         state_spec: The state of one episode, as any nest of specs.
         seed: Makes the draws repeatable.

@@ -45,7 +45,7 @@ class Policy(tf.Module, metaclass=abc.ABCMeta):
     `copy.deepcopy` and `pickle` give a snapshot. It draws afresh, as the policy itself does after a fork.
 
     Args:
-        observation_spec: Spec nest of specs or spaces.
+        observation_spec: Any nest of specs or spaces.
         action_spec: One spec or space.
         seed: Makes the draws repeatable.
         jit_compile: Whether `act` and `choose` use XLA. With strings in a spec they never do.

@@ -46,7 +46,7 @@ def evaluate(
 
     Args:
         policy: A tfrl policy, or a function from one observation to an action.
-        env: EnvLikething that `tfrl.envs.make` takes or returns. If it is the training environment,
+        env: Anything that `tfrl.envs.make` takes or returns. If it is the training environment,
             training goes on with new episodes afterwards.
         episodes: How many, shared out evenly over the environments beforehand.
         seed: Makes the environments' episodes repeatable.

@@ -41,7 +41,7 @@ def train(
 
     Args:
         agent: A deep agent or a bandit.
-        env: EnvLikething that `tfrl.envs.make` takes or returns. Without a seed of its own, it gets one
+        env: Anything that `tfrl.envs.make` takes or returns. Without a seed of its own, it gets one
             from the agent's. One from `make` goes on in the middle of its episodes. Any other is
             reset first, because it may have been used since. A `TFEnv` is compiled with the agent.
         steps: How many more transitions to take, rounded up to a multiple of `env.num_envs`.
