@@ -57,10 +57,8 @@ def docstring(cls: type, name: str) -> str | None:
 
 def options(config: type) -> list[str]:
     """A table of a config's options."""
-    bases = filter(dataclasses.is_dataclass, reversed(config.__mro__))
-    helps = {f.name: f.metadata["help"] for base in bases for f in dataclasses.fields(base) if f.metadata}
     rows = [("option", "default", "meaning")]
-    rows += [(f"`{f.name}`", f"`{f.default!r}`", helps[f.name]) for f in dataclasses.fields(config)]
+    rows += [(f"`{f.name}`", f"`{f.default!r}`", f.metadata["help"]) for f in dataclasses.fields(config)]
     cells = [f"   * - {name}\n        - {default}\n        - {meaning}" for name, default, meaning in rows]
     return ["", ".. list-table::", "   :header-rows: 1", "", *cells]
 

@@ -1,7 +1,6 @@
 import ast
 import dataclasses
 
-import keras
 import numpy as np
 import pytest
 import tensorflow_probability as tfp
@@ -76,9 +75,9 @@ def test_a_new_default_needs_an_annotation():
         (type("Mine", (DQN,), {"config_class": AgentConfig}), "OffPolicyConfig or OnPolicyConfig"),
         (type("Mine", (DQN,), {"build": lambda self: None}), "must return a Wiring"),
         (rewired(DQN, lambda agent, _: {"value": agent.make_network(1)}), OnPolicyConfig.__name__),
-        (rewired(PPO, lambda *_: {"value": None}), "needs a value network"),
+        (rewired(PPO, lambda *_: {"sampler": tfrl.buffers.UniformSampler()}), "are for off-policy agents"),
         (rewired(PPO, lambda agent, _: {"value": agent.make_network(2)}), r"make_network\(1\)"),
-        (rewired(DQN, lambda *_: {"network": keras.Sequential()}), "must come from make_network"),
+        (rewired(DQN, lambda *_: {"network": np.tanh}), "must come from make_network or be a Keras 3 model"),
         (rewired(DQN, lambda _, wiring: {"targets": wiring.targets[0]}), "list of pairs"),
         (rewired(DQN, lambda _, wiring: {"targets": [wiring.targets[0][::-1]]}), "trains the target"),
         (rewired(DQN, lambda _, wiring: {"objectives": wiring.objectives[0]}), "list of Objective"),

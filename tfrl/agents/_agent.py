@@ -237,10 +237,11 @@ class Agent(BaseAgent):
         problem = f"the mask {mask.key!r} allows no action, but the episode hasn't ended"
         return {problem: tf.reduce_all(mask.has_choice(transitions.observation) & goes_on)}
 
-    def store_ops(self, transitions: Transition, count: tf.Tensor) -> tf.Tensor:
-        before, rows = self.env_steps.read_value(), transitions.reward.shape[0]
+    def store_ops(self, transitions: Transition, count: tf.Tensor) -> None:
         self.trainer.store_ops(transitions, count)
-        return tf.where(count > 0, self.trainer.due(before, rows, self.buffer.num_frames()), 0)
+
+    def due_ops(self, num_envs: int) -> tf.Tensor:
+        return self.trainer.due(self.env_steps - num_envs, num_envs, self.buffer.num_frames())
 
     def update_ops(self, due: tf.Tensor) -> tf.Tensor:
         if self.workers.count == 1:

@@ -78,7 +78,7 @@ class Networks(tf.Module):
         for layer in (layer for pair in pairs if any(part is wiring.network for part in pair) for layer in pair):
             if not layer.built:
                 self._try(layer)
-        trained = [part for objective in wiring.objectives for part in getattr(objective, "trains", ())]
+        trained = [part for objective in wiring.objectives for part in objective.trains]
         self.acting, self.updated = wiring.network, wiring.network.preprocessor if ours else self.preprocessor
         self.loose_variables = [raw(part) for part in trained if not isinstance(part, keras.Layer)]
         self._wiring = wiring

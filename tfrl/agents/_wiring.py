@@ -11,7 +11,7 @@ import tensorflow_probability as tfp
 from tfrl.buffers import Sampler
 from tfrl.data import Transition
 from tfrl.internal.aliases import Variable
-from tfrl.learners import Objective
+from tfrl.learners import Objective, check_objectives
 from tfrl.networks import WithPrior
 
 Head: TypeAlias = Callable[..., tfp.distributions.Distribution]
@@ -67,6 +67,7 @@ class Wiring:
             raise TypeError(
                 f"A Wiring's value must come from make_network(1) or be a Keras 3 model, but is {self.value!r}."
             )
+        check_objectives(self.objectives)
         if not isinstance(self.sampler, Sampler | None):
             raise TypeError(f"A Wiring's sampler must be a tfrl.buffers.Sampler, but is {self.sampler!r}.")
         for name, extra in self.extras.items():

@@ -177,10 +177,12 @@ class Bandit(BaseAgent):
             outside: self._in_range(transitions.reward),
         }
 
-    def store_ops(self, transitions: Transition, count: tf.Tensor) -> tf.Tensor:
+    def store_ops(self, transitions: Transition, count: tf.Tensor) -> None:
         features = self.problem.coded_leaves(transitions.observation)[: len(self.problem.features.specs)]
         self._add_ops(count, count > 0, *features, transitions.extras["index"], tf.cast(transitions.reward, tf.float64))
-        return tf.cast((count > 0) & self._model.due(), tf.int64)
+
+    def due_ops(self, num_envs: int) -> tf.Tensor:
+        return tf.cast(self._model.due(), tf.int64)
 
     def update_ops(self, due: tf.Tensor) -> tf.Tensor:
         return self._model.settle(self._model.due())

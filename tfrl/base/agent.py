@@ -129,12 +129,16 @@ class BaseAgent(tf.Module, metaclass=abc.ABCMeta):
         """Explores, in episodes that have had that many steps. Returns the actions, and their transitions' `extras`."""
 
     @abc.abstractmethod
-    def store_ops(self, transitions: Transition, count: tf.Tensor) -> tf.Tensor:
-        """Takes in the first `count` transitions. Returns how much learning is then due, which is 0 for none."""
+    def store_ops(self, transitions: Transition, count: tf.Tensor) -> None:
+        """Takes in the first `count` transitions."""
+
+    @abc.abstractmethod
+    def due_ops(self, num_envs: int) -> tf.Tensor:
+        """How much learning the step that has just been stored makes due, as an int64 that is 0 for none."""
 
     @abc.abstractmethod
     def update_ops(self, due: tf.Tensor) -> tf.Tensor:
-        """Does the learning that `store_ops` found due. Returns a report, which is all NaN if that failed."""
+        """Does the learning that `due_ops` found. Returns a report, which is all NaN if that failed."""
 
     def check_ops(self, transitions: Transition) -> dict[str, tf.Tensor]:
         """From each reason for which it might refuse a step, to whether these transitions are free of it."""

@@ -65,7 +65,8 @@ class Options:
 
     def __init_subclass__(cls) -> None:
         """Lets a subclass give an option a new default, as in `batch_size: int = 64`, and keep its check and help."""
-        for field in dataclasses.fields(cls):
+        bases = filter(dataclasses.is_dataclass, reversed(cls.__mro__[1:]))  # `fields(cls)` has only the first base's.
+        for field in {field.name: field for base in bases for field in dataclasses.fields(base)}.values():
             if not isinstance(default := vars(cls).get(field.name, field), dataclasses.Field):
                 if field.name not in inspect.get_annotations(cls):
                     raise TypeError(f"{cls.__name__}.{field.name} needs a type annotation to be the option's default.")

@@ -4,5 +4,6 @@ from tfrl.internal.runtime import keras_settings  # noqa: F401
 from tfrl.learners._learner import Learner
 from tfrl.learners._objective import Batch, Metrics, Objective, RolloutBatch
 from tfrl.learners._objective import Losses as Losses
+from tfrl.learners._objective import check_objectives as check_objectives
 
 __all__ = ["Batch", "Learner", "Metrics", "Objective", "RolloutBatch"]

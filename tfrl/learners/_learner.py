@@ -20,7 +20,7 @@ from tfrl.internal.runtime.state import State
 from tfrl.internal.runtime.variables import counter, raw
 from tfrl.internal.runtime.workers import current_workers
 from tfrl.learners._minimizer import REPORT_SIZE, Minimizer, Proposal, on_multiples
-from tfrl.learners._objective import Metrics, Objective
+from tfrl.learners._objective import Metrics, Objective, check_objectives
 from tfrl.learners._parallel import propose_together
 from tfrl.learners.optimizers import check_rate, own_rate
 from tfrl.specs.nests import distinct
@@ -75,8 +75,7 @@ class Learner(tf.Module):
         self._interval = checks.count("target_update_interval", target_update_interval)
         learning_rate = check_rate("learning_rate", learning_rate)
         max_grad_norm = checks.optional(checks.positive)("max_grad_norm", max_grad_norm)
-        if not (isinstance(objectives, Sequence) and all(isinstance(goal, Objective) for goal in objectives)):
-            raise TypeError(f"objectives must be a list of Objective, but is {objectives!r}.")
+        check_objectives(objectives)
         rates = [_rate_of(objective, learning_rate) for objective in objectives]
         self._numbers = numbers = Numbers(
             tf.float32,

@@ -100,6 +100,11 @@ class Objective:
             raise TypeError(f"trains must be a list of networks and variables, but is {self.trains!r}.")
 
 
+def check_objectives(objectives: object) -> None:
+    if not (isinstance(objectives, Sequence) and all(isinstance(goal, Objective) for goal in objectives)):
+        raise TypeError(f"objectives must be a list of Objective, but is {objectives!r}.")
+
+
 class Metrics(dict[str, Any]):
     """A dict whose entries are attributes too: `info["loss"]` is `info.loss`."""
 

@@ -137,7 +137,7 @@ class _Simulation:
         """One step of every environment, stored unless it fails a check. Also returns the learning that is due."""
         agent, group = self._agent, self.group
         before = self._for_agent(group.observation_ops())
-        actions, extras = agent.act_ops(before, group.lengths)
+        actions, extras = agent.act_ops(before, group.lengths.read_value())
         theirs = _translated(actions, agent.action_spec, group.actions.specs[0])
         regrets, step = group.regret_ops([theirs]), group.step_ops([theirs])
         after = self._for_agent(step.observations)
@@ -150,7 +150,8 @@ class _Simulation:
         ]
         self.problems, passed = [problem for problem, _ in checks], tf.stack([check for _, check in checks])
         good = tf.reduce_all(passed)
-        due = agent.store_ops(transitions, tf.cast(good, tf.int64) * group.size)
+        agent.store_ops(transitions, tf.cast(good, tf.int64) * group.size)
+        due = tf.where(good, agent.due_ops(group.size), 0)
         ended, totals = step.terminated | step.truncated, progress.totals + tf.cast(step.rewards, tf.float64)
         return progress._replace(
             steps=progress.steps + 1,
