@@ -74,7 +74,8 @@ def test_an_agent_stays_where_tf_device_put_it(tmp_path):
 
 def test_a_buffer_on_another_device_gives_the_same_run(tmp_path):
     with tf.device("CPU:1"):
-        apart, together = (small_dqn(n_step=2, prioritized=True, buffer_device=where) for where in ("CPU:0", None))
+        apart = small_dqn(n_step=2, prioritized=True, buffer_device="CPU:0")
+        together = small_dqn(n_step=2, prioritized=True, jit_compile=False)  # XLA would draw other numbers.
     for agent in (apart, together):
         agent.observe(transitions(20, action_space=SIGNS))
     assert apart.learn(3) == pytest.approx(together.learn(3), rel=1e-4)

@@ -124,21 +124,20 @@ def test_not_from_probabilities_that_the_weights_contradict():
 
 
 def test_not_among_many_candidates():
-    def winners(seed, lead):
+    """Among 20, a two-sided 5% test needs a z-score of 3.02, where one alone needs 1.96."""
+    spared = 0
+    for seed, lead in [*((seed, 0) for seed in range(20)), (0, 0.2)]:
         rng = np.random.default_rng(seed)
         actions = rng.integers(20, size=5000)
-        log = from_arrays(None, actions, rng.random(5000) < 0.3 + lead * (actions == 0), np.full(5000, 0.05))
+        clicks, rows = rng.random(5000) < 0.3 + lead * (actions == 0), np.bincount(actions)
+        z = np.abs(np.bincount(actions, clicks) / rows - clicks.mean()) / np.sqrt(clicks.var() * (1 / rows - 1 / 5000))
+        log = from_arrays(None, actions, clicks, np.full(5000, 0.05))
         report = compare(log, {arm: 1.0 * (actions == arm) for arm in range(20)}, estimators=["wis"])
-        alone = [
-            arm
-            for arm, found in report.metrics.items()
-            if found["wis"]["delta_lower"] * found["wis"]["delta_upper"] > 0
-        ]
-        return alone, [arm for arm, word in report.verdicts.items() if word != UNSURE]
-
-    alone, together = zip(*(winners(seed, 0) for seed in range(20)), strict=True)
-    assert sum(map(bool, alone)) >= 4 and sum(map(bool, together)) <= 1
-    assert winners(0, 0.2)[1] == [0]
+        named = np.array([word != UNSURE for word in report.verdicts.values()])
+        alone = np.array([x["wis"]["delta_lower"] * x["wis"]["delta_upper"] > 0 for x in report.metrics.values()])
+        assert not named[z < 2.9].any() and named[z > 3.3].all()
+        spared += np.any(alone & ~named)
+    assert spared >= 4 and np.flatnonzero(named).tolist() == [0]
 
 
 def visits(seed, gain=0.0, name="user_id"):

@@ -1,5 +1,8 @@
 """Agents: specs decide the networks, a buffer feeds a learner, and the learner minimises the losses."""
 
+from tfrl.internal.runtime import keras_settings  # noqa: F401
+
+# isort: split
 from tfrl.agents._agent import Agent
 from tfrl.agents._bc import BC, BCConfig
 from tfrl.agents._bootstrapped_dqn import BootstrappedDQN, BootstrappedDQNConfig
@@ -13,7 +16,6 @@ from tfrl.agents._td3 import TD3, TD3Config
 from tfrl.agents._td3bc import TD3BC, TD3BCConfig
 from tfrl.agents._wiring import Wiring
 from tfrl.base.options import MaskConfig
-from tfrl.internal.runtime import keras_settings  # noqa: F401
 
 __all__ = [
     "BC",

@@ -19,13 +19,14 @@ from tfrl.agents.off_policy import OffPolicyTrainer
 from tfrl.agents.trainer import Parts, Trainer
 from tfrl.base.agent import BaseAgent
 from tfrl.base.saving import parts_of
+from tfrl.base.state import attributes, names_by_id
 from tfrl.data import Trajectory, Transition
 from tfrl.internal.aliases import Array, Nest, Spec, Variable
 from tfrl.internal.runtime.compiled import Compiled, Numbers
 from tfrl.internal.runtime.devices import where_xla_runs
 from tfrl.internal.runtime.keras_settings import float32_by_default
 from tfrl.internal.runtime.random import Stream, derive, seeded_layers
-from tfrl.internal.runtime.state import State, attributes, names_by_id
+from tfrl.internal.runtime.state import State
 from tfrl.internal.runtime.variables import counter
 from tfrl.learners import Metrics
 from tfrl.networks import Network

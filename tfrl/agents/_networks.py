@@ -11,8 +11,9 @@ from tfrl.agents._wiring import Wiring
 from tfrl.base.options import check_sizes
 from tfrl.internal.aliases import Spec
 from tfrl.internal.runtime.state import State
-from tfrl.internal.runtime.variables import raw, tracked, zeros
+from tfrl.internal.runtime.variables import zeros
 from tfrl.networks import Network, Preprocessor, WithPrior
+from tfrl.networks.weights import raw, tracked
 from tfrl.specs import Actions
 from tfrl.specs.nests import map_leaves
 from tfrl.specs.validation import Schema

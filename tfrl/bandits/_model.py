@@ -9,8 +9,9 @@ import numpy as np
 import tensorflow as tf
 
 from tfrl.bandits._problem import Rows
+from tfrl.base.state import entries
 from tfrl.internal.aliases import Array, Nest
-from tfrl.internal.runtime.state import State, entries
+from tfrl.internal.runtime.state import State
 from tfrl.learners import Metrics
 
 

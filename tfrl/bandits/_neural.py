@@ -9,14 +9,16 @@ from tfrl.bandits._model import Belief, Model, counted, repeat, state
 from tfrl.bandits._policy import chunk_rows
 from tfrl.bandits._problem import Problem, Rows, with_rows
 from tfrl.bandits._ridge import Ridge, require_room
+from tfrl.base.state import names_by_id
 from tfrl.buffers.ring import Ring
 from tfrl.internal.aliases import Array, Nest
 from tfrl.internal.runtime.random import seeded_layers
-from tfrl.internal.runtime.state import State, names_by_id
-from tfrl.internal.runtime.variables import gather, tracked
+from tfrl.internal.runtime.state import State
+from tfrl.internal.runtime.variables import gather
 from tfrl.learners import Learner, Metrics, Objective
 from tfrl.losses.bandit import build_reward_loss
 from tfrl.networks import Network, Preprocessor
+from tfrl.networks.weights import tracked
 from tfrl.specs.validation import Schema
 
 _GROWTH = 32  # A round waits until the rows held have grown by one part in this many.

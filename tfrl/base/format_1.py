@@ -13,12 +13,12 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from tfrl.base.state import children, names_by_id
 from tfrl.internal.aliases import Json
-from tfrl.internal.runtime.state import children, names_by_id
-from tfrl.internal.runtime.variables import raw
 from tfrl.internal.storage import checksum
 from tfrl.learners import Learner
 from tfrl.learners.optimizers import FlatAdam
+from tfrl.networks.weights import raw
 
 if TYPE_CHECKING:
     from tfrl.base.agent import BaseAgent

@@ -10,10 +10,11 @@ import numpy as np
 
 from tfrl.base import _stored_options, format_1
 from tfrl.base.options import make_config
+from tfrl.base.state import entries, mismatch, walk
 from tfrl.internal import storage
 from tfrl.internal.aliases import Array, Json
 from tfrl.internal.runtime.random import Stream
-from tfrl.internal.runtime.state import BufferContents, entries, mismatch, walk
+from tfrl.internal.runtime.state import BufferContents
 from tfrl.networks import Network
 from tfrl.policies import Policy
 from tfrl.specs import serialization

@@ -17,12 +17,13 @@ from tfrl.internal.runtime.compiled import Numbers
 from tfrl.internal.runtime.keras_settings import float32_by_default
 from tfrl.internal.runtime.random import Stream
 from tfrl.internal.runtime.state import State
-from tfrl.internal.runtime.variables import counter, raw
+from tfrl.internal.runtime.variables import counter
 from tfrl.internal.runtime.workers import current_workers
 from tfrl.learners._minimizer import REPORT_SIZE, Minimizer, Proposal, on_multiples
 from tfrl.learners._objective import Metrics, Objective, check_objectives
 from tfrl.learners._parallel import propose_together
 from tfrl.learners.optimizers import check_rate, own_rate
+from tfrl.networks.weights import raw
 from tfrl.specs.nests import distinct
 
 # Called after each step with its batch, the priorities of the rows, and whether the step was applied.

@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 import keras
 import tensorflow as tf
 
-from tfrl.internal.runtime.variables import raw
 from tfrl.learners._objective import Objective
 from tfrl.learners.optimizers import make_optimizer
 from tfrl.losses import per_sample
 from tfrl.networks.convolutions import quick_convolutions
+from tfrl.networks.weights import raw
 
 # A loop must know the size of what it carries before its body is traced, and only tracing a loss
 # tells what it reports. So every report has this many slots.

@@ -13,7 +13,7 @@ from tfrl.internal.aliases import Variable
 from tfrl.internal.checks import keras_name, non_negative
 from tfrl.internal.runtime.programs import unfused
 from tfrl.internal.runtime.state import State, View
-from tfrl.internal.runtime.variables import raw
+from tfrl.networks.weights import raw
 
 _BETA_1, _BETA_2, _EPSILON = 0.9, 0.999, 1e-7  # Keras's.
 _SMALL = 2**13  # Entries. Copying a larger gradient into a vector costs more than its own variables do.

@@ -1,6 +1,8 @@
 """Keras 3 networks built from specs."""
 
 from tfrl.internal.runtime import keras_settings  # noqa: F401
+
+# isort: split
 from tfrl.networks._network import Network, WithPrior
 from tfrl.networks.preprocessor import Preprocessor
 

@@ -15,9 +15,10 @@ from tfrl.internal.runtime.compiled import Numbers
 from tfrl.internal.runtime.devices import where_xla_runs, without_tf32
 from tfrl.internal.runtime.keras_settings import float32_by_default
 from tfrl.internal.runtime.state import State
-from tfrl.internal.runtime.variables import tracked, zeros
+from tfrl.internal.runtime.variables import zeros
 from tfrl.networks._layers import Hidden, ImageEncoder, Parallel, hidden_blocks
 from tfrl.networks.preprocessor import Preprocessor
+from tfrl.networks.weights import tracked
 from tfrl.specs.types import is_image
 
 _TRAINED_OTHERWISE = (keras.layers.BatchNormalization, keras.layers.Dropout)

@@ -1,5 +1,8 @@
 """Policies: from observations to actions, with the exact probability of each."""
 
+from tfrl.internal.runtime import keras_settings  # noqa: F401
+
+# isort: split
 from tfrl.policies._network import NetworkPolicy
 from tfrl.policies._recurrent import RecurrentPolicy
 from tfrl.policies._uniform import UniformPolicy

@@ -10,8 +10,8 @@ import tensorflow_probability as tfp
 from tfrl.internal.aliases import Nest, Spec
 from tfrl.internal.checks import mask_key
 from tfrl.internal.runtime.state import State
-from tfrl.internal.runtime.variables import tracked
 from tfrl.networks import Network, WithPrior
+from tfrl.networks.weights import tracked
 from tfrl.policies.policy import Policy
 from tfrl.specs.actions import ActionMask
 from tfrl.specs.types import category_index

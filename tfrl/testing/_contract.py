@@ -13,11 +13,11 @@ from numpy.testing import assert_allclose, assert_array_equal, assert_equal
 
 from tfrl import training
 from tfrl.agents import Agent, OffPolicyConfig
+from tfrl.base.state import entries
 from tfrl.buffers import TFUniformReplayBuffer
 from tfrl.data import StepType, Trajectory
 from tfrl.envs import Environment, make
 from tfrl.internal.aliases import Spec
-from tfrl.internal.runtime.state import entries
 from tfrl.serving import export
 from tfrl.testing._probes import SIGNS, UNIT, GraphMatch, Match, Probe
 from tfrl.testing._values import random_values

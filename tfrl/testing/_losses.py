@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfrl.internal.runtime.variables import raw
+from tfrl.networks.weights import raw
 from tfrl.specs.nests import label, leaves_by_path
 
 

@@ -6,9 +6,8 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfrl.internal.aliases import Array, Variable
+from tfrl.internal.aliases import Array
 from tfrl.internal.runtime.devices import where_xla_runs
-from tfrl.internal.runtime.keras_settings import keras
 from tfrl.internal.runtime.programs import outside_strategy, under_xla
 from tfrl.internal.runtime.workers import current_workers
 
@@ -28,21 +27,6 @@ def unmirrored() -> Iterator[None]:
 def counter(value: int = 0) -> tf.Variable:
     """An integer variable that is local to this worker. `int()` wouldn't take a mirrored one."""
     return tf.Variable(value, dtype=tf.int64, trainable=False)
-
-
-def raw(variable: Variable) -> tf.Variable:
-    """The TensorFlow variable inside a Keras one. Anything else comes back as it is."""
-    return variable.value if isinstance(variable, keras.Variable) else variable
-
-
-def tracked(*parts: "keras.Layer | tf.Module") -> tf.Module:
-    """A module that holds their variables.
-
-    `tf.train.Checkpoint` and `tf.Module.variables` don't find Keras 3 layers that are in lists, as a Sequential's are.
-    """
-    holder = tf.Module()
-    holder.values = [raw(variable) for part in parts for variable in part.variables]
-    return holder
 
 
 def storable(dtype: tf.DType) -> tf.DType:

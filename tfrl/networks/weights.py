@@ -1,0 +1,21 @@
+"""Keras's variables as TensorFlow's own."""
+
+import keras
+import tensorflow as tf
+
+from tfrl.internal.aliases import Variable
+
+
+def raw(variable: Variable) -> tf.Variable:
+    """The TensorFlow variable inside a Keras one. Anything else comes back as it is."""
+    return variable.value if isinstance(variable, keras.Variable) else variable
+
+
+def tracked(*parts: keras.Layer | tf.Module) -> tf.Module:
+    """A module that holds their variables.
+
+    `tf.train.Checkpoint` and `tf.Module.variables` don't find Keras 3 layers that are in lists, as a Sequential's are.
+    """
+    holder = tf.Module()
+    holder.values = [raw(variable) for part in parts for variable in part.variables]
+    return holder
