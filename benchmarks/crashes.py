@@ -37,13 +37,14 @@ def main() -> None:
     import numpy as np
 
     import tfrl.training
+    from tfrl.internal import storage
 
     def start(*flags: object) -> multiprocessing.process.BaseProcess:
         (process := processes.Process(target=train, args=flags)).start()
         return process
 
     def saved(out: Path) -> str | None:
-        return tfrl.internal.storage.current_name(out / "checkpoint")
+        return storage.current_name(out / "checkpoint")
 
     with tempfile.TemporaryDirectory() as folder:
         killed, whole, moments, steps, torn = Path(folder, "killed"), Path(folder, "whole"), random.Random(0), 0, 0
