@@ -1,27 +1,19 @@
-import gc
 import os
 import signal
 from pathlib import Path
 
 import pytest
 
-os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-# Tests are small, so compiling takes most of their time. This leaves XLA as it is, and turns off LLVM's optimiser.
-os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
-os.environ.setdefault("TF_NUM_INTRAOP_THREADS", "1")  # Each core has a process of tests already.
-os.environ.setdefault("MPLBACKEND", "Agg")
+from tests import tuning
+
+tuning.before_tensorflow()
+tuning.trim_cache()
 signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell has its background jobs ignore it.
-gc.set_threshold(100_000)  # Tracing makes many objects, and each full collection walks all of TensorFlow's.
 
 
-@pytest.fixture(scope="session", autouse=True)
-def whole_tracebacks():
-    """They show where a test failed, and filtering them slows tracing."""
-    import keras
-    import tensorflow as tf
-
-    tf.debugging.disable_traceback_filtering()
-    keras.config.disable_traceback_filtering()
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup(item):
+    tuning.number_graphs_for(item.nodeid)
 
 
 @pytest.fixture(scope="session", autouse=True)

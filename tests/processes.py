@@ -9,6 +9,8 @@ ROOT = Path(__file__).parent.parent
 
 
 def start(*arguments, **environment):
+    if arguments[0] == "-m" and arguments[1].startswith("tests."):
+        arguments = "-m", "tests.tuning", *arguments[1:]
     command, environment = [sys.executable, *map(str, arguments)], os.environ | environment
     return subprocess.Popen(command, cwd=ROOT, env=environment, stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
 

@@ -39,6 +39,8 @@ def test_xla_compiles_nothing_new_for_new_counts_or_a_like_agent(tmp_path):
     """Tracing counts don't show XLA compiling again, so this counts the modules that it dumps."""
     code = """
 import glob, sys
+from tests import tuning
+tuning.before_tensorflow(), tuning.after_tensorflow()
 import numpy as np, tensorflow as tf, tfrl
 tf.config.set_logical_device_configuration(
     tf.config.list_physical_devices("CPU")[0], [tf.config.LogicalDeviceConfiguration()] * 2
@@ -61,6 +63,7 @@ use([1])
 use([2, 3, 7], seed=1, gamma=0.5, learning_rate=0.1, tau=0.5, gradient_steps=5)
 """
     environment = os.environ | {"XLA_FLAGS": f"{os.environ['XLA_FLAGS']} --xla_dump_to={tmp_path}"}
+    environment["TF_XLA_FLAGS"] = ""  # What XLA finds in its cache, it doesn't dump.
     done = subprocess.run(
         [sys.executable, "-c", code, tmp_path], env=environment, cwd=Path(__file__).parent.parent, capture_output=True
     )
