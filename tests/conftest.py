@@ -1,5 +1,7 @@
+import collections
 import os
 import signal
+import statistics
 from pathlib import Path
 
 import pytest
@@ -41,6 +43,18 @@ def public_data():
     return folder
 
 
-def pytest_collection_modifyitems(items):
+def pytest_configure(config):
+    config.option.loadscopereorder = False  # xdist would leave the files with few tests, however long, to the end.
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(config, items):
     # tf.test.TestCase has a method named test_session, which is not a test.
     items[:] = [item for item in items if item.name != "test_session"]
+    slow = collections.defaultdict(list)
+    for item in items:
+        if item.path.name == "test_every_kind.py":
+            item.add_marker(pytest.mark.slow)
+        slow[item.path].append(item.get_closest_marker("slow") is not None)
+    if hasattr(config, "workerinput"):  # With the quick files last, the workers end together.
+        items.sort(key=lambda item: -statistics.fmean(slow[item.path]))

@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import pytest
 import tensorflow as tf
 
 from tfrl.internal.runtime.compiled import Compiled
@@ -35,6 +36,7 @@ def test_graphs_that_differ_deep_inside_are_not_confused():
     assert [float(function(ONE)[0]) for function in variants] == [8, 7, 12, -8]
 
 
+@pytest.mark.slow
 def test_xla_compiles_nothing_new_for_new_counts_or_a_like_agent(tmp_path):
     """Tracing counts don't show XLA compiling again, so this counts the modules that it dumps."""
     code = """

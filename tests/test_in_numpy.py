@@ -41,6 +41,7 @@ def samples(space, rows):
     return batch
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", CASES)
 def test_it_agrees_with_every_kind_of_policy(case):
     kind, observation_space, action_space, options = CASES[case]
@@ -100,6 +101,7 @@ def in_numpy(agent):
     return agent._kept.host_calls._translations.get((id(agent.collect_policy), 1)) is not None
 
 
+@pytest.mark.slow
 def test_training_acts_on_the_newest_weights_and_the_schedule():
     agent = small_dqn(train_every=8, learning_rate=0.1, epsilon_start=0, epsilon_end=0, seed=1)
     env, expected = tfrl.envs.make(Spaces(UNIT, SIGNS), seed=0), []
@@ -118,6 +120,7 @@ def test_training_acts_on_the_newest_weights_and_the_schedule():
     assert 40 < strayed[:100].sum() < 70 and strayed[200:300].sum() < 20 and not strayed[300:].any()
 
 
+@pytest.mark.slow
 def test_split_calls_and_callbacks_do_not_change_the_run():
     whole, split = (small_dqn(train_every=4, learning_starts=5, epsilon_steps=20) for _ in range(2))
     tfrl.train(whole, tfrl.envs.make(Spaces(UNIT, SIGNS), seed=1), 30, progress=False)
@@ -127,6 +130,7 @@ def test_split_calls_and_callbacks_do_not_change_the_run():
     assert in_numpy(whole) and same(values(whole.variables), values(split.variables))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("encoder", "translatable"), [(noisy_encoder, True), (lambda spec: keras.layers.Activation("gelu"), False)]
 )

@@ -45,6 +45,7 @@ def test_the_manual_has_the_agents_defaults():
             assert getattr(config, option.strip(" `"), "none") == ast.literal_eval(cell.strip() or "'none'"), option
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda page: page.name)
 def test_the_examples_in_the_docs_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

@@ -77,6 +77,7 @@ class Contract(tfrl.testing.AgentContract):
                 train(agent, env, 200)
             assert same(values(agent.trainable_variables), before) and int(agent.learner.step) == 0
 
+    @pytest.mark.slow
     def test_with_a_users_encoder_and_awkward_spaces(self, tmp_path):
         """One seed gives one run, a checkpoint goes on identically, and acting leaves no trace."""
         space = SIGNS if self.action_space == SIGNS else spaces.Box(*UNEVEN, dtype=np.float64)
@@ -113,6 +114,7 @@ class Contract(tfrl.testing.AgentContract):
         np.testing.assert_array_equal(twin.collect_policy(seen), agent.collect_policy(seen))
         self.check_targets(agent)
 
+    @pytest.mark.slow
     def test_runs_as_a_plain_graph(self):
         agent = self.build(jit_compile=False)
         train(agent, self._graph_env(seed=0), 64)
@@ -154,6 +156,7 @@ class OffPolicyContract(Contract):
         env = self._env(Match)
         assert targets_after([lambda agent: train(agent, env, 4)] * 8)[1] == [False, True, True, True] * 2
 
+    @pytest.mark.slow
     def test_runs_as_a_plain_graph(self):
         """And with both kinds of better replay: the one step that surprises it is replayed most."""
         agent = self.build(jit_compile=False, prioritized=True, n_step=2, learning_rate=0)
@@ -186,6 +189,7 @@ class TestDQN(OffPolicyContract):
         return np.max(agent.network(observations))
 
 
+@pytest.mark.slow
 class TestQuantileDQNFromTheDocs(TestDQN):
     agent_class, options = (
         probes.documented("QRDQN"),
@@ -196,6 +200,7 @@ class TestQuantileDQNFromTheDocs(TestDQN):
         return np.max(agent.q(agent.network(observations)))
 
 
+@pytest.mark.slow
 class TestBootstrappedDQN(TestDQN):
     agent_class, options = tfrl.agents.BootstrappedDQN, {"num_heads": 8, "prior_scale": 1, "bootstrap_probability": 0.8}
     test_both_loops_do_what_a_users_own_loop_does = None  # They keep to one head, as test_bootstrapped_dqn.py shows.
@@ -207,6 +212,7 @@ class TestBootstrappedDQN(TestDQN):
         return np.max(agent.head_values(observations), axis=2).mean()
 
 
+@pytest.mark.slow
 class TestDDPG(OffPolicyContract):
     agent_class, options = tfrl.agents.DDPG, {"action_noise": 0.5}
 
@@ -214,6 +220,7 @@ class TestDDPG(OffPolicyContract):
         return agent.critic
 
 
+@pytest.mark.slow
 class TestTD3(OffPolicyContract):
     agent_class, options = tfrl.agents.TD3, {"action_noise": 0.5}
 
@@ -225,6 +232,7 @@ class TestSAC(TestTD3):
     agent_class, options = tfrl.agents.SAC, {"alpha": 0.02}
 
 
+@pytest.mark.slow
 class TestPPO(Contract):
     agent_class, steps_in_64 = tfrl.agents.PPO, 16
 

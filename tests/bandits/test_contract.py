@@ -16,6 +16,7 @@ def masked(features, legal=LEGAL):
     return {"x": features, "legal": np.broadcast_to(legal, (*features.shape[:-1], len(legal)))}
 
 
+@pytest.mark.slow
 def test_draws_follow_the_reported_probabilities(name):
     bandit = build(name, MASKED, action_mask="legal", min_probability=0.02)
     features, actions, rewards = rows(40)
@@ -53,6 +54,7 @@ def test_starts_tied_then_learns_and_keeps_that_when_arms_are_added(name):
     assert bandit.predict(contexts(8)).argmax(axis=1).tolist() == [ARMS] * 8
 
 
+@pytest.mark.slow
 def test_a_simulation_in_the_graph_finds_the_best_arm(name):
     outcomes = np.array([0.2, 0.3, 0.8, 0.4])[:, None] > np.arange(0.05, 1, 0.1)
     table = tfrl.envs.TableBandit(contexts(50), np.tile(outcomes, (50, 1, 1)), seed=0)
@@ -80,6 +82,7 @@ def test_one_bad_row_refuses_the_whole_call(name, field, value, message):
     assert snapshot(bandit) == before
 
 
+@pytest.mark.slow
 def test_goes_on_identically_from_a_checkpoint(name, tmp_path):
     first, second = build(name), build(name, seed=1)
     first.update(*rows(100))

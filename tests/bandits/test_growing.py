@@ -10,6 +10,7 @@ from tests.probes import SIGNS, UNIT, small, transitions
 from tfrl.internal.runtime import programs
 
 
+@pytest.mark.slow
 def test_a_thousand_additions_compile_only_when_the_room_doubles():
     bandit, compiled = build("LinUCB", action_spec=513), []
     for arm in range(513, 1513):
@@ -29,6 +30,7 @@ def visits(count, arms):
     return {"x": contexts(count), "items": items, "legal": np.tile(np.arange(arms) != 1, (count, 1))}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "shared"), [*((name, False) for name in NAMES if name != "NeuralLinear"), ("SquareCB", True)]
 )
@@ -57,6 +59,7 @@ def test_a_grown_bandit_is_one_that_had_all_its_arms_from_the_start(name, shared
     assert snapshot(tfrl.load(tmp_path)) == snapshot(grown)
 
 
+@pytest.mark.slow
 def test_a_grown_bandit_simulates_and_exports_without_its_spare_room(tmp_path):
     bandit = build("LinearThompson", spec(ARMS), action_mask="legal", arm_features="items")
     bandit.add_arms(1)
@@ -70,6 +73,7 @@ def test_a_grown_bandit_simulates_and_exports_without_its_spare_room(tmp_path):
     assert tfrl.train(bandit, table, 200, progress=False).regret[-1] < 0.2 * 200 * table.uniform_regret
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("arms", "optimizer"), [(3, "adam"), (256, "adam"), (3, "rmsprop")])
 def test_the_optimisers_state_stays_with_its_weights(arms, optimizer):
     """With no rows for the new arm, the old ones must go on as if it weren't there."""
@@ -95,6 +99,7 @@ def test_a_checkpoint_of_a_grown_bandit_says_what_it_needs(tmp_path):
     assert twin.predict() == pytest.approx([1 / 2] * 4 + [2 / 3])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", NAMES)
 def test_a_sweep_over_a_bandits_numbers_compiles_once(name):
     compiled, found = [], []
@@ -107,6 +112,7 @@ def test_a_sweep_over_a_bandits_numbers_compiles_once(name):
     assert compiled[0] == compiled[1] and not np.allclose(*found)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("kind", "actions", "names"),
     [

@@ -18,6 +18,7 @@ def trajectory(features, actions, rewards):
     return tfrl.Trajectory(kinds, features, actions, (), kinds, rewards, np.zeros(np.shape(rewards)))
 
 
+@pytest.mark.slow
 def test_the_tf_agents_way_with_integers_as_numbers():
     specs = tf.TensorSpec([5], tf.int32), BoundedTensorSpec((), tf.int32, 0, 8)
     bandit = tfrl.bandits.LinUCB(*specs, seed=0)
@@ -32,6 +33,7 @@ def test_the_tf_agents_way_with_integers_as_numbers():
     assert int(bandit.env_steps) == 72 and bandit.choose(features[0]).action.dtype == np.int32
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("size", [1, 3, 20, 300])
 def test_the_loss_is_of_the_predictions_before_learning_also_for_an_arm_never_pulled(size):
     bandit = build("LinUCB")
@@ -42,6 +44,7 @@ def test_the_loss_is_of_the_predictions_before_learning_also_for_an_arm_never_pu
         assert loss == pytest.approx(np.mean((rewards[batch] - before) ** 2))
 
 
+@pytest.mark.slow
 def test_train_in_a_graph_equals_update_and_reports_bad_values_later():
     features, actions, rewards = rows(300)
     bandit, twin = build("LinUCB"), build("LinUCB")
@@ -69,6 +72,7 @@ def test_train_in_a_graph_equals_update_and_reports_bad_values_later():
         assert snapshot(bandit._model) == learnt
 
 
+@pytest.mark.slow
 def test_a_graph_traced_before_add_arms_is_refused_and_a_new_one_works():
     bandit, batch = build("BernoulliThompson"), trajectory(tf.zeros([1, 0]), tf.constant([0]), tf.constant([1.0]))
     train, act = tf.function(lambda: bandit.train(batch).loss), tf.function(lambda: bandit.policy(tf.zeros([1, 0])))
@@ -84,6 +88,7 @@ def test_a_graph_traced_before_add_arms_is_refused_and_a_new_one_works():
     assert bandit.predict().tolist() == [0.75] + [0.5] * ARMS
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["LinUCB", "BernoulliThompson"])
 def test_a_frame_may_hold_vectors_and_masks_as_lists(name):
     bandit = build(name, MASKED, action_mask="legal")
@@ -95,6 +100,7 @@ def test_a_frame_may_hold_vectors_and_masks_as_lists(name):
         bandit.choose(frame)
 
 
+@pytest.mark.slow
 def test_names_go_in_and_out():
     spec = {"age": tf.TensorSpec(()), "country": CategoricalSpec(["PT", "NA", "007"])}
     bandit = build("LinUCB", spec, CategoricalSpec(["sku-17", "sku-3"]), exploration=0)
@@ -161,6 +167,7 @@ def test_updates_from_several_threads_all_count():
     np.testing.assert_allclose(bandit.predict(contexts(8)), twin.predict(contexts(8)))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mode", ["plain graph", "eager"])
 def test_runs_without_xla(mode):
     bandit, twin = build("LinearThompson", jit_compile=False), build("LinearThompson")

@@ -20,6 +20,7 @@ def scales(actions, rewards):
     return np.array([np.mean((rewards - rewards[actions == arm].mean()) ** 2) for arm in range(ARMS)])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("size", [1, 7, 40, 120])
 def test_is_a_ridge_regression_however_rows_are_ordered_and_batched(size):
     features, actions, rewards = rows(120)
@@ -33,6 +34,7 @@ def test_is_a_ridge_regression_however_rows_are_ordered_and_batched(size):
     np.testing.assert_allclose(width**2 / bandit._model.ridge.noise(), leverage, rtol=1e-9)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["ages beside incomes", "collinear and constant"])
 def test_agrees_with_one_solve_after_a_million_rows_in_the_same_memory(kind):
     rng, count = np.random.default_rng(0), 1_000_000
@@ -83,6 +85,7 @@ def test_forgetting_also_forgets_the_level_of_old_rewards():
     np.testing.assert_allclose(decide(100), decide(0), atol=1e-4)
 
 
+@pytest.mark.slow
 def test_a_spread_that_is_forgotten_altogether_leaves_sound_chances():
     features, actions, rewards = rows(100)
     bandit = build("LinearThompson", forgetting=0.5)
@@ -94,6 +97,7 @@ def test_a_spread_that_is_forgotten_altogether_leaves_sound_chances():
     assert found.min() > 0.1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["LinUCB", "LinearThompson", "SquareCB"])
 def test_decisions_do_not_depend_on_the_units_of_rewards_or_features(name):
     features, actions, rewards = rows(60)
@@ -145,6 +149,7 @@ def test_linucb_adds_standard_errors_to_the_prediction():
     np.testing.assert_array_equal(bandit.choose(contexts(64, seed=1)).action, bounds.argmax(axis=1))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["LinUCB", "LinearThompson", "SquareCB"])
 @pytest.mark.parametrize(
     ("unlucky", "other"),
@@ -165,6 +170,7 @@ def test_hundreds_of_features():
     np.testing.assert_allclose(bandit.predict(features[:8])[:, 0], ridge(features, rewards, features[:8])[0])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("year", "price"), [(0, 0), (2020, 50)])
 def test_arms_with_features_share_one_model_of_context_arm_and_their_products_wherever_they_are_centred(year, price):
     rng = np.random.default_rng(0)

@@ -5,6 +5,7 @@ import tensorflow as tf
 from tests.bandits.problems import ARMS, build, contexts, ridge, rows
 
 
+@pytest.mark.slow
 def test_the_last_layer_is_a_ridge_regression_on_the_remembered_rows_as_the_network_now_sees_them():
     bandit = build("NeuralLinear", buffer_size=300, forgetting=0.5, train_every=100)
     features, actions, rewards = rows(410)
@@ -17,6 +18,7 @@ def test_the_last_layer_is_a_ridge_regression_on_the_remembered_rows_as_the_netw
         np.testing.assert_allclose(found, ridge(hidden[own], rewards[own], hidden[:8], weights[own])[0], atol=1e-5)
 
 
+@pytest.mark.slow
 def test_rounds_thin_out_and_do_not_depend_on_the_batches():
     whole, parts, given = build("NeuralLinear"), build("NeuralLinear"), rows(2048)
     whole.update(*given)
@@ -26,6 +28,7 @@ def test_rounds_thin_out_and_do_not_depend_on_the_batches():
     assert whole._model.gradient_steps() == parts._model.gradient_steps() == 4 * rounds
 
 
+@pytest.mark.slow
 def test_learns_what_no_linear_model_can_from_arm_features_in_any_units():
     rng = np.random.default_rng(0)
     sizes, offers = rng.uniform(30, 50, 3000), rng.uniform(30, 50, (3000, ARMS, 1))

@@ -21,6 +21,7 @@ def random_leaf(rng, spec, outer):
     return np.asarray(numbers).astype(bytes if spec.dtype == tf.string else spec.dtype.as_numpy_dtype)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(len(DTYPES)))
 def test_behaves_like_a_list(seed):
     rng = np.random.default_rng(seed)

@@ -29,6 +29,7 @@ def assert_draws(buffer, masses, window=None):
     assert np.all(np.abs(counts - expected) < 5 * np.sqrt(expected) + 1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("rows", "length", "jit_compile"), [(1, 5, False), (3, 100, True)])
 def test_behaves_like_a_dict_of_priorities(rows, length, jit_compile):
     """The larger tree has three levels. Both rings wrap."""

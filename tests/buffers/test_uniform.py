@@ -171,6 +171,7 @@ class StorageTest(tf.test.TestCase):
         self.assertAllEqual(buffer.gather_all(), np.ones((1, 1, 64)))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("jit_compile", [True, False])
 @pytest.mark.parametrize("wrap", [lambda f: f, tf.function], ids=["eager", "graph"])
 def test_readers_never_see_half_an_item(jit_compile, wrap):

@@ -50,6 +50,7 @@ def test_a_table_of_text_has_a_header_if_no_name_comes_again(table, first, heade
     assert len(read_table(path, "0", header=not header).labels) == 3 + header
 
 
+@pytest.mark.slow
 def test_labels_that_look_alike_stay_apart_with_a_warning(table, capsys):
     path = table(HEADER + ROWS + "1,PT,Tea.\n")
     assert main(["bandit", "bernoullithompson", str(path), "--label", "drink", "--json"]) == 0
@@ -91,6 +92,7 @@ def test_a_doubtful_table_prints_one_message_that_names_the_cause(table, content
     assert message in output.err and output.err.count("\n") == 1 and output.out == ""
 
 
+@pytest.mark.slow
 def test_simulates_and_reports(table, tmp_path, capsys):
     command = ["bandit", "linear-thompson", str(table(HEADER + ROWS)), "--label", "drink", "--seed", "0"]
     assert main([*command, "--steps", "200", "--exploration", "0.5", "--json", "--out", str(tmp_path / "run")]) == 0

@@ -13,6 +13,7 @@ from tfrl.cli._tasks import evaluation_line
 QUICK = ["train", "sac", "Pendulum-v1", "--steps", "3", "--episodes", "0"]
 
 
+@pytest.mark.slow
 def test_trains_from_a_shell_with_nothing_but_progress_on_standard_error(tmp_path, monkeypatch):
     monkeypatch.delenv("TF_CPP_MIN_LOG_LEVEL")
     flags = ["--steps", "2e2", "--num-envs", "2", "--hidden-sizes", "8", "--episodes", "2", "--out", "run", "--json"]
@@ -59,6 +60,7 @@ def test_an_environment_registered_by_a_module_in_this_folder(tmp_path, monkeypa
     assert json.loads(capsys.readouterr().out)["mean"] == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("arguments", "gradient_steps"),
     [

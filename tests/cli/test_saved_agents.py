@@ -45,6 +45,7 @@ def write_day(name, items, seed, countries=("PT", "Curaçao", "NA")):
     pd.DataFrame(table).to_csv(name, index=False)
 
 
+@pytest.mark.slow
 def test_a_daily_job(run):
     items = ["sku-9", "007", "café, large", "=new"]
     write_day("1.csv", items[:3], 1)
@@ -111,6 +112,7 @@ def test_fit_goes_on_by_either_spelling_into_a_copy_or_in_a_plain_save(run):
         assert message in run(command, 2)
 
 
+@pytest.mark.slow
 def test_train_is_terminated_resumed_evaluated_and_exported(run, monkeypatch):
     whole = run(f"{PPO} --steps 60 --eval-every 20 --out whole")
     assert whole["device"] in run.output.err
@@ -153,6 +155,7 @@ def test_a_saved_file_does_not_choose_a_module_to_import(run):
     assert "may not import a module" in run("evaluate odd", 2)
 
 
+@pytest.mark.slow
 def test_a_simulation_is_resumed(run):
     write_day("1.csv", ["a", "b"], 1)
     command = "bandit bernoulli-thompson 1.csv --label item --seed 0"

@@ -26,10 +26,12 @@ def compare_reports(life, folder):
     return chief["same"]
 
 
+@pytest.mark.slow
 def test_two_logical_devices():
     processes.finish(processes.start("-m", "pytest", "-n0", "-p", "no:cacheprovider", "tests/devices/two_devices.py"))
 
 
+@pytest.mark.slow
 def test_two_workers_stay_equal_and_resume_after_one_is_killed(tmp_path):
     chief, other = start_workers("first", tmp_path)
     try:

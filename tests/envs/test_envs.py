@@ -36,6 +36,7 @@ def test_transitions_stay_within_an_episode_and_are_copies():
     assert (steps.reward.dtype, steps.terminated.dtype) == (np.float32, bool)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mode", AutoresetMode)
 @pytest.mark.parametrize("vector", [SyncVectorEnv, AsyncVectorEnv])
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")

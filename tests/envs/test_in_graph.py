@@ -36,6 +36,7 @@ def collector():
     return small_dqn(Clock.observation_spec, hidden_sizes=(), train_every=10**6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "options", "limit"),
     [
@@ -80,6 +81,7 @@ def test_first_states_are_spread_as_gymnasiums_and_share_no_stream():
     assert len(np.unique([env.reset(seed=seed) for seed in (0, 1, 2, 0)])) == 3 * 16
 
 
+@pytest.mark.slow
 def test_stepping_training_and_evaluating_take_turns():
     agent, env = collector(), make(Clock, 2)
     env.step([0, 0])
@@ -95,6 +97,7 @@ def test_stepping_training_and_evaluating_take_turns():
     assert tf.int32 not in {variable.dtype for variable in env._group._now}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("trouble", "error", "message"),
     [
@@ -110,6 +113,7 @@ def test_a_bad_value_names_the_field_and_step_and_is_not_stored(trouble, error, 
     assert agent.buffer.gather_all().reward.numpy().tolist() == [[1, 2]] and int(agent.env_steps) == 2
 
 
+@pytest.mark.slow
 def test_progress_and_ctrl_c_reach_into_a_long_run(capsys, tmp_path):
     agent, env, calls = small_dqn(train_every=2), make(GraphMatch(SIGNS), 2), []
     tfrl.train(agent, env, 100)

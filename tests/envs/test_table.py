@@ -38,6 +38,7 @@ def test_the_labels_are_the_arms(labels, spec):
     assert tfrl.evaluate(lambda context: labels[int(context[0])], table, episodes=12).mean == 1
 
 
+@pytest.mark.slow
 def test_text_columns_and_labels_reach_the_bandit_by_name():
     table = TableBandit.from_labels(PEOPLE, DRINKS, seed=0)
     assert table.observation_spec == {"age": tf.TensorSpec(()), "country": CategoricalSpec(["NA", "PT"])}
@@ -52,6 +53,7 @@ def test_text_columns_and_labels_reach_the_bandit_by_name():
         tfrl.train(build("LinUCB", spec, CategoricalSpec(["milk"])), table, 1)
 
 
+@pytest.mark.slow
 def test_regret_is_in_expected_reward_against_the_best_legal_arm():
     rewards = np.tile([[0, 2], [9, 9], [-4, 10], [2, 2]], (5, 1, 1))  # The legal arms are worth 1, 3 and 2.
     features = {"x": contexts(5), "legal": np.tile([True, False, True, True], (5, 1))}
@@ -72,12 +74,14 @@ def test_a_masked_table_from_a_frame_refuses_a_bandit_without_the_mask():
         tfrl.train(build("LinUCB", MASKED), table, 10, progress=False)
 
 
+@pytest.mark.slow
 def test_a_deep_agent_has_regret_too():
     table = TableBandit.from_labels([[0], [1]], [0, 1], seed=0)
     history = tfrl.train(small(tfrl.agents.DQN, table.observation_spec, table.action_spec), table, 30, progress=False)
     np.testing.assert_array_equal(history.regret, np.cumsum(1 - history.episode_returns))
 
 
+@pytest.mark.slow
 def test_a_run_does_not_depend_on_how_it_is_divided_and_equals_its_rows_given_to_update(tmp_path):
     def start():
         return build("LinUCB"), TableBandit(contexts(50), np.random.default_rng(0).normal(size=(50, ARMS, 10)), seed=0)
@@ -97,6 +101,7 @@ def test_a_run_does_not_depend_on_how_it_is_divided_and_equals_its_rows_given_to
     np.testing.assert_allclose(by_hand.predict(contexts(8)), whole.predict(contexts(8)))
 
 
+@pytest.mark.slow
 def test_a_step_that_the_bandit_cannot_take_is_not_learnt_from():
     bandit = build("BernoulliThompson")
     with pytest.raises(ValueError, match=r"Step 1 .* 'reward' is outside 0 to 1"):
@@ -119,6 +124,7 @@ class Coins(gymnasium.Env):
         return 0, float(action == 2), True, False, {}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["LinUCB", "BernoulliThompson"])
 def test_bandits_run_on_gymnasium_environments(name):
     env = tfrl.envs.make(Coins, num_envs=2)

@@ -2,6 +2,7 @@
 
 import keras
 import numpy as np
+import pytest
 import tensorflow as tf
 
 import tfrl
@@ -113,6 +114,7 @@ class LearnerTest(tf.test.TestCase):
         self.assertAllClose(agent.learn(1).loss, 0.125)
         self.assertAllClose(agent.online.encoder.kernel, [[0.75]])
 
+    @pytest.mark.slow
     def test_a_step_that_is_not_finite_changes_nothing(self):
         class Falls(Climber):
             def loss(self, batch, seed):
@@ -130,6 +132,7 @@ class LearnerTest(tf.test.TestCase):
             self.assertEqual((int(agent.learner.step), *agent.heights(), agent.slow.numpy()), (2, 2, 2, 0))
             self.assertTrue(same(values(agent.online.weights), values(twin.online.weights)))
 
+    @pytest.mark.slow
     def test_every_step_gets_a_fresh_seed_and_batch(self):
         class Reports(Climber):
             def loss(self, batch, seed):

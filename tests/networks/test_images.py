@@ -71,6 +71,7 @@ def test_a_users_convolutions_are_products_under_xla_and_are_left_as_they_were()
     np.testing.assert_allclose(quick(x), plain(x), atol=1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("kind", "shape", "options"), [(DQN, (4, 84, 84), {}), (BootstrappedDQN, (7, 7, 3), {"num_heads": 3})]
 )

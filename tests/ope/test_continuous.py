@@ -46,6 +46,7 @@ def test_a_mass_is_never_divided_by_a_density():
     assert "far below 1" in estimate(IS, clipped, logged_by(uniform, 2000))["warnings"][0]
 
 
+@pytest.mark.slow
 def test_fitted_q_evaluation_judges_a_deterministic_policy():
     """An action is the next observation, and pays its product with this one. From x, acting -x earns -x² each step."""
     rng = np.random.default_rng(0)
@@ -63,6 +64,7 @@ def test_fitted_q_evaluation_judges_a_deterministic_policy():
     assert report.metrics["mirror"]["dm"]["v_target"] == pytest.approx(-1.75 / 3, abs=0.04)
 
 
+@pytest.mark.slow
 def test_a_network_models_rewards_from_numbers_and_text():
     rng = np.random.default_rng(0)
     contexts = {"income": rng.uniform(0, 1e5, 3000), "land": rng.choice(["PT", "DE"], 3000)}

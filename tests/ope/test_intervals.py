@@ -51,6 +51,7 @@ def test_merging_points_into_cells_barely_moves_the_interval(monkeypatch):
     assert merged != exact
 
 
+@pytest.mark.slow
 def test_it_covers_under_heavy_weights():
     found = [estimate(IS, *heavy_rows(seed)) for seed in range(50)]
     assert sum(one["lower"] <= 0.902 * 0.3 + 0.098 * 0.9 <= one["upper"] for one in found) >= 46

@@ -49,6 +49,7 @@ def test_the_callback_follows_an_agent_as_it_learns(capsys):
     assert "Step 1,500: wis 0." in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_replay_is_the_plain_loop():
     log, (bandit, twin) = uniform_log(300), (bandits.build("LinUCB") for _ in range(2))
     for agent in (bandit, twin):

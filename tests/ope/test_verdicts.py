@@ -31,6 +31,7 @@ def noise(count, seed, arms=20):
     return frame.assign(item=rng.integers(arms, size=count), click=rng.random(count) < 0.3, propensity=1 / arms)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["LinUCB", "BernoulliThompson"])
 @pytest.mark.parametrize("how", ["train_offline", "update"])
 def test_not_on_the_rows_that_a_policy_was_trained_on(name, how, tmp_path):
@@ -76,6 +77,7 @@ def test_two_samples_of_one_table_overlap_but_the_same_customers_on_another_day_
     assert ["trained on these rows" in report for report in reports] == [True, False]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rate", [0.5, 0.02])
 def test_parts_of_a_log_of_look_alikes_and_rescaled_rewards(rate):
     def countries(seed, rows=2000):
@@ -123,6 +125,7 @@ def test_not_from_probabilities_that_the_weights_contradict():
     assert "can't tell (the logged probabilities can't be right)" in str(compare(from_arrays(**wrong), {"": judged}))
 
 
+@pytest.mark.slow
 def test_not_among_many_candidates():
     def winners(seed, lead):
         rng = np.random.default_rng(seed)

@@ -22,6 +22,7 @@ def usual(tmp_path_factory):
     return run_under(tmp_path_factory.mktemp("usual"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "settings",
     ["float64 channels_first determinism", "mixed_float16 numpy_behavior numpy_raises", "mixed_bfloat16"],
@@ -58,6 +59,7 @@ def test_another_keras_backend_is_named(monkeypatch):
         small_dqn()
 
 
+@pytest.mark.slow
 def test_so_is_one_that_is_not_installed():
     code = "import sys; sys.modules['jax'] = None; import tfrl.cli; sys.exit(tfrl.cli.main(['train', 'ppo', 'x']))"
     process = processes.start("-c", code, KERAS_BACKEND="jax")

@@ -23,6 +23,7 @@ def test_the_audit_sees_an_op_that_a_gpu_lacks():
     assert found == {"Slice on int32, uint8"}
 
 
+@pytest.mark.slow
 @needs_registry
 @pytest.mark.parametrize("kind", [tfrl.agents.DQN, tfrl.agents.PPO])
 def test_a_deep_agent_needs_no_op_that_a_gpu_lacks(kind, tmp_path):
@@ -37,6 +38,7 @@ def test_a_deep_agent_needs_no_op_that_a_gpu_lacks(kind, tmp_path):
     assert not found
 
 
+@pytest.mark.slow
 @needs_registry
 @pytest.mark.parametrize("name", ["NeuralLinear", "BernoulliThompson"])
 def test_nor_does_a_bandit(name, tmp_path):

@@ -32,6 +32,7 @@ def draws(policy):
     return tuple(policy.choose(ZEROS).action)
 
 
+@pytest.mark.slow
 def test_each_load_draws_afresh_in_every_way_of_asking(agent, tmp_path):
     agent.save(tmp_path)
     ways = [draws, lambda p: tuple(p.act(ZEROS)), lambda p: tuple(p(ZEROS).numpy())]
@@ -39,12 +40,14 @@ def test_each_load_draws_afresh_in_every_way_of_asking(agent, tmp_path):
         assert len({way(one.collect_policy) for one in (tfrl.load(tmp_path), tfrl.load(tmp_path))}) == 2
 
 
+@pytest.mark.slow
 def test_arms_come_as_often_as_the_logged_probability_says(tmp_path):
     build("BernoulliThompson", action_spec=2).save(tmp_path)
     actions, probabilities = np.transpose([tfrl.load(tmp_path).choose() for _ in range(40)])
     assert probabilities == pytest.approx(0.5) and 4 < actions.sum() < 36  # Fails by chance twice in ten million.
 
 
+@pytest.mark.slow
 def test_exact_restores_the_draws_even_of_an_agent_that_was_itself_loaded(agent, tmp_path):
     for _ in range(2):
         agent.save(tmp_path)
@@ -54,6 +57,7 @@ def test_exact_restores_the_draws_even_of_an_agent_that_was_itself_loaded(agent,
         tfrl.load(tmp_path, exact=True, seed=1)
 
 
+@pytest.mark.slow
 def test_training_and_a_seeded_collection_are_the_same_after_each_load(tmp_path):
     build("LinearThompson", UNIT, SIGNS).save(tmp_path)
     loaded = [tfrl.load(tmp_path) for _ in range(2)]
@@ -80,6 +84,7 @@ def test_forked_workers_draw_afresh(agent, tmp_path):
     assert len({*found, draws(agent.collect_policy)}) == 3
 
 
+@pytest.mark.slow
 @each_way
 def test_a_copied_bandit_has_learnt_the_same_and_goes_its_own_way(duplicate):
     bandit = build("NeuralLinear")
@@ -92,6 +97,7 @@ def test_a_copied_bandit_has_learnt_the_same_and_goes_its_own_way(duplicate):
     assert not np.array_equal(*(duplicate(bandit).choose(contexts(200)).action for _ in range(2)))
 
 
+@pytest.mark.slow
 @each_way
 def test_a_copied_agent_learns_as_the_original_and_a_copied_policy_is_a_snapshot(duplicate):
     agent = small_dqn(activation=tf.square)  # No save could hold this function.

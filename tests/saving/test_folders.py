@@ -162,6 +162,7 @@ def test_only_the_filled_part_of_a_buffer_is_written_or_none(tmp_path):
     assert same(values(light.trainable_variables), values(agent.trainable_variables))
 
 
+@pytest.mark.slow
 def test_a_seed_starts_new_streams_and_keeps_what_was_learnt(bandit, tmp_path):
     bandit.update(None, 1, 1)
     bandit.save(tmp_path)
@@ -171,6 +172,7 @@ def test_a_seed_starts_new_streams_and_keeps_what_was_learnt(bandit, tmp_path):
     assert loaded[3].predict() == pytest.approx([1 / 2, 2 / 3, 1 / 2]) and loaded[3].config.seed == 2
 
 
+@pytest.mark.slow
 def test_another_learning_rate_takes_effect(saved):
     def move(agent):
         before = values(agent.trainable_variables)[-1]

@@ -45,6 +45,7 @@ def test_racing_saves_always_leave_one_of_them_whole():
             assert tfrl.load(path).action_spec.maximum in (1, 2) and len(os.listdir(path)) == 3
 
 
+@pytest.mark.slow
 def test_a_second_run_in_a_folder_is_refused_by_name_and_changes_nothing():
     fit(build("BernoulliThompson"), out="shop")
     pd.DataFrame({"item": [0, 1], "click": 1}).to_csv("day.csv", index=False)
@@ -107,6 +108,7 @@ def test_private_files_stay_private_and_a_link_stays_a_link(bandit):
     )
 
 
+@pytest.mark.slow
 def test_the_next_write_removes_what_killed_ones_left_but_not_a_live_draft(bandit, tmp_path):
     code = """
 import os, sys, tfrl

@@ -91,6 +91,7 @@ class Careless(tfrl.agents.DQN):
         return super()._loss(batch._replace(terminated=tf.zeros_like(batch.terminated)), seed)
 
 
+@pytest.mark.slow
 def test_the_contract_catches_an_agent_that_bootstraps_past_the_end():
     class Unvalued(AgentContract, tf.test.TestCase):
         agent_class, discrete = Careless, True

@@ -58,6 +58,7 @@ def fit():
     return Job()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_log_given_twice_in_another_order_or_grown(fit, kind):
     first, more = day(kind, 200, 0), day(kind, 100, 1)
@@ -67,6 +68,7 @@ def test_a_log_given_twice_in_another_order_or_grown(fit, kind):
     assert fit(grown, again=True) == 300 and fit.has_learnt(grown, grown)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_folder_whose_files_come_grow_and_go(fit, kind):
     days, added = [day(kind, 150, seed) for seed in range(4)], []
@@ -79,6 +81,7 @@ def test_a_folder_whose_files_come_grow_and_go(fit, kind):
     assert fit.has_learnt(*days)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", KINDS)
 def test_exports_that_overlap_and_parts_of_a_log(fit, kind):
     frame = day(kind, 1000, 0)
@@ -99,6 +102,7 @@ def test_rows_that_can_be_told_apart_are_known_in_any_order(fit, kind):
     assert fit.has_learnt(frame)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("arrange", [lambda x: x, lambda x: x.sort_values(["item", "click"])], ids=["as is", "sorted"])
 def test_fresh_days_of_look_alike_rows_all_count(fit, arrange):
     sizes = [300, 300, 3000, 20, 300, 1000, 8, 300, 50, 50]
@@ -198,6 +202,7 @@ def test_a_bandit_of_format_1_knows_the_log_that_it_learnt():
     np.testing.assert_allclose(bandit.predict(contexts(4)), whole.predict(contexts(4)), atol=1e-9)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_sorted_export_that_gains_rows_in_the_middle_adds_only_those(fit, kind):
     days = [day(kind, 400, 0), day(kind, 100, 1)]

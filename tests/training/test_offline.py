@@ -8,6 +8,7 @@ from tfrl.logs import from_arrays
 from tfrl.specs import CategoricalSpec
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("forgetting", [1, 0.5])
 def test_it_equals_one_update_with_the_whole_log(forgetting, tmp_path):
     offline, online = (build("LinUCB", forgetting=forgetting) for _ in range(2))

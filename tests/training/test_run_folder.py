@@ -41,6 +41,7 @@ RUNS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", RUNS)
 def test_a_run_that_died_and_was_resumed_equals_one_that_did_not(kind, tmp_path):
     whole, died = tmp_path / "whole", tmp_path / "died"
@@ -61,6 +62,7 @@ def test_a_run_that_died_and_was_resumed_equals_one_that_did_not(kind, tmp_path)
     assert scalars(died, "train/episode_return") == scalars(whole, "train/episode_return") != []
 
 
+@pytest.mark.slow
 def test_a_run_folder_grows_with_its_agent_and_is_replaced_only_when_asked(tmp_path):
     agent, out = collector(), tmp_path / "new" / "run"
     train(agent, Probe(), 2, out=out, eval_env=Probe())
@@ -117,6 +119,7 @@ def test_checkpoints_fall_due_on_each_crossing_or_by_the_clock(tmp_path, monkeyp
     assert saved_steps(tmp_path / "c")[0] == 4
 
 
+@pytest.mark.slow
 def test_the_best_policy_is_kept_across_a_resume_and_evaluating_leaves_no_trace(tmp_path):
     scores, seen = iter([1, 3, 2, 0, 2, 4]), []
     judged = {"eval_env": Probe(reward=lambda action: next(scores)), "eval_every": 4, "eval_episodes": 1}
@@ -140,6 +143,7 @@ def test_resuming_on_gymnasium_starts_episodes_that_repeat_none(tmp_path):
     assert len(set(names)) == 4 and steps.tolist() == [0, 1, 2, 3, 0, 1, 0, 0, 1, 1]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_a_signal_waits_for_the_step_and_the_save(number, tmp_path):
     calls, saved = [], []

@@ -18,6 +18,7 @@ def collector(**options):
     return small_sac(Counter.observation_space, learning_starts=10**6, **options)
 
 
+@pytest.mark.slow
 def test_the_update_ratio_holds_for_any_number_of_environments_and_calls():
     agent = small_sac(train_every=5, gradient_steps=2, learning_starts=10)
     for num_envs, steps, total in [(1, 7, 7), (1, 10, 17), (4, 1, 21), (4, 37, 61), (1, 39, 100)]:
@@ -26,6 +27,7 @@ def test_the_update_ratio_holds_for_any_number_of_environments_and_calls():
         assert int(agent.learner.step) == 2 * max((total - 10) // 5, 0)
 
 
+@pytest.mark.slow
 def test_split_calls_and_callbacks_do_not_change_the_run():
     whole, split = small_sac(train_every=2, learning_starts=4), small_sac(train_every=2, learning_starts=4)
     train(whole, make(Match, seed=1), 30)
@@ -70,6 +72,7 @@ def test_history_counts_episodes_that_span_calls():
     np.testing.assert_array_equal(history.plot().axes[0].lines[0].get_xydata(), [[6, 6]] * 2 + [[12, 6]] * 2)
 
 
+@pytest.mark.slow
 def test_callbacks_fire_on_each_crossing_and_can_stop():
     agent, seen = small_sac(), []
 
@@ -81,6 +84,7 @@ def test_callbacks_fire_on_each_crossing_and_can_stop():
     assert seen == [(12, 12, 12, 1), (20, 20, 20, 1), (32, 32, 32, 1)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("trouble", "error"), [("interrupt", KeyboardInterrupt), ("nan", ValueError)])
 def test_after_trouble_the_agent_has_every_good_step_and_goes_on(trouble, error, tmp_path):
     calls = []
