@@ -9,6 +9,7 @@ import weakref
 
 import keras
 import numpy as np
+import pytest
 import tensorflow as tf
 
 import tfrl
@@ -28,6 +29,7 @@ class RepeatabilityTest(tf.test.TestCase):
         small_sac(encoder=noisy_encoder)
         self.assertEqual(random.getstate(), state)
 
+    @pytest.mark.slow
     def test_a_checkpoint_does_not_override_the_learning_rate(self):
         agent, frozen = filled(), small_sac(learning_rate=0.0)
         path = tf.train.Checkpoint(agent=agent).save(os.path.join(self.get_temp_dir(), "agent"))
@@ -35,6 +37,7 @@ class RepeatabilityTest(tf.test.TestCase):
         frozen.learn(2)
         self.assertTrue(same(values(frozen.trainable_variables), values(agent.trainable_variables)))
 
+    @pytest.mark.slow
     def test_threads_act_in_turn(self):
         agent, alone = filled(), filled()
         alone.learn(40)
@@ -47,6 +50,7 @@ class RepeatabilityTest(tf.test.TestCase):
 
 
 class LifetimeTest(tf.test.TestCase):
+    @pytest.mark.slow
     def test_a_dropped_agent_is_freed_with_its_graphs(self):
         def graphs():
             gc.collect()
@@ -119,6 +123,7 @@ class BadInputTest(tf.test.TestCase):
         with self.assertRaisesRegex(TypeError, "outside tf.function"):
             tf.function(agent.learn, autograph=False)()
 
+    @pytest.mark.slow
     def test_learn_needs_one_transition_and_samples_no_other(self):
         agent = small_sac(learning_starts=1000, learning_rate=0.0, gamma=0.0)
         with self.assertRaisesRegex(ValueError, "buffer is empty"):
@@ -127,6 +132,7 @@ class BadInputTest(tf.test.TestCase):
         q = np.array([critic(np.float32([[0.5]]), np.float32([[0.25]]))[0, 0] for critic in agent.critics])
         self.assertAllClose(agent.learn(3)["critic_loss"], np.sum((3 - q) ** 2) / 2, rtol=1e-5)
 
+    @pytest.mark.slow
     def test_divergence_leaves_finite_weights(self):
         agent = filled(learning_rate=1e25)
         with self.assertRaisesRegex(FloatingPointError, "learning_rate"):

@@ -25,6 +25,7 @@ def valuing(q, **options):
     return agent
 
 
+@pytest.mark.slow
 def test_the_loss_equals_a_numpy_loop_over_heads_and_the_prior_never_changes():
     agent = build(hidden_sizes=(5,), prior_scale=2, gamma=0.5, target_update_interval=2, huber_delta=2)
     rng = np.random.default_rng(0)
@@ -83,6 +84,7 @@ class Endless(tfrl.envs.TFEnv):
         return (), np.zeros((3, 1), np.float32), np.zeros(3, np.float32), np.zeros(3, bool)
 
 
+@pytest.mark.slow
 def test_each_environment_follows_one_head_for_an_episode_in_both_loops():
     """Head k takes action k - 1. Calls end in mid-episode, and the warm-up follows heads too."""
     runs = []
@@ -99,6 +101,7 @@ def test_each_environment_follows_one_head_for_an_episode_in_both_loops():
     assert np.mean(heads[:, 1:] == heads[:, :-1]) == pytest.approx(1 / 3, abs=0.1)
 
 
+@pytest.mark.slow
 def test_masks_are_drawn_once_however_steps_are_batched():
     found, steps = [], transitions(1000, 0, SIGNS)
     for seed, cuts in [(0, []), (0, [1, 70]), (1, [])]:
@@ -112,6 +115,7 @@ def test_masks_are_drawn_once_however_steps_are_batched():
     np.testing.assert_allclose(np.corrcoef(both.T), np.eye(12), atol=0.11)
 
 
+@pytest.mark.slow
 def test_a_head_learns_only_from_the_transitions_whose_stored_mask_has_it():
     agent = build(num_heads=2, hidden_sizes=(), learning_rate=0.05, n_step=2)
     ended, masks = [True, True], {"bootstrap_masks": np.eye(2, dtype=bool)}
@@ -121,6 +125,7 @@ def test_a_head_learns_only_from_the_transitions_whose_stored_mask_has_it():
     assert agent.train(agent.buffer.get_next(4)[0]).loss < 1e-3
 
 
+@pytest.mark.slow
 def test_it_finds_the_reward_in_deep_sea():
     """A uniform diver would be paid in one of 256 episodes."""
     env = make("DeepSea-v0", backend="tf", size=8)

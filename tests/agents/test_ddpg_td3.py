@@ -23,6 +23,7 @@ def assign(variables, weights):
         variable.assign(piece.reshape(variable.shape))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("kind", "count", "options"), [(DDPG, 1, {}), (TD3, 2, {"policy_delay": 1, "target_noise": 0})]
 )
@@ -48,6 +49,7 @@ def test_one_step_of_sgd_equals_numpy(kind, count, options):
     np.testing.assert_allclose(flat(agent.learner.target_variables), moved, atol=1e-5)
 
 
+@pytest.mark.slow
 def test_td3_delays_the_actor_and_by_default_the_targets():
     agent, moves = small(TD3, hidden_sizes=(), policy_delay=3), []
     agent.observe(transitions(20))
@@ -62,6 +64,7 @@ def test_td3_delays_the_actor_and_by_default_the_targets():
     assert TD3Config(policy_delay=3, target_update_interval=4).target_update_interval == 4
 
 
+@pytest.mark.slow
 def test_td3_smooths_the_targets_action():
     agent = small(TD3, hidden_sizes=(), learning_rate=0.0, gamma=1.0, target_noise=10.0, target_noise_clip=0.25)
     assign(agent.trainable_variables, np.zeros(8))

@@ -20,6 +20,7 @@ def valuing(q, **options):
     return agent
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("double", "dueling"), [(False, False), (True, False), (True, True)])
 def test_the_loss_equals_numpy(double, dueling):
     agent = small_dqn(hidden_sizes=(), double=double, dueling=dueling, gamma=0.5, huber_delta=2)
@@ -64,6 +65,7 @@ def test_a_softmax_replaces_epsilon():
     np.testing.assert_allclose(chances(valuing([0, 5, 1], temperature=2).collect_policy), weights / weights.sum(), 1e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("normalize", [False, True])
 def test_steps_that_wait_to_be_stored_do_not_hold_the_policy_back(normalize):
     """With a callback at each step nothing waits."""
@@ -77,6 +79,7 @@ def test_steps_that_wait_to_be_stored_do_not_hold_the_policy_back(normalize):
     assert same(*(values(agent.buffer.gather_all()[:6]) for agent in agents))
 
 
+@pytest.mark.slow
 def test_the_warm_up_is_uniform_in_both_loops():
     for env in (tfrl.envs.make(Probe, 10, action_space=SIGNS), tfrl.envs.make(GraphMatch(SIGNS), 10)):
         agent = valuing([0, 5, 1], epsilon_start=0.0, epsilon_end=0.0, learning_starts=595, train_every=1000)

@@ -26,6 +26,7 @@ def windows(agent, log):
     return sorted(set(zip(batch.observation[:, 0], batch.reward, after, batch.discount, strict=True)))
 
 
+@pytest.mark.slow
 def test_episodes_end_or_stop_as_the_log_says():
     """Three interleaved episodes: the 1s terminate, the 10s are truncated, and the 20s are unfinished."""
     seen = np.array([1, 10, 20, 2, 11, 21, 12, 3.0])
@@ -88,6 +89,7 @@ def test_a_log_that_would_be_misread_is_refused_and_an_odd_one_gets_a_warning():
         offline(small(BC, prices.observation_spec, prices.action_spec, jit_compile=False), prices, 0)
 
 
+@pytest.mark.slow
 def test_an_agent_that_has_learnt_from_a_log_takes_no_uniform_actions():
     options = {"learning_starts": 100, "epsilon_start": 0, "epsilon_end": 0, "learning_rate": 0, "jit_compile": False}
     agent = small(DQN, UNIT, SIGNS, hidden_sizes=(), **options)
@@ -109,6 +111,7 @@ def test_bc_learns_the_logging_policy_from_every_row():
     assert chances == pytest.approx([0.25, 0.75, 0], abs=0.04)
 
 
+@pytest.mark.slow
 def test_bc_learns_the_mean_and_spread_of_floats_and_survives_an_expert_without_any():
     """The last entry is clipped in a third of the rows."""
     space, noise = (
@@ -127,6 +130,7 @@ def test_bc_learns_the_mean_and_spread_of_floats_and_survives_an_expert_without_
     assert agent.log_std.numpy()[1] == -7
 
 
+@pytest.mark.slow
 def test_td3bc_trades_value_against_the_logged_actions():
     """With q = 1 + a, and logged actions around 0, a² - value_weight * q / |q| is least where 2a(1 + a) = 0.48."""
     actions = np.linspace(-1, 1, 400)[:, None]
@@ -135,6 +139,7 @@ def test_td3bc_trades_value_against_the_logged_actions():
     assert agent.policy(np.zeros((1, 1))).numpy() == pytest.approx(0.2, abs=0.05)
 
 
+@pytest.mark.slow
 def test_cql_shuns_an_action_that_the_log_lacks_but_still_seeks_reward():
     """Every logged reward is negative, so DQN prefers the action that it never saw."""
     actions = np.resize([-1, -1, 0], 300)

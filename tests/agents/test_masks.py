@@ -71,6 +71,7 @@ class ForbiddenInPython(gymnasium.Env):
         return {key: leaf[0] for key, leaf in outcome.next_observation.items()}, outcome.reward[0], self.ends, False, {}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("kind", "options"),
     [
@@ -90,6 +91,7 @@ def test_no_illegal_action_is_taken_and_the_best_legal_one_is_learnt(kind, optio
             policy.act(seen([1, 1, 0], [0, 0, 0]))
 
 
+@pytest.mark.slow
 def test_both_loops_keep_to_the_mask_and_refuse_a_dead_end():
     agent = masked(DQN, learning_starts=20, train_every=1000)
     assert train(agent, ForbiddenInPython(), 40).episode_returns.max() == 1
@@ -114,6 +116,7 @@ def test_exploring_shares_its_chances_among_the_legal_actions(kind, options, cha
     np.testing.assert_allclose(np.exp(policy.log_prob(seen(*[[1, 0, 1]] * 3), [-1, 0, 1])), chances, rtol=1e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("kind", "options"), [(DQN, {"huber_delta": 1}), (BootstrappedDQN, {"num_heads": 1, "bootstrap_probability": 1})]
 )
@@ -129,6 +132,7 @@ def test_the_target_takes_the_best_legal_action(kind, options):
         assert agent.train(step(action=-1, **changes)).loss == pytest.approx((0.1 * value) ** 2 / 2)
 
 
+@pytest.mark.slow
 def test_offline_losses_count_the_legal_actions_and_the_logged_one():
     for kind, metric in [(BC, "loss"), (CQL, "penalty")]:
         agent = valuing(masked(kind, learning_rate=0), [0, 5, 1])
@@ -136,6 +140,7 @@ def test_offline_losses_count_the_legal_actions_and_the_logged_one():
             assert agent.train(step(mask, action=1))[metric] == pytest.approx(np.log(1 + np.e) - 1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("kind", "bad", "message"),
     [

@@ -3,6 +3,7 @@
 import types
 
 import numpy as np
+import pytest
 import tensorflow as tf
 
 import tfrl
@@ -40,6 +41,7 @@ def trajectory(step_types, discounts):
 
 
 class TrajectoryTest(tf.test.TestCase):
+    @pytest.mark.slow
     def test_rows_become_transitions(self):
         # One episode terminates at row 1 and the next is truncated at row 3. Rows 2 and 4 start at LAST.
         experience = trajectory([FIRST, MID, LAST, FIRST, LAST, FIRST, MID], [1, 0, 1, 1, 1, 1])
@@ -51,6 +53,7 @@ class TrajectoryTest(tf.test.TestCase):
             self.assertAllClose([info.terminated, info.discount], [1 / 3, (0.5 + 0 + 0.5) / 3])
         self.assertEqual(int(agent.learner.step), 2)
 
+    @pytest.mark.slow
     def test_a_batch_with_only_dropped_rows_is_no_update(self):
         agent = Echo()
         info = agent.train(trajectory([LAST, FIRST, MID], [1, 1]))
@@ -74,6 +77,7 @@ class TrajectoryTest(tf.test.TestCase):
                 agent.train(experience)
         self.assertEqual(int(agent.learner.step), 0)
 
+    @pytest.mark.slow
     def test_sac_the_tf_agents_way(self):
         agent = small_sac(hidden_sizes=())
         spec = agent.collect_data_spec
@@ -87,6 +91,7 @@ class TrajectoryTest(tf.test.TestCase):
 
 
 class InsideAGraphTest(tf.test.TestCase):
+    @pytest.mark.slow
     def test_equals_the_eager_call(self):
         eager, traced = small_sac(hidden_sizes=()), small_sac(hidden_sizes=())
         expected, found = eager.train(transitions(32)), tf.function(traced.train, jit_compile=True)(transitions(32))
@@ -94,6 +99,7 @@ class InsideAGraphTest(tf.test.TestCase):
         self.assertAllClose(dict(found), dict(expected), atol=1e-5)
         self.assertAllClose(values(traced.trainable_variables), values(eager.trainable_variables))
 
+    @pytest.mark.slow
     def test_a_batch_size_unknown_while_tracing(self):
         agent = Echo(normalize_observations=True)
         signature = tf.nest.map_structure(lambda s: tf.TensorSpec([None, *s.shape], s.dtype), agent.transition_spec)
@@ -101,6 +107,7 @@ class InsideAGraphTest(tf.test.TestCase):
         for rows in (3, 5):
             self.assertAllClose(train(transitions(rows)).reward, transitions(rows).reward.mean())
 
+    @pytest.mark.slow
     def test_bad_values_skip_the_update_and_the_next_eager_call_raises(self):
         agent, good = Echo(normalize_observations=True), trajectory([FIRST, MID, MID], [1, 1])
         train, before = tf.function(agent.train), values(agent.network.variables + agent.learner.trainable_variables)
@@ -130,6 +137,7 @@ class InsideAGraphTest(tf.test.TestCase):
 
 
 class NormaliserTest(tf.test.TestCase):
+    @pytest.mark.slow
     def test_it_learns_from_observed_steps_or_else_from_the_batches(self):
         batch, other = transitions(70), transitions(70, seed=1)
         trained, observing = Echo(normalize_observations=True), Echo(normalize_observations=True)

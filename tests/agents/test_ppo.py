@@ -73,6 +73,7 @@ def test_returns_stay_within_episodes_and_bootstrap_unless_terminated(agent):
     assert int(agent.buffer.num_frames()) == 0
 
 
+@pytest.mark.slow
 def test_a_trajectory_gives_the_same_returns(agent):
     kinds = np.array([[FIRST, MID, LAST, FIRST, LAST, FIRST, MID, MID]])
     observations, rewards = np.array([[[1], [2], [50], [3], [60], [4], [70]]]), [[1, 2, 9, 3, 9, 4, 9]]
@@ -106,6 +107,7 @@ def test_old_log_probabilities_are_those_given_or_those_at_the_time(agent):
     np.testing.assert_allclose(np.exp(agent.rows().log_prob), [1 / 3, 0.2, 0.9], atol=0.01)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rows", [1, 5, 14])  # Part of a rollout, a last minibatch of one, and more than three.
 def test_each_epoch_uses_every_row_once(rows):
     agent = Recorder(rollout_steps=4, batch_size=4, epochs=3)
@@ -121,6 +123,7 @@ def test_each_epoch_uses_every_row_once(rows):
     np.testing.assert_allclose([batch.weight.mean() for batch in batches], 1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("task", [lambda: Probe(action_space=SIGNS), GraphMatch(SIGNS)], ids=["host", "graph"])
 def test_part_of_a_rollout_carries_over_and_pins_the_number_of_environments(agent, task):
     two, three = make(task, 2), make(task, 3)
@@ -140,6 +143,7 @@ def test_part_of_a_rollout_carries_over_and_pins_the_number_of_environments(agen
     assert (agent.buffer.gather_all().reward.shape, int(agent.learner.step)) == ((3, 1), 8 + 3)
 
 
+@pytest.mark.slow
 def test_the_normalisers_move_when_a_round_starts():
     agent = Recorder(rollout_steps=2, normalize_observations=True, normalize_rewards=True, gamma=0.5, gae_lambda=0)
     agent.value.head.kernel.assign([[0.0]])
@@ -164,6 +168,7 @@ def test_the_reward_scale_carries_no_return_over_a_reset_between_rollouts():
         np.testing.assert_allclose(agent.rows().returns, 1 / np.sqrt((1 + 1.5**2) / 2), rtol=1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("clip", [None, 0.05])
 def test_the_loss_equals_numpy(clip):
     """Two epochs of SGD on one minibatch of one-step episodes: the mean loss is that of two known steps."""

@@ -40,6 +40,7 @@ def held(agent):
     return [tfrl.Transition(*row) for row in zip(*columns, strict=True)]
 
 
+@pytest.mark.slow
 def test_windows_stay_in_their_episode_and_behind_the_write_position():
     """The ring wraps, environments come and go in mid-episode, and a user's loop resets without saying so."""
     agent, lengths = recorder(Counter.observation_space, n_step=3, buffer_size=23), set()

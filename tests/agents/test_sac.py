@@ -16,6 +16,7 @@ def q_values(agent):
     return [float(critic(ZERO, agent.policy(ZERO))[0, 0]) for critic in agent.critics]
 
 
+@pytest.mark.slow
 def test_in_the_original_form_only_termination_cuts_the_bootstrap():
     rewind = rewinder(small_sac(gamma=0.9, alpha=0.0, value_network=True, batch_size=256, **FAST))
     for ending, value in [(["truncated"], 10), (["terminated", "truncated"], 1 / (1 - 0.9 * 0.8))]:
@@ -23,6 +24,7 @@ def test_in_the_original_form_only_termination_cuts_the_bootstrap():
         assert q_values(agent) == pytest.approx([value] * 2, rel=0.1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("value_network", [False, True])
 def test_entropy_counts_towards_the_value(value_network):
     # Without rewards the best policy is as near to uniform on [-1, 1] as a squashed normal gets: its
@@ -36,6 +38,7 @@ def solves_match(agent):
     return agent.policy.act([[-1], [1]])[:, 0] == pytest.approx([-0.5, 0.5], abs=0.1)
 
 
+@pytest.mark.slow
 def test_learns_under_tfrl_train_and_meets_its_entropy_target():
     agent = small_sac(**FAST)
     tfrl.train(agent, Match(), 600, progress=False)
@@ -45,6 +48,7 @@ def test_learns_under_tfrl_train_and_meets_its_entropy_target():
     assert info.alpha == pytest.approx(float(agent.alpha), rel=0.3)
 
 
+@pytest.mark.slow
 def test_one_step_of_sgd_equals_numpy():
     """With linear networks, no entropy and almost no noise, the whole update can be written down."""
     agent = small_sac(hidden_sizes=(), optimizer=keras.optimizers.SGD(0.1), alpha=0.0, gamma=0.5, tau=0.25)

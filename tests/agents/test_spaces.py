@@ -13,6 +13,7 @@ from tfrl.specs import CategoricalSpec
 from tfrl.testing import Probe
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("error:.*Casting input")
 @pytest.mark.parametrize("kind", [SAC, TD3, PPO])  # DDPG acts with TD3's code.
 @pytest.mark.parametrize(
@@ -33,6 +34,7 @@ def test_every_action_is_legal_and_the_whole_range_is_reachable(kind, space):
         assert np.isclose(actions, bound, rtol=1e-6).any(axis=0).all() and np.isfinite(np.log(probabilities)).all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", [DDPG, TD3, SAC, PPO])
 def test_an_entry_that_equal_bounds_fix_plays_no_part_in_learning(kind):
     space, steps = spaces.Box(np.float32([-1, 3]), np.float32([1, 3])), transitions(8)
@@ -49,6 +51,7 @@ def test_an_entry_that_equal_bounds_fix_plays_no_part_in_learning(kind):
     assert found[0] == pytest.approx(found[1])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("space", "best"),
     [
@@ -69,6 +72,7 @@ def test_ppo_learns_the_actions_that_only_it_takes(space, best):
     np.testing.assert_allclose(agent.policy.act([0.0]), best, rtol=0.1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", [DQN, PPO])
 def test_actions_with_names(kind):
     agent = small(kind, UNIT, CategoricalSpec(["007", "NA", "é"]), hidden_sizes=(), learning_rate=1e-2)
@@ -89,6 +93,7 @@ def test_an_agent_may_order_an_observations_leaves_its_own_way():
     assert np.min([steps.observation.z, steps.next_observation.z]) >= 5
 
 
+@pytest.mark.slow
 def test_string_observations():
     agent = small_sac({"country": CategoricalSpec(["PT", "NA"])}, learning_rate=1e-2, alpha=0.01)
     steps = transitions(300)

@@ -21,6 +21,7 @@ def test_the_example_uses_only_public_names():
         assert not any(part.startswith("_") for name in names for part in name.split("."))
 
 
+@pytest.mark.slow
 def test_the_example_learns_quantiles():
     agent = small(documented("QRDQN"), UNIT, SIGNS, quantiles=4, hidden_sizes=(), learning_rate=0.05, batch_size=256)
     zeros, rewards = np.zeros((400, 1)), np.linspace(0, 40, 400)

@@ -19,6 +19,7 @@ ODD_KEYS = spaces.Dict(
 )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("kind", "observations", "actions"),
     [("PPO", ODD_KEYS, HALF), ("SAC", UNIT, HALF), ("TD3", UNIT, HALF), ("DQN", ODD_KEYS, SIGNS)],
