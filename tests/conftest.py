@@ -1,27 +1,21 @@
-import gc
+import collections
 import os
 import signal
+import statistics
 from pathlib import Path
 
 import pytest
 
-os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-# Tests are small, so compiling takes most of their time. This leaves XLA as it is, and turns off LLVM's optimiser.
-os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
-os.environ.setdefault("TF_NUM_INTRAOP_THREADS", "1")  # Each core has a process of tests already.
-os.environ.setdefault("MPLBACKEND", "Agg")
+from tests import tuning
+
+tuning.before_tensorflow()
+tuning.trim_cache()
 signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell has its background jobs ignore it.
-gc.set_threshold(100_000)  # Tracing makes many objects, and each full collection walks all of TensorFlow's.
 
 
-@pytest.fixture(scope="session", autouse=True)
-def whole_tracebacks():
-    """They show where a test failed, and filtering them slows tracing."""
-    import keras
-    import tensorflow as tf
-
-    tf.debugging.disable_traceback_filtering()
-    keras.config.disable_traceback_filtering()
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup(item):
+    tuning.number_graphs_for(item.nodeid)
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -49,6 +43,18 @@ def public_data():
     return folder
 
 
-def pytest_collection_modifyitems(items):
+def pytest_configure(config):
+    config.option.loadscopereorder = False  # xdist would leave the files with few tests, however long, to the end.
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(config, items):
     # tf.test.TestCase has a method named test_session, which is not a test.
     items[:] = [item for item in items if item.name != "test_session"]
+    slow = collections.defaultdict(list)
+    for item in items:
+        if item.path.name == "test_every_kind.py":
+            item.add_marker(pytest.mark.slow)
+        slow[item.path].append(item.get_closest_marker("slow") is not None)
+    if hasattr(config, "workerinput"):  # With the quick files last, the workers end together.
+        items.sort(key=lambda item: -statistics.fmean(slow[item.path]))
