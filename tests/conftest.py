@@ -13,9 +13,9 @@ tuning.trim_cache()
 signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell has its background jobs ignore it.
 
 
-@pytest.hookimpl(tryfirst=True)
-def pytest_runtest_setup(item):
-    tuning.number_graphs_for(item.nodeid)
+@pytest.fixture(scope="session", autouse=True)
+def quick_tracing():
+    tuning.after_tensorflow()
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -53,8 +53,6 @@ def pytest_collection_modifyitems(config, items):
     items[:] = [item for item in items if item.name != "test_session"]
     slow = collections.defaultdict(list)
     for item in items:
-        if item.path.name == "test_every_kind.py":
-            item.add_marker(pytest.mark.slow)
         slow[item.path].append(item.get_closest_marker("slow") is not None)
     if hasattr(config, "workerinput"):  # With the quick files last, the workers end together.
         items.sort(key=lambda item: -statistics.fmean(slow[item.path]))

@@ -10,7 +10,6 @@ import functools
 import gc
 import hashlib
 import importlib.metadata
-import itertools
 import os
 import platform
 import re
@@ -50,19 +49,7 @@ def after_tensorflow():
     # Whole tracebacks show where a test failed, and filtering them slows tracing.
     tf.debugging.disable_traceback_filtering()
     keras.config.disable_traceback_filtering()
-    tf.compat.v1.get_default_graph()  # Or else the first test would spend a number on it.
     gc.freeze()
-
-
-def number_graphs_for(name):
-    """Graphs are numbered as they are made, and XLA's cache knows a program by those numbers too.
-
-    So each test has its own range of them, and finds its programs whatever has run before it.
-    """
-    from tensorflow.python.framework import ops
-
-    after_tensorflow()
-    ops.uid = _numbers(name).__next__
 
 
 def trim_cache():
@@ -78,13 +65,6 @@ def _cache_flags(version):
     return f'--tf_xla_persistent_cache_directory="{folder}" --tf_xla_persistent_cache_device_types=CPU'
 
 
-@functools.cache
-def _numbers(name):
-    return itertools.count(
-        2**62 + _digest(name) * 2**24
-    )  # Eager tensors count from 0, and a tape must tell them apart.
-
-
 def _digest(*parts):
     """36 bits."""
     return int(hashlib.sha256(repr(parts).encode()).hexdigest()[:9], 16)
@@ -93,5 +73,5 @@ def _digest(*parts):
 if __name__ == "__main__":
     del sys.argv[0]
     before_tensorflow()
-    number_graphs_for(sys.argv[0])
+    after_tensorflow()
     runpy.run_module(sys.argv[0], run_name="__main__", alter_sys=True)

@@ -251,3 +251,35 @@ def test_every_option_has_its_check_and_its_help(kind):
     assert all(field.metadata.keys() == {"check", "help"} for field in dataclasses.fields(kind.config_class))
     with pytest.raises(ValueError, match="batch_size must be"):
         kind.config_class(batch_size=-3)
+
+
+def test_what_would_be_silently_lost_is_refused():
+    agent = recorder(sampler=NStepSampler(2, Newest()))
+    agent.observe(transitions(8))
+    with pytest.raises(ValueError, match="what Newest changed in them would be lost"):
+        agent.learn()
+    with pytest.raises(ValueError, match=r"would ignore priority_exponent=0\.1"):
+        recorder(options={"priority_exponent": 0.1}, sampler=tfrl.buffers.PrioritizedSampler())
+    with pytest.raises(ValueError, match="'second' has no weights yet"):
+        recorder(variables={"model": keras.Sequential([keras.layers.Dense(2)], name="second")})
+    with pytest.raises(ValueError, match=r"sets self\.trainer"):
+        agent.trainer = "mine"
+
+
+class Normalized(tfrl.agents.Agent):
+    def build(self):
+        self.scale = keras.layers.Normalization()
+        self.model = keras.Sequential([keras.Input([1]), self.scale, keras.layers.Dense(3)])
+        self.scale.adapt(np.float32([[10], [30]]))
+        self.target = keras.models.clone_model(self.model)
+        heads = {"policy": epsilon_greedy, "collect_policy": epsilon_greedy}
+        objectives = [Objective("q", None, [self.model])]
+        return Wiring(network=self.model, objectives=objectives, targets=[(self.model, self.target)], **heads)
+
+
+def test_a_normalization_layer_keeps_its_statistics_in_a_target_and_after_a_load(tmp_path):
+    agent, seen = small(Normalized, UNIT, SIGNS), np.float32([[40]])
+    np.testing.assert_allclose(agent.target(seen), 2 * agent.model.layers[-1].kernel, rtol=1e-5)
+    agent.scale.adapt(np.float32([[0], [20]]))
+    agent.save(tmp_path)
+    np.testing.assert_allclose(tfrl.load(tmp_path).model(seen), 3 * agent.model.layers[-1].kernel, rtol=1e-5)

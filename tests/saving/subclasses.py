@@ -17,6 +17,27 @@ class Notes(tf.Module):
         self._calls, self.noise = tf.Variable(0.0), tf.random.Generator.from_seed(3)
 
 
+class Counting(Network):
+    def __init__(self, spec):
+        super().__init__(spec, 1, hidden_sizes=())
+        self.extra = keras.Variable(0.0, trainable=False)
+
+
+class Thrifty(tfrl.bandits.LinUCB):
+    def __init__(self, *specs, **options):
+        super().__init__(*specs, **options)
+        self.spent = tf.Variable(0.0)
+
+
+class Collector(tfrl.agents.DQN):
+    """Has a learner, and a subclass of `Network`, of its own."""
+
+    def build(self):
+        self.frozen, bonus = Counting(self.observation_spec), self.make_network(1)
+        self.aux = tfrl.learners.Learner([Objective("bonus", None, [bonus])])
+        return super().build()
+
+
 class Hoarder(tfrl.agents.Agent):
     """Has networks in a dict, in private attributes and in none, and a variable that only a closure holds."""
 
@@ -81,3 +102,11 @@ def trained(kind):
     agent = kind(kinds.NUMBERS, kinds.SIGNS, seed=1, hidden_sizes=(3,), batch_size=4, **OPTIONS[kind])
     kinds.go_on(agent, seed=0)
     return agent
+
+
+def marked():
+    """Each has a variable of its own at 5."""
+    bandit, agent = Thrifty(2, 3), Collector(kinds.NUMBERS, kinds.SIGNS, hidden_sizes=(), buffer_size=2)
+    for variable in (bandit.spent, agent.frozen.extra, agent.aux.step):
+        variable.assign(5)
+    return bandit, agent

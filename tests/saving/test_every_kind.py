@@ -11,6 +11,7 @@ import tfrl
 from tests import processes
 from tests.saving import kinds
 
+pytestmark = pytest.mark.slow
 VERSIONS = sorted(Path(__file__).parent.glob("version_*"))
 every_kind = pytest.mark.parametrize("name", kinds.NAMES)
 

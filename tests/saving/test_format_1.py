@@ -1,7 +1,7 @@
 """Saves that the release wrote go on as they did under the release.
 
-`from_release/` was written by commit aa1fb5e and is never rewritten. It has `subclasses.trained` of each class, and in
-`next_rounds.json` what `next_rounds` gave there for those and for the saves in `version_1/`.
+`from_release/` was written by commit aa1fb5e and is never rewritten. It has `subclasses.trained` and `marked`, and in
+`next_rounds.json` what `next_rounds` gave there for the former and for the saves in `version_1/`.
 """
 
 import json
@@ -27,6 +27,7 @@ def next_rounds(agent):
     return json.loads(json.dumps([rounds, [np.ravel(weight)[:6].tolist() for weight in weights]]))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", FOLDERS)
 def test_it_takes_the_same_next_rounds_and_can_be_saved_again(name, tmp_path):
     expected = json.loads((HERE / "from_release" / "next_rounds.json").read_text())[name]
@@ -35,6 +36,13 @@ def test_it_takes_the_same_next_rounds_and_can_be_saved_again(name, tmp_path):
     tf.nest.assert_same_structure(found, expected)
     for ours, theirs in zip(tf.nest.flatten(found), tf.nest.flatten(expected), strict=True):
         assert ours == (pytest.approx(theirs, rel=2e-4, abs=2e-6) if isinstance(theirs, float) else theirs)
+
+
+def test_whatever_a_subclass_holds_comes_back(tmp_path):
+    for name in ("Thrifty", "Collector"):
+        tfrl.load(HERE / "from_release" / name).save(tmp_path / name)
+    bandit, agent = tfrl.load(tmp_path / "Thrifty"), tfrl.load(tmp_path / "Collector")
+    assert [float(x.numpy()) for x in (bandit.spent, agent.frozen.extra, agent.aux.step)] == [5, 5, 5]
 
 
 def test_options_that_do_not_fit_are_refused_by_name():

@@ -17,7 +17,7 @@ from tfrl.agents._wiring import Head, Wiring
 from tfrl.agents.experience import Checked, Experience, is_trajectory
 from tfrl.agents.off_policy import OffPolicyTrainer
 from tfrl.agents.trainer import Parts, Trainer
-from tfrl.base.agent import BaseAgent
+from tfrl.base.agent import RESERVED, BaseAgent
 from tfrl.base.saving import parts_of
 from tfrl.base.state import attributes, names_by_id
 from tfrl.data import Trajectory, Transition
@@ -36,7 +36,6 @@ from tfrl.specs.actions import ActionMask
 from tfrl.specs.validation import ONE_OR_BATCH
 
 _NOT_FINITE, _INVALID = 1, 2  # Why `train` skipped an update.
-_SET_AFTER_BUILD = {"buffer", "collect_policy", "env_steps", "learner", "policy", "trainer", "warm_up_policy"}
 
 
 class Agent(BaseAgent):
@@ -71,6 +70,7 @@ class Agent(BaseAgent):
     policy: NetworkPolicy
     collect_policy: NetworkPolicy
     needs_next_observations = True
+    _reserved = RESERVED | {"buffer", "explores_by_episode", "learner", "trainer", "warm_up_policy", "warm_up_steps"}
 
     @float32_by_default()
     @where_xla_runs()
@@ -86,16 +86,13 @@ class Agent(BaseAgent):
         self._all_networks = Networks(observation_spec, self.actions, config)
         self._require_saveable_specs()
 
-        ours = {key: value for key, value in attributes(self).items() if key not in earlier}
+        ours = vars(self).keys() - earlier
         with seeded_layers(config.seed):
             wiring = self.build()
             if not isinstance(wiring, Wiring):
                 raise TypeError(f"{name}.build must return a Wiring, but returned {wiring!r}.")
-            replaced = {key for key, value in ours.items() if vars(self)[key] is not value}
-            for key in replaced | (vars(self).keys() & _SET_AFTER_BUILD):
-                raise ValueError(f"{name} sets self.{key}, which is the base's. Choose another name.")
             self._all_networks.adopt(wiring)
-        from_subclass = vars(self).keys() - ours.keys()
+        from_subclass = vars(self).keys() - ours
         self._connect(wiring)
         self._base_attributes = frozenset(vars(self).keys() - from_subclass)
         for stream in parts_of(self, Stream).values() if self.workers.index else ():
@@ -306,11 +303,11 @@ class Agent(BaseAgent):
             wiring.collect_policy, operator.attrgetter("collect_policy"), "collect_policy"
         )
         self.collect_policy.head_variables = [self.exploration_steps, *self._all_networks.loose_variables]
-        self.warm_up_policy: Policy = self.collect_policy
-        if self.actions.kind != "unbounded":
-            self.warm_up_policy = UniformPolicy(
-                self.observation_spec, self.action_spec, **self._policy_options("warm-up")
-            )
+        self.warm_up_policy: Policy = (
+            self.collect_policy
+            if self.actions.kind == "unbounded"
+            else UniformPolicy(self.observation_spec, self.action_spec, **self._policy_options("warm-up"))
+        )
         self._episode_head, self._episode_draws = wiring.episode_policy, Stream(config.seed, "episodes")
 
         self._experience = Experience(self.observation_spec, self.actions, self._legal_mask, on_policy=on_policy)

@@ -13,7 +13,7 @@ from tfrl.internal.aliases import Spec
 from tfrl.internal.runtime.state import State
 from tfrl.internal.runtime.variables import zeros
 from tfrl.networks import Network, Preprocessor, WithPrior
-from tfrl.networks.weights import raw, tracked
+from tfrl.networks.weights import layers_in, raw, tracked
 from tfrl.specs import Actions
 from tfrl.specs.nests import map_leaves
 from tfrl.specs.validation import Schema
@@ -59,14 +59,18 @@ class Networks(tf.Module):
                 "time it is called; to start from a trained model, use keras.models.clone_model and set_weights."
             )
         self._made.append(network)
-        if name is not None:
-            self._named.setdefault(name, network)
+        if name is not None and name not in self._named:
+            self._named[name] = network
         return network
 
     def adopt(self, wiring: Wiring) -> None:
         """Checks a wiring's networks. It builds the Keras models that take observations, if they aren't built yet."""
         ours = isinstance(wiring.network, Network | WithPrior)
-        if not (ours or self._made) and (self._config.normalize_observations or self._config.encoder):
+        trained = [part for objective in wiring.objectives for part in objective.trains]
+        used = layers_in(*(part for part in [wiring.network, wiring.value, *trained] if isinstance(part, keras.Layer)))
+        if not (ours or any(isinstance(part, Network) for part in used)) and (
+            self._config.normalize_observations or self._config.encoder
+        ):
             raise ValueError(
                 "normalize_observations and encoder apply to networks from make_network, but this agent has only Keras "
                 "models of its own. Leave those options out, and put such layers in the model."
@@ -79,7 +83,12 @@ class Networks(tf.Module):
         for layer in (layer for pair in pairs if any(part is wiring.network for part in pair) for layer in pair):
             if not layer.built:
                 self._try(layer)
-        trained = [part for objective in wiring.objectives for part in objective.trains]
+        for layer in [*trained, *(layer for pair in pairs for layer in pair), *wiring.variables.values()]:
+            if isinstance(layer, keras.Layer) and not layer.built:
+                raise ValueError(
+                    f"The Keras model {layer.name!r} has no weights yet, so it would never be trained. Start it with a "
+                    "keras.Input, or call it once in build."
+                )
         self.acting, self.updated = wiring.network, wiring.network.preprocessor if ours else self.preprocessor
         self.loose_variables = [raw(part) for part in trained if not isinstance(part, keras.Layer)]
         self._wiring = wiring

@@ -88,7 +88,10 @@ class Experience:
                 self.mask.check(steps.observation, caller, ended=steps.step_type == StepType.LAST)
                 self._require_legal(steps, _starts_nothing(steps).numpy(), caller)
         # Off-policy, other libraries' policies record things there that don't concern the agent.
-        info = getattr(trajectory, "policy_info", ()) if self.on_policy or self.required else ()
+        info = getattr(trajectory, "policy_info", ())
+        if not self.on_policy:
+            known = info._asdict() if hasattr(info, "_asdict") else info if isinstance(info, Mapping) else {}
+            info = {name: known[name] for name in self.required if name in known}
         return self._with_extras(leaves, info, "policy_info", caller, _SEQUENCES)
 
     def steps(self, given: Checked, *, trajectory: bool = False) -> tuple[Transition, tf.Tensor, tf.Tensor]:

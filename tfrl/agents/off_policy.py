@@ -1,5 +1,6 @@
 """Off-policy learning, from the agent's own replay or from a log."""
 
+import dataclasses
 import functools
 import math
 
@@ -108,7 +109,7 @@ class OffPolicyTrainer(Trainer):
                     f"{type(self.sampler).__name__}.sample must return a Sample, as replay.take(ids) does, but "
                     f"returned {type(sample).__name__}."
                 )
-            return self._batch(*sample)
+            return self._batch(*sample[:4])
 
         def reprioritize(batch: Batch, priorities: tf.Tensor, applied: tf.Tensor) -> None:
             replay.reprioritize_ops(batch.ids, tf.where(applied, priorities, math.nan))
@@ -216,9 +217,16 @@ def _sampler(config: OffPolicyConfig, own: Sampler | None) -> Sampler:
         exponents = config.priority_exponent, config.importance_exponent, config.importance_steps
         starts = PrioritizedSampler(*exponents) if config.prioritized else UniformSampler()
         return NStepSampler(config.n_step, starts) if config.n_step > 1 else starts
-    if config.n_step not in (1, own.n_step) or (config.prioritized and own.priority_exponent is None):
-        raise ValueError(
-            f"The Wiring's sampler, {type(own).__name__}, would ignore n_step={config.n_step} or "
-            f"prioritized={config.prioritized}. Leave those out, or build it on NStepSampler or PrioritizedSampler."
-        )
+    defaults = {field.name: field.default for field in dataclasses.fields(OffPolicyConfig)}
+    honoured = {
+        "n_step": own.n_step,
+        "prioritized": own.priority_exponent is not None,
+        "priority_exponent": own.priority_exponent,
+    }
+    for name in ("n_step", "prioritized", "priority_exponent", "importance_exponent", "importance_steps"):
+        if (value := getattr(config, name)) not in (defaults[name], honoured.get(name)):
+            raise ValueError(
+                f"The Wiring's sampler, {type(own).__name__}, would ignore {name}={value}. Leave that option out, and "
+                "build the sampler on NStepSampler or PrioritizedSampler, which take such numbers."
+            )
     return own

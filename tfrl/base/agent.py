@@ -25,6 +25,8 @@ from tfrl.policies import Policy
 from tfrl.specs import BoundedTensorSpec, DiscreteSpec, serialization
 
 T = TypeVar("T")
+# Attributes that tfrl sets once, and that a user's subclass might otherwise take for its own.
+RESERVED = frozenset(["call_lock", "collect_policy", "env_steps", "ledger", "policy", "workers"])
 
 
 class ProgramCache:
@@ -56,8 +58,11 @@ class BaseAgent(tf.Module, metaclass=abc.ABCMeta):
     policy: Policy
     collect_policy: Policy
     env_steps: tf.Variable
+    _reserved = RESERVED
 
     def __init__(self, options: Mapping[str, object]) -> None:
+        for name in vars(self).keys() & self._reserved:
+            raise self._taken(name)
         super().__init__()
         self.config: Any = make_config(self.config_class, options, type(self).__name__)
         self.call_lock, self.workers, self.ledger = threading.RLock(), current_workers(), Ledger()
@@ -117,6 +122,11 @@ class BaseAgent(tf.Module, metaclass=abc.ABCMeta):
             self.begin_call("save")
             if self.workers.is_chief:
                 saving.write(self, local_path(path), buffer=checks.flag("buffer", buffer))
+
+    def __setattr__(self, name: str, value: object) -> None:
+        if name in self._reserved and name in vars(self):
+            raise self._taken(name)
+        super().__setattr__(name, value)
 
     def __reduce__(self) -> tuple[object, ...]:
         return saving.from_pickle, saving.pickled(self, buffer=True)
@@ -206,6 +216,9 @@ class BaseAgent(tf.Module, metaclass=abc.ABCMeta):
     @abc.abstractmethod
     def _train_on(self, experience: Transition | Trajectory) -> Metrics:
         """`train`, on a worker's whole batch."""
+
+    def _taken(self, name: str) -> ValueError:
+        return ValueError(f"{type(self).__name__} sets self.{name}, which is the base's. Choose another name.")
 
     def _fault_error(self, code: int) -> Exception:
         """The error that a code in `_fault` stands for."""

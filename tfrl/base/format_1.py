@@ -5,7 +5,6 @@ Keras layer. To find today's name, that path is followed down through the agent'
 """
 
 import itertools
-import re
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -51,9 +50,7 @@ NAMES = {
     "_columns": "items",
     "_moments": "",
 }
-_DROPPED = re.compile(r"(greedy_)?policy/_arms")  # The action spec says as much.
-_LEARNERS_LIST = re.compile(r"(.*learner)/_saved/(\d+)")
-_EXPLORATION_LIST = re.compile(r"collect_policy/_head_state/(\d+)")
+_DROPPED = ("policy/_arms", "greedy_policy/_arms")  # The action spec says as much.
 _SMALL = 2**13  # The default Adam kept the moments of all weights up to this size in two vectors.
 
 
@@ -71,18 +68,18 @@ def upgraded_arrays(
     """The agent's arrays from a save of any format, under today's names. One that has no place keeps its name."""
     if manifest["format_version"] > 1:
         return arrays
-    state, renamed = agent.named_state(), {}
-    names = names_by_id(state, agent)
+    names, renamed = names_by_id(children(agent), agent), {}
     for path, array in arrays.items():
         try:
-            if found := _EXPLORATION_LIST.fullmatch(path):
-                renamed[names[id(_follow("collect_policy", agent)[1].head_variables[int(found[1])])]] = array
-            elif found := _LEARNERS_LIST.fullmatch(path):
-                name, learner = _follow(found[1], agent)
-                renamed |= _from_learners_list(name, learner, int(found[2]), array, names)
-            elif not _DROPPED.fullmatch(path):
-                name, entry = _follow(path, agent)
-                renamed[names.get(id(entry), name)] = array
+            holder, _, place = path.rpartition("/")
+            if holder == "collect_policy/_head_state":
+                renamed[names[id(_follow("collect_policy", agent, names)[1].head_variables[int(place)])]] = array
+            elif holder.endswith("/_saved") and isinstance(
+                learner := _follow(holder.removesuffix("/_saved"), agent, names)[1], Learner
+            ):
+                renamed |= _from_learners_list(learner, int(place), array, names)
+            elif path not in _DROPPED:
+                renamed[_follow(path, agent, names)[0]] = array
         except (LookupError, ValueError):
             renamed[path] = array
     return renamed
@@ -102,13 +99,13 @@ def rows_learnt(marks: Mapping[str, int], leaves: Sequence[np.ndarray], file_row
     return known
 
 
-def _follow(path: str, part: Any) -> tuple[str, Any]:
+def _follow(path: str, part: Any, names: Mapping[int, str]) -> tuple[str, Any]:
     """Today's name for an old path from a part, and what it leads to."""
     steps, taken = path.split("/"), []
     while steps:
         held = children(part)
         if isinstance(part, keras.Layer) and steps[0].isdigit():
-            return path, raw(part.variables[int(steps[0])])
+            return names[id(variable := raw(part.variables[int(steps[0])]))], variable
         if steps[0] in children(held.get("attributes")):  # A user's own, or a documented one such as `actor`.
             steps.insert(0, "attributes")
         elif hasattr(part, "named_state"):
@@ -116,7 +113,7 @@ def _follow(path: str, part: Any) -> tuple[str, Any]:
         key = steps.pop(0)
         key = list(held)[int(key)] if key not in held and key.isdigit() else key
         part = raw(held[key])
-        taken.append(key)
+        taken = [names[id(part)]] if id(part) in names else [*taken, key]
     return "/".join(taken), part
 
 
@@ -128,7 +125,7 @@ def _renamed(steps: list[str]) -> list[str]:
 
 
 def _from_learners_list(
-    name: str, learner: Learner, place: int, array: np.ndarray, names: Mapping[int, str]
+    learner: Learner, place: int, array: np.ndarray, names: Mapping[int, str]
 ) -> dict[str, np.ndarray]:
     """A learner had one list: what it trains, its target networks' weights, and then each optimiser's variables."""
     weight_names = learner.name_weights()
@@ -141,7 +138,9 @@ def _from_learners_list(
         groups = [[weight] for weight in weights if weight.shape.num_elements() > _SMALL]
         groups += filter(None, [[weight for weight in weights if weight.shape.num_elements() <= _SMALL]])
         for group, slot in itertools.product(groups, ("momentum", "velocity")):
-            listed.append({f"{name}/optimizers/{objective}/{weight_names[id(x)]}/{slot}": x.shape for x in group})
+            listed.append(
+                {f"{names[id(learner)]}/optimizers/{objective}/{weight_names[id(x)]}/{slot}": x.shape for x in group}
+            )
     if isinstance(shapes := listed[place], tf.Variable):
         return {names[id(shapes)]: array}
     parts = np.split(array, np.cumsum([shape.num_elements() for shape in shapes.values()])[:-1])

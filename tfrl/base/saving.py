@@ -6,16 +6,18 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
+import keras
 import numpy as np
 
 from tfrl.base import _stored_options, format_1
 from tfrl.base.options import make_config
-from tfrl.base.state import entries, mismatch, walk
+from tfrl.base.state import children, entries, mismatch, walk
 from tfrl.internal import storage
 from tfrl.internal.aliases import Array, Json
 from tfrl.internal.runtime.random import Stream
 from tfrl.internal.runtime.state import BufferContents
 from tfrl.networks import Network
+from tfrl.networks.weights import refresh
 from tfrl.policies import Policy
 from tfrl.specs import serialization
 
@@ -89,7 +91,7 @@ def description(agent: "BaseAgent") -> dict[str, Json]:
 
 def parts_of(agent: "BaseAgent", kind: type[T]) -> dict[str, T]:
     """Its parts of one class, by their names in a save."""
-    return {name: part for name, part in walk(agent.named_state(), agent) if isinstance(part, kind)}
+    return {name: part for name, part in walk(children(agent), agent) if isinstance(part, kind)}
 
 
 def pickled(agent: "BaseAgent", *, buffer: bool) -> tuple[Any, ...]:
@@ -169,6 +171,7 @@ def _rebuilt(
 
     for name, entry in entries(agent, (*left_out, Stream) if "seed" in changes else left_out).items():
         entry.assign(arrays.pop(name))
+    refresh(*parts_of(agent, keras.Layer).values())
     for name, policy in _policies(agent).items():
         if exact:
             policy.random_salt.value.assign(salts.get(name, 0))

@@ -34,13 +34,13 @@ def walk(state: State, owner: object = None, without: tuple[type, ...] = ()) -> 
 
 def entries(owner: Stateful, without: tuple[type, ...] = ()) -> dict[str, tf.Variable | View]:
     """The variables and views, by their full names."""
-    parts = walk(owner.named_state(), owner, without)
+    parts = walk(children(owner), owner, without)
     return {name: part for name, part in parts if isinstance(part, tf.Variable | View)}
 
 
 def names_by_id(state: State, owner: object) -> dict[int, str]:
-    """From the `id` of each TensorFlow variable to its full name."""
-    return {id(part): name for name, part in walk(state, owner) if isinstance(part, tf.Variable)}
+    """From the `id` of each TensorFlow variable and module to its full name."""
+    return {id(part): name for name, part in walk(state, owner) if isinstance(part, tf.Variable | tf.Module)}
 
 
 def children(part: object) -> State:

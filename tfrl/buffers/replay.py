@@ -26,12 +26,14 @@ class Sample(NamedTuple):
         discount: For each transition, the factor on the value of its `next_observation`.
         weight: How much each counts in the loss, with a mean of 1.
         ids: The items that they start from.
+        stored: The transitions and the discount as `take` gave them, before any change.
     """
 
     transitions: Transition
     discount: tf.Tensor
     weight: tf.Tensor
     ids: tf.Tensor
+    stored: tuple[Transition, tf.Tensor] | None = None
 
 
 class ReplayMemory(tf.Module):
@@ -73,7 +75,8 @@ class ReplayMemory(tf.Module):
 
     def take(self, ids: tf.Tensor) -> Sample:
         """The items with these ids, which may have any shape, each with the discount gamma and the weight 1."""
-        return Sample(self._read(ids), tf.fill(ids.shape, self._gamma()), tf.ones(ids.shape), ids)
+        transitions, discount = self._read(ids), tf.fill(ids.shape, self._gamma())
+        return Sample(transitions, discount, tf.ones(ids.shape), ids, stored=(transitions, discount))
 
     def links(self, ids: tf.Tensor) -> tf.Tensor:
         """How many ids later each item's episode goes on: 0 if it has ended, or its next step hasn't come yet."""

@@ -1,6 +1,7 @@
 """How an off-policy agent draws a batch from its replay."""
 
 import abc
+import operator
 from collections.abc import Callable
 
 import tensorflow as tf
@@ -89,7 +90,7 @@ class NStepSampler(Sampler):
 
     Args:
         n_step: The most steps in one transition.
-        starts: Chooses the first items and their weights. By default, uniformly.
+        starts: Chooses the first items and their weights, and changes nothing else. By default, uniformly.
     """
 
     follows_episodes = True
@@ -101,6 +102,11 @@ class NStepSampler(Sampler):
 
     def sample(self, replay: ReplayMemory, batch_size: int, seed: Seed, step: tf.Tensor) -> Sample:
         first = self.starts.sample(replay, batch_size, seed, step)
+        if first.stored is None or any(map(operator.is_not, *map(tf.nest.flatten, (first[:2], first.stored)))):
+            raise ValueError(
+                f"NStepSampler reads the transitions again, so what {type(self.starts).__name__} changed in them would "
+                "be lost. Let that sampler call an NStepSampler, and change its Sample."
+            )
         steps, discount = n_steps(lambda ids: (*replay.take(ids)[:2], replay.links(ids)), first.ids, self.n_step)
         return first._replace(transitions=steps, discount=discount)
 

@@ -23,7 +23,7 @@ from tfrl.learners._minimizer import REPORT_SIZE, Minimizer, Proposal, on_multip
 from tfrl.learners._objective import Metrics, Objective, check_objectives
 from tfrl.learners._parallel import propose_together
 from tfrl.learners.optimizers import check_rate, own_rate
-from tfrl.networks.weights import raw
+from tfrl.networks.weights import raw, refresh
 from tfrl.specs.nests import distinct
 
 # Called after each step with its batch, the priorities of the rows, and whether the step was applied.
@@ -159,7 +159,7 @@ class Learner(tf.Module):
         for names, row in zip(self._metric_names(), rows, strict=True):
             if report_all or row[0]:
                 metrics["loss"] += row[1]
-                metrics.update(zip(names, row[1:], strict=False))
+                metrics.update({name: row[1 + i] for i, name in enumerate(names)})
         return metrics
 
     def _metric_names(self) -> list[list[str]]:
@@ -216,6 +216,7 @@ class _Pair:
             raise ValueError(f"An objective trains the target {target.name}. A pair's order is (network, target).")
         self.network, self.target = network, target
         target.set_weights(network.get_weights())
+        refresh(target)
 
     def move(self, tau: tf.Tensor) -> None:
         for source, weight in zip(self.network.weights, self.target.weights, strict=True):

@@ -18,7 +18,7 @@ from tfrl.internal.runtime.state import State
 from tfrl.internal.runtime.variables import zeros
 from tfrl.networks._layers import Hidden, ImageEncoder, Parallel, hidden_blocks
 from tfrl.networks.preprocessor import Preprocessor
-from tfrl.networks.weights import tracked
+from tfrl.networks.weights import refresh, tracked
 from tfrl.specs.types import is_image
 
 _TRAINED_OTHERWISE = (keras.layers.BatchNormalization, keras.layers.Dropout)
@@ -82,7 +82,11 @@ class Network(keras.Model):
             self.encoder = ImageEncoder(images)
         self.heads = checks.optional(checks.count)("heads", heads)
         self.blocks = hidden_blocks(hidden_sizes, activation, self.heads, normalization, dropout)
-        self.head = keras.layers.Dense(outputs) if self.heads is None else Parallel(self.heads, outputs, None)
+        self.head = (
+            keras.layers.Dense(outputs, name="head")
+            if self.heads is None
+            else Parallel(self.heads, outputs, None, name="head")
+        )
         options: dict[str, Any] = {
             "hidden_sizes": hidden_sizes,
             "activation": activation,
@@ -122,7 +126,7 @@ class Network(keras.Model):
         """Internal: what a save holds."""
         layers = {layer.name: layer for layer in self.blocks} | {"head": self.head}
         named = {name: {variable.name: variable for variable in layer.variables} for name, layer in layers.items()}
-        return {"normalizer": self.preprocessor, "encoder": self.encoder, **named}
+        return {"normalizer": self.preprocessor, "encoder": self.encoder, **named, "other": self.variables}
 
     def features(self, observations: Nest, actions: tf.Tensor | None = None, training: bool = False) -> tf.Tensor:
         """The input of the last layer, for the same arguments as a call."""
@@ -142,6 +146,7 @@ def _rebuilt(like: Callable[[], Network], weights: list[Any], trainable: bool) -
     network = like()
     network.trainable = trainable
     network.set_weights(weights)
+    refresh(network)
     return network
 
 

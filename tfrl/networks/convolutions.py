@@ -14,13 +14,13 @@ import numpy as np
 import tensorflow as tf
 
 from tfrl.internal.runtime.programs import under_xla
+from tfrl.networks.weights import layers_in
 
 
 @contextlib.contextmanager
 def quick_convolutions(layers: Iterable[keras.Layer]) -> Iterator[None]:
     """While XLA traces these layers for a CPU, their plain `Conv2D`s are matrix products."""
-    # Keras has no public way to list the layers inside a layer that isn't a model.
-    parts = [part for layer in layers for part in layer._flatten_layers()] if under_xla() else []  # noqa: SLF001
+    parts = layers_in(*layers) if under_xla() else []
     plain = list({id(part): part for part in parts if _is_plain(part)}.values())
     for layer in plain:
         layer.convolution_op = functools.partial(_convolve, layer)

@@ -19,3 +19,15 @@ def tracked(*parts: keras.Layer | tf.Module) -> tf.Module:
     holder = tf.Module()
     holder.values = [raw(variable) for part in parts for variable in part.variables]
     return holder
+
+
+def layers_in(*layers: keras.Layer) -> list[keras.Layer]:
+    """These and all the layers inside them. Keras has a public way to list those only for a model."""
+    return [part for layer in layers for part in layer._flatten_layers()]  # noqa: SLF001
+
+
+def refresh(*layers: keras.Layer) -> None:
+    """Follows an assignment of weights: a `Normalization` layer computes with copies of its own."""
+    for layer in layers_in(*layers):
+        if isinstance(layer, keras.layers.Normalization) and layer.built:
+            layer.finalize_state()

@@ -11,7 +11,7 @@ import contextlib
 import functools
 import hashlib
 import importlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -39,7 +39,7 @@ _freeze = _private("python.framework.convert_to_constants", "convert_variables_t
 # These attributes only hold names, and don't affect what a function computes.
 _LABELS = {"_class", "_gradient_op_type", "_user_specified_name"}
 
-_shared: dict[bytes, str] = {}  # From a graph's fingerprint to the function that runs it.
+_shared: set[str] = set()  # The names of the functions that programs run under XLA.
 
 
 class Program:
@@ -117,32 +117,46 @@ def frozen(function: ConcreteFunction) -> tuple[tf.compat.v1.GraphDef, list[str]
 
 
 def _share(function: ConcreteFunction) -> str:
-    """The name of the first function seen that computes the same from its arguments and variables."""
-    name = function.function_def.signature.name
+    """Registers a copy of the function under a name made from what it computes, unless that is there. Returns the name.
+
+    The copy doesn't hold the variables that the function captured. Its name is the same in every process, as XLA's
+    persistent cache needs it to be.
+    """
     definitions = [*function.graph.as_graph_def().library.function, function.function_def]
-    key = _fingerprint(name, {definition.signature.name: definition for definition in definitions})
-    if key not in _shared:
+    name_of = _namer({definition.signature.name: definition for definition in definitions})
+    root = name_of(function.function_def.signature.name)
+    if root not in _shared:
         require_memory_maps()
-        # Registering the definitions again keeps them alive, without the variables that they captured.
         for definition in definitions:
-            _runtime().add_function_def(_runtime().get_function_def(definition.signature.name))
-        _shared[key] = name
-    return _shared[key]
+            if not _runtime().has_function(name := name_of(definition.signature.name)):
+                copy = type(definition).FromString(definition.SerializeToString())
+                copy.signature.name = name
+                for value in (value for node in copy.node_def for value in node.attr.values()):
+                    for called in _called(value):
+                        called.name = name_of(called.name)
+                _runtime().add_function_def(copy)
+        _shared.add(root)
+    return root
 
 
-def _fingerprint(root: str, definitions: dict[str, Any]) -> bytes:
-    """A hash of a function and all that it calls, in which every name is replaced by its position."""
+def _called(attribute: Any) -> Sequence[Any]:
+    """The functions that an attribute of an op names."""
+    return [attribute.func] if attribute.HasField("func") else attribute.list.func
+
+
+def _namer(definitions: dict[str, Any]) -> Callable[[str], str]:
+    """From a function's name to a hash of it and all that it calls, in which every name is replaced by its position."""
 
     def attributes(values: Any) -> list[Any]:
         return [(key, attribute(values[key])) for key in sorted(values) if key not in _LABELS]
 
     def attribute(value: Any) -> Any:
-        if called := [value.func] if value.HasField("func") else value.list.func:
+        if called := _called(value):
             return [(digest(function.name), attributes(function.attr)) for function in called]
         return value.SerializeToString(deterministic=True)
 
     @functools.cache
-    def digest(name: str) -> bytes:
+    def digest(name: str) -> str:
         definition = definitions[name]
         inputs, outputs = definition.signature.input_arg, definition.signature.output_arg
         position = {item.name: i for i, item in enumerate([*inputs, *definition.node_def])}
@@ -160,6 +174,6 @@ def _fingerprint(root: str, definitions: dict[str, Any]) -> bytes:
             parts.append((node.op, node.device, data, after, attributes(node.attr)))
         parts += [source(definition.ret[output.name]) for output in outputs]
         parts += sorted(position[node] for node in definition.control_ret.values())
-        return hashlib.sha256(repr(parts).encode()).digest()
+        return f"tfrl_{hashlib.sha256(repr(parts).encode()).hexdigest()[:32]}"
 
-    return digest(root)
+    return digest
