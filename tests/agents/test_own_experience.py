@@ -24,7 +24,7 @@ class Echo(Agent):
         self.network = self.make_network(1)
 
         def loss(batch, seed):
-            fields = {name: x for name, x in batch._asdict().items() if x is not None}
+            fields = {name: x for name, x in batch._asdict().items() if tf.is_tensor(x)}
             columns = {name: tf.reshape(tf.cast(x, tf.float32), [-1]) for name, x in fields.items()}
             means = {name: tf.reduce_mean(batch.weight * x) for name, x in columns.items() if name != "weight"}
             return tf.reduce_mean(self.network(batch.observation)), means

@@ -43,7 +43,7 @@ def test_continuous_actions_need_a_range(run):
     [
         (["--policy", "newer"], LOG, "The columns left are 'new'"),
         (["--policy", "new"], LOG.replace("0.25,0", "0.25,", 1), "In row 3 of"),
-        (["--policy", "new", "--estimators", "dr"], LOG, "chance of every action"),
+        (["--policy", "new", "--estimators", "dr"], LOG, "probability of every action"),
         (["--estimators", "ips"], LOG, "must be some of"),
         (["--gamma", "2"], LOG, "gamma must be from 0 to 1"),
         (["--action", "sku"], LOG, "The columns are 'item', 'gain'"),

@@ -38,7 +38,7 @@ def test_every_form_of_a_policy_gives_the_same():
         assert getattr(tfrl.ope, name)(judged).estimate(as_batch(rows)).metrics == expected
     logged = matrix[np.arange(400), rows["actions"]]
     assert estimate(NAMES[0], logged, rows) == about(estimate(NAMES[0], judged, rows))
-    with pytest.raises(ValueError, match="chance of every action"):
+    with pytest.raises(ValueError, match="probability of every action"):
         estimate("DirectMethod", logged, rows)
 
 

@@ -122,7 +122,7 @@ def test_a_table_says_when_it_guesses():
         DM, lambda x: np.tile([0, 1], (len(x), 1)), {"observations": states, "actions": states, "rewards": states}
     )
     assert found["lower"] <= 0.5
-    assert "50.0% of the policy's actions are never logged in such a situation" in found["warnings"][0]
+    assert "50.0% of the policy's actions are never logged in such a context" in found["warnings"][0]
 
 
 def test_shifting_the_rewards_of_equal_episodes_leaves_the_difference():

@@ -101,7 +101,7 @@ def rows_learnt(marks: Mapping[str, int], leaves: Sequence[np.ndarray], file_row
 
 def _follow(path: str, part: Any, names: Mapping[int, str]) -> tuple[str, Any]:
     """Today's name for an old path from a part, and what it leads to."""
-    steps, taken = path.split("/"), []
+    steps, taken = path.split("/"), list[str]()
     while steps:
         held = children(part)
         if isinstance(part, keras.Layer) and steps[0].isdigit():
