@@ -96,7 +96,7 @@ def test_mistakes_in_a_subclass_are_named(kind, message):
         agent.train(transitions(2, 0, SIGNS))
 
 
-@pytest.mark.parametrize("num_envs", [1, 300])  # Many steps would fit in a parcel, or one needs several.
+@pytest.mark.parametrize("num_envs", [1, 300])  # Many steps would fit in a chunk, or one needs several.
 def test_an_on_policy_schedule_is_scored_as_it_was_when_acting(num_envs):
     def change(agent, _):
         return {"collect_policy": lambda q: epsilon_greedy(q, 1 - agent.exploration_steps / (4 * num_envs))}

@@ -37,7 +37,7 @@ def test_split_calls_and_callbacks_do_not_change_the_run():
     assert same(values(whole.variables), values(split.variables))
 
 
-def test_more_steps_than_a_parcel_holds_are_stored_in_order():
+def test_more_steps_than_a_chunk_holds_are_stored_in_order():
     agent = collector()
     train(agent, make(Counter, 100, seed=0, lengths=(50, 51)), 700)
     steps = stored(agent)
