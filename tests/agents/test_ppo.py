@@ -39,7 +39,7 @@ class Recorder(PPO):
         """The rows that counted since the last call, in the order of their observations."""
         batch = tf.nest.map_structure(lambda *parts: np.concatenate(parts), *self.batches())
         order = np.argsort(batch.observation[:, 0], kind="stable")
-        return type(batch)(*(leaf[order[batch.weight[order] > 0]] for leaf in batch))
+        return tf.nest.map_structure(lambda leaf: leaf[order[batch.weight[order] > 0]], batch)
 
 
 @pytest.fixture(scope="module")
