@@ -61,13 +61,9 @@ def trim_cache():
 def _cache_flags(version):
     """The cache holds machine code. XLA writes an entry apart and then renames it, so processes can share a folder."""
     features = re.findall(r"(?m)^(?:flags|Features|model name)\s*:.*", Path("/proc/cpuinfo").read_text())[:2]
-    folder = CACHE / f"{version}-{_digest(platform.machine(), features, os.environ['XLA_FLAGS']):x}"
+    key = repr((platform.machine(), features, os.environ["XLA_FLAGS"]))
+    folder = CACHE / f"{version}-{hashlib.sha256(key.encode()).hexdigest()[:9]}"
     return f'--tf_xla_persistent_cache_directory="{folder}" --tf_xla_persistent_cache_device_types=CPU'
-
-
-def _digest(*parts):
-    """36 bits."""
-    return int(hashlib.sha256(repr(parts).encode()).hexdigest()[:9], 16)
 
 
 if __name__ == "__main__":

@@ -321,12 +321,8 @@ class Agent(BaseAgent):
             )
         else:
             trainer = OffPolicyTrainer(parts)
-        self.trainer, self.buffer, self.learner, self.env_steps = (
-            trainer,
-            trainer.buffer,
-            trainer.learner,
-            trainer.env_steps,
-        )
+        self.trainer = trainer
+        self.buffer, self.learner, self.env_steps = trainer.buffer, trainer.learner, trainer.env_steps
         self.buffer.call_lock = self.call_lock
         self.learner.name_weights = lambda: names_by_id(self._named_weights(), self)
         self.explores_by_episode = wiring.episode_policy is not None

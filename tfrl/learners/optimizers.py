@@ -135,9 +135,8 @@ class KerasOptimizer:
         # Keras names a slot "<the weight's path>_<kind>". Weights with the same path get their slots in order.
         owners = collections.defaultdict(list)
         for weight, name in zip(self._weights, names, strict=True):
-            owners[
-                f"{weight.path if hasattr(weight, 'path') else weight.name}_".replace("/", "_").replace(":", "_")
-            ].append(name)
+            path = getattr(weight, "path", weight.name)
+            owners[path.replace("/", "_").replace(":", "_") + "_"].append(name)
         found: State = {}
         for i, slot in enumerate(self._clone.variables):
             prefix = max(filter(slot.name.startswith, owners), key=len, default="")
