@@ -96,7 +96,7 @@ def test_a_frame_may_hold_vectors_and_masks_as_lists(name):
     assert bandit.choose(frame).action.tolist() == [3, 1]
     assert bandit.choose(frame.iloc[1]) == (1, 1)
     frame["legal"] = [[True], [True, False]]
-    with pytest.raises(ValueError, match=r"'observation\.legal' has rows of different shapes"):
+    with pytest.raises(ValueError, match=r"row 1, the column 'legal' .* a list of shape \(1,\)"):
         bandit.choose(frame)
 
 
@@ -186,7 +186,8 @@ def test_runs_without_xla(mode):
     ("call", "message"),
     [
         (lambda b: b.choose({"x": np.zeros(4), "legal": [1] * 4}), r"'observation.x' has shape \(4,\)"),
-        (lambda b: b.choose({"x": [0, np.nan, 0], "legal": [1] * 4}), "'observation.x' is nan"),
+        (lambda b: b.choose({"x": [0, np.inf, 0], "legal": [1] * 4}), "'observation.x' is inf"),
+        (lambda b: b.choose({"x": [0, 0, 0], "legal": [1, np.nan, 1, 1]}), "'observation.legal' is nan"),
         (lambda b: b.choose({"x": np.zeros(3)}), "'observation.legal' is missing"),
         (lambda b: b.choose({"x": np.zeros((2, 3)), "legal": [1] * 4}), r"'observation.legal' has shape \(4,\)"),
         (lambda b: b.choose({"x": np.zeros((2, 3)), "legal": [[1] * 4, [0] * 4]}), "allows no arm in row 1"),

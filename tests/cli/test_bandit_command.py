@@ -26,6 +26,8 @@ def table(tmp_path):
         (HEADER.upper() + ROWS, "drink", {}),
         ("age,country,last\u00a0drink\n" + ROWS, "last drink", {}),
         (ROWS, "-1", {}),
+        ("Sales in March\n" + HEADER + ROWS + "Total,,\n", "drink", {}),
+        ((HEADER + ROWS).replace(",", ";").replace(".", ","), "drink", {}),
         ("0,1,2\n" + ROWS, "2", {}),
         ("\ufeff" + (HEADER + ROWS).replace("\n", "\r\n"), "drink", {}),
         ((HEADER + ROWS).replace(",", ";"), "drink", {}),
@@ -68,21 +70,18 @@ def test_number_columns_can_be_categories(table):
     ("content", "label", "message"),
     [
         (HEADER + ROWS, "class", "no such column. Give a position from 0 to 2, or one of the names"),
-        (HEADER + ROWS + ",PT,tea\n", "drink", "'age' holds numbers, but row 6 is blank"),
-        (HEADER + ROWS + "inf,PT,tea\n", "drink", "'age' holds numbers, but row 6 is 'inf'"),
-        ("age;drink\n1,5;tea\n2,5;port\n", "drink", "'age' holds numbers, but row 2 is '1,5'"),
-        ("share,drink\n10%,tea\n20%,port\n", "drink", "row 2 is '10%'"),
-        (HEADER + ROWS + "1,PT,\n", "drink", "'drink' is blank in row 6"),
+        (HEADER + ROWS + "inf,PT,tea\n", "drink", "the column 'age' is 'inf'"),
+        ("age;drink\n1.500;tea\n2.500;port\n", "drink", "the column 'age' is '1.500'"),
+        (HEADER + ROWS + "1,PT,\n", "drink", "'drink' is blank"),
         (HEADER + ROWS + "1,PT\n", "drink", "Row 6 of"),
-        (HEADER + ROWS + "1,PT,tea,more\n", "drink", "line 6"),
+        (HEADER + ROWS + "1,PT,tea,more\n", "drink", "Row 6 of"),
         (HEADER + ROWS + HEADER + ROWS, "drink", "repeats the header"),
-        ("Sales in March\n" + HEADER + ROWS, "drink", "title"),
-        ("a,a,drink\n" + ROWS, "drink", "has 'a' twice"),
+        ("a,a,drink\n" + ROWS, "drink", "two columns named 'a'"),
         ("x,price\n" + "".join(f"1,{i}.5\n" for i in range(30)), "price", "must be a class, but 'price' has 30"),
-        ("id,y\n" + "".join(f"u{i},{i % 2}\n" for i in range(1001)), "y", "1,001 different texts"),
-        ((HEADER + ROWS + "1,Perú,tea\n").encode("cp1252"), "drink", "--encoding"),
+        ("id,y\n" + "".join(f"u{i},{i % 2}\n" for i in range(1001)), "y", "1,001 different values"),
+        ((HEADER + ROWS + "1,Москва,tea\n").encode("cp1251"), "drink", "option encoding"),
         (HEADER, "drink", "no rows"),
-        ("", "drink", "isn't a table"),
+        ("", "drink", "is empty"),
     ],
     ids=lambda value: repr(value)[-20:],
 )
@@ -102,6 +101,10 @@ def test_simulates_and_reports(table, tmp_path, capsys):
     assert result["relative_regret"] == pytest.approx(result["regret"]) and result["final_reward"] == 1
     assert json.loads((tmp_path / "run" / "run.json").read_text())["config"]["exploration"] == 0.5
 
+    blanks = table("age,drink\n" + "30,tea\n,port\n40,tea\n")
+    assert main(["bandit", "linucb", str(blanks), "--label", "drink", "--steps", "300", "--seed", "0", "--json"]) == 0
+    assert json.loads(capsys.readouterr().out)["final_reward"] == 1  # Only that it is missing tells port from tea.
+
     command[1] = "BernoulliThompson"
     assert main(command) == 0
-    assert "Played 4 rounds of BernoulliThompson" in capsys.readouterr().out
+    assert "Played 3 rounds of BernoulliThompson" in capsys.readouterr().out

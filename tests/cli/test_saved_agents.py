@@ -54,7 +54,7 @@ def test_a_daily_job(run):
     assert run(f"fit linucb 1.csv {COLUMNS} --min-probability 0.05 --out shop")["arms"] == 3
     assert "Add --resume" in run(f"fit linucb 2.csv {COLUMNS} --out shop", 2)
     assert {"total_rows": 1800, "new_arms": ["=new"]}.items() <= run("fit shop 2.csv").items()
-    assert "'observation.country' has values that the first log lacked: 'JP'" in run.output.err
+    assert tfrl.load("shop").observation_spec["country"].values[-1] == "JP"
 
     assert "learnt that as a number" in run("fit shop 3.csv --categorical age", 2)
 

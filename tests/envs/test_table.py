@@ -141,13 +141,13 @@ def test_bandits_run_on_gymnasium_environments(name):
         (lambda: TableBandit(contexts(3), [0, 1, 1]), "from_labels"),
         (lambda: TableBandit(contexts(0), np.zeros((0, 2))), "not empty"),
         (lambda: TableBandit([1, 2], np.zeros((2, 2))), r"must be \[N, d\]"),
-        (lambda: TableBandit([[0], [np.nan]], np.zeros((2, 2))), r"'contexts' is nan at index \[1, 0\]"),
+        (lambda: TableBandit([[0], [np.inf]], np.zeros((2, 2))), "row 1, the contexts is inf"),
         (lambda: TableBandit([[0]], [[1, np.inf]]), "'rewards' is inf"),
         (lambda: TableBandit([[0]], [[1, 2]], arms=["a"]), "1 arms, but rewards for 2"),
         (lambda: TableBandit({"legal": [[False]]}, [[1]], action_mask="legal"), "allows no arm in row 0"),
-        (lambda: TableBandit(pd.DataFrame({"x": [[1], [1, 2]]}), np.eye(2)), "'x' has rows of different shapes"),
-        (lambda: TableBandit({"name": ["a", None]}, np.zeros((2, 2))), "'name' must be all text.*row 1 is None"),
-        (lambda: TableBandit.from_labels(contexts(2), [1, 0.5]), "labels must be all text or all whole numbers"),
+        (lambda: TableBandit(pd.DataFrame({"x": [[1], [1, 2]]}), np.eye(2)), "row 1, the column 'x' .* shape"),
+        (lambda: TableBandit({"legal": [[1, None]]}, [[0, 1]], action_mask="legal"), "'legal' has a blank"),
+        (lambda: TableBandit.from_labels(contexts(2), [1, 0.5]), "row 1, the label is 0.5"),
     ],
 )
 def test_refuses_a_table_by_name(make, message):

@@ -23,7 +23,7 @@ def test_what_is_not_given_is_none_and_each_row_is_an_episode():
     [
         ({"rewards": [1, None, 2]}, "row 1, the reward is blank"),
         ({"rewards": np.ma.array([1, 0, 2], mask=[0, 1, 0])}, "row 1, the reward is blank"),
-        ({"observations": {"age": ["31", "?", "45"]}}, "row 1, the observation.age is '\\?'"),
+        ({"observations": {"age": [31, "old", 45]}}, "row 1, the observation.age is 'old'"),
         ({"rewards": [1, 2, np.inf]}, "row 2, the reward is inf"),
         ({"probabilities": [0.5, 0, 1]}, "row 1, the probability is 0.0"),
         ({"probabilities": [-0.5, 1, 1]}, "row 0, the probability is -0.5"),
@@ -34,7 +34,7 @@ def test_what_is_not_given_is_none_and_each_row_is_an_episode():
         ({"action_spec": 1}, "row 1, the action is 1, but must be in"),
         ({"actions": list("abc"), "action_spec": CategoricalSpec(["a", "b"])}, "row 2, the action is 'c'"),
         ({"observations": [[1, 2], [3], [4, 5]]}, "row 1, the observation is .*shape"),
-        ({"observations": {"x": [1, np.nan, 2]}}, "row 1, the observation.x is blank"),
+        ({"observations": {"x": [1, np.inf, 2]}}, "row 1, the observation.x is inf"),
         ({"terminated": [0, 2, 1]}, "row 1, the terminated is 2"),
         ({"episode_ids": [7, 7, 7], "terminated": [0, 1, 0]}, "ends in row 1, but more rows"),
         ({"episode_ids": [7, 7, 7], "time_limit": 2}, "row 2 is step 3"),

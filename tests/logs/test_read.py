@@ -52,6 +52,23 @@ def save(tmp_path):
         ("\n".join(",".join(f'"{cell}"' for cell in line.split(",")) for line in CLEAN.split()), {}),
         (HEADER.upper().replace("PROPENSITY", "Propensity Score") + ROWS, {}),
         (CLEAN.replace(",1,", ",TRUE,").replace(",0,", ",FALSE,"), {}),
+        (CLEAN.replace(",1,", ",yes,").replace(",0,", ",no,"), {}),
+        (CLEAN.replace(",1,", ",t,").replace(",0,", ",f,"), {}),
+        (CLEAN.replace("0.5", "50%").replace("0.25", "25%").replace("0.125", "12.5 %"), {}),
+        (CLEAN.replace(",", ";").replace(".", ","), {}),
+        (CLEAN.replace(",", "\t").encode("utf-16"), {}),
+        (CLEAN.replace(",", "||"), {"separator": "||"}),
+        (CLEAN.replace(",", ", ").replace("PT", '"PT"'), {}),
+        ("Clicks in May\n\n" + CLEAN, {}),
+        ("Clicks in May,,,,\nRows,3,,,\n,,,,\n" + CLEAN, {}),
+        ("Customer,,Offer,Outcome,\n" + CLEAN, {}),
+        ("# Exported by a, b, c, d, e and f\n# Source: shop\n" + HEADER + "# Monday\n" + ROWS + "# End,,,,\n", {}),
+        ("sep=;\n" + CLEAN.replace(",", ";"), {}),
+        ("```csv\n" + CLEAN + "```\n", {}),
+        (CLEAN + "96.5,,Total,1,0.875\n", {}),
+        (CLEAN + "96.5,all,Grand Total,1,0.875\n\n", {}),
+        (CLEAN + "Total,3 rows\n", {}),
+        (HEADER + ROWS.replace("\n", ",\n"), {}),
     ],
 )
 def test_a_csv_reads_the_same_however_it_was_saved(save, content, options):
@@ -61,15 +78,17 @@ def test_a_csv_reads_the_same_however_it_was_saved(save, content, options):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        (CLEAN.replace(",", ";").replace(".", ","), "row 3 of .*'age' is '45,5'.*decimal"),
         (CLEAN.replace("0.25", "25%"), "row 3 of .*'propensity' is '25%'.*percentages"),
         (CLEAN.replace("7,0,", "7,,", 1), "row 3 of .*'click' is blank"),
         (HEADER + "\n\n" + ROWS.replace("0.125", "0"), "row 6 of .*'propensity' is 0.0"),
-        (CLEAN.replace("45.5", "n/a"), "row 3 of .*'age' is 'n/a'.*categorical"),
-        ("Clicks in May\n" + CLEAN, "no title"),
-        ("Clicks in May,,,,\n" + CLEAN, "no title"),
-        (CLEAN.replace("0.25", "0,25"), "Expected 5 fields in line 3"),
-        (HEADER + ROWS.replace("\n", ",9\n"), "isn't a table"),
+        (CLEAN.replace("45.5", "about 45"), "row 3 of .*'age' is 'about 45'.*categorical"),
+        (CLEAN.replace("0.25", "0,25"), "Row 3 of .* has 6 cells, but the header has 5"),
+        (HEADER + ROWS.replace("\n", ",9\n"), "Row 2 of .* has 6 cells"),
+        (
+            "Clicks\n\n# Of May\n" + HEADER + "# None on Monday\n" + ROWS.replace("0.25", "2"),
+            "row 7 of .*'propensity' is 2",
+        ),
+        (HEADER + "years,,,-,-\n" + ROWS, "row 2 of "),
         (CLEAN.replace("NA,", ""), "Row 3 of .* has 4 cells"),
         (
             CLEAN.replace("PT", '"PT').replace("None", 'No"ne'),
@@ -81,7 +100,10 @@ def test_a_csv_reads_the_same_however_it_was_saved(save, content, options):
         (CLEAN.replace("country", "age"), "two columns named 'age'"),
         (CLEAN.replace("click", "bought"), "reward, so name it. The columns are 'age', 'country', 'item', 'bought'"),
         (CLEAN.replace("age", "ages"), "Did you mean 'ages'"),
-        (CLEAN.replace("PT", "Côte").encode("cp1252"), "can't be read as utf-8 text.*encoding"),
+        (
+            CLEAN.replace("PT", "Москва").encode("cp1251"),
+            "can't be read as UTF-8, UTF-16 or Windows-1252 text.*encoding",
+        ),
         (HEADER, "has no rows"),
         ("", "is empty"),
     ],
@@ -94,6 +116,7 @@ def test_what_is_wrong_with_a_csv_is_named(save, content, message):
 def test_every_format_and_container_gives_the_same_log(tmp_path, save):
     FRAME.to_parquet(tmp_path / "log.parquet")
     FRAME.to_csv(tmp_path / "log.csv.zip", index=False)
+    FRAME.to_excel(tmp_path / "log.xlsx", index=False, startrow=2, startcol=1)
     lines = FRAME.to_json(orient="records", lines=True)
     first, *rest = ROWS.splitlines(keepends=True)
     parts = {"part-2.csv": HEADER + first, "part-10.csv": HEADER + "".join(rest), "part-11.csv": HEADER, "_SUCCESS": ""}
@@ -103,7 +126,10 @@ def test_every_format_and_container_gives_the_same_log(tmp_path, save):
         archive.writestr("__MACOSX/._part-2.csv", b"\0\5")
     sources = [FRAME, FRAME.convert_dtypes(), save(lines, "a.jsonl"), save(FRAME.to_json(orient="records"), "a.json")]
     sources += [save(gzip.compress(lines.encode()), "a.jsonl.gz"), save(CLEAN.replace(",", "\t"), "a.tsv")]
-    for source in [*sources, *(tmp_path / name for name in ("log.parquet", "log.csv.zip", "parts", "parts.zip"))]:
+    for source in [
+        *sources,
+        *(tmp_path / name for name in ("log.parquet", "log.xlsx", "log.csv.zip", "parts", "parts.zip")),
+    ]:
         assert_same(read(source, **FEATURES), EXPECTED)
 
 
@@ -188,16 +214,16 @@ def test_an_archive_that_unpacks_past_the_limit_is_refused(tmp_path, save, monke
         assert len(read(path, max_bytes=10**7)) == 10**6
 
 
-@pytest.mark.parametrize("name", ["log.csv.gz", "log.zip", "log.parquet", "log.jsonl"])
+@pytest.mark.parametrize("name", ["log.csv.gz", "log.zip", "log.parquet", "log.jsonl", "log.xlsx"])
 def test_a_damaged_file_is_named(save, name):
     with pytest.raises(ValueError, match=name):
         read(save(gzip.compress(CLEAN.encode())[:30], name))
 
 
 def test_a_missing_extra_is_named(save, monkeypatch):
-    monkeypatch.setitem(sys.modules, "pyarrow", None)
-    with pytest.raises(ModuleNotFoundError, match="extra 'parquet'"):
-        read(save("", "log.parquet"))
+    monkeypatch.setitem(sys.modules, "openpyxl", None)
+    with pytest.raises(ModuleNotFoundError, match="extra 'excel'"):
+        read(save("", "log.xlsx"))
 
 
 def test_episode_ids_may_be_folders_or_an_index(tmp_path):
@@ -262,7 +288,7 @@ def test_any_rows_in_any_format_and_any_number_of_files_come_back(tmp_path_facto
             frame.iloc[chosen].to_parquet(folder / f"{i}.parquet", index=False)
         else:
             frame.iloc[chosen].to_csv(folder / f"{i}.csv", sep=form, index=False)
-    assert_same(read(folder), expected)
+    assert_same(read(folder, episode="episode"), expected)
 
 
 @settings(derandomize=True, database=None, deadline=None, max_examples=150)
@@ -276,4 +302,5 @@ def test_a_damaged_csv_keeps_every_row_or_is_refused(tmp_path_factory, place, re
         assert "damaged.csv" in str(error)
     else:
         records = [row for row in csv.reader(io.StringIO(text), skipinitialspace=True) if "".join(row).strip(" ;")]
-        assert len(log) == len(records) - 1
+        header = next(i for i, row in enumerate(records) if "click" in "".join(row))  # Above it is a title.
+        assert len(log) == len(records) - header - 1

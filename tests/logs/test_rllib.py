@@ -1,10 +1,12 @@
 import base64
+import collections
 import json
 import pickle
 
 import gymnasium
 import lz4.frame
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -98,3 +100,23 @@ def test_the_public_pendulum_logs(public_data):
 def test_a_key_that_the_first_observation_lacks_is_not_lost(lines):
     log = read(lines(batch(obs=[{"age": 1}, {"age": 2, "os": "ios"}])))
     assert log.observations["os"].tolist() == ["", "ios"]
+
+
+@pytest.mark.parametrize("kind", [dict, collections.OrderedDict])
+def test_parquet_with_packed_cells_is_unpacked(tmp_path, kind):
+    steps = {"eps_id": "e1", "module_id": None, "actions": [packed(np.int64(0)), packed(1)], "rewards": [1.0, 2.0]}
+    frame = pd.DataFrame(steps | {"obs": list(map(packed, np.eye(2, 3))), "action_logp": [0, np.log(0.25)]})
+    frame.to_parquet(path := tmp_path / "log.parquet")
+    log = read(path)
+    assert (log.observations.tolist(), log.actions.tolist()) == ([[1, 0, 0], [0, 1, 0]], [0, 1])
+    assert log.probabilities == pytest.approx([1, 0.25])
+
+    frame.assign(obs=[packed(kind(at=np.float32([i, 2]), fuel=i / 2)) for i in range(2)]).to_parquet(path)
+    np.testing.assert_equal(read(path).observations, {"at": [[0, 2], [1, 2]], "fuel": [0, 0.5]})
+
+    frame.assign(module_id=["a", "b"]).to_parquet(path)
+    with pytest.raises(ValueError, match="multi-agent"):
+        read(path)
+    pd.DataFrame({"item": [b"\x85\xa3id_"]}).to_parquet(path)
+    with pytest.raises(ValueError, match="RLlib's episode format"):
+        read(path)

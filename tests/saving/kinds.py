@@ -12,6 +12,7 @@ from pathlib import Path
 
 import keras
 import numpy as np
+import pandas as pd
 import tensorflow as tf
 
 import tfrl
@@ -109,12 +110,32 @@ def portrait(agent, seen):
     }
 
 
+def visits(number):
+    """A day's table, with a country that the day before lacked, and from the second day on a blank."""
+    countries = ["PT", "Curaçao", "NA"][number : number + 2] * 2
+    return pd.DataFrame(
+        {"age": [20, 30, 40, None if number else 50], "country": countries, "arm": 0, "reward": range(4)}
+    )
+
+
+def from_tables(name):
+    log = tfrl.logs.read(visits(0), observation=["age", "country"])
+    options = {"hidden_sizes": (3,), "buffer_size": 8} if name == "NeuralLinear" else {}
+    bandit = getattr(tfrl.bandits, name)(log.observation_spec, 2, seed=0, **options)
+    for number in range(2):
+        tfrl.train_offline(bandit, tfrl.logs.read(visits(number), like=bandit), 2, progress=False)
+    return bandit
+
+
 def write_fixtures(folder):
     expected = {}
     for name in NAMES:
         (agent := trained(name)).save(folder / name)
         seen = observations(agent)
         expected[name] = {"observations": tf.nest.flatten(seen), "portrait": portrait(agent, seen)}
+    for name in ("LinUCB", "NeuralLinear"):
+        (agent := from_tables(name)).save(folder / f"{name}_from_tables")
+        expected[f"{name}_from_tables"] = agent.predict(visits(1))
     text = json.dumps(expected, default=lambda array: np.asarray(array).tolist())
     (folder / "expected.json").write_text(text + "\n", encoding="utf-8")
     env = tfrl.envs.make(GraphMatch(), 2)

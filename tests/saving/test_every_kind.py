@@ -83,3 +83,13 @@ def test_every_kind_and_format_version_has_a_fixture():
     classes = [getattr(package, name) for package in (tfrl.agents, tfrl.bandits) for name in package.__all__]
     names = {kind.__name__ for kind in classes if hasattr(kind, "save")} - {"Agent", "Bandit"}
     assert names == set(kinds.NAMES) and len(VERSIONS) == tfrl.internal.storage.FORMAT_VERSION
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["LinUCB_from_tables", "NeuralLinear_from_tables"])
+def test_a_save_keeps_its_columns_and_the_features_that_it_gained(name):
+    folder = Path(__file__).parent / "version_2"
+    bandit, expected = tfrl.load(folder / name), json.loads((folder / "expected.json").read_text())[name]
+    np.testing.assert_allclose(bandit.predict(kinds.visits(1).iloc[:, ::-1]), expected, rtol=1e-5)
+    tfrl.train_offline(bandit, tfrl.logs.read(kinds.visits(1), like=bandit), progress=False)
+    assert (int(bandit.env_steps), bandit.observation_spec["country"].values) == (8, ("Curaçao", "PT", "NA"))

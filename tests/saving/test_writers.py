@@ -67,8 +67,8 @@ def test_a_second_run_in_a_folder_is_refused_by_name_and_changes_nothing():
 def test_fit_does_not_replace_a_save_that_changed_while_it_read_its_log(bandit, monkeypatch, capsys):
     bandit.save("plain")
     pd.DataFrame({"item": [0, 1], "click": 1}).to_csv("day.csv", index=False)
-    read = tfrl.logs.read
-    monkeypatch.setattr(tfrl.logs, "read", lambda *a, **k: bandit.save("plain") or read(*a, **k))
+    scan = tfrl.logs.scan
+    monkeypatch.setattr(tfrl.logs, "scan", lambda *a, **k: bandit.save("plain") or scan(*a, **k))
     assert main(["fit", "plain", "day.csv"]) == 2 and "Another run has saved" in capsys.readouterr().err
 
 

@@ -7,9 +7,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, ClassVar
 
 import numpy as np
+import pandas as pd
 import tensorflow as tf
 
 from tfrl.bandits._config import BanditConfig
+from tfrl.bandits._indicators import Indicator
 from tfrl.bandits._model import Model, counted, repeat, state
 from tfrl.bandits._policy import OUTGROWN, BanditPolicy, chunk_rows
 from tfrl.bandits._pool import Pool
@@ -18,7 +20,7 @@ from tfrl.bandits._problem import Problem
 from tfrl.bandits._ridge import ROW_BY_ROW
 from tfrl.base.agent import BaseAgent, ProgramCache
 from tfrl.data import Trajectory, Transition
-from tfrl.internal.aliases import Array, Nest, Spec
+from tfrl.internal.aliases import Array, Json, Nest, Spec
 from tfrl.internal.runtime.compiled import Compiled, Numbers, pad
 from tfrl.internal.runtime.random import derive
 from tfrl.internal.runtime.state import State
@@ -26,7 +28,9 @@ from tfrl.internal.runtime.variables import gather, unmirrored
 from tfrl.learners import Metrics
 from tfrl.policies import Decision
 from tfrl.specs.types import categories
-from tfrl.specs.validation import ONE_OR_BATCH
+from tfrl.specs.validation import BATCH, ONE_OR_BATCH
+from tfrl.tables.features import has_names
+from tfrl.tables.matching import cells_for, is_named
 
 _MOST_ROWS = 256  # The most rows that one call learns from.
 
@@ -102,6 +106,8 @@ class Bandit(BaseAgent):
     def choose(self, contexts: Nest) -> Decision:
         """Draws an arm for one context, or for each of a batch.
 
+        A DataFrame, a row of one, a dict or a list of records is matched by name. A blank number is a missing value.
+
         Returns:
             The arm, and the exact probability with which it was drawn.
         """
@@ -112,7 +118,9 @@ class Bandit(BaseAgent):
         """Each arm's expected reward, legal or not: `[B, K]`, or `[K]` for one context."""
         with self.call_lock:
             self.begin_call("predict")
-            leaves, single = self.problem.contexts(contexts, "predict", ONE_OR_BATCH, masked=False)
+            leaves, single = self.problem.contexts(
+                self.policy.from_table(contexts), "predict", ONE_OR_BATCH, masked=False
+            )
             (rewards,) = self.policy.call_in_chunks(self._predict, leaves)
             rewards = rewards[:, : self.problem.arms]
         return rewards[0] if single else rewards
@@ -134,10 +142,15 @@ class Bandit(BaseAgent):
             with self.workers.all_or_none():
                 self.begin_call("update")
                 problem = self.problem
-                leaves = problem.no_outcomes() if empty else problem.outcomes(contexts, actions, rewards, "update")
+                table, contexts = contexts, self.policy.from_table(contexts)
+                outcomes = contexts, *self._as_outcomes(actions, rewards)
+                leaves = problem.no_outcomes() if empty else problem.outcomes(*outcomes, "update")
                 self.require_rewards(leaves[-1], "update")
+            self.grow(features=problem.lacking(contexts, leaves, any_vocabulary=False))
             self.learn_rows(leaves)
             self.ledger.note_live(leaves, problem.fingerprints)
+            if isinstance(table, pd.DataFrame):
+                self._note_columns(table)
 
     def add_arms(self, count_or_names: Any) -> None:
         """Adds that many numbered arms, or arms with these names, and keeps what is learnt.
@@ -153,8 +166,25 @@ class Bandit(BaseAgent):
             self.begin_call("add_arms")
             problem = self.problem.with_more_arms(count_or_names)
             if problem.arms > self.problem.arms:
-                self._require_floor(problem)
                 self._follow(problem)
+
+    def grow(self, arms: Any = None, features: Sequence[Indicator] = ()) -> None:
+        """Internal: gains arms, as `add_arms` takes them, and the features that any worker lacks: all, or none."""
+        if self.workers.count > 1:
+            features = [one for found in self.workers.poll(list(features)) for one in found]
+        if arms or features:
+            problem = self.problem.with_more_arms(arms) if arms else self.problem
+            self._follow(problem.with_features(features))
+
+    def expect_blanks(self, contexts: Nest) -> None:
+        """Internal: gains an indicator for each blank in these contexts, if any, before a compiled loop meets one."""
+        features = []
+        if contexts is not None and not self.problem.blind:
+            leaves, _ = self.problem.contexts(contexts, "train", BATCH, masked=False)
+            features = [
+                one for one in self.problem.lacking(contexts, leaves, any_vocabulary=False) if one.category is None
+            ]
+        self.grow(features=features)
 
     def __repr__(self) -> str:
         if not hasattr(self, "problem"):
@@ -218,6 +248,7 @@ class Bandit(BaseAgent):
                 self._in_callers_graph = True
                 return self._learn_in_graph(leaves)
             self.begin_call("train")
+            self.grow(features=self.problem.lacking(experience.observation, leaves, any_vocabulary=False))
             loss = self.squared_error(leaves)
             metrics = Metrics(self.learn_rows(leaves), loss=loss)
             self.ledger.note_live(leaves, self.problem.fingerprints)
@@ -229,24 +260,53 @@ class Bandit(BaseAgent):
                 f"min_probability is {floor}, but with {problem.arms} arms it can be at most {1 / problem.arms:.6g}."
             )
 
-    def saved_sizes(self) -> dict[str, int]:
-        return {"room": self.problem.room}
+    def _as_outcomes(self, actions: Array, rewards: Array) -> tuple[Array, Array]:
+        """A table's columns mean what they do in a log, such as the arm "9.99" for 9.99, and 1 for "yes"."""
+        if isinstance(actions, pd.Series) or (self.action_spec.dtype == tf.string and not isinstance(actions, str)):
+            actions = cells_for(actions, self.action_spec, "the action")
+        if isinstance(rewards, pd.Series):
+            rewards = cells_for(rewards, self.problem.rows.specs[-1], "the reward")
+        return actions, rewards
 
-    def restore_sizes(self, sizes: Mapping[str, int]) -> None:
-        self._follow(self.problem.with_room(sizes.get("room", 0)))
+    def _note_columns(self, table: pd.DataFrame) -> None:
+        """A vector without names takes those of the first table that it is learnt from."""
+        spec = self.observation_spec
+        if isinstance(spec, tf.TensorSpec) and not (self.problem.blind or is_named(spec)) and has_names(table):
+            self.provenance.columns.setdefault("observation", {name: name for name in map(str, table.columns)})
 
-    def _follow(self, problem: Problem) -> None:
-        """Takes up a problem with as many arms or more, in a larger model if it has more room."""
-        if problem.room > self.problem.room:
-            with unmirrored(), tf.device(self.env_steps.device):
-                model = self._build(problem.filled())
-                model.take_over(self._model)
+    def built_spec(self) -> Spec:
+        return self.problem.built_spec
+
+    def saved_sizes(self) -> dict[str, Json]:
+        return {"room": self.problem.room, "gained": self.problem.gained}
+
+    def restore_sizes(self, sizes: Mapping[str, Json]) -> None:
+        problem = self.problem.with_room(int(sizes.get("room", 0))).with_features(sizes.get("gained", ()))
+        self._follow(problem, solve=False)
+
+    def _follow(self, problem: Problem, *, solve: bool = True) -> None:
+        """Takes up a problem with as many arms and features or more, in a larger model if it needs more room."""
+        self._require_floor(problem)
+        model, before = self._model, self.problem
+        with unmirrored(), tf.device(self.env_steps.device):
+            if problem.indicator_rooms() != before.indicator_rooms():
+                model, narrower = self._build(before.with_features(problem.gained).filled()), model
+                model.widen(narrower)
+            if problem.room > before.room:
+                model, smaller = self._build(problem.filled()), model
+                model.take_over(smaller)
+            if model is not self._model:
                 self._adopt(problem.filled(), model)
+        model.follow(problem.gained)
+        if self._pool is not None:
+            self._pool.follow(problem.gained)
         self.problem = problem
         self.program_cache = ProgramCache()
         for policy in (self.policy, self.greedy_policy):
             policy.follow(problem, self._model)
         self.policy.probability_floor = self._floor() or None
+        if solve and problem.gained != before.gained:
+            self._settle(np.True_)
 
     def _adopt(self, problem: Problem, model: Model) -> None:
         self._model = model
@@ -331,7 +391,7 @@ class Bandit(BaseAgent):
 
     def _learn_in_graph(self, leaves: Sequence[tf.Tensor]) -> Metrics:
         size, rows = self._chunk_size(leaves[0].shape[0]), tf.size(leaves[-1], tf.int64)
-        finite = tf.reduce_all([tf.reduce_all(tf.math.is_finite(x)) for x in leaves if x.dtype.is_floating])
+        finite = self.problem.is_finite(leaves)
         current = self.policy.is_current_ops()
         sound = current & self.problem.is_sound(leaves) & self._in_range(leaves[-1])
 
@@ -359,8 +419,7 @@ class Bandit(BaseAgent):
 
     def _score_ops(self, place: tf.Tensor, *leaves: tf.Tensor) -> list[tf.Tensor]:
         """A chunk's summed squared errors."""
-        *features, arms, rewards = leaves
-        errors = rewards - tf.gather(self._predict_ops(*features)[0], arms, batch_dims=1)
+        errors = leaves[-1] - self._model.expected(self.problem.rows.pack(leaves))
         return [tf.reduce_sum(tf.where(counted(place[1] - place[0], errors), tf.square(errors), 0))]
 
     def _take_ops(self, place: tf.Tensor, *leaves: tf.Tensor) -> list[tf.Tensor]:

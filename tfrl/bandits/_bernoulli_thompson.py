@@ -56,6 +56,9 @@ class _Tallies(Model):
         a, b = self.posterior()
         return Belief(a / (a + b), tf.sqrt(a * b / (a + b + 1)) / (a + b))
 
+    def expected(self, rows: Rows) -> tf.Tensor:
+        return tf.gather(self.belief(()).mean[0], rows.action)
+
     def forget(self, factor: tf.Tensor) -> None:
         self._tallies.assign(factor * self._tallies)
 

@@ -2,12 +2,13 @@
 
 import abc
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
+from tfrl.bandits._indicators import Indicator, Indicators
 from tfrl.bandits._problem import Rows
 from tfrl.base.state import entries
 from tfrl.internal.aliases import Array, Nest
@@ -30,13 +31,23 @@ class Model(tf.Module, metaclass=abc.ABCMeta):
     Attributes:
         reward_range: The rewards that it can learn from.
         row_size: About how many numbers it computes for each row, which bounds the rows in one call.
+        indicators: Its places for the features that it gains: the context's, and any for the arms' features.
     """
 
     reward_range = (-math.inf, math.inf)
     row_size: int
+    indicators: Sequence[Indicators] = ()
 
     @abc.abstractmethod
     def belief(self, features: Nest) -> Belief: ...
+
+    @abc.abstractmethod
+    def expected(self, rows: Rows) -> tf.Tensor:
+        """The expected reward `[B]` of the arms that were pulled, without the work for the others."""
+
+    def follow(self, gained: Sequence[Indicator]) -> None:
+        for indicators in self.indicators:
+            indicators.follow(gained)
 
     @abc.abstractmethod
     def forget(self, factor: tf.Tensor) -> None:
@@ -77,16 +88,28 @@ class Model(tf.Module, metaclass=abc.ABCMeta):
     def named_state(self) -> State:
         """Its variables, under their names in a save."""
 
-    def take_over(self, smaller: "Model") -> None:
-        """Starts from what a model with fewer arms has learnt. Its arrays go in the leading corners of ours."""
-        theirs = entries(smaller)
+    def take_over(self, smaller: "Model", moves: Sequence[np.ndarray] = ()) -> None:
+        """Starts from what a smaller model has learnt.
+
+        Along an axis that has grown, its entries go to the places in the one of `moves` that is as long, or else first.
+        """
+        theirs, places = entries(smaller), {len(move): move for move in moves}
         for name, entry in entries(self).items():
+            if name not in theirs:
+                continue
             values = np.array(theirs[name].read_value())
             if not entry.shape.is_compatible_with(values.shape):
                 grown = np.array(entry.read_value())
-                grown[tuple(map(slice, values.shape))] = values
+                axes = zip(values.shape, grown.shape, strict=True)
+                grown[np.ix_(*(places[old] if old != new and old in places else range(old) for old, new in axes))] = (
+                    values
+                )
                 values = grown
             entry.assign(values)
+
+    def widen(self, narrower: Any) -> None:
+        """`take_over`, from a model with the same arms and less room for indicators."""
+        raise NotImplementedError
 
 
 def state(value: Any, dtype: tf.DType = tf.float64) -> tf.Variable:

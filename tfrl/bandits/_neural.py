@@ -3,6 +3,7 @@
 import math
 from typing import Any, NamedTuple
 
+import numpy as np
 import tensorflow as tf
 
 from tfrl.bandits._model import Belief, Model, counted, repeat, state
@@ -44,15 +45,20 @@ class NeuralModel(Model):
         remedy = "Describe the arms with arm_features, so that they share one model, or narrow the last hidden layer."
         require_room(groups, config.hidden_sizes[-1] if config.hidden_sizes else 0, remedy)
         # The network's normaliser moves only in rounds, or the last layer's evidence would go out of date.
-        self._running, self._frozen = (Preprocessor(spec, normalize=True) for _ in range(2))
+        self._running, self._frozen = (Preprocessor(spec, normalize=True, flags=False) for _ in range(2))
+        # They join the dense layers, so that the encoder's input keeps its shape.
+        self._schema, self.indicators = Schema(spec), problem.new_indicators()
+        gained = sum(side.room for side in self.indicators)
         with seeded_layers(config.seed):
             network = Network(
                 self._frozen,
                 groups,
+                action_size=gained,
                 hidden_sizes=config.hidden_sizes,
                 activation=config.activation,
                 encoder=config.encoder,
             )
+        network.ignore_last_inputs(gained)
         self._network, self._checkpointed = network, tracked(network)
         width = network.head.kernel.shape[0]
         require_room(groups, width, remedy)
@@ -70,7 +76,7 @@ class NeuralModel(Model):
         self._ring = Ring(self._stored, 1, config.buffer_size)
         self._clock = state(0)  # The logarithm of all forgetting so far.
         self._next_round = state(config.train_every, tf.int64)
-        inputs = sum(math.prod(leaf.shape) for leaf in tf.nest.flatten(self._frozen.output_spec))
+        inputs = gained + sum(math.prod(leaf.shape) for leaf in tf.nest.flatten(self._frozen.output_spec))
         self.row_size = max(problem.arms * width, (problem.arms // groups) * max(inputs, *config.hidden_sizes, 1))
 
     def belief(self, features: Nest) -> Belief:
@@ -86,13 +92,23 @@ class NeuralModel(Model):
         self._clock.assign_add(tf.math.log(factor))
 
     def add(self, rows: Rows, count: tf.Tensor) -> None:
-        if self._key is not None:
-            pulled = gather(rows.observation[self._key], rows.action, batch_dims=1)
-            rows = Rows({**rows.observation, self._key: pulled}, tf.zeros_like(rows.action), rows.reward)
+        rows = self._pulled(rows)
         leaves = self._stored.flatten(_StoredRow(rows, tf.ones_like(rows.reward) * self._clock), "add")
         self._ring.write([leaf[None] for leaf in leaves], count)
         self._running.update(rows.observation, counted(count, rows.reward))
         self._ridge.add(self._hidden(rows.observation), rows.action, rows.reward, count)
+
+    def expected(self, rows: Rows) -> tf.Tensor:
+        rows = self._pulled(rows)
+        return self._ridge.expected(self._hidden(rows.observation), rows.action)
+
+    def widen(self, narrower: "NeuralModel") -> None:
+        rooms, before = ([side.room for side in model.indicators] for model in (self, narrower))
+        fixed = next(iter(self._network.hidden), self._network.head).kernel.shape[0] - sum(rooms)
+        old = np.append(np.arange(fixed + before[0]), fixed + rooms[0] + np.arange(sum(before[1:])))
+        self.take_over(narrower, [old, np.append(old, self._ridge.size)])
+        if not self._network.hidden:
+            self._ridge.note_widening(old)
 
     def due(self) -> tf.Tensor:
         return self._ridge.stale() | (self._ring.span()[1] >= self._next_round.value())
@@ -141,12 +157,24 @@ class NeuralModel(Model):
     def _named_weights(self) -> State:
         return {"normalizer": self._frozen, "network": self._network}
 
+    def _pulled(self, rows: Rows) -> Rows:
+        if self._key is None:
+            return rows
+        pulled = gather(rows.observation[self._key], rows.action, batch_dims=1)
+        return Rows({**rows.observation, self._key: pulled}, tf.zeros_like(rows.action), rows.reward)
+
+    def _gained(self, features: Nest) -> tf.Tensor | None:
+        leaves = self._schema.flatten(features, "features")
+        parts = [side(leaves, tf.float32) for side in self.indicators if side.room]
+        return tf.concat(parts, 1) if parts else None
+
     def _hidden(self, features: Nest) -> tf.Tensor:
-        return tf.cast(self._network.features(features), tf.float64)
+        return tf.cast(self._network.features(features, self._gained(features)), tf.float64)
 
     def _loss(self, batch: tuple[Rows, tf.Tensor], _: tf.Tensor) -> tf.Tensor:
         rows, weights = batch
-        return build_reward_loss(self._network(rows.observation, training=True), rows.action, rows.reward, weights)
+        predictions = self._network(rows.observation, self._gained(rows.observation), training=True)
+        return build_reward_loss(predictions, rows.action, rows.reward, weights)
 
     def _take_rounds(self, due: tf.Tensor) -> tf.Tensor:
         """How many rounds the new rows have earned, however they were batched."""

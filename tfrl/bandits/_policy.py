@@ -17,8 +17,9 @@ from tfrl.policies import Policy
 from tfrl.policies.policy import CHUNK
 from tfrl.specs.types import categories, positions
 from tfrl.specs.validation import BATCH, ONE_OR_BATCH, Schema
+from tfrl.tables.matching import is_plain, observations_from
 
-OUTGROWN = "This tf.function was traced before add_arms, so it has too few arms. Make a new one."
+OUTGROWN = "This tf.function was traced before add_arms, or before the bandit gained a feature. Make a new one."
 
 _CHUNK_NUMBERS = 2**21  # About the most that one call computes at a time.
 
@@ -54,12 +55,23 @@ class BanditPolicy(Policy):
     ) -> None:
         super().__init__(problem.features.spec, problem.actions.spec, seed=seed, jit_compile=jit_compile)
         self._rule, self._jit_compile = rule, jit_compile
-        self._arms = state(problem.arms, tf.int64)
+        self._arms, self._gained = state(0, tf.int64), state(0, tf.int64)
         self.follow(problem, model)
 
     @property
     def observation_spec(self) -> Spec:
         return self.problem.observation_spec
+
+    @property
+    def checked_spec(self) -> Spec:
+        return self.problem.checked_spec
+
+    def from_table(self, given: Nest) -> Nest:
+        """A bandit's contexts are always a user's data, so a mapping is a table too."""
+        problem = self.problem
+        if is_plain(given, problem.observation_spec) or (problem.blind and problem.mask_key is None):
+            return given
+        return observations_from(given, problem.observation_spec, self.lent_names())
 
     @tf.autograph.experimental.do_not_convert
     def distribution(self, observations: Nest) -> tfp.distributions.Distribution:
@@ -85,8 +97,9 @@ class BanditPolicy(Policy):
             )
         self.problem = problem
         self._arms.assign(problem.arms)
+        self._gained.assign(len(problem.gained))
         self.action_coding, self._action_schema = problem.actions, Schema(problem.actions.spec, "action")
-        self._labels.follow(problem.observation_spec, problem.actions.spec, problem.arms, problem.room)
+        self._labels.follow(problem.observation_spec, problem.actions.spec, problem.arms, problem.room, problem.gained)
 
     def real_arms_ops(self) -> tf.Tensor:
         """Which of the model's places `[1, room]` hold an arm."""
@@ -98,8 +111,8 @@ class BanditPolicy(Policy):
         return self.problem.fingerprints([*contexts, positions(self.action_spec, actions.reshape(-1)), rewards])
 
     def is_current_ops(self) -> tf.Tensor:
-        """In a graph, whether there are still as many arms as when it was traced."""
-        return self._arms == self.problem.arms
+        """In a graph, whether there are still as many arms and features as when it was traced."""
+        return (self._arms == self.problem.arms) & (self._gained == len(self.problem.gained))
 
     def _run(self, caller: str, observation: Nest, **_: object) -> list[Any]:
         return self.draw(observation, caller)
@@ -109,7 +122,7 @@ class BanditPolicy(Policy):
         if not tf.executing_eagerly():
             raise TypeError(f"{caller} returns NumPy values. Inside a tf.function, call policy(observations).")
         with self.call_lock:
-            leaves, single = self.problem.contexts(observation, caller, ONE_OR_BATCH)
+            leaves, single = self.problem.contexts(self.from_table(observation), caller, ONE_OR_BATCH)
             self.random_salt.follow_fork()
             indices, probabilities = self.call_in_chunks(functools.partial(self._draw, salted=salted), leaves)
             actions = categories(self.action_coding.spec, indices)
@@ -123,7 +136,7 @@ class BanditPolicy(Policy):
     def _tensors(self, observations: Nest, caller: str) -> Nest:
         if isinstance(observations, _Checked):
             return observations
-        return _Checked(self.problem.contexts(observations, caller, BATCH)[0])
+        return _Checked(self.problem.contexts(self.from_table(observations), caller, BATCH)[0])
 
     def relevant_part(self, observations: Nest, rows: int) -> Nest:
         return self.problem.relevant(observations, rows)

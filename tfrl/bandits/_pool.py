@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 import tensorflow as tf
 
+from tfrl.bandits._indicators import Indicator
 from tfrl.bandits._model import Model
 from tfrl.bandits._problem import Problem
 from tfrl.internal.runtime.compiled import Compiled
@@ -23,6 +24,9 @@ class Pool:
         self._add, self._take, self._merge = (
             Compiled(ops, jit_compile=jit_compile) for ops in (self._add_ops, self._take_ops, self._merge_ops)
         )
+
+    def follow(self, gained: Sequence[Indicator]) -> None:
+        self._news.follow(gained)
 
     def share(self, chunks: Iterable[Sequence[np.ndarray]], rows: int, forgetting: float) -> int:
         """Takes in this worker's `rows`, as chunks, and the others'. Returns how many those are in all."""

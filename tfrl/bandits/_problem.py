@@ -8,15 +8,17 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
+from tfrl.bandits._indicators import Indicator, Indicators, codes, room_for
 from tfrl.internal import checks
 from tfrl.internal.aliases import Array, Nest, Spec
 from tfrl.internal.ledger import fingerprints
 from tfrl.internal.runtime.compiled import bucket, pad
 from tfrl.networks.preprocessor import is_category
-from tfrl.specs import Actions, BoundedTensorSpec, CategoricalSpec, DiscreteSpec, MultiBinarySpec
-from tfrl.specs.nests import label, leaves_by_path
-from tfrl.specs.types import LARGEST, NOTHING, as_spec, category_index, positions
+from tfrl.specs import Actions, BoundedTensorSpec, CategoricalSpec, DiscreteSpec, FeatureSpec, MultiBinarySpec
+from tfrl.specs.nests import label, leaves_by_path, map_leaves
+from tfrl.specs.types import LARGEST, NOTHING, as_spec, category_index, columns_in, positions
 from tfrl.specs.validation import ONE_OR_BATCH, Layout, Schema, unboxed_shape
+from tfrl.tables.matching import is_table
 
 _ROWS = Layout({"": "one", "B": "a batch", "BT": "B sequences of T steps"})
 
@@ -36,18 +38,26 @@ class Problem:
         arms: How many there are, K.
         room: How many the model has a place for, so that adding one seldom compiles. Checked leaves that have a row for
             each arm are padded to this.
-        features: The schema of a context without its mask.
+        built_spec: The observation spec that the bandit was built with, but for the arms that it has now.
+        gained: The features that have been added to that, in order. `observation_spec` has their categories.
+        features: The schema of a context without its mask, from `built_spec`. Any float in it may be missing.
         blind: Whether there are no features. Any contexts will then do, and only their rows are counted.
     """
 
     def __init__(
-        self, observation_spec: Spec, action_spec: Spec, mask_key: str | None, arms_key: str | None, room: int = 0
+        self,
+        observation_spec: Spec,
+        action_spec: Spec,
+        mask_key: str | None,
+        arms_key: str | None,
+        room: int = 0,
+        gained: Iterable[Indicator] = (),
     ) -> None:
         if isinstance(observation_spec, numbers.Number):
             observation_spec = tf.TensorSpec([checks.integer("The number of features", observation_spec)])
         if isinstance(action_spec, numbers.Number):
             action_spec = DiscreteSpec((), tf.int64, 0, checks.count("The number of arms", action_spec) - 1)
-        self.observation_spec, self.actions = as_spec(observation_spec), Actions(action_spec)
+        self.built_spec, self.actions, self.gained = as_spec(observation_spec), Actions(action_spec), tuple(gained)
         self.actions.require("A bandit", "discrete")
         self.arms, self.mask_key, self.arms_key = self.actions.choices, mask_key, arms_key
         self.room = max(room, self.arms)
@@ -56,15 +66,27 @@ class Problem:
         self._require_key("action_mask", mask_key, rank=1)
         self._require_key("arm_features", arms_key, rank=2)
 
-        features = self._without_mask(self.observation_spec)
+        features = self._without_mask(self.built_spec)
         self.blind = not any(math.prod(spec.shape) for _, spec in leaves_by_path(features))
-        self.features = Schema(NOTHING if self.blind else features, "observation")
+        self.features = Schema(NOTHING if self.blind else map_leaves(_with_blanks, features), "observation")
         for spec in self.features.specs:
             if spec.dtype == tf.string and not is_category(spec):
                 raise TypeError(f"A bandit can't read free text. List the values of {spec!r} in a CategoricalSpec.")
         self.arm_leaf = None if arms_key is None or self.blind else self.features.paths.index(("observation", arms_key))
-        self._mask = None if mask_key is None else Schema({mask_key: self.observation_spec[mask_key]}, "observation")
+        self._mask = (
+            None if mask_key is None else Schema({mask_key: _without_blanks(self.built_spec[mask_key])}, "observation")
+        )
         self.rows = Schema(Rows(self.features.spec, self.actions.spec, tf.TensorSpec((), tf.float64)))
+        self._vocabularies = {
+            i: spec.with_values(new) if (new := [x.category for x in self.gained if x.leaf == i]) else spec
+            for i, spec in enumerate(self.features.specs)
+            if isinstance(spec, CategoricalSpec)
+        }
+        own = [leaf for _, leaf in leaves_by_path(features)]
+        self.observation_spec = self._with_leaves([self._vocabularies.get(i, leaf) for i, leaf in enumerate(own)])
+        self.checked_spec = self._with_leaves([self._vocabularies.get(i, x) for i, x in enumerate(self.features.specs)])
+        if self._mask is not None:
+            self.checked_spec = self.checked_spec | self._mask.spec
 
     def contexts(self, given: Nest, caller: str, layout: Layout, *, masked: bool = True) -> tuple[list[Any], bool]:
         """The checked leaves `[B, ...]`, and whether one context was given without a batch axis."""
@@ -72,7 +94,7 @@ class Problem:
         leaves = self.features.check(found, caller, layout)
         single = tf.executing_eagerly() and len(unboxed_shape(found[0])) < leaves[0].ndim
         _require_modest(self.features, leaves, caller)
-        leaves = self.padded(self.features.coded(leaves))
+        leaves = self.padded(self._coded(leaves))
         if masked and self._mask is not None:
             same_rows = layout._replace(sizes={"B": leaves[0].shape[0]})
             (legal,) = self._mask.conform(self._mask_of(given), caller, same_rows)
@@ -99,7 +121,42 @@ class Problem:
             rows = tf.size(leaves[-1]) if leaves[-1].shape.num_elements() is None else leaves[-1].shape.num_elements()
             leaves = [tf.reshape(leaf, [rows, *leaf.shape[2:]]) for leaf in leaves]
             arms = category_index(self.actions.spec, leaves[-2])
-        return [*self.padded(self.features.coded(leaves[:-2])), arms, leaves[-1]]
+        return [*self.padded(self._coded(leaves[:-2])), arms, leaves[-1]]
+
+    def lacking(self, contexts: Nest, leaves: Sequence[np.ndarray], *, any_vocabulary: bool) -> list[Indicator]:
+        """The features that rows call for, given as they came and as `outcomes` gave them.
+
+        Without `any_vocabulary`, only one that was made from a table grows. A user's own list is taken to be whole.
+        """
+        found = []
+        for i, (spec, leaf) in enumerate(zip(self.features.specs, leaves, strict=False)):
+            if spec.dtype.is_floating and (blank := np.isnan(leaf)).any():
+                entries = blank.any(axis=(0, 1) if i == self.arm_leaf else 0)
+                found += [Indicator(i, entry, None) for entry in np.flatnonzero(entries).tolist()]
+            elif i in self._vocabularies and (any_vocabulary or columns_in(spec)):
+                if spec.dtype == tf.string:
+                    if not (new := leaf < 0).any():
+                        continue
+                    leaf = np.asarray(self.features.flatten(self._features_of(contexts), "")[i], object).ravel()[new]
+                values = {x.decode() if isinstance(x, bytes) else x for x in set(leaf.tolist())}
+                found += [Indicator(i, 0, x) for x in sorted(values - self._vocabularies[i].positions.keys())]
+        return [one for one in found if one.category is not None or one not in self.gained]
+
+    def with_features(self, more: Iterable[Indicator]) -> "Problem":
+        gained = dict.fromkeys([*self.gained, *(Indicator(*one) for one in more)])
+        return Problem(self.built_spec, self.actions.spec, self.mask_key, self.arms_key, self.room, gained)
+
+    def indicator_rooms(self) -> list[int]:
+        """How many gained features the model has a place for: the context's, and any of the arms' features."""
+        of_arms = sum(one.leaf == self.arm_leaf for one in self.gained)
+        return [room_for(len(self.gained) - of_arms), *[room_for(of_arms)] * (self.arm_leaf is not None)]
+
+    def new_indicators(self) -> tuple[Indicators, ...]:
+        """Empty places of those sizes."""
+        sides = [{i: spec for i, spec in enumerate(self.features.specs) if i != self.arm_leaf}]
+        if self.arm_leaf is not None:
+            sides.append({self.arm_leaf: with_rows(self.features.specs[self.arm_leaf], None)})
+        return tuple(map(Indicators, sides, self.indicator_rooms()))
 
     def no_outcomes(self) -> list[np.ndarray]:
         """What `outcomes` gives for no rows."""
@@ -128,11 +185,21 @@ class Problem:
         )
         return fingerprints(contexts, [arms, *pulled], [rewards])
 
+    def is_finite(self, leaves: Sequence[tf.Tensor]) -> tf.Tensor:
+        """In a graph, whether the numbers of `outcomes` are. No feature can be gained there, so a new blank isn't."""
+        checks = [tf.math.is_finite(leaves[-1])]
+        for i, leaf in enumerate(leaves[:-2]):
+            if leaf.dtype.is_floating:
+                known = np.zeros(leaf.shape[1 + (i == self.arm_leaf) :], bool)
+                known.flat[[one.entry for one in self.gained if one.leaf == i]] = True
+                checks.append(tf.math.is_finite(leaf) | (tf.math.is_nan(leaf) & known))
+        return tf.reduce_all(list(map(tf.reduce_all, checks)))
+
     def is_sound(self, leaves: Sequence[tf.Tensor]) -> tf.Tensor:
         """In a graph, whether the values of `outcomes` would have passed the checks made eagerly."""
         features = [leaf[:, : self.arms] if i == self.arm_leaf else leaf for i, leaf in enumerate(leaves[:-2])]
         checks = [*self.features.inspect(features), leaves[-2] >= 0, leaves[-2] < self.arms]
-        checks += [tf.abs(leaf) <= LARGEST for leaf in leaves if leaf.dtype == tf.float64]
+        checks += [~(tf.abs(leaf) > LARGEST) for leaf in leaves if leaf.dtype == tf.float64]
         return tf.reduce_all([tf.reduce_all(check) for check in checks])
 
     def split(self, leaves: Sequence[tf.Tensor]) -> tuple[Any, tf.Tensor]:
@@ -146,7 +213,7 @@ class Problem:
         rows = tf.nest.flatten(observations)[0].shape[0]
         features = _blank([rows]) if self.blind else self._without_mask(observations)
         masks = [] if self.mask_key is None else [self.with_spare_rows(observations[self.mask_key])]
-        return self.padded(self.features.flatten(features, "train")) + masks
+        return self.padded(self._coded(self.features.flatten(features, "train"), loop=True)) + masks
 
     def relevant(self, observations: Nest, rows: int) -> Nest:
         """The part of a batch of `rows` observations that is read."""
@@ -161,7 +228,7 @@ class Problem:
             if isinstance(count_or_names, str) or not isinstance(count_or_names, Iterable):
                 raise TypeError(f"add_arms: the arms have names, so give a list of new ones, not {count_or_names!r}.")
             try:
-                spec = CategoricalSpec([*spec.values, *count_or_names], spec.name)
+                spec = spec.with_values(count_or_names)
             except (TypeError, ValueError) as error:
                 raise type(error)(f"add_arms: with the arms that there are, {error}") from None
         elif np.ndim(count_or_names):
@@ -183,27 +250,46 @@ class Problem:
         return self if self.room == self.arms else self._with_arms(DiscreteSpec((), tf.int64, 0, self.room - 1), 0)
 
     def _with_arms(self, action_spec: tf.TensorSpec, room: int) -> "Problem":
-        spec = self.observation_spec
+        spec = self.built_spec
         for key in {self.mask_key, self.arms_key} - {None}:
             spec = {**spec, key: with_rows(spec[key], Actions(action_spec).choices)}
-        return Problem(spec, action_spec, self.mask_key, self.arms_key, room)
+        return Problem(spec, action_spec, self.mask_key, self.arms_key, room, self.gained)
+
+    def _with_leaves(self, leaves: Sequence[tf.TensorSpec]) -> Spec:
+        """`built_spec`, with these in place of the features' leaves."""
+        if self.blind:
+            return self.built_spec
+        features = self.features.pack(leaves)
+        return features if self.mask_key is None else self.built_spec | features
+
+    def _coded(self, leaves: Sequence[Array], *, loop: bool = False) -> list[Array]:
+        """The features' leaves, with `codes` for strings. A `loop` has put positions in `observation_spec` for them."""
+        coded = list(leaves)
+        for i, spec in self._vocabularies.items():
+            if spec.dtype != tf.string:
+                continue
+            if not loop and tf.executing_eagerly():
+                coded[i] = codes(self.features.specs[i], leaves[i])
+            else:
+                coded[i] = category_index(spec, leaves[i])
+                if spec is not self.features.specs[i]:
+                    coded[i] = tf.gather(np.append(-1, codes(self.features.specs[i], spec.array)), coded[i] + 1)
+        return coded
 
     def _require_key(self, option: str, key: str | None, rank: int) -> None:
         if key is None:
             return
-        spec = self.observation_spec.get(key) if isinstance(self.observation_spec, Mapping) else None
+        spec = self.built_spec.get(key) if isinstance(self.built_spec, Mapping) else None
         if not (isinstance(spec, tf.TensorSpec) and spec.shape.rank == rank and spec.shape[0] == self.arms):
             example = f"[{self.arms}], tf.bool" if rank == 1 else f"[{self.arms}, d]"
             raise ValueError(
                 f"{option} is {key!r}, so the observation spec must be a dict such as {{{key!r}: "
-                f"tf.TensorSpec({example}), ...}}, with a row for each arm, but is {self.observation_spec!r}."
+                f"tf.TensorSpec({example}), ...}}, with a row for each arm, but is {self.built_spec!r}."
             )
 
     def _features_of(self, contexts: Nest) -> Nest:
         if self.blind:
             return _blank(_outer_shape(contexts) if self._mask is None else self._mask_shape(contexts))
-        if _is_table(contexts) and isinstance(self.observation_spec, Mapping):
-            contexts = {key: contexts[key] for key in self.observation_spec if key in contexts}
         return self._without_mask(contexts)
 
     def _without_mask(self, nest: Nest) -> Nest:
@@ -225,6 +311,8 @@ def with_rows(spec: tf.TensorSpec, rows: int | None) -> tf.TensorSpec:
     shape = [*([] if rows is None else [rows]), *spec.shape[1:]]
     if isinstance(spec, MultiBinarySpec):
         return MultiBinarySpec(shape, spec.dtype, spec.name)
+    if isinstance(spec, FeatureSpec):
+        return FeatureSpec(shape, spec.dtype, spec.name, spec.columns)
     if not isinstance(spec, BoundedTensorSpec):
         return tf.TensorSpec(shape, spec.dtype, spec.name)
     low, high = (np.broadcast_to(bound, tuple(spec.shape)) for bound in (spec.minimum, spec.maximum))
@@ -233,13 +321,16 @@ def with_rows(spec: tf.TensorSpec, rows: int | None) -> tf.TensorSpec:
 
 def _require_modest(schema: Schema, leaves: Sequence[Array], caller: str) -> None:
     for path, leaf in zip(schema.paths, leaves, strict=True):
-        if isinstance(leaf, np.ndarray) and leaf.dtype == np.float64 and np.abs(leaf).max(initial=0) > LARGEST:
-            raise ValueError(f"{caller}: {label(path)} reaches {np.abs(leaf).max():g}, but must fit in a float32.")
+        if isinstance(leaf, np.ndarray) and leaf.dtype == np.float64 and (np.abs(leaf) > LARGEST).any():
+            raise ValueError(f"{caller}: {label(path)} reaches {np.nanmax(np.abs(leaf)):g}, but must fit in a float32.")
 
 
-def _is_table(contexts: Nest) -> bool:
-    """Whether this is like a DataFrame, or a row of one. Its other columns are ignored."""
-    return hasattr(contexts, "keys") and not isinstance(contexts, Mapping)
+def _with_blanks(spec: tf.TensorSpec) -> tf.TensorSpec:
+    return FeatureSpec(spec.shape, spec.dtype, spec.name, columns_in(spec)) if spec.dtype.is_floating else spec
+
+
+def _without_blanks(spec: tf.TensorSpec) -> tf.TensorSpec:
+    return tf.TensorSpec(spec.shape, spec.dtype, spec.name) if isinstance(spec, FeatureSpec) else spec
 
 
 def _shape(value: Any) -> list[Any]:
@@ -250,6 +341,9 @@ def _shape(value: Any) -> list[Any]:
 
 def _outer_shape(contexts: Nest) -> list[Any]:
     """`[B]` or `[]`, for contexts without a spec: a table or a mapping of columns is a batch, and a vector is not."""
+
+    if isinstance(contexts, list) and is_table(contexts):
+        return [len(contexts)]
 
     def shortest(nest: Nest) -> list[Any]:
         return min(map(shortest, nest.values()), key=len, default=[]) if isinstance(nest, Mapping) else _shape(nest)

@@ -3,8 +3,8 @@
 import numpy as np
 import tensorflow as tf
 
+from tfrl.bandits._basis import Fills, Products
 from tfrl.bandits._model import Belief, counted, repeat, state
-from tfrl.bandits._products import Products
 from tfrl.internal.runtime.compiled import Numbers
 from tfrl.internal.runtime.devices import require_device_memory
 from tfrl.internal.runtime.state import State
@@ -32,15 +32,20 @@ class Ridge(tf.Module):
     The penalty is `regularization` times the squared weights, with each feature that `scaled` `[D]`
     marks measured in its standard deviation. That is rounded to a power of two, so that it seldom
     changes, because a change means solving again. Where the last features are `products`, their
-    factors' means are rounded to whole units for the same reason.
+    factors' means are rounded to whole units for the same reason. So are the means that `fills` puts for blanks.
     """
 
     def __init__(
-        self, groups: int, scaled: np.ndarray, regularization: float, products: Products | None = None
+        self,
+        groups: int,
+        scaled: np.ndarray,
+        regularization: float,
+        products: Products | None = None,
+        fills: Fills | None = None,
     ) -> None:
         super().__init__()
-        size = len(scaled)
-        self._scaled, self._products = scaled, products
+        self.size = size = len(scaled)
+        self._scaled, self._products, self._fills = scaled, products, fills
         self._numbers = Numbers(tf.float64, regularization=regularization)
         self.overall = Moments(tf.TensorShape([size + 1]), own_counts=True)  # Of all groups, with the reward last.
         self.counts = state(tf.zeros([groups]))
@@ -56,7 +61,7 @@ class Ridge(tf.Module):
     def named_state(self) -> State:
         evidence = {"counts": self.counts, "means": self._means, "scatter": self._scatter, "overall": self.overall}
         solved = {"solution": self._solution, "errors": self._errors, "units": self._units, "products": self._products}
-        return evidence | solved | {"patience": self._patience}
+        return evidence | solved | {"patience": self._patience, "fills": self._fills}
 
     def belief(self, features: tf.Tensor) -> Belief:
         """For features `[B, 1, D]` with a group for each arm, or `[B, K, D]` with one group for all."""
@@ -69,9 +74,21 @@ class Ridge(tf.Module):
         leverage = 1 / counts + tf.reduce_sum(tf.square(products[..., :-1]), -1)
         return Belief(centres[:, -1] + products[..., -1], tf.sqrt(self.noise() * leverage))
 
+    def expected(self, features: tf.Tensor, groups: tf.Tensor) -> tf.Tensor:
+        """The prediction `[B]` for features `[B, D]`, each in its own group."""
+        centres, weights = tf.gather(self._centres(), groups), tf.gather(self._solution[..., -1], groups)
+        return centres[:, -1] + tf.reduce_sum((features - centres[:, :-1]) / self._units * weights, -1)
+
+    def note_widening(self, old: np.ndarray) -> None:
+        """After it has taken over a narrower one's features, at the places `old`: the others were 0 in every row."""
+        new = ~np.isin(np.arange(self.size + 1), [*old, self.size])
+        self.overall.count.assign(tf.where(new, self.overall.count[0], self.overall.count))
+        self.overall.variance.assign(tf.where(new & (self.overall.count > 0), np.float64(0), self.overall.variance))
+        self._patience.assign(0)
+
     def spread(self) -> tf.Tensor:
         """The variance of all rewards."""
-        return _variances(self.overall)[-1]
+        return _variances(self.overall.mean, self.overall.variance)[-1]
 
     def scales(self) -> tf.Tensor:
         """The mean square `[groups]` of all rewards' distance from each group's mean.
@@ -134,10 +151,12 @@ class Ridge(tf.Module):
 
     def stale(self) -> tf.Tensor:
         """Whether `solve` must come before the next `belief`."""
-        ratios = _variances(self.overall)[:-1] / tf.square(self._units)
+        ratios = _variances(*self._moments()) / tf.square(self._units)
         moved = self._scaled & ((ratios < _LOWEST) | (ratios >= 4 * _LOWEST))
         if self._products is not None:
             moved |= self._products.origins != self._wanted_origins(self._units)
+        if self._fills is not None:
+            moved |= self._fills.values != self._fills.wanted(self._moments()[0] / self._units)
         return (self._patience <= 0) | tf.reduce_any(moved)
 
     def solve(self) -> None:
@@ -146,17 +165,32 @@ class Ridge(tf.Module):
         targets = self._scatter[:, :-1, -1] / units
         # The floor keeps collinear features positive definite where the penalty would be lost in rounding.
         penalty = tf.linalg.diag(tf.maximum(1e-11 * tf.linalg.diag_part(gram), self._numbers.regularization))
-        if self._products is None:
+        if (basis := self._new_basis(units)) is None:
             roots = _inverse_roots(gram + penalty)
         else:
-            self._products.origins.assign(self._wanted_origins(units))
-            basis = self._products.basis()[None]
             roots = basis @ _inverse_roots(tf.matmul(basis, gram @ basis, transpose_a=True) + penalty)
         whitened = _times(targets, roots)
         self._units.assign(units)
         self._solution.assign(tf.concat([roots, tf.matmul(roots, whitened[..., None])], -1))
         self._errors.assign(tf.maximum(self._scatter[:, -1, -1] - tf.reduce_sum(tf.square(whitened), -1), 0))
         self._patience.assign(_SOLVE_EVERY)
+
+    def _new_basis(self, units: tf.Tensor) -> tf.Tensor | None:
+        """`[1, D, D]`, from the features of the evidence to those that are penalised, if they differ."""
+        basis = None
+        if self._fills is not None:
+            self._fills.values.assign(self._fills.wanted(self._moments()[0] / units))
+            basis = self._fills.basis()
+        if self._products is not None:
+            self._products.origins.assign(self._wanted_origins(units))
+            centring = self._products.basis()
+            basis = centring if basis is None else self._products.extended(basis) @ centring
+        return None if basis is None else basis[None]
+
+    def _moments(self) -> tuple[tf.Tensor, tf.Tensor]:
+        """Each feature's mean and variance, where it wasn't missing."""
+        moments = self.overall.mean[:-1], self.overall.variance[:-1]
+        return moments if self._fills is None else self._fills.present(*moments)
 
     def _combine(self, added: tf.Tensor, means: tf.Tensor, scatter: tf.Tensor) -> None:
         """The pairwise formula of Chan, Golub and LeVeque."""
@@ -197,12 +231,12 @@ class Ridge(tf.Module):
         return tf.where(self.counts[:, None] > 0, self._means, self.overall.mean)
 
     def _wanted_units(self) -> tf.Tensor:
-        exponents = tf.floor(tf.math.log(_variances(self.overall)[:-1] / _LOWEST) / np.log(4))
+        exponents = tf.floor(tf.math.log(_variances(*self._moments()) / _LOWEST) / np.log(4))
         units = tf.where(self._scaled, tf.pow(np.float64(2), exponents), 1)
         return units if self._products is None else self._products.units(units)
 
     def _wanted_origins(self, units: tf.Tensor) -> tf.Tensor:
-        return tf.where(self._scaled, tf.round(self.overall.mean[:-1] / units), 0)
+        return tf.where(self._scaled, tf.round(self._moments()[0] / units), 0)
 
 
 def require_room(groups: int, size: int, remedy: str) -> None:
@@ -234,10 +268,10 @@ def _times(rows: tf.Tensor, matrices: tf.Tensor) -> tf.Tensor:
     return tf.matmul(rows[..., None, :], matrices)[..., 0, :]
 
 
-def _variances(moments: Moments) -> tf.Tensor:
+def _variances(mean: tf.Tensor, variance: tf.Tensor) -> tf.Tensor:
     """A column that hasn't varied, beyond rounding, has no scale yet, so its size or 1 stands in."""
-    square = tf.square(moments.mean)
-    return tf.where(moments.variance > 1e-24 * square + _TINY, moments.variance, tf.where(square > _TINY, square, 1))
+    square = tf.square(mean)
+    return tf.where(variance > 1e-24 * square + _TINY, variance, tf.where(square > _TINY, square, 1))
 
 
 def _outer(left: tf.Tensor, right: tf.Tensor) -> tf.Tensor:

@@ -14,7 +14,7 @@ from tfrl.base import saving
 from tfrl.base.options import Options, make_config
 from tfrl.data import StepType, Trajectory, Transition
 from tfrl.internal import checks
-from tfrl.internal.aliases import Array, Nest, Spec
+from tfrl.internal.aliases import Array, Json, Nest, Spec
 from tfrl.internal.files import local_path
 from tfrl.internal.ledger import Ledger
 from tfrl.internal.runtime.state import State
@@ -206,11 +206,15 @@ class BaseAgent(tf.Module, metaclass=abc.ABCMeta):
         """Internal: a new one, whatever arguments the class takes."""
         return cast(Callable[..., Self], cls)(observation_spec, action_spec, **options)
 
-    def saved_sizes(self) -> dict[str, int]:
+    def built_spec(self) -> Spec:
+        """Internal: the observation spec that `from_specs` must be given."""
+        return self.observation_spec
+
+    def saved_sizes(self) -> dict[str, Json]:
         """Internal: whatever else decides the variables' shapes."""
         return {}
 
-    def restore_sizes(self, sizes: Mapping[str, int]) -> None:
+    def restore_sizes(self, sizes: Mapping[str, Json]) -> None:
         """Internal: takes up `saved_sizes`, before anything is learnt."""
 
     @abc.abstractmethod
@@ -236,6 +240,7 @@ class BaseAgent(tf.Module, metaclass=abc.ABCMeta):
     def _own(self, policy: Policy, pick: Callable[[Self], Policy]) -> None:
         """Makes a policy this agent's. `pick` gives the same policy of a copy of the agent."""
         policy.call_lock, policy.workers, policy.ledger = self.call_lock, self.workers, self.ledger
+        policy.learnt_columns = lambda: self.provenance.columns
         policy.snapshot_recipe = functools.partial(saving.pickled_policy, self, pick)
 
 

@@ -79,18 +79,24 @@ def upgraded_arrays(
             ):
                 renamed |= _from_learners_list(learner, int(place), array, names)
             elif path not in _DROPPED:
-                renamed[_follow(path, agent, names)[0]] = array
+                name, variable = _follow(path, agent, names)
+                # A NeuralLinear's normalisers had one count for all entries, since none could be blank.
+                renamed[name] = np.full(variable.shape, array) if name.endswith("/count") and not array.ndim else array
         except (LookupError, ValueError):
             renamed[path] = array
     return renamed
 
 
-def rows_learnt(marks: Mapping[str, int], leaves: Sequence[np.ndarray], file_rows: Sequence[int]) -> np.ndarray:
+def rows_learnt(
+    marks: Mapping[str, int], leaves: Sequence[np.ndarray], specs: Sequence[tf.TensorSpec], file_rows: Sequence[int]
+) -> np.ndarray:
     """Which rows of a log, read from files of these lengths, a bandit from format 1 has learnt.
 
     That format has no ledger, but only `marks`: each log's length and checksum, and how many of its first rows were
-    learnt. Such a log may now be the start of the whole, or a run of whole files.
+    learnt. Such a log may now be the start of the whole, or a run of whole files. The first leaves have these `specs`.
     """
+    texts = [i for i, spec in enumerate(specs) if marks and spec.dtype == tf.string]
+    leaves = [np.maximum(leaf, -1) if i in texts else leaf for i, leaf in enumerate(leaves)]  # Any new category was -1.
     known, starts = np.zeros(rows := len(leaves[-1]), bool), np.cumsum([0, *file_rows])
     for size in {int(mark.partition(" ")[0]) for mark in marks}:
         for start in starts[(starts + size <= rows) & ((starts == 0) | np.isin(starts + size, starts))]:

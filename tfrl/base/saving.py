@@ -45,7 +45,7 @@ class Provenance:
     Attributes:
         task: The arguments with which `tfrl.envs.make` makes its last environment again, if they are plain data.
         settings: Those of its last run, such as `num_envs` and `eval_every`, for `tfrl train --resume`.
-        columns: The columns of its last log, by role.
+        columns: The columns of its last log, by role. Those of the observation stay as they first came.
         reading: The flags with which `tfrl fit` read that log.
         log_checksums: For logs that it learnt from and its ledger lacks, how many of their first rows it learnt.
         loaded: The name of the save that it was loaded from.
@@ -127,7 +127,7 @@ def _contents(agent: "BaseAgent", *, buffer: bool) -> tuple[dict[str, Json], dic
     """A save's manifest and arrays."""
     manifest = {
         **description(agent),
-        "observation_spec": serialization.to_plain(agent.observation_spec, named_tuples=True),
+        "observation_spec": serialization.to_plain(agent.built_spec(), named_tuples=True),
         "action_spec": serialization.to_plain(agent.action_spec),
         "sizes": agent.saved_sizes(),
         "salts": {name: int(policy.random_salt.value) for name, policy in _policies(agent).items()},
@@ -145,11 +145,14 @@ def _rebuilt(
         manifest = format_1.upgraded_manifest(save.manifest)
         stored, buffer, provenance = dict(manifest["config"]), manifest["buffer"], Provenance(**manifest["provenance"])
         specs = [serialization.from_plain(manifest[key]) for key in ("observation_spec", "action_spec")]
-        sizes, salts = ({name: int(x) for name, x in dict(manifest[key]).items()} for key in ("sizes", "salts"))
+        sizes, salts = dict(manifest["sizes"]), {name: int(x) for name, x in dict(manifest["salts"]).items()}
     except (KeyError, TypeError, ValueError) as error:
         raise storage.damaged(where, f"{storage.MANIFEST} has a missing or wrong entry ({error!r})") from None
     agent = kind.from_specs(specs[0], specs[1], _options(kind, stored, changes, where))
-    agent.restore_sizes(sizes)
+    try:
+        agent.restore_sizes(sizes)
+    except (LookupError, TypeError, AttributeError) as error:
+        raise storage.damaged(where, f"{storage.MANIFEST} has wrong sizes ({error!r})") from None
     agent.provenance = provenance
     if ledger := storage.within(_LEDGER, save.arrays):
         agent.ledger.from_arrays(ledger)

@@ -9,6 +9,7 @@ from pathlib import Path
 import tfrl
 from tfrl.cli import _agents
 from tfrl.cli._flags import Commands, add_names, add_number
+from tfrl.cli._logs import add_table_flags
 from tfrl.internal import checks
 from tfrl.internal.aliases import Json
 
@@ -16,18 +17,13 @@ from tfrl.internal.aliases import Json
 def add_command(commands: Commands, arguments: list[str]) -> None:
     summary = "simulate a bandit on a labelled table, where the right label pays 1"
     parser = _agents.add_run_command(commands, arguments, "bandit", summary, _agents.BANDITS)
-    parser.add_argument("file", type=Path, help="Delimited text, with columns of numbers or text.")
+    parser.add_argument("file", type=Path, help="A CSV, a workbook or another table, with columns of numbers or text.")
     text = "The class's column: a name, a position from 0, or -1 for last."
     parser.add_argument("--label", required=True, metavar="COLUMN", help=text)
     add_number(parser, "--steps", "Rounds to play. Default: as many as there are rows.")
     add_number(parser, "--num-envs", "Rounds to decide between updates. Default: 1.", default=1)
-    table = parser.add_argument_group("reading the table")
-    table.add_argument(
-        "--header", action=argparse.BooleanOptionalAction, help="Whether the first row has names. Default: by its look."
-    )
-    table.add_argument("--separator", metavar="TEXT", help="What is between cells. Default: as in the first row.")
-    table.add_argument("--encoding", default="utf-8-sig", metavar="NAME", help="Default: UTF-8.")
-    add_names(table, "--categorical", "Number columns that are ids.", default=[])
+    table = add_table_flags(parser)
+    table.add_argument("--header", action=argparse.BooleanOptionalAction, help="Whether the first row has names.")
     add_names(table, "--ignore", "Columns to leave out.", default=[])
     parser.set_defaults(run=_run)
 
@@ -50,13 +46,14 @@ def _run(arguments: argparse.Namespace) -> None:
 
 def _simulate(arguments: argparse.Namespace) -> dict[str, Json]:
     from tfrl.cli._tables import read_table
-    from tfrl.logs.spelling import lookalikes
+    from tfrl.tables.spelling import lookalikes
     from tfrl.training.run_folder import whole_history
 
     _agents.require_free(arguments)
     bandit = _agents.resumed_agent(arguments, arguments.out) if arguments.resume else None
     seed = getattr(arguments if bandit is None else bandit.config, "seed", None)
-    how = {name: getattr(arguments, name) for name in ("header", "separator", "encoding", "categorical", "ignore")}
+    flags = "header", "separator", "decimal", "encoding", "sheet", "categorical", "numeric", "ignore"
+    how = {name: getattr(arguments, name) for name in flags}
     table = read_table(arguments.file, arguments.label, **how)
     if alike := lookalikes(table.labels.unique()):
         print(f"tfrl: warning: the labels {alike} look alike, but count as different classes.", file=sys.stderr)

@@ -12,7 +12,7 @@ from pathlib import Path
 import tfrl
 from tfrl.cli import _agents
 from tfrl.cli._flags import Commands, add_number, add_switch
-from tfrl.cli._logs import LOG_HELP, add_log_flags, read_log, reading_flags, summary_of
+from tfrl.cli._logs import LOG_HELP, AnyLog, add_log_flags, read_log, reading_flags, summary_of
 from tfrl.cli._startup import import_tensorflow
 from tfrl.internal.aliases import Json, Spec
 
@@ -35,11 +35,13 @@ def _run(arguments: argparse.Namespace) -> None:
     source = _source(arguments)
     import_tensorflow()
     agent = None if source is None else _agents.resumed_agent(arguments, source)
-    log = read_log(arguments, agent)
+    is_bandit = (arguments.known[arguments.agent] if agent is None else type(agent).__name__) in _agents.BANDITS
+    log = read_log(arguments, agent, in_pieces=is_bandit)
     if agent is None:
         agent = _agents.new_agent(arguments, log.observation_spec, _action_spec(arguments, log))
     agent.provenance.reading = reading_flags(arguments, agent)
-    _warn_of_new_categories(agent, log)
+    if not is_bandit:
+        _warn_of_new_categories(agent, log)
     start, arms, before = time.perf_counter(), _arms(agent), int(agent.env_steps)
     _fit(agent, log, arguments, source)
     result: dict[str, Json] = {"agent": type(agent).__name__, "rows": len(log), "seconds": time.perf_counter() - start}
@@ -59,7 +61,7 @@ def _run(arguments: argparse.Namespace) -> None:
     print(json.dumps(result) if arguments.json else text)
 
 
-def _fit(agent: _agents.AnyAgent, log: tfrl.logs.Log, arguments: argparse.Namespace, source: Path | None) -> None:
+def _fit(agent: _agents.AnyAgent, log: AnyLog, arguments: argparse.Namespace, source: Path | None) -> None:
     from tfrl.internal import storage
 
     train = functools.partial(
@@ -102,15 +104,17 @@ def _source(arguments: argparse.Namespace) -> Path | None:
     return source
 
 
-def _action_spec(arguments: argparse.Namespace, log: tfrl.logs.Log) -> Spec:
+def _action_spec(arguments: argparse.Namespace, log: AnyLog) -> Spec:
     """The new agent's actions. For a bandit, logged whole numbers are ids, unless its options index arms by position.
 
     If they were a range, a later log with item 900 would add all the numbers below that as arms too.
     """
     by_position = any(getattr(arguments, name, None) for name in ("action_mask", "arm_features"))
-    guessed_range = log.meta.guessed and isinstance(log.action_spec, tfrl.specs.DiscreteSpec) and log.actions.ndim == 1
-    if guessed_range and not by_position and arguments.known[arguments.agent] in _agents.BANDITS:
-        return tfrl.specs.CategoricalSpec(sorted(set(log.actions.tolist())))
+    guessed_range = (
+        log.meta.guessed and isinstance(log.action_spec, tfrl.specs.DiscreteSpec) and log.action_spec.shape == ()
+    )
+    if guessed_range and not by_position and isinstance(log, tfrl.logs.ScannedLog):
+        return tfrl.specs.CategoricalSpec(log.numbered_actions)
     return log.action_spec
 
 
@@ -124,9 +128,9 @@ def _arms(agent: _agents.AnyAgent) -> list[int | str]:
     return categories(agent.action_spec, np.arange(agent.problem.arms)).tolist()
 
 
-def _warn_of_new_categories(agent: _agents.AnyAgent, log: tfrl.logs.Log) -> None:
-    from tfrl.logs.columns import listed
+def _warn_of_new_categories(agent: _agents.AnyAgent, log: AnyLog) -> None:
     from tfrl.specs.nests import label, leaves_by_path
+    from tfrl.tables.column import listed
 
     theirs = dict(leaves_by_path(log.observation_spec, ("observation",)))
     for path, spec in leaves_by_path(agent.observation_spec, ("observation",)):

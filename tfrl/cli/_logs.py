@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import argparse
-import types
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from typing import Any, TypeAlias
 
 import tfrl
 from tfrl.cli._agents import AnyAgent
@@ -12,12 +12,31 @@ from tfrl.cli._flags import add_names, add_number, value
 from tfrl.internal import checks
 from tfrl.internal.aliases import Json
 
-LOG_HELP = "CSV, JSON Lines or Parquet files, archives or folders."
+AnyLog: TypeAlias = "tfrl.logs.Log | tfrl.logs.ScannedLog"
+LOG_HELP = "CSV, JSON Lines, .xlsx or Parquet files, archives or folders."
 
 _SEVERAL = ["observation", "action", "next_observation"]
 _SINGLE = ["reward", "probability", "episode", "step", "terminated", "truncated"]
-_PLAIN = ["categorical", "scaled_actions", "time_limit", "separator", "decimal", "encoding", "max_bytes"]
-_REMEMBERED = ["without", "scaled_actions", "time_limit", "separator", "decimal", "encoding"]  # By a saved agent.
+_PLAIN = [
+    "categorical",
+    "numeric",
+    "scaled_actions",
+    "time_limit",
+    "separator",
+    "decimal",
+    "encoding",
+    "sheet",
+    "max_bytes",
+]
+_REMEMBERED = [
+    "without",
+    "scaled_actions",
+    "time_limit",
+    "separator",
+    "decimal",
+    "encoding",
+    "sheet",
+]  # By a saved agent.
 
 
 def add_log_flags(parser: argparse.ArgumentParser) -> None:
@@ -26,7 +45,6 @@ def add_log_flags(parser: argparse.ArgumentParser) -> None:
         add_names(columns, f"--{role.replace('_', '-')}")
     for role in _SINGLE:
         columns.add_argument(f"--{role}", metavar="COLUMN")
-    add_names(columns, "--categorical", "Number columns that are ids.", default=[])
     roles = [role for role in (*_SEVERAL, *_SINGLE) if role not in ("action", "reward")]
     add_names(columns, "--without", "Roles not to look for, such as episode.", "ROLE", choices=roles)
 
@@ -40,11 +58,19 @@ def add_log_flags(parser: argparse.ArgumentParser) -> None:
     facts.add_argument("--scaled-actions", action=argparse.BooleanOptionalAction, help="They are stored from -1 to 1.")
     add_number(facts, "--time-limit", "An episode of this many steps was truncated.")
 
-    files = parser.add_argument_group("reading the files")
-    files.add_argument("--separator", metavar="TEXT", help="What is between cells. Default: as in the header.")
-    files.add_argument("--decimal", choices=[".", ","], metavar=".|,", help="The decimal mark. Default: a point.")
-    files.add_argument("--encoding", metavar="NAME", help="Default: UTF-8.")
-    add_number(files, "--max-bytes", "The most that archives may unpack to.")
+    add_number(add_table_flags(parser), "--max-bytes", "The most that archives may unpack to.")
+
+
+def add_table_flags(parser: argparse.ArgumentParser) -> Any:
+    """Adds the flags that hold for any table, and returns their group."""
+    files = parser.add_argument_group("reading the files", "What isn't given is found out, or is an error.")
+    add_names(files, "--categorical", "Number columns that are ids.", default=[])
+    add_names(files, "--numeric", "Columns that look like ids, but are numbers.", default=[])
+    files.add_argument("--separator", metavar="TEXT", help="What is between cells.")
+    files.add_argument("--decimal", choices=[".", ","], metavar=".|,", help="The decimal mark.")
+    files.add_argument("--encoding", metavar="NAME", help="If it isn't UTF-8, UTF-16 or Windows-1252.")
+    files.add_argument("--sheet", metavar="NAME", help="The sheet of a workbook that has several tables.")
+    return files
 
 
 def reading_flags(arguments: argparse.Namespace, agent: AnyAgent | None = None) -> dict[str, Json]:
@@ -54,11 +80,9 @@ def reading_flags(arguments: argparse.Namespace, agent: AnyAgent | None = None) 
 
 
 def read_log(
-    arguments: argparse.Namespace, agent: AnyAgent | None = None, min_probability: float | None = None
-) -> tfrl.logs.Log:
-    """Reads the log. An agent's specs decide the columns' types, and the last log that it learnt gives their names."""
-    from tfrl.logs.log import LogMeta
-
+    arguments: argparse.Namespace, agent: AnyAgent | None, min_probability: float | None = None, *, in_pieces: bool
+) -> AnyLog:
+    """Reads or scans the log. An agent's specs decide the columns' types, and its last log gives their names."""
     flags = reading_flags(arguments, agent)
     options = {name: getattr(arguments, name) for name in (*_SEVERAL, *_SINGLE, *_PLAIN)}
     options |= {role: names[0] for role in _SEVERAL if len(names := options[role] or []) == 1}
@@ -71,20 +95,19 @@ def read_log(
         spec = tfrl.specs.BoundedTensorSpec([size], "float32", *arguments.action_range)
     if agent is not None:
         columns, observed = agent.provenance.columns, agent.observation_spec
-        options["like"] = types.SimpleNamespace(
-            observation_spec=observed, action_spec=agent.action_spec, meta=LogMeta(columns=columns)
-        )
+        options["like"] = agent
         # If one of these has gone, another column with a usual name must not stand in.
         options = {role: columns[role] for role in ("action", "reward") if isinstance(columns.get(role), str)} | options
         for name in arguments.categorical if isinstance(observed, Mapping) else ():
             if name in observed and not isinstance(observed[name], tfrl.specs.CategoricalSpec):
                 raise ValueError(f"--categorical names {name!r}, but the agent has learnt that as a number.")
-    return tfrl.logs.read(arguments.log, action_spec=spec, min_probability=min_probability, **options)
+    reader: Callable[..., AnyLog] = tfrl.logs.scan if in_pieces else tfrl.logs.read
+    return reader(arguments.log, action_spec=spec, min_probability=min_probability, **options)
 
 
-def summary_of(log: tfrl.logs.Log) -> str:
+def summary_of(log: AnyLog) -> str:
     """One line that says which column got which role, so that the user can spot a wrong guess."""
-    from tfrl.logs.roles import columns_of
+    from tfrl.tables.names import columns_of
 
     roles = []
     for role, found in log.meta.columns.items():

@@ -10,7 +10,7 @@ from pathlib import Path
 import tfrl
 from tfrl.cli._agents import add_policy_flags, chosen_policy, holds_agent
 from tfrl.cli._flags import Commands, add_names, add_number, add_subparser, add_switch
-from tfrl.cli._logs import LOG_HELP, add_log_flags, read_log, summary_of
+from tfrl.cli._logs import LOG_HELP, AnyLog, add_log_flags, read_log, summary_of
 from tfrl.cli._startup import import_tensorflow
 from tfrl.internal.aliases import Array
 
@@ -48,8 +48,9 @@ def add_command(commands: Commands, arguments: list[str]) -> None:
 
 def _run(arguments: argparse.Namespace) -> None:
     import_tensorflow()
-    log, policy = _log_and_policy(arguments)
     estimators = arguments.estimators and [name for names in arguments.estimators for name in names.split(",") if name]
+    in_pieces = bool(estimators) and {name.lower() for name in estimators} <= {"is", "wis"}
+    log, policy = _log_and_policy(arguments, in_pieces)
     names = "confidence", "reward_range", "max_weight", "cluster", "seed"
     options = {name: getattr(arguments, name) for name in names}
     report = tfrl.ope.compare(log, {arguments.policy: policy}, arguments.gamma, estimators, **options)
@@ -60,21 +61,22 @@ def _run(arguments: argparse.Namespace) -> None:
         print(f"{summary_of(log)}\n{report}")
 
 
-def _log_and_policy(arguments: argparse.Namespace) -> tuple[tfrl.logs.Log, object]:
+def _log_and_policy(arguments: argparse.Namespace, in_pieces: bool) -> tuple[AnyLog, object]:
     """If `--policy` names both a column and a folder, the column wins. ./ before the name means the folder."""
     name, floor = arguments.policy, arguments.min_probability
     if name != "uniform" and holds_agent(name):
         agent, policy = chosen_policy(Path(name), arguments)
-        if name not in (log := read_log(arguments, agent, floor)).extras:
+        log = read_log(arguments, agent, floor, in_pieces=in_pieces)
+        if name not in (log.extras if isinstance(log, tfrl.logs.Log) else log.extra_names):
             return log, policy
-    log = read_log(arguments, min_probability=floor)
+    log = read_log(arguments, None, floor, in_pieces=in_pieces)
     policy = _uniform(log) if name == "uniform" else _column(log, name)
     if arguments.best or arguments.explore or arguments.greedy:
         raise ValueError(f"--best, --explore and --greedy are for a saved agent, but --policy is {name!r}.")
     return log, policy
 
 
-def _uniform(log: tfrl.logs.Log) -> tfrl.policies.Policy:
+def _uniform(log: AnyLog) -> tfrl.policies.Policy:
     if tfrl.specs.Actions(log.action_spec).kind == "unbounded":
         raise ValueError(
             "The actions are continuous, so the uniform policy needs their bounds: --action-range LOW HIGH."
@@ -82,15 +84,19 @@ def _uniform(log: tfrl.logs.Log) -> tfrl.policies.Policy:
     return tfrl.policies.UniformPolicy(log.observation_spec, log.action_spec)
 
 
-def _column(log: tfrl.logs.Log, name: str) -> Array:
-    from tfrl.logs.columns import Column, listed
-    from tfrl.logs.roles import column_named
-    from tfrl.ope.targets import new_probabilities
+def _column(log: AnyLog, name: str) -> Array:
+    import numpy as np
 
+    from tfrl.ope.targets import new_probabilities
+    from tfrl.tables.column import Column, listed
+    from tfrl.tables.names import column_named
+
+    if isinstance(log, tfrl.logs.ScannedLog):
+        return np.concatenate([_column(piece, name) for piece in log.pieces("Reading the policy")])
     columns: dict[str, Array] = dict(log.extras)
     if isinstance(logged := log.meta.columns.get("probability"), str):
         columns[logged] = log.probabilities
-    if not isinstance(found := column_named(list(columns), name, several=False), str):
+    if not isinstance(found := column_named(list(columns), name), str):
         raise ValueError(
             f"--policy must be uniform, a saved agent's folder or a column, but is {name!r}. "
             f"The columns left are {listed(list(columns))}."

@@ -8,7 +8,6 @@ import tensorflow as tf
 from numpy.typing import ArrayLike
 
 from tfrl.envs._tf_env import TableTask
-from tfrl.envs.columns import as_categories, as_contexts
 from tfrl.envs.environment import Environment
 from tfrl.envs.in_graph import InGraph
 from tfrl.internal import checks
@@ -17,8 +16,11 @@ from tfrl.internal.memory import require_memory
 from tfrl.internal.runtime.variables import moved, storable, unmirrored
 from tfrl.internal.storage import checksum
 from tfrl.specs import CategoricalSpec, DiscreteSpec
+from tfrl.specs.nests import leaves_by_path, rows_of
 from tfrl.specs.types import category_counts, category_index, positions
 from tfrl.specs.validation import BATCH, Schema
+from tfrl.tables.column import as_column
+from tfrl.tables.features import nest_of_columns, typed_observations
 
 
 class TableBandit(Environment):
@@ -28,9 +30,8 @@ class TableBandit(Environment):
     `tfrl.train` compiles the whole simulation, and reports the regret.
 
     Args:
-        contexts: Numbers `[N, d]`, or a mapping from names to columns `[N, ...]`. A column of text or
-            with pandas's categorical dtype gets a `CategoricalSpec`. A DataFrame counts as a mapping if it
-            has such a column, or a column of lists, and otherwise as an array of numbers.
+        contexts: Numbers `[N, d]`, a DataFrame, or a mapping from names to columns `[N, ...]`. They get the spec
+            that `tfrl.logs.from_arrays` would give them, and may have blanks.
         rewards: `[N, K]`, or `[N, K, S]` for S equally likely outcomes.
         seed: Makes the rounds repeatable.
         num_envs: How many rounds are decided together, before their rewards are learnt from.
@@ -55,6 +56,7 @@ class TableBandit(Environment):
         seed = checks.optional(checks.integer)("seed", seed)
         self.task = _Table(contexts, rewards, arms, action_mask)
         self.uniform_regret, self.action_mask = self.task.uniform_regret, action_mask
+        self.rows_with_blanks = self.task.rows_with_blanks
         super().__init__(InGraph(self.task, checks.count("num_envs", num_envs)), seed)
 
     @classmethod
@@ -66,7 +68,9 @@ class TableBandit(Environment):
         Example:
             >>> table = TableBandit.from_labels(features, labels, seed=0)
         """
-        spec, labels = as_categories("labels", labels)
+        column = as_column(labels, "the label")
+        codes, distinct = column.categories()
+        spec, labels = CategoricalSpec(sorted(distinct.tolist())), distinct[codes]
         rows, arms = len(labels), len(spec.values)
         require_memory(f"A table of {rows:,} rows by {arms:,} labels", 24 * rows * arms, "Are the labels classes?")
         return cls(contexts, positions(spec, labels)[:, None] == np.arange(arms), seed, arms=spec.values, **options)
@@ -80,10 +84,13 @@ class _Table(TableTask):
 
     @unmirrored()
     def __init__(self, contexts: Nest, rewards: Array, arms: Any, mask_key: str | None) -> None:
-        self.observation_spec, contexts = as_contexts(contexts)
+        self.observation_spec, contexts = typed_observations(nest_of_columns(contexts, ("contexts",)), None)
+        if isinstance(contexts, np.ndarray) and contexts.ndim < 2:
+            raise ValueError(f"contexts must be [N, d], or a mapping of columns, but have shape {contexts.shape}.")
         self._schema = Schema(self.observation_spec, "contexts")
         columns = self._schema.coded(self._schema.conform(contexts, "TableBandit", BATCH))
         self.rows = len(columns[0])
+        self.rows_with_blanks = _rows_with_blanks(contexts)
         rewards = self._checked_rewards(rewards)
         self.action_spec = _arms_spec(arms, rewards.shape[1])
 
@@ -134,6 +141,17 @@ class _Table(TableTask):
         return checked.reshape(*shape[:2], -1)
 
 
+def _rows_with_blanks(contexts: Nest) -> Nest:
+    """A few rows that have a blank wherever any row has, or None."""
+    blanks = [
+        np.isnan(leaf).reshape(len(leaf), -1)
+        for _, leaf in leaves_by_path(contexts)
+        if leaf.dtype.kind == "f" and leaf.size
+    ]
+    rows = {int(row) for blank in blanks for row in blank.argmax(0)[blank.any(0)]}
+    return rows_of(contexts, sorted(rows)) if rows else None
+
+
 def _arms_spec(arms: Any, count: int) -> tf.TensorSpec:
     if arms is None:
         return DiscreteSpec((), tf.int64, 0, count - 1)
@@ -148,6 +166,8 @@ def _arms_spec(arms: Any, count: int) -> tf.TensorSpec:
 def _mask(contexts: Nest, key: str, shape: tuple[int, ...]) -> np.ndarray:
     if not (isinstance(contexts, Mapping) and np.shape(contexts.get(key, ())) == shape):
         raise ValueError(f"TableBandit: action_mask is {key!r}, so contexts must have that key, with shape {shape}.")
+    if np.isnan(contexts[key]).any():
+        raise ValueError(f"TableBandit: {key!r} has a blank, but must say of each arm if it is legal.")
     legal = np.asarray(contexts[key], bool)
     if not (some := legal.any(axis=1)).all():
         raise ValueError(f"TableBandit: {key!r} allows no arm in row {some.argmin()}.")

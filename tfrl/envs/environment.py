@@ -41,6 +41,7 @@ class Environment:
     """
 
     action_mask: str | None = None  # The key in an observation of the legal actions, if not all are.
+    rows_with_blanks: Nest = None  # Internal. Of a table: observations with a blank in each place that has one.
     recipe: dict[str, Any] | None = None  # If they are plain data, the arguments that make the task again.
     _branch: str | None = None
     displaced = False  # Whether another `Environment` has reset the same environments since.

@@ -20,7 +20,7 @@ from tfrl.internal.runtime.random import derive
 from tfrl.policies import NetworkPolicy, Policy, RecurrentPolicy, UniformPolicy
 from tfrl.specs import Actions, BoundedTensorSpec, CategoricalSpec, DiscreteSpec
 from tfrl.specs.nests import label, leaves_by_path, map_leaves
-from tfrl.specs.types import bounds, categories, category_counts, is_image, positions
+from tfrl.specs.types import bounds, categories, category_counts, columns_in, is_image, positions
 from tfrl.specs.validation import Layout
 
 _ONE = Layout({"": "one action"})
@@ -128,6 +128,8 @@ def _row_by_row(function: Callable[[Any], Any], env: Environment, batch: Any) ->
 
 def _fits(ours: tf.TensorSpec, theirs: BoundedTensorSpec, action: bool) -> bool:
     if ours.shape != theirs.shape or (ours.dtype == tf.string) != (theirs.dtype == tf.string):
+        return False
+    if min(len(columns_in(ours)), len(columns_in(theirs))) > 1 and columns_in(ours) != columns_in(theirs):
         return False
     if action and (isinstance(ours, CategoricalSpec) or isinstance(theirs, CategoricalSpec)):
         if not Actions(ours).kind == Actions(theirs).kind == "discrete":

@@ -2,7 +2,8 @@
 
 from tfrl.logs._collect import collect
 from tfrl.logs._read import read
+from tfrl.logs._scan import ScannedLog, scan
 from tfrl.logs.build import from_arrays
 from tfrl.logs.log import Log
 
-__all__ = ["Log", "collect", "from_arrays", "read"]
+__all__ = ["Log", "ScannedLog", "collect", "from_arrays", "read", "scan"]

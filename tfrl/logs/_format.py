@@ -30,15 +30,16 @@ from typing import IO, TYPE_CHECKING, TypeAlias
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+from pyarrow import parquet
 
 from tfrl.internal.aliases import Json
-from tfrl.internal.extras import require_extra
 from tfrl.internal.files import local_path, staged
 from tfrl.logs._sources import FORMATS
-from tfrl.logs._table import JoinedTable, RawTable
-from tfrl.logs.columns import Cells, Column
 from tfrl.specs.nests import leaves_by_path
 from tfrl.specs.serialization import to_plain
+from tfrl.tables.column import Cells
+from tfrl.tables.table import RawTable, Table
 
 if TYPE_CHECKING:
     from tfrl.logs.log import Log
@@ -81,37 +82,36 @@ def parse_header(cells: Cells, name: str) -> dict[str, Json] | None:
     return header
 
 
-def text_columns(cells: Cells, name: str) -> set[str] | None:
-    """In a CSV that tfrl wrote, the columns that don't hold numbers."""
-    if (header := parse_header(cells, name)) is None:
-        return None
-    return {HEADER, *(column for column, how in header.get("columns", {}).items() if how["as"] != "number")}
-
-
 def restored(part: RawTable, header: dict[str, Json], *, delimited: bool) -> RawTable:
     """Gives each column the dtype and the shape that it had before it was written."""
-    table, columns = JoinedTable([part]), dict(part.columns)
+    table, columns = Table([part]), dict(part.columns)
     del columns[HEADER]
     for name, how in header["columns"].items():
-        column = table.column(name)
+        # A CSV's text stays as it is, with its spaces.
+        cells = part.columns[name] if name in part.columns else table.column(name).cells
         if how["as"] == "text":
-            texts = [cell if isinstance(cell, str) else "" for cell in column.cells]
+            texts = [cell if isinstance(cell, str) else "" for cell in np.asarray(cells)]
             columns[name] = np.array([text.removeprefix("'") for text in texts] if delimited else texts, object)
         elif how["as"] == "json":
-            texts = [cell.removeprefix("'") if isinstance(cell, str) else "null" for cell in column.cells]
+            texts = [cell.removeprefix("'") if isinstance(cell, str) else "null" for cell in np.asarray(cells)]
             columns[name] = np.fromiter(map(json.loads, texts), object, len(texts))
         else:
-            columns[name] = _numbers(column, np.dtype(how["dtype"]), how["shape"])
+            columns[name] = _numbers(table, name, cells, np.dtype(how["dtype"]), how["shape"])
         if np.dtype(how["dtype"]).kind in "mM":
             columns[name] = columns[name].astype(how["dtype"])
     return dataclasses.replace(part, columns=columns)
 
 
-def _numbers(column: Column, dtype: np.dtype, shape: list[int]) -> np.ndarray:
+def _numbers(table: Table, name: str, cells: Cells | pa.ChunkedArray, dtype: np.dtype, shape: list[int]) -> Cells:
     """Casts the cells back. If edits by hand prevent that, they stay as they are, so that validation names the row."""
-    cells = column.unboxed().cells if shape else column.cells
+    cells = table.column(name).unboxed().cells if shape else cells
     dtype = np.dtype(np.int64) if dtype.kind in "mM" else dtype
     try:
+        if isinstance(cells, pa.ChunkedArray):
+            return np.asarray(
+                cells.cast(pa.from_numpy_dtype(np.float64 if dtype.kind == "f" else dtype)),
+                dtype if dtype.kind == "f" or not cells.null_count else object,
+            )
         with np.errstate(invalid="ignore", over="ignore"):
             values = cells.astype(dtype).reshape(len(cells), *shape)
     except (ValueError, TypeError, OverflowError):
@@ -126,7 +126,7 @@ def write(log: "Log", path: str | os.PathLike[str]) -> None:
     if packing and not inner.suffix:
         inner = inner.with_suffix(".csv")
     suffix = inner.suffix.lower()
-    if not suffix or suffix not in FORMATS:
+    if not suffix or FORMATS.get(suffix, "sheet") == "sheet":
         raise ValueError(f"{path} must end in .csv, .tsv, .jsonl or .parquet, perhaps followed by .gz or .zip.")
     columns, header = _layout(log)
     writer = {"text": _write_delimited, "json": _write_json, "parquet": _write_parquet}[FORMATS[suffix]]
@@ -236,14 +236,13 @@ def _write_json(stream: _Stream, columns: dict[str, np.ndarray], header: dict[st
 
 
 def _write_parquet(stream: _Stream, columns: dict[str, np.ndarray], header: dict[str, Json], _: str) -> None:
-    arrow, parquet = (require_extra(name, "parquet", "Writing Parquet") for name in ("pyarrow", "pyarrow.parquet"))
     rows = len(columns["reward"])
-    arrays = {HEADER: arrow.concat_arrays([arrow.array([json.dumps(header)]), arrow.nulls(rows - 1, arrow.string())])}
+    arrays = {HEADER: pa.concat_arrays([pa.array([json.dumps(header)]), pa.nulls(rows - 1, pa.string())])}
     for name, values in columns.items():
         form = header["columns"][name]["as"]
         if form == "list":
             offsets = np.arange(rows + 1) * (values.size // rows)
-            arrays[name] = arrow.LargeListArray.from_arrays(offsets, values.ravel())
+            arrays[name] = pa.LargeListArray.from_arrays(offsets, values.ravel())
         else:
-            arrays[name] = arrow.array(values if values.dtype.kind in "biuf" else _cells(values, form))
-    parquet.write_table(arrow.table(arrays), stream)
+            arrays[name] = pa.array(values if values.dtype.kind in "biuf" else _cells(values, form))
+    parquet.write_table(pa.table(arrays), stream)

@@ -2,6 +2,7 @@
 
 import io
 import json
+import unicodedata
 from collections.abc import Iterator, Mapping
 
 import numpy as np
@@ -9,18 +10,17 @@ import numpy as np
 from tfrl.internal.aliases import Json
 from tfrl.logs._format import HEADER
 from tfrl.logs._packed import is_packed, unpack
-from tfrl.logs._sources import Budget, LogFile
-from tfrl.logs._table import RawTable, joined
-from tfrl.logs.columns import by_key
-from tfrl.logs.delimited import explained
+from tfrl.logs._sources import Budget, FileOptions, LogFile
+from tfrl.tables.column import typed_cells
+from tfrl.tables.table import RawTable, by_key, flattened, joined
 
 
-def read_json(file: LogFile, encoding: str, budget: Budget) -> RawTable:
+def read_json(file: LogFile, options: FileOptions, budget: Budget) -> RawTable:
     numbers: list[int] = []
     records: list[dict[str, Json]] = []
     batches: list[dict[str, np.ndarray]] = []
     unit, written, policies = "line", False, set[str]()
-    for unit, number, record in _records(file, encoding):
+    for unit, number, record in _records(file, options.encoding):
         where = f"{unit} {number} of {file.name}"
         if not isinstance(record, dict):
             raise ValueError(f"Expected a JSON object in {where}, but there is a {type(record).__name__}.")
@@ -29,9 +29,7 @@ def read_json(file: LogFile, encoding: str, budget: Budget) -> RawTable:
             batches.append(_batch(_single_agent(record, policies, where), where, budget))
             numbers += [number] * len(batches[-1]["rewards"])
         else:
-            cells = _flattened(record)
-            packed = () if written else [name for name, cell in cells.items() if is_packed(cell)]
-            records.append(cells | {name: unpack(cells[name], budget, f"{name!r} in {where}") for name in packed})
+            records.append(flattened(record))
             numbers.append(number)
         if records and batches:
             raise ValueError(f"Single steps and RLlib's batches are mixed in {file.name}, from {unit} {number} on.")
@@ -39,24 +37,23 @@ def read_json(file: LogFile, encoding: str, budget: Budget) -> RawTable:
         names = dict.fromkeys(name for batch in batches for name in batch)
         columns = {name: joined([b.get(name, np.full(len(b["rewards"]), np.nan)) for b in batches]) for name in names}
     else:
-        columns = {name: _cells(values) for name, values in by_key(records).items()}
-    if len(np.unique(columns.get("agent_index", 0))) > 1 and batches:
-        raise ValueError(
-            f"{file.name} is a multi-agent log, with several values of agent_index. Write one agent's rows."
-        )
+        columns = {name: typed_cells(x if written else list(map(_composed, x))) for name, x in by_key(records).items()}
     return RawTable(file.name, columns, np.array(numbers), unit)
 
 
-def _records(file: LogFile, encoding: str) -> Iterator[tuple[str, int, Json]]:
+def _composed(cell: Json) -> Json:
+    return unicodedata.normalize("NFC", cell) if type(cell) is str else cell
+
+
+def _records(file: LogFile, encoding: str | None) -> Iterator[tuple[str, int, Json]]:
     """Each line's value or, if the file is one list, each item."""
-    with explained(file.name, encoding), io.TextIOWrapper(file.open(), encoding) as stream:
-        first = True
-        for number, line in enumerate(stream, 1):
-            if first and line.lstrip().startswith("["):
-                yield from (("item", i, item) for i, item in enumerate(_parsed(line + stream.read(), file.name), 1))
-            elif line.strip():
-                first = False
-                yield "line", number, _parsed(line, f"Line {number} of {file.name}")
+    first, stream = True, io.TextIOWrapper(io.BytesIO(file.utf8(encoding)), "utf-8")
+    for number, line in enumerate(stream, 1):
+        if first and line.lstrip().startswith("["):
+            yield from (("item", i, item) for i, item in enumerate(_parsed(line + stream.read(), file.name), 1))
+        elif line.strip() and not line.lstrip().startswith(("#", "//", "```")):
+            first = False
+            yield "line", number, _parsed(line, f"Line {number} of {file.name}")
 
 
 def _parsed(text: str, what: str) -> Json:
@@ -85,43 +82,23 @@ def _single_agent(record: dict[str, Json], policies: set[str], where: str) -> di
 
 
 def _batch(record: dict[str, Json], where: str, budget: Budget) -> dict[str, np.ndarray]:
-    columns = {}
-    for key in ("obs", "new_obs"):
-        if isinstance(rows := record.get(key), list) and rows and all(isinstance(row, dict) for row in rows):
-            record = record | {key: by_key(list(map(_flattened, rows)))}
-    for name, value in _flattened(record).items():
+    def opened(name: str, value: Json) -> Json:
         what = f"The column {name!r} in {where}"
-        if is_packed(value):
-            columns[name] = np.atleast_1d(unpack(value, budget, what))
-        elif isinstance(value, list):
-            columns[name] = _cells([unpack(cell, budget, what) if is_packed(cell) else cell for cell in value])
+        if not isinstance(value, list):
+            return unpack(value, budget, what) if is_packed(value) else value
+        cells = [unpack(cell, budget, what) if is_packed(cell) else cell for cell in value]
+        objects = name in ("obs", "new_obs") and cells and all(isinstance(cell, dict) for cell in cells)
+        return by_key(list(map(flattened, cells))) if objects else cells
+
+    found = {name: opened(name, value) for name, value in flattened(record, lists=False).items()}
+    columns = {
+        name: typed_cells(value) if isinstance(value, list) else np.atleast_1d(value)
+        for name, value in flattened(found, lists=False).items()
+        if isinstance(value, list | np.ndarray)
+    }
     count = len(columns["rewards"])
     for name, cells in columns.items():
         # Only a recurrent policy's states are stored for each sequence, and not for each step.
         if len(cells) != count and not name.startswith(("seq_lens", "state_")):
             raise ValueError(f"There are {count} rewards in {where}, but {len(cells)} rows of {name!r}.")
-    if "action_prob" not in columns and "action_logp" in columns and columns["action_logp"].dtype.kind in "if":
-        columns["action_prob"] = np.exp(columns["action_logp"].astype(np.float64))
     return {name: cells for name, cells in columns.items() if len(cells) == count}
-
-
-def _flattened(record: dict[str, Json], prefix: str = "") -> dict[str, Json]:
-    """{"user": {"age": 31}} has the column user.age."""
-    flat: dict[str, Json] = {}
-    for key, value in record.items():
-        flat |= _flattened(value, f"{prefix}{key}.") if isinstance(value, dict) else {prefix + key: value}
-    return flat
-
-
-def _cells(values: list[Json]) -> np.ndarray:
-    """An array of numbers where that loses nothing, and otherwise of objects."""
-    kinds = set(map(type, values))
-    if kinds <= {bool, int, float} or kinds <= {list, np.ndarray}:
-        try:
-            array = np.array(values)
-            rounded = array.dtype.kind == "f" and int in kinds and np.abs(array).max() > 2**53
-            if array.dtype.kind in "biuf" and not rounded:
-                return array
-        except ValueError:
-            pass  # The rows differ in shape. What reads them will say which.
-    return np.fromiter(values, object, len(values))

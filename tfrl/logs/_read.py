@@ -1,40 +1,30 @@
-"""Reading a log from files or a DataFrame. `_read_tables` calls the reader of each file's format."""
+"""Reading a log from files or a DataFrame: the options, and the columns of each role."""
 
 import dataclasses
-import functools
 import os
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal, NamedTuple, TypeAlias
 
-import numpy as np
 import pandas as pd
 import tensorflow as tf
 
 from tfrl.internal import checks
 from tfrl.internal.aliases import Json, Nest, Spec
 from tfrl.logs._format import AS_PLAIN_TABLE, HEADER, parse_header, restored
-from tfrl.logs._json_lines import read_json
-from tfrl.logs._parquet import read_parquet
-from tfrl.logs._sources import Budget, LogFile, find_paths, unpacked
-from tfrl.logs._table import JoinedTable, RawTable, untyped
-from tfrl.logs.build import LogFacts, build
-from tfrl.logs.column_specs import merged
-from tfrl.logs.columns import ColumnNames, arranged, frame_columns, in_order_of, leaf_keys, stacked
-from tfrl.logs.delimited import Dialect, read_delimited
+from tfrl.logs._roles import OBSERVED, USUAL, Roles, as_list, assign_roles, find_columns, pair_columns
+from tfrl.logs._sources import FileOptions, Piece
+from tfrl.logs.build import EPISODE_ROLES, LogFacts, build
+from tfrl.logs.files import read_tables
 from tfrl.logs.log import Log, columns_like
-from tfrl.logs.roles import (
-    USUAL,
-    as_list,
-    assign_roles,
-    columns_of,
-    find_columns,
-    matches_any,
-    pair_columns,
-    plain_name,
-)
-from tfrl.specs import CategoricalSpec
-from tfrl.specs.nests import leaves_by_path
+from tfrl.specs import CategoricalSpec, DiscreteSpec
+from tfrl.specs.nests import leaves_by_path, map_leaves, pack
 from tfrl.specs.serialization import from_plain
+from tfrl.specs.types import columns_in
+from tfrl.tables.column import Column, listed
+from tfrl.tables.features import arranged, leaf_keys, named_columns, stacked, typed_observations
+from tfrl.tables.matching import columns_for, is_named, names_in
+from tfrl.tables.names import ColumnNames, column_named, columns_of
+from tfrl.tables.table import RawTable, Table, from_frame, untyped
 
 Names = str | Sequence[str] | bool | None
 Source: TypeAlias = pd.DataFrame | str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
@@ -53,24 +43,26 @@ def read(
     terminated: Names = None,
     truncated: Names = None,
     categorical: str | Sequence[str] = (),
+    numeric: str | Sequence[str] = (),
     like: object = None,
     action_spec: Spec = None,
     scaled_actions: bool = False,
     time_limit: int | None = None,
     min_probability: float | None = None,
     separator: str | None = None,
-    decimal: str = ".",
-    encoding: str = "utf-8-sig",
+    decimal: Literal[".", ","] | None = None,
+    encoding: str | None = None,
+    sheet: str | None = None,
     max_bytes: int | None = None,
 ) -> Log:
     """Reads a log from files or a DataFrame. Every row is kept, or there is an error that names it.
 
     The first nine options name columns. One that is left out is looked for under its usual names, and
-    `False` says that there is none.
+    `False` says that there is none. Where two readings fit a column, the error names the option that settles it.
 
     Args:
         source: A DataFrame, or a path or a list of paths: CSV, TSV, JSON Lines, RLlib's JSON batches,
-            Parquet, gzip or zip of these, or a folder of them.
+            Parquet, .xlsx, gzip or zip of these, or a folder of them.
         observation, action, next_observation: A column, a list of columns, or a pattern with `*`.
         reward: The column of rewards.
         probability: The column of the probabilities with which the actions were drawn.
@@ -78,17 +70,19 @@ def read(
         step: The column that orders an episode's rows: numbers, or ISO 8601 times.
         terminated, truncated: The columns of end flags.
         categorical: Columns of numbers that are ids.
+        numeric: Columns of numbers that could be taken for ids, such as "41" stored as text, or the months 01 to 12.
         like: A log, an agent or an environment, whose specs decide the columns' types. New categories and
-            actions are appended to them. A log also lends the names of its columns.
+            actions are appended to them. A log or an agent also lends the names of its columns.
         action_spec: A spec, a space or a number of arms. Without it or `like`, it is guessed from the actions.
         scaled_actions: Whether actions are stored from -1 to 1. They and their densities are then
             converted to the range of `action_spec`.
         time_limit: An episode of this many steps was truncated, whatever a single `done` flag says.
         min_probability: The least probability that the logging policy gives any legal action. It bounds the importance
             weights, which narrows the estimators' intervals.
-        separator: What is between cells. By default, whichever of , ; tab and | the header has most of.
-        decimal: "." or ",".
-        encoding: That of text files. The default is UTF-8, with or without a byte-order mark.
+        separator: What is between cells. By default, one of , ; tab | and space is found.
+        decimal: The decimal mark, for a table that doesn't show whether 1,234 is a fraction.
+        encoding: That of text files. By default, UTF-8, UTF-16 with its mark, or Windows-1252.
+        sheet: The name of the sheet to read, in a workbook with several tables.
         max_bytes: The most that archives and packed columns may unpack to. By default, 256 MiB plus
             100 times the size on disk.
 
@@ -103,14 +97,13 @@ def read(
     given |= {"terminated": terminated, "truncated": truncated, "done": False if terminated is False else None}
     facts = like, action_spec, scaled_actions, time_limit, min_probability
     known = LogFacts().overridden_by(*facts)
-    if decimal not in (".", ","):
+    if decimal not in (None, ".", ","):
         raise ValueError(f"decimal must be '.' or ',', but is {decimal!r}.")
-    dialect = Dialect("\t" if separator in (r"\t", "tab") else separator, decimal, encoding)
-    earlier = _names_like(like, known.observation_spec)
-    is_text = functools.partial(matches_any, wanted=_text_names(given, earlier, categorical, known))
-    parts, header = _read_tables(source, dialect, is_text, checks.optional(checks.count)("max_bytes", max_bytes))
+    options = FileOptions(separator, encoding, sheet)
+    parts, header = _read_parts(source, options, checks.optional(checks.count)("max_bytes", max_bytes))
+    table, earlier = Table(parts, decimal), _names_like(like, known.observation_spec)
+    names = columns_like(like).get("observation")
 
-    table = JoinedTable(parts, decimal)
     if header is not None:
         if as_list(categorical) and observation is None:
             raise ValueError(
@@ -120,15 +113,32 @@ def read(
             f"{role}_spec": None for role in ("observation", "action") if given[role] is not None
         }
         known = dataclasses.replace(header.known, **renamed).overridden_by(*facts)
-        roles = assign_roles(table, given, header.roles, guess=False)
+        roles = assign_roles(table, given, header.roles, guess=False, sequential=True)
     else:
-        roles = assign_roles(table, given, earlier, guess=True)
-    for role in roles.keys() & {"observation", "action"}:
-        if isinstance(found := roles[role], dict):
-            roles[role] = in_order_of(earlier.get(role), found)
+        usual = " ".join(USUAL["observation"] + USUAL["next_observation"]).split()
+        table.open_objects(
+            [*usual, *columns_of(*earlier.values()), *(x for one in given.values() for x in as_list(one))]
+        )
+        table.parse_all()
+        roles = assign_roles(table, given, earlier, guess=True, sequential=bool(time_limit) or hasattr(like, "reset"))
+    if isinstance(found := roles.get("action"), dict) and isinstance(before := earlier.get("action"), dict):
+        roles["action"] = {key: found[key] for key in (before if before.keys() == found.keys() else found)}
 
-    marked = columns_of(find_columns(table, "categorical", as_list(categorical)))
-    columns = {role: _columns(table, role, roles, marked, known.observation_spec) for role in roles}
+    kinds = dict.fromkeys(columns_of(find_columns(table, "numeric", as_list(numeric))), False)
+    kinds |= dict.fromkeys(columns_of(find_columns(table, "categorical", as_list(categorical))), True)
+    columns = {role: _column(table, found, kinds) for role, found in roles.items() if role not in OBSERVED}
+    written = header.known.observation_spec if header is not None and observation is None else None
+    for role in roles.keys() & OBSERVED:
+        if written is None:
+            quoted = header is None and _quotes_numbers(columns["reward"])
+            columns[role] = _observations(table, roles, role, kinds, known.observation_spec, names, quoted=quoted)
+        else:
+            columns[role] = _as_written(
+                _observations(table, roles, role, kinds, written),
+                written,
+                None if like is None else known.observation_spec,
+                names,
+            )
     used = columns_of(*(found for role, found in roles.items() if header or role != "step"))
     keys = {} if header is None else header.extras
     extras = {keys.get(name, name): table.column(name, everywhere=False) for name in table.names if name not in used}
@@ -136,108 +146,114 @@ def read(
     if isinstance(source, pd.DataFrame):
         return log
     files = [(os.path.abspath(part.name), len(part.numbers)) for part in parts if len(part.numbers)]
-    return dataclasses.replace(log, meta=dataclasses.replace(log.meta, sources=files))
-
-
-def _names_like(like: object, spec: Spec) -> dict[str, ColumnNames]:
-    """The column names to expect: those of an earlier log or, for the observation, its spec's keys."""
-    names = dict(columns_like(like))
-    if spec is not None:
-        keys = "observation" if isinstance(spec, tf.TensorSpec) else {key: key for key in leaf_keys(spec)}
-        names.setdefault("observation", keys)
-    return names
-
-
-def _text_names(
-    given: Mapping[str, Names], earlier: Mapping[str, ColumnNames], categorical: object, known: LogFacts
-) -> list[str]:
-    """Patterns for the columns that are categories, whatever they look like."""
-
-    def candidates(role: str) -> list[str]:
-        usual = [*" ".join(USUAL[role]).split(), *columns_of(earlier.get(role, {}))]
-        return as_list(given[role]) or usual
-
-    names = as_list(categorical) + candidates("action") * isinstance(known.action_spec, CategoricalSpec)
-    for path, spec in leaves_by_path(known.observation_spec):
-        if isinstance(spec, CategoricalSpec):
-            names += [f"*{path[-1]}"] if path else candidates("observation") + candidates("next_observation")
-    return names
-
-
-def _columns(table: JoinedTable, role: str, roles: Mapping[str, ColumnNames], marked: list[str], spec: Spec) -> Nest:
-    """A role's `Column`, or for observations a nest of them."""
-    found = roles[role]
-    current = roles.get("observation", found) if role == "next_observation" else found  # Its kinds hold for both.
-    if isinstance(found, str):
-        column = table.column(found, categorical=found in marked or current in marked)
-        keyed = role.endswith("observation") and isinstance(spec, Mapping) and len(spec) == 1
-        return {next(iter(spec)): column} if keyed else column
-    current = found if isinstance(current, str) else current
-    found = pair_columns(current, found)
-    columns = {
-        key: table.column(name, categorical=name in marked or current[key] in marked) for key, name in found.items()
+    kept = {
+        role: Column(x.cells, x.label, x.where, x.categorical)
+        for role, x in columns.items()
+        if role in EPISODE_ROLES and isinstance(source, Piece)
     }
-    if role == "action":
-        return stacked(list(columns.values()), keep_one=True)
-    dotted = any(plain_name(key) != plain_name(name) and not key.isdecimal() for key, name in current.items())
-    return columns if dotted and spec is None else arranged(columns, spec, role)
+    return dataclasses.replace(log, meta=dataclasses.replace(log.meta, sources=files, episode_columns=kept))
+
+
+def _names_like(like: object, spec: Spec) -> Roles:
+    """The column names to expect: those of an earlier log or, for the observation, those in its spec."""
+    names = columns_like(like)
+    return names if spec is None else {"observation": names_in(spec) or "observation"} | names
+
+
+def _column(table: Table, found: ColumnNames, kinds: Mapping[str, bool]) -> Column:
+    columns = [table.column(name, categorical=kinds.get(name)) for name in columns_of(found)]
+    return columns[0] if len(columns) == 1 else stacked(columns, blanks=False)
+
+
+def _quotes_numbers(rewards: Column) -> bool:
+    """Whether even the rewards are numbers stored as text, so that the table's types say nothing."""
+    return not rewards.untyped and isinstance(first := rewards.first(), str) and first[-1:].isdecimal()
+
+
+def _observations(
+    table: Table,
+    roles: Roles,
+    role: str,
+    kinds: Mapping[str, bool],
+    spec: Spec,
+    lent: ColumnNames | None = None,
+    *,
+    quoted: bool = False,
+) -> Nest:
+    """A nest of `Column`s. The next observation's get the names and the types of the observation's."""
+    current, found = roles["observation"], roles[role]
+
+    def column(name: str, twin: str, key: str = "") -> Column:
+        one = table.column(name, categorical=kinds.get(name, kinds.get(twin)))
+        one = dataclasses.replace(one, names=(key if column_named([twin], key) else twin,))  # As the user typed it.
+        plain = quoted and spec is None and one.cells.dtype == object and not one.holds_lists()
+        return one.with_cells(untyped(one.cells)) if plain else one
+
+    if isinstance(found, str):
+        only = column(found, current if isinstance(current, str) else found)
+        if isinstance(spec, tf.TensorSpec) and not only.holds_lists():
+            return columns_for({only.names[0]: only}, spec, lent, role)
+        return {next(iter(spec)): only} if isinstance(spec, Mapping) and len(spec) == 1 else only
+    current = found if isinstance(current, str) else current
+    columns = {key: column(name, current[key], key) for key, name in pair_columns(current, found).items()}
+    if spec is None:
+        dotted = any(column_named([name], key) is None and not key.isdecimal() for key, name in current.items())
+        return columns if dotted else arranged(columns)
+    by_name = {one.names[0]: one for one in columns.values()}
+    if set(keys := leaf_keys(spec)) == set(columns):
+        return pack(spec, (columns[key] for key in keys))
+    nest = columns_for(by_name, spec, lent, role)
+    if sum(len(leaf.names) for _, leaf in leaves_by_path(nest)) < len(columns):
+        wanted = columns_of(names_in(spec) or lent or {})
+        raise ValueError(f"The {role} must have {listed(wanted)}, as in its spec, but has {listed(list(columns))}.")
+    return nest
+
+
+def _as_written(columns: Nest, written: Spec, wanted: Spec, lent: ColumnNames | None) -> Nest:
+    """The observations of a log that tfrl wrote. Their names are in its spec, and may be wanted in another order."""
+    if not (is_named(written) and wanted is not None and (is_named(wanted) or isinstance(lent, dict))):
+        return map_leaves(lambda column, spec: dataclasses.replace(column, names=columns_in(spec)), columns, written)
+    return columns_for(named_columns(*typed_observations(columns, written)), wanted, lent, "observation")
 
 
 class _Header(NamedTuple):
     """What the header of a file that tfrl wrote says. `extras` maps a column's name to its key in `Log.extras`."""
 
     known: LogFacts
-    roles: dict[str, str]
+    roles: Roles
     extras: dict[str, str]
 
 
-def _read_tables(
-    source: Source, dialect: Dialect, is_text: Callable[[str], bool], max_bytes: int | None
-) -> tuple[list[RawTable], _Header | None]:
+def _read_parts(source: Source, options: FileOptions, max_bytes: int | None) -> tuple[list[RawTable], _Header | None]:
     if isinstance(source, pd.DataFrame):
-        return [_from_frame(source)], None
-    paths = find_paths(source)
-    budget, parts, headers = Budget(paths, max_bytes), [], []
-    for file in (file for path, name in paths.items() for file in unpacked(path, name, budget)):
-        if file.format == "text":
-            part = read_delimited(file, dialect, is_text)
-        else:
-            part = read_json(file, dialect.encoding, budget) if file.format == "json" else read_parquet(file, budget)
-        if plain := parse_header(part.columns.get(HEADER, []), file.name):
-            part, header = _restored(part, plain, file)
+        if parse_header(source.get(HEADER, []), "The DataFrame"):
+            raise ValueError(f"The DataFrame has a log's column {HEADER!r}, so give the path instead. {AS_PLAIN_TABLE}")
+        return [from_frame(source)], None
+    parts, headers = [], []
+    for form, part in read_tables(source, options, max_bytes):
+        if plain := parse_header(part.columns.get(HEADER, []), part.name):
+            part, header = _restored(part, plain, delimited=form == "text")
             headers.append(header)
-        for name, value in file.partitions.items():
-            part.columns.setdefault(name, untyped(np.array([value], object)).repeat(len(part.numbers)))
         parts.append(part)
     if headers and len(headers) < sum(len(part.numbers) > 0 for part in parts):
         raise ValueError("Only some of these files were written by tfrl. Read the others apart, and write them too.")
     return parts, _joint(headers) if headers else None
 
 
-def _from_frame(frame: pd.DataFrame) -> RawTable:
-    if parse_header(frame.get(HEADER, []), "The DataFrame"):
-        raise ValueError(f"The DataFrame has a log's column {HEADER!r}, so give the path instead. {AS_PLAIN_TABLE}")
-    levels = [name for name in frame.index.names if name is not None and name not in frame.columns]
-    columns = frame_columns(frame.reset_index(levels) if levels else frame)
-    categorical = frozenset(name for name, column in columns.items() if column.categorical)
-    cells = {name: column.cells for name, column in columns.items()}
-    return RawTable("the DataFrame", cells, frame.index, categorical=categorical)
-
-
-def _restored(part: RawTable, plain: dict[str, Json], file: LogFile) -> tuple[RawTable, _Header]:
+def _restored(part: RawTable, plain: dict[str, Json], *, delimited: bool) -> tuple[RawTable, _Header]:
     try:
         specs = [plain[name] and from_plain(plain[name]) for name in ("observation_spec", "action_spec")]
         extras = {column: name for name, column in plain["extras"].items()}
         facts = {name: plain[name] for name in ("guessed", "time_limit", "masses")}
         facts["min_probability"] = checks.optional(checks.fraction)("min_probability", plain.get("min_probability"))
         header = _Header(LogFacts(*specs, **facts), dict(plain["roles"]), extras)
-        return restored(part, plain, delimited=file.format == "text"), header
+        return restored(part, plain, delimited=delimited), header
     except (LookupError, TypeError, AttributeError) as error:
-        raise ValueError(f"The column {HEADER!r} of {file.name} is damaged ({error!r}).") from None
+        raise ValueError(f"The column {HEADER!r} of {part.name} is damaged ({error!r}).") from None
 
 
 def _joint(headers: Sequence[_Header]) -> _Header:
-    """Merges the headers of several files. If one lacks another's column, `JoinedTable.column` names it later."""
+    """Merges the headers of several files. If one lacks another's column, `Table.column` names it later."""
     facts, *names = zip(*headers, strict=True)
     roles, extras = ({key: value for one in dicts for key, value in one.items()} for dicts in names)
 
@@ -246,8 +262,8 @@ def _joint(headers: Sequence[_Header]) -> _Header:
         return values.pop() if len(values) == 1 else None
 
     known = LogFacts(
-        merged([one.observation_spec for one in facts]),
-        merged([one.action_spec for one in facts]),
+        _merged([one.observation_spec for one in facts]),
+        _merged([one.action_spec for one in facts]),
         grows=True,
         guessed=any(one.guessed for one in facts),
         time_limit=agreed("time_limit"),
@@ -255,3 +271,26 @@ def _joint(headers: Sequence[_Header]) -> _Header:
         min_probability=min(one.min_probability or 0 for one in facts) or None,
     )
     return _Header(known, roles, extras)
+
+
+def _merged(specs: Sequence[Spec]) -> Spec:
+    """The first nest of specs, with the categories and the numbered actions that only the others have."""
+
+    def merge(first: tf.TensorSpec, *others: tf.TensorSpec) -> tf.TensorSpec:
+        alike = [spec for spec in (first, *others) if type(spec) is type(first) and spec.dtype == first.dtype]
+        if len(orders := {columns_in(spec) for spec in (first, *others) if len(columns_in(spec)) > 1}) > 1:
+            raise ValueError(
+                f"The files' observations have different columns, {listed(sorted(orders))}. Read them apart."
+            )
+        if isinstance(first, CategoricalSpec):
+            return first.with_values(
+                dict.fromkeys(x for spec in alike for x in spec.values if x not in first.positions)
+            )
+        if isinstance(first, DiscreteSpec) and all(spec.shape == () for spec in alike):
+            low, high = min(spec.minimum for spec in alike), max(spec.maximum for spec in alike)
+            return DiscreteSpec((), first.dtype, low, high, first.name)
+        return first
+
+    if len({tuple(path for path, _ in leaves_by_path(spec)) for spec in specs}) > 1:
+        raise ValueError("The files were written with different observations, so they aren't one log.")
+    return map_leaves(merge, *specs)

@@ -2,24 +2,29 @@
 
 import dataclasses
 import numbers
+import re
 from collections.abc import Mapping
 from typing import Self
 
 import numpy as np
-import pandas as pd
 import tensorflow as tf
 from numpy.typing import ArrayLike
 
 from tfrl.internal import checks
 from tfrl.internal.aliases import Array, Nest, Spec
 from tfrl.internal.memory import require_memory
-from tfrl.logs.column_specs import typed_actions, typed_observations
-from tfrl.logs.columns import Column, ColumnNames, arranged, as_column, frame_columns, in_order_of, nest_of_columns
+from tfrl.logs.actions import typed_actions
 from tfrl.logs.episodes import Episodes, by_ends, by_ids, require_in_order, require_whole
 from tfrl.logs.log import Log, LogMeta, columns_like, in_memory
 from tfrl.specs import Actions, DiscreteSpec
 from tfrl.specs.nests import leaves_by_path
 from tfrl.specs.types import NOTHING, as_spec, bounds
+from tfrl.tables.column import Column, as_column
+from tfrl.tables.features import nest_of_columns, typed_observations
+from tfrl.tables.matching import columns_for
+from tfrl.tables.names import ColumnNames
+
+EPISODE_ROLES = ("episode", "step", "terminated", "truncated", "done")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -107,20 +112,17 @@ def from_arrays(
     arrays |= {"terminated": terminated, "truncated": truncated}
     columns: dict[str, Nest] = {role: as_column(x, f"the {role}") for role, x in arrays.items() if x is not None}
     known = LogFacts().overridden_by(like, action_spec, scaled_actions, time_limit, min_probability)
-    names: dict[str, ColumnNames] = {}
-    order = columns_like(like).get("observation")
+    spec, lent = known.observation_spec, columns_like(like).get("observation")
     for role, values in [("observation", observations), ("next_observation", next_observations)]:
-        if isinstance(values, pd.DataFrame):
-            found = in_order_of(order, frame_columns(values))
-            order = names.setdefault("observation", {name: name for name in found})
-            columns[role] = arranged(found, known.observation_spec, role)
-        else:
-            columns[role] = nest_of_columns(values, (role,))
+        if role == "next_observation" and spec is None and columns["observation"] is not None and values is not None:
+            spec = typed_observations(columns["observation"], None).spec
+        unnamed = spec is None or values is None
+        columns[role] = nest_of_columns(values, (role,)) if unnamed else columns_for(values, spec, lent, role)
     if not (extras is None or hasattr(extras, "items")):
         raise TypeError(f"extras must map names to arrays, but is {type(extras).__name__}.")
     pairs = () if extras is None else extras.items()
     more = {name: as_column(array, f"the extra {name!r}") for name, array in pairs if array is not None}
-    return build(columns, known, more, names)
+    return build(columns, known, more, {"observation": lent} if lent else {})
 
 
 def build(
@@ -129,7 +131,10 @@ def build(
     """Builds a log from a `Column` for each role, or for observations a nest of them. `names` is `meta.columns`."""
     columns = {role: column for role, column in columns.items() if column is not None}
     _require_rows(columns, extras)
-    actions = typed_actions(columns["action"], known.action_spec, grows=known.grows, scaled=known.scaled_actions)
+    densities = "probability" in columns and columns["probability"].numeric and columns["probability"].cells.max() > 1
+    bandit = not (densities or known.time_limit or columns.keys() & {*EPISODE_ROLES, "next_observation"})
+    how = {"grows": known.grows, "scaled": known.scaled_actions, "bandit": bandit}
+    actions = typed_actions(columns["action"], known.action_spec, **how)
     guessed = known.guessed or known.action_spec is None
     spec, observations, following = NOTHING, None, None
     if "observation" in columns:
@@ -142,7 +147,7 @@ def build(
     probabilities = None
     if "probability" in columns:
         probabilities = _probabilities(columns["probability"], actions.spec, guessed, known)
-    ids, episodes, terminated, truncated = _episodes(columns, known.time_limit)
+    ids, episodes, terminated, truncated = episodes_from(columns, len(rewards), known.time_limit)
     meta = LogMeta(
         guessed=guessed,
         time_limit=known.time_limit,
@@ -181,7 +186,9 @@ def _require_rows(columns: Mapping[str, Nest], extras: Mapping[str, Column]) -> 
 
 
 def _probabilities(column: Column, spec: tf.TensorSpec, guessed: bool, known: LogFacts) -> np.ndarray:
-    values = column.scalars()
+    values, name = column.scalars(), "".join(column.names).lower()
+    if re.search(r"log_?p$", name) or (re.search(r"log_?prob(ability)?$", name) and values.min() <= 0):
+        values = np.exp(values)
     column.require(values > 0, values, "above 0, since the action was taken", " If it was rounded, save more digits.")
     if Actions(spec).discrete:
         remedy = " If these are percentages, divide them by 100."
@@ -196,9 +203,11 @@ def _probabilities(column: Column, spec: tf.TensorSpec, guessed: bool, known: Lo
     return values
 
 
-def _episodes(columns: Mapping[str, Column], time_limit: int | None) -> tuple[Array, Episodes, Array, Array]:
+def episodes_from(
+    columns: Mapping[str, Column], rows: int, time_limit: int | None
+) -> tuple[Array, Episodes, Array, Array]:
     """The episode ids, the grouping of the rows, `terminated` and `truncated`. Unknown arrays are None."""
-    rows, ids = len(columns["reward"]), None
+    ids = None
     terminated, truncated, done = (
         columns[r].flags() if r in columns else None for r in ("terminated", "truncated", "done")
     )

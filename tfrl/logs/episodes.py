@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from tfrl.internal.aliases import Array
-from tfrl.logs.columns import Column, Where
+from tfrl.tables.column import Column, Where
 
 
 class Episodes:

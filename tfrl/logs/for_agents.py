@@ -4,15 +4,20 @@ import re
 from collections.abc import Mapping
 
 import numpy as np
+import pandas as pd
 import tensorflow as tf
 
 from tfrl.data import Transition
-from tfrl.internal.aliases import Nest, Spec
+from tfrl.internal.aliases import Array, Nest, Spec
 from tfrl.internal.ledger import RowPrints, fingerprints
+from tfrl.logs.actions import as_amounts
 from tfrl.logs.log import Log, digest, origin_of
 from tfrl.policies import Policy
-from tfrl.specs.nests import leaves_by_path, rows_of
-from tfrl.specs.types import NOTHING
+from tfrl.specs.nests import leaves_by_path, map_leaves, rows_of
+from tfrl.specs.types import NOTHING, columns_in
+from tfrl.tables.features import named_columns
+from tfrl.tables.matching import names_for, observations_from
+from tfrl.tables.names import ColumnNames
 
 # Columns that each export writes anew, and so say nothing of which row this is.
 _OF_THE_EXPORT = re.compile(r"|#|index|unnamed.*|row[ _]?(num.*|no)?|.*(export|extract|ingest|synced|loaded).*", re.I)
@@ -26,21 +31,27 @@ def transitions_of(log: Log, policy: Policy) -> Transition:
     episodes, rows = log.episodes, len(log)
     last = episodes.unordered(episodes.steps + 1 == episodes.spread(episodes.lengths))
     terminated = last & episodes.unordered(episodes.spread(log.ends()[0]))
-    after = log.next_observations
-    if after is not None and log.terminated is None and log.num_episodes == rows:
-        terminated = np.zeros(rows, bool)  # These are steps of a continuing task, not a bandit's rounds.
-    if after is None:
+    now = observations_for(policy, log)
+    if log.next_observations is None:
         following = episodes.unordered(np.roll(episodes.ordered(np.arange(rows)), -1))
-        after = rows_of(log.contexts, np.where(last, np.arange(rows), following))
-    now, after = (observations_for(policy, observations, rows) for observations in (log.contexts, after))
-    actions = log.actions
+        after = rows_of(now, np.where(last, np.arange(rows), following))
+    else:
+        after = observations_for(policy, log, following=True)
+        if log.terminated is None and log.num_episodes == rows:
+            terminated = np.zeros(rows, bool)  # These are steps of a continuing task, not a bandit's rounds.
+    actions = actions_for(policy, log)
     if actions.size == rows and policy.action_spec.shape.num_elements() == 1:
         actions = actions.reshape(rows, *policy.action_spec.shape)
     return Transition(now, actions, log.rewards, after, terminated, last & ~terminated)
 
 
-def observations_for(policy: Policy, observations: Nest, rows: int) -> Nest:
-    """A log's observations as a policy or a bandit takes them: only its keys, and a column as `[N]` or `[N, 1]`."""
+def actions_for(policy: Policy, log: Log) -> np.ndarray:
+    return log.actions if policy.action_coding.discrete else as_amounts(log.actions, log.action_spec)
+
+
+def observations_for(policy: Policy, log: Log, *, following: bool = False) -> Nest:
+    """A log's observations, or the `following` ones, as a policy takes them: by name, if both have names."""
+    rows, given = len(log), log.next_observations if following else log.contexts
 
     def fitted(spec: Spec, values: Nest) -> Nest:
         if isinstance(spec, Mapping) and isinstance(values, Mapping):
@@ -50,13 +61,40 @@ def observations_for(policy: Policy, observations: Nest, rows: int) -> Nest:
             return values.reshape(rows, *spec.shape) if single else values
         return values
 
-    return fitted(policy.observation_spec, policy.relevant_part(observations, rows))
+    if (observations := policy.relevant_part(given, rows)) is given:
+        spec, lent = policy.observation_spec, policy.lent_names()
+        table = _as_table(log.observation_spec, given, spec, lent, {} if following else log.extras)
+        observations = observations_from(table, spec, lent)
+    return fitted(policy.observation_spec, observations)
+
+
+def _as_table(
+    theirs: Spec, observations: Nest, wanted: Spec, lent: ColumnNames | None, extras: Mapping[str, Array]
+) -> Nest:
+    """Observations in the spec `theirs`, with their columns' names, and with any other columns that may be `wanted`."""
+
+    def framed(spec: tf.TensorSpec, values: np.ndarray) -> Array:
+        names = columns_in(spec)
+        return pd.DataFrame(values, columns=names, copy=False) if 1 < len(names) == values[0].size else values
+
+    columns = named_columns(theirs, observations)
+    if isinstance(wanted, tf.TensorSpec):
+        names = names_for(wanted, None, lent)
+        vectors = isinstance(theirs, tf.TensorSpec) and theirs.shape.num_elements() > 1
+        unnamed = isinstance(theirs, tf.TensorSpec) and theirs != NOTHING and not columns
+        if not names or unnamed or names == columns_in(theirs) or (vectors and 1 in (len(names), len(columns))):
+            return observations  # One column of lists says nothing of its entries' names.
+        return {**extras, **columns}
+    nest = map_leaves(framed, theirs, observations)
+    if isinstance(wanted, Mapping) and (isinstance(nest, Mapping) or columns or theirs == NOTHING):
+        return {**extras, **columns, **(nest if isinstance(nest, Mapping) else {})}
+    return nest
 
 
 def row_prints(log: Log, policy: Policy, core: np.ndarray | None = None) -> RowPrints:
     """The rows' fingerprints, for the ledger of this policy's agent. Pass `core` if it has been computed already."""
     if core is None:
-        core = policy.row_fingerprints(observations_for(policy, log.contexts, len(log)), log.actions, log.rewards)
+        core = policy.row_fingerprints(observations_for(policy, log), log.actions, log.rewards)
     others: dict[str, Nest] = {"extras": {k: x for k, x in log.extras.items() if not _OF_THE_EXPORT.fullmatch(str(k))}}
     others["episode"] = log.episode_ids
     if policy.observation_schema.spec == NOTHING:

@@ -13,9 +13,11 @@ from tfrl.internal.aliases import Nest, Spec
 from tfrl.internal.ledger import Origin, hash_rows
 from tfrl.internal.runtime.random import derive
 from tfrl.logs._format import write
-from tfrl.logs.columns import ColumnNames, Where, by_position
 from tfrl.logs.episodes import Episodes
+from tfrl.policies import Policy
 from tfrl.specs.nests import leaves_by_path, rows_of
+from tfrl.tables.column import Column, Where, by_position
+from tfrl.tables.names import ColumnNames
 
 ARRAYS = (
     "observations",
@@ -42,6 +44,7 @@ class LogMeta:
         origin: For a result of `split`, where its rows are in the log that was read.
         columns: The names of the columns that it was read from, by role.
         where: Names a row in an error, as in "row 7 of clicks.csv".
+        episode_columns: In a piece of a scanned log, those that mark episodes, since one may go on in the next.
     """
 
     guessed: bool = False
@@ -52,6 +55,7 @@ class LogMeta:
     origin: Origin | None = None
     columns: Mapping[str, ColumnNames] = dataclasses.field(default_factory=dict)
     where: Where = by_position
+    episode_columns: Mapping[str, Column] = dataclasses.field(default_factory=dict)
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -160,9 +164,14 @@ def in_memory(rows: int) -> list[tuple[str, int]]:
     return [(secrets.token_hex(8), rows)]
 
 
-def columns_like(like: object) -> Mapping[str, ColumnNames]:
-    """The column names that the option `like` lends, if it has any."""
-    return meta.columns if isinstance(meta := getattr(like, "meta", None), LogMeta) else {}
+def columns_like(like: object) -> dict[str, ColumnNames]:
+    """The column names, by role, that the option `like` lends: those of a log, or of an agent's last one."""
+    if isinstance(meta := getattr(like, "meta", None), LogMeta):
+        return dict(meta.columns)
+    if hasattr(like, "provenance"):
+        return dict(like.provenance.columns)
+    names = like.lent_names() if isinstance(like, Policy) else None
+    return {"observation": names} if names else {}
 
 
 def digest(data: bytes) -> int:

@@ -28,9 +28,9 @@ class Network(keras.Model):
     """A Keras model from observations, and optionally actions, to float32 `[B, outputs]` or `[B, heads, outputs]`.
 
     The observation goes through the preprocessor and the encoder, is flattened and concatenated with the
-    action, and goes through dense layers. The constructor builds the weights. Call it as
-    `network(observations)` or `network(observations, actions)`, with `training=True` only in the loss
-    that trains it.
+    action and with a flag for each value that may be missing, and goes through dense layers. The constructor builds
+    the weights. Call it as `network(observations)` or `network(observations, actions)`, with `training=True` only in
+    the loss that trains it.
 
     Args:
         observation_spec: A nest of specs, or a `Preprocessor` to share with other networks.
@@ -99,6 +99,7 @@ class Network(keras.Model):
         self.built = True
         blank = tf.nest.map_structure(lambda spec: zeros([1, *spec.shape], spec.dtype), self.observation_spec)
         self(blank, tf.zeros([1, action_size]) if action_size else None)
+        self.ignore_last_inputs(self.preprocessor.flag_count)
         self._checkpointed = tracked(self)
 
     @property
@@ -128,6 +129,12 @@ class Network(keras.Model):
         named = {name: {variable.name: variable for variable in layer.variables} for name, layer in layers.items()}
         return {"normalizer": self.preprocessor, "encoder": self.encoder, **named, "other": self.variables}
 
+    def ignore_last_inputs(self, count: int) -> None:
+        """Internal: zeroes their weights, so that an input which has always been 0 adds no noise when it isn't."""
+        if count:
+            kernel = next(iter(self.hidden), self.head).kernel
+            kernel.assign(tf.concat([kernel[:-count], tf.zeros_like(kernel[-count:])], 0))
+
     def features(self, observations: Nest, actions: tf.Tensor | None = None, training: bool = False) -> tf.Tensor:
         """The input of the last layer, for the same arguments as a call."""
         features = self.preprocessor(observations)
@@ -135,7 +142,9 @@ class Network(keras.Model):
             features = self.encoder(features, training=training)
         if actions is not None and self._varying_actions is not None:
             actions *= self._varying_actions
-        parts = tf.nest.flatten(features) + ([] if actions is None else [actions])
+        parts = (
+            tf.nest.flatten(features) + ([] if actions is None else [actions]) + self.preprocessor.flags(observations)
+        )
         x = tf.concat([tf.reshape(tf.cast(part, tf.float32), [-1, math.prod(part.shape[1:])]) for part in parts], 1)
         for layer in self.blocks:
             x = layer(x, training=training) if isinstance(layer, _TRAINED_OTHERWISE) else layer(x)

@@ -15,18 +15,20 @@ class Moments(tf.Module):
     """A running mean and variance, in float64 so that they still move after millions of rows.
 
     With `own_counts` each entry has its own count, so that one entry's history can be down-weighted alone.
+    With `blanks` it has too, and a NaN isn't counted.
     Among several workers, an update takes effect at the next `share`.
     """
 
-    def __init__(self, shape: tf.TensorShape, *, own_counts: bool = False) -> None:
+    def __init__(self, shape: tf.TensorShape, *, own_counts: bool = False, blanks: bool = False) -> None:
         super().__init__()
-        self.count = tf.Variable(tf.zeros(shape if own_counts else (), tf.float64), trainable=False)
+        self.blanks = blanks
+        self.count = tf.Variable(tf.zeros(shape if own_counts or blanks else (), tf.float64), trainable=False)
         self.mean = tf.Variable(tf.zeros(shape, tf.float64), trainable=False)
         self.variance = tf.Variable(tf.ones(shape, tf.float64), trainable=False)
         self.workers, self._unshared = current_workers(), None
         if self.workers.count > 1:
             with unmirrored():  # Hidden from checkpoints, so that one from a cluster fits a single device.
-                self._unshared = types.SimpleNamespace(moments=Moments(shape))
+                self._unshared = types.SimpleNamespace(moments=Moments(shape, blanks=blanks))
 
     def named_state(self) -> State:
         return {"count": self.count, "mean": self.mean, "variance": self.variance}
@@ -34,6 +36,9 @@ class Moments(tf.Module):
     def update(self, values: tf.Tensor, counted: tf.Tensor) -> None:
         added = tf.reduce_sum(tf.cast(counted, tf.float64))
         counted = tf.reshape(counted, [-1] + [1] * self.mean.shape.rank)
+        if self.blanks:
+            counted &= ~tf.math.is_nan(values)
+            added = tf.reduce_sum(tf.cast(counted, tf.float64), 0)
 
         def average(rows: tf.Tensor) -> tf.Tensor:
             return tf.math.divide_no_nan(tf.reduce_sum(tf.where(counted, rows, 0), axis=0), added)
@@ -54,8 +59,8 @@ class Moments(tf.Module):
         if self._unshared:
             own = self._unshared.moments
             for part in tf.unstack(self.workers.stack(tf.stack([own.count + 0 * own.mean, own.mean, own.variance]))):
-                self.merge(tf.reduce_max(part[0]), part[1], part[2])
-            own.count.assign(0)
+                self.merge(part[0] if self.blanks else tf.reduce_max(part[0]), part[1], part[2])
+            own.count.assign(tf.zeros_like(own.count))
 
     def standardize(self, values: tf.Tensor) -> tf.Tensor:
         scores = (tf.cast(values, tf.float64) - self.mean) * tf.math.rsqrt(self.variance + 1e-8)

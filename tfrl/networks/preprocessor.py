@@ -1,5 +1,7 @@
 """Converts observations to a network's float inputs."""
 
+import math
+
 import numpy as np
 import tensorflow as tf
 
@@ -7,7 +9,7 @@ from tfrl.internal.aliases import Nest, Spec
 from tfrl.internal.runtime.state import State
 from tfrl.networks.moments import Moments
 from tfrl.specs import CategoricalSpec, DiscreteSpec
-from tfrl.specs.types import category_counts, category_index, is_image
+from tfrl.specs.types import category_counts, category_index, is_image, takes_blanks
 from tfrl.specs.validation import Schema
 
 
@@ -17,10 +19,15 @@ class Preprocessor(tf.Module):
     Categories become one-hot, images are divided by 255, and other numbers stay as they are. With
     `normalize`, those numbers are standardised by the mean and variance of all that `update` was
     given, and clipped to 10 standard deviations. The entry under the key `action_mask` is never normalised.
-    An agent's networks share one preprocessor.
+    In a `FeatureSpec`, a missing value becomes the mean. An agent's networks share one preprocessor.
+
+    Attributes:
+        flag_count: How many numbers `flags` gives for a row.
     """
 
-    def __init__(self, observation_spec: Spec, *, normalize: bool = False, action_mask: str | None = None) -> None:
+    def __init__(
+        self, observation_spec: Spec, *, normalize: bool = False, action_mask: str | None = None, flags: bool = True
+    ) -> None:
         super().__init__()
         self._schema = Schema(observation_spec, "observation")
         try:
@@ -33,10 +40,15 @@ class Preprocessor(tf.Module):
             if spec.dtype == tf.string and not isinstance(spec, CategoricalSpec):
                 raise TypeError(f"A network can't read free text. List the values of {spec!r} in a CategoricalSpec.")
         mask = None if action_mask is None else ("observation", action_mask)
+        pairs = zip(self._schema.paths, self._schema.specs, strict=True)
+        numbers = [not (is_category(spec) or is_image(spec) or path == mask) for path, spec in pairs]
+        self._normalize = normalize
         self._moments = [
-            Moments(spec.shape) if normalize and not (is_category(spec) or is_image(spec) or path == mask) else None
-            for path, spec in zip(self._schema.paths, self._schema.specs, strict=True)
+            Moments(spec.shape, blanks=takes_blanks(spec)) if number and (normalize or takes_blanks(spec)) else None
+            for spec, number in zip(self._schema.specs, numbers, strict=True)
         ]
+        self._flagged = tuple(i for i, moments in enumerate(self._moments) if flags and moments and moments.blanks)
+        self.flag_count = sum(math.prod(self._schema.specs[i].shape[:1]) for i in self._flagged)
 
     @property
     def observation_spec(self) -> Spec:
@@ -54,7 +66,13 @@ class Preprocessor(tf.Module):
 
     def __call__(self, observations: Nest) -> Nest:
         leaves = map(tf.convert_to_tensor, self._schema.flatten(observations, "Preprocessor"))
-        return self._schema.pack(list(map(_scale, leaves, self._schema.specs, self._moments)))
+        return self._schema.pack(list(map(self._scale, leaves, self._schema.specs, self._moments)))
+
+    def flags(self, observations: Nest) -> list[tf.Tensor]:
+        """For each `FeatureSpec`, 1 where a value is missing: `[B]`, or `[B, d]` for the d rows of a larger leaf."""
+        leaves = self._schema.flatten(observations, "Preprocessor")
+        blanks = (tf.math.is_nan(leaves[i]) for i in self._flagged)
+        return [tf.reduce_any(x, range(2, x.shape.rank)) if x.shape.rank > 2 else x for x in blanks]
 
     def update(self, observations: Nest, counted: tf.Tensor) -> None:
         """Adds the rows of a batch where `counted` `[B]` is true to the running statistics."""
@@ -71,9 +89,21 @@ class Preprocessor(tf.Module):
         for moments in filter(None, self._moments):
             moments.share()
 
+    def _scale(self, values: tf.Tensor, spec: tf.TensorSpec, moments: Moments | None) -> tf.Tensor:
+        if moments is None:
+            return as_floats(values, spec, tf.float32)
+        if moments.blanks:
+            values = tf.where(tf.math.is_nan(values), moments.mean, tf.cast(values, tf.float64))
+        return tf.cast(moments.standardize(values) if self._normalize else values, tf.float32)
+
 
 def is_category(spec: tf.TensorSpec) -> bool:
     return isinstance(spec, DiscreteSpec | CategoricalSpec)
+
+
+def feature_count(spec: tf.TensorSpec) -> int:
+    """The numbers that `as_floats` gives for one row."""
+    return int(category_counts(spec).sum()) if is_category(spec) else math.prod(spec.shape)
 
 
 def as_floats(values: tf.Tensor, spec: tf.TensorSpec, dtype: tf.DType) -> tf.Tensor:
@@ -84,7 +114,3 @@ def as_floats(values: tf.Tensor, spec: tf.TensorSpec, dtype: tf.DType) -> tf.Ten
         entry, category = np.repeat(np.arange(len(counts)), counts), np.concatenate(list(map(np.arange, counts)))
         return tf.cast(tf.gather(index, entry, axis=1) == category, dtype)
     return tf.cast(values, dtype) / 255 if is_image(spec) else tf.cast(values, dtype)
-
-
-def _scale(values: tf.Tensor, spec: tf.TensorSpec, moments: Moments | None) -> tf.Tensor:
-    return as_floats(values, spec, tf.float32) if moments is None else tf.cast(moments.standardize(values), tf.float32)

@@ -8,12 +8,13 @@ import numpy as np
 import tensorflow as tf
 
 from tfrl.internal.aliases import Nest, Spec
-from tfrl.logs import Log
+from tfrl.logs import Log, ScannedLog
+from tfrl.logs.actions import typed_actions
 from tfrl.logs.build import LogFacts, build
-from tfrl.logs.column_specs import typed_actions
-from tfrl.logs.columns import Column, as_column, nest_of_columns
 from tfrl.logs.episodes import Episodes, by_ids
 from tfrl.policies import Policy
+from tfrl.tables.column import Column, as_column
+from tfrl.tables.features import nest_of_columns
 
 BatchLike: TypeAlias = Any  # A `Log`, or anything with `keys` that gives arrays under RLlib's names.
 PolicyLike: TypeAlias = Any  # A policy in any of the forms that `OffPolicyEstimator` lists.
@@ -61,6 +62,10 @@ def require_batch(batch: BatchLike, *keys: str) -> None:
     """Refuses anything but one agent's log, or its mapping with these keys."""
     if isinstance(batch, Log):
         return
+    if isinstance(batch, ScannedLog):
+        raise TypeError(
+            "This needs the whole log in memory, so use tfrl.logs.read. Only is and wis estimate from a scan."
+        )
     nested = isinstance(batch, Mapping) and "actions" not in batch and "rewards" not in batch and len(batch) > 0
     if hasattr(batch, "policy_batches") or (
         nested and ("policy_batches" in batch or all(isinstance(part, Mapping | Log) for part in batch.values()))
@@ -131,7 +136,7 @@ def split_episodes(batch: BatchLike) -> Iterator[RLlibBatch]:
     else:
         episodes = Episodes(np.array([count]))
     actions = as_column(mapping["actions"], "'actions'")
-    guess = functools.cache(lambda: typed_actions(actions, None, grows=False, scaled=False).spec)
+    guess = functools.cache(lambda: typed_actions(actions, None).spec)
     arrays = {key: _as_arrays(mapping[key], count) for key in mapping.keys()}  # noqa: SIM118
     for rows in np.split(episodes.ordered(np.arange(count)), np.cumsum(episodes.lengths)[:-1]):
         episode = RLlibBatch({key: _cut(values, rows, count) for key, values in arrays.items()})

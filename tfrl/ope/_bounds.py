@@ -6,10 +6,10 @@ from typing import NamedTuple
 import numpy as np
 
 from tfrl.logs import Log
-from tfrl.logs.columns import Column
 from tfrl.ope._weighted_log import WeightedLog
 from tfrl.specs import Actions
 from tfrl.specs.types import category_counts
+from tfrl.tables.column import Column
 
 MAX_WEIGHT = 1e12  # Empirical likelihood treats all weights far above the number of episodes alike.
 

@@ -9,10 +9,10 @@ import numpy as np
 import pandas as pd
 
 from tfrl.internal.aliases import Array
-from tfrl.logs.columns import listed
-from tfrl.logs.roles import columns_of
 from tfrl.ope._weighted_log import WeightedLog
 from tfrl.specs.nests import leaves_by_path
+from tfrl.tables.column import listed
+from tfrl.tables.features import named_columns
 
 ClusterOption: TypeAlias = str | Literal[False] | None  # A column's name, False for none, or None for a usual name.
 
@@ -52,6 +52,12 @@ def clusters_of(weighted: WeightedLog, name: ClusterOption) -> Clusters | None:
     return None if name is False else weighted.cached(("clusters", name), lambda: _find(weighted, name))
 
 
+def candidate_columns(weighted: WeightedLog, name: ClusterOption) -> dict[str, np.ndarray]:
+    """The columns that the option `cluster` may turn out to mean."""
+    wanted = [] if name is False else _USUAL if name is None else [_plain(name)]
+    return {column: ids for column, ids in _columns(weighted).items() if _plain(column) in wanted}
+
+
 def _find(weighted: WeightedLog, name: str | None) -> Clusters | None:
     columns = _columns(weighted)
     by_plain = {_plain(column): column for column in reversed(columns)}
@@ -80,9 +86,8 @@ def _columns(weighted: WeightedLog) -> dict[str, np.ndarray]:
     log, batch = weighted.log, weighted.batch
     columns: dict[str, Array] = {**log.extras, **(batch if isinstance(batch, Mapping) else {})}
     columns |= {".".join(map(str, path)): leaf for path, leaf in leaves_by_path(log.observations) if path}
-    names = columns_of(log.meta.columns.get("observation", {}))
-    if isinstance(log.observations, np.ndarray) and log.observations.size == len(log) * len(names):
-        columns |= zip(names, log.observations.reshape(len(log), -1).T, strict=True)
+    if log.observations is not None:
+        columns |= named_columns(log.observation_spec, log.observations)
     if isinstance(episode := log.meta.columns.get("episode"), str):
         columns[episode] = log.episode_ids
     return {str(name): np.asarray(x) for name, x in columns.items() if getattr(x, "shape", None) == (len(log),)}

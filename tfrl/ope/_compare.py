@@ -14,7 +14,7 @@ from tqdm.auto import tqdm
 from tfrl.base.agent import BaseAgent
 from tfrl.internal import checks
 from tfrl.internal.aliases import Json
-from tfrl.logs import Log
+from tfrl.logs import Log, ScannedLog
 from tfrl.ope import _diagnostics
 from tfrl.ope._batch import BatchLike, PolicyLike
 from tfrl.ope._bounds import possible_returns
@@ -22,6 +22,7 @@ from tfrl.ope._estimator import OffPolicyEstimator
 from tfrl.ope._importance import ImportanceSampling, StandardEstimator, WeightedImportanceSampling, metrics_of
 from tfrl.ope._intervals import episode_weights
 from tfrl.ope._modelled import DirectMethod, DoublyRobust
+from tfrl.ope._scanned import weigh_pieces
 from tfrl.ope._weighted_log import WeightedLog
 
 if TYPE_CHECKING:
@@ -135,7 +136,7 @@ def compare(
     the direct method, unless that alone is asked for.
 
     Args:
-        log: A `Log`.
+        log: A `Log`; or for "is" and "wis", the result of `tfrl.logs.scan`.
         policies: Maps names to policies, in any form that `OffPolicyEstimator` takes.
         gamma: The discount.
         estimators: Some of "is", "wis", "dm" and "dr", or classes. By default, all that can judge from this log.
@@ -210,6 +211,8 @@ class _Trial:
 
     @functools.cached_property
     def _weighted(self) -> WeightedLog:
+        if isinstance(self._log, ScannedLog):
+            return weigh_pieces(self._policy, self._log, float(self._gamma), self._options.get("cluster"))
         return WeightedLog(self._policy, self._log, float(self._gamma))
 
     def _estimator(self, kind: type[OffPolicyEstimator], **changes: float) -> OffPolicyEstimator:
@@ -223,7 +226,8 @@ class _Trial:
             return _averaged(estimator, self._log)
         if type(estimator) not in ESTIMATORS.values():
             return estimator.estimate(self._log)
-        estimator.check_can_estimate_for(self._log)
+        if not isinstance(self._log, ScannedLog):
+            estimator.check_can_estimate_for(self._log)
         return estimator.estimate_weighted_log(self._weighted)
 
     def _objection(self, judge: str) -> str | None:

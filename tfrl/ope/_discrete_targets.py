@@ -13,12 +13,12 @@ from numpy.typing import ArrayLike
 
 from tfrl.internal.aliases import Array, Nest
 from tfrl.logs import Log
-from tfrl.logs.columns import Column
 from tfrl.ope._batch import BatchLike, PolicyLike, RLlibBatch, as_batch
 from tfrl.ope.targets import Candidates, TargetPolicy, log_of, own_rows, policy_chunks
 from tfrl.specs import Actions, CategoricalSpec
 from tfrl.specs.nests import leaves_by_path
 from tfrl.specs.types import categories, category_counts
+from tfrl.tables.column import Column
 
 
 def log_likelihoods(policy: PolicyLike, batch: BatchLike) -> np.ndarray:
@@ -68,9 +68,9 @@ class _EnumeratedTarget(TargetPolicy):
     def log_probs(self) -> np.ndarray:
         return log_of(self._summary[1])
 
-    def unlogged_share(self) -> float:
+    def action_shares(self) -> tuple[np.ndarray, np.ndarray]:
         taken, _, means = self._summary
-        return float(means[np.bincount(taken, minlength=len(means))[: len(means)] == 0].sum())
+        return means, np.bincount(taken, minlength=len(means))[: len(means)]
 
     def taken(self) -> np.ndarray:
         return self._summary[0]
@@ -158,8 +158,8 @@ class RLlibTarget(_EnumeratedTarget):
     def log_probs(self) -> np.ndarray:
         return log_likelihoods(self._policy, self._batch)
 
-    def unlogged_share(self) -> float:
-        return 0.0
+    def action_shares(self) -> tuple[np.ndarray, np.ndarray]:
+        return TargetPolicy.action_shares(self)
 
     def taken(self) -> np.ndarray:
         return self._numbers(0)
@@ -192,7 +192,7 @@ class DiscreteTarget(_EnumeratedTarget):
 
     def _probs(self, following: np.ndarray | None) -> Iterator[np.ndarray]:
         policy = self._policy
-        for _, observations in policy_chunks(policy, *self.observations(following)):
+        for _, observations in policy_chunks(policy, self._log, following):
             distribution = policy.check_distribution(policy.distribution(observations))
             if isinstance(distribution, tfp.distributions.Categorical):
                 probs = np.asarray(distribution.probs_parameter(), np.float64)

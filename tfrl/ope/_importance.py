@@ -14,7 +14,7 @@ import numpy as np
 
 from tfrl.internal import checks
 from tfrl.internal.aliases import Json
-from tfrl.logs.columns import Column
+from tfrl.logs import ScannedLog
 from tfrl.logs.episodes import Episodes
 from tfrl.ope import _diagnostics
 from tfrl.ope._batch import BatchLike, PolicyLike
@@ -22,7 +22,9 @@ from tfrl.ope._bounds import ReturnRange, possible_returns
 from tfrl.ope._clusters import ClusterOption, clusters_of
 from tfrl.ope._estimator import OffPolicyEstimate, OffPolicyEstimator
 from tfrl.ope._intervals import IntervalOptions, Intervals, episode_weights, weighted_intervals
+from tfrl.ope._scanned import weigh_pieces
 from tfrl.ope._weighted_log import WeightedLog, dot, require_policy, weighted_returns
+from tfrl.tables.column import Column
 
 
 class StandardEstimator(OffPolicyEstimator, abc.ABC):
@@ -58,12 +60,13 @@ class StandardEstimator(OffPolicyEstimator, abc.ABC):
         """Estimates the policy's mean return in an episode.
 
         Args:
-            batch: A log or a mapping.
+            batch: A log or a mapping. Importance sampling also takes the result of `tfrl.logs.scan`.
 
         Returns:
             The estimator's name and its metrics, with intervals and warnings.
         """
-        self.check_can_estimate_for(batch)
+        if not isinstance(batch, ScannedLog):
+            self.check_can_estimate_for(batch)
         return self.estimate_weighted_log(self._weigh(batch))
 
     @np.errstate(under="ignore")
@@ -89,6 +92,8 @@ class StandardEstimator(OffPolicyEstimator, abc.ABC):
         return weighted.target.no_weights
 
     def _weigh(self, batch: BatchLike) -> WeightedLog:
+        if isinstance(batch, ScannedLog):
+            return weigh_pieces(self.policy, batch, self.gamma, self._settings.cluster)
         return WeightedLog(self.policy, batch, self.gamma)
 
     def _warnings(self, weighted: WeightedLog, possible: ReturnRange) -> Iterator[str]:

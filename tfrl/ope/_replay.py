@@ -9,9 +9,9 @@ from scipy import special
 from tfrl.bandits import Bandit
 from tfrl.internal import checks
 from tfrl.logs import Log
-from tfrl.logs.columns import Column
 from tfrl.logs.for_agents import observations_for
 from tfrl.specs.nests import rows_of
+from tfrl.tables.column import Column
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -65,7 +65,7 @@ def replay(bandit: Bandit, log: Log, *, batch_size: int = 1) -> Replay:
     remedy = " Replay needs a uniform log. To judge a fixed policy from another, use tfrl.ope.compare."
     uniform = np.abs(probs * arms - 1) < 0.02
     Column(probs, "the probability", log.meta.where).require(uniform, probs, f"1/{arms}", remedy)
-    contexts = observations_for(bandit.policy, log.contexts, len(log))
+    contexts = observations_for(bandit.policy, log)
     bandit.problem.outcomes(contexts, log.actions, log.rewards, "replay")  # Refuses a bad row before any is learnt.
 
     played: list[int] = []

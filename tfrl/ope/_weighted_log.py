@@ -32,9 +32,16 @@ class WeightedLog:
         limited: Whether the longest episodes seem to have met a time limit, so that values depend on the time left.
     """
 
-    def __init__(self, policy: PolicyLike, batch: BatchLike, gamma: float, like: Log | None = None) -> None:
+    def __init__(
+        self,
+        policy: PolicyLike,
+        batch: BatchLike,
+        gamma: float,
+        like: Log | None = None,
+        target: TargetPolicy | None = None,
+    ) -> None:
         self.batch, self.log = batch, as_log(batch, policy, like)
-        self.target, self.gamma = as_target(policy, self.log, batch), gamma
+        self.target, self.gamma = target or as_target(policy, self.log, batch), gamma
         self._policy = policy
         self.episodes = episodes = self.log.episodes
         self.rewards = episodes.ordered(self.log.rewards)
@@ -94,7 +101,9 @@ class WeightedLog:
 
     @functools.cached_property
     def unlogged_share(self) -> float:
-        return self.target.unlogged_share()
+        """The policy's mean probability of actions that are nowhere in the log, or 0 if that is unknown."""
+        means, counts = self.target.action_shares()
+        return float(means[counts == 0].sum())
 
     @functools.cached_property
     def trained_on(self) -> bool:

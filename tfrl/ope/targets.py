@@ -10,14 +10,14 @@ from numpy.typing import ArrayLike
 
 from tfrl.internal.aliases import Nest
 from tfrl.logs import Log
-from tfrl.logs.columns import Column
-from tfrl.logs.for_agents import observations_for
+from tfrl.logs.for_agents import actions_for, observations_for
 from tfrl.ope._batch import BatchLike, PolicyLike, as_batch
 from tfrl.policies import Policy
 from tfrl.policies.distributions import has_mass_at_bounds, is_deterministic
 from tfrl.specs import Actions
 from tfrl.specs.nests import leaves_by_path, rows_of
 from tfrl.specs.types import bounds
+from tfrl.tables.column import Column
 
 _CHUNK_NUMBERS = 2**22  # About the most observed numbers that a policy is given at once.
 _DRAWS = 8  # Of a policy whose actions can't be listed, in each context.
@@ -58,9 +58,9 @@ class TargetPolicy(abc.ABC):
         logs = np.log(self._log.probabilities)
         return np.subtract(self.log_probs(), logs, out=logs)
 
-    def unlogged_share(self) -> float:
-        """The policy's mean probability of actions that are nowhere in the log, or 0 if that is unknown."""
-        return 0.0
+    def action_shares(self) -> tuple[np.ndarray, np.ndarray]:
+        """Each action's mean probability, and how often it was logged: `[K]`, or empty if they can't be listed."""
+        return np.zeros(0), np.zeros(0)
 
     def taken(self) -> np.ndarray:
         """The logged actions in the terms of `Candidates`: numbers `[N]`, or floats `[N, size]`."""
@@ -92,9 +92,14 @@ def own_rows(array: ArrayLike, log: Log, batch: BatchLike) -> np.ndarray:
     return values
 
 
-def policy_chunks(policy: Policy, observations: Nest, rows: int) -> Iterator[tuple[slice, Nest]]:
-    """Yields the rows in chunks that fit in memory, each as a slice and its observations as the policy takes them."""
-    observations = observations_for(policy, observations, rows)
+def policy_chunks(policy: Policy, log: Log, following: np.ndarray | None = None) -> Iterator[tuple[slice, Nest]]:
+    """Yields the rows in chunks that fit in memory, each as a slice and its observations as the policy takes them.
+
+    Given the rows `following`, the observations are the next ones of those.
+    """
+    observations, rows = observations_for(policy, log, following=following is not None), len(log)
+    if following is not None:
+        observations, rows = rows_of(observations, following), len(following)
     width = sum(leaf.size for _, leaf in leaves_by_path(observations)) // rows + policy.action_coding.choices
     size = max(_CHUNK_NUMBERS // max(width, 256), 1)
     for start in range(0, rows, size):
@@ -126,11 +131,11 @@ class SampledTarget(TargetPolicy):
 
     def __init__(self, policy: Policy, log: Log, batch: BatchLike) -> None:
         super().__init__(policy, log, batch)
-        spec = policy.action_spec
-        if log.actions.dtype == object or log.actions[0].size != policy.action_coding.size:
+        spec, actions = policy.action_spec, actions_for(policy, log)
+        if actions.dtype == object or actions[0].size != policy.action_coding.size:
             raise ValueError(f"The policy's actions are {spec!r}, but the log's are {log.action_spec!r}.")
-        self._actions = log.actions.reshape(len(log), *spec.shape)
-        first = policy.distribution(observations_for(policy, rows_of(log.contexts, [0]), 1))
+        self._actions = actions.reshape(len(log), *spec.shape)
+        first = policy.distribution(rows_of(observations_for(policy, log), [0]))
         self._one_point, self._clipped = is_deterministic(first), has_mass_at_bounds(first)
         if self._one_point and not policy.action_coding.discrete:
             self.no_weights = (
@@ -140,7 +145,7 @@ class SampledTarget(TargetPolicy):
 
     def log_probs(self) -> np.ndarray:
         policy, coding, parts = self._policy, self._policy.action_coding, []
-        for chunk, observations in policy_chunks(policy, self._log.contexts, len(self._log)):
+        for chunk, observations in policy_chunks(policy, self._log):
             actions = self._actions[chunk]
             if coding.discrete:  # A choice that the policy doesn't have has probability 0.
                 known = np.all((actions >= coding.lowest) & (actions <= coding.highest), tuple(range(1, actions.ndim)))
@@ -174,8 +179,8 @@ class SampledTarget(TargetPolicy):
 
     def candidates(self, following: np.ndarray | None, seed: int) -> Candidates:
         draws, parts = 1 if self._one_point else _DRAWS, []
-        observations, rows = self.observations(following)
-        for chunk, part in policy_chunks(self._policy, observations, rows):
+        rows = len(self._log if following is None else following)
+        for chunk, part in policy_chunks(self._policy, self._log, following):
             key = tf.constant([seed, 2 * chunk.start + (following is None)], tf.int32)
             drawn = self._policy.distribution(part).sample(draws, key).numpy()
             parts.append(np.stack([self._floats(actions) for actions in drawn], 1))

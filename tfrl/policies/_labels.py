@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from collections.abc import Sequence
 
 import tensorflow as tf
 
@@ -16,17 +17,25 @@ class Labels(tf.train.experimental.PythonState):
     def __init__(self, observation_spec: Spec, action_spec: Spec) -> None:
         self.follow(observation_spec, action_spec)
 
-    def follow(self, observation_spec: Spec, action_spec: Spec, arms: int = 0, room: int = 0) -> None:
-        """`room` is the number of arms for which a bandit's variables have a place."""
+    def follow(
+        self, observation_spec: Spec, action_spec: Spec, arms: int = 0, room: int = 0, gained: Sequence[object] = ()
+    ) -> None:
+        """`room` is the number of arms for which a bandit's variables have a place, and `gained` its added features."""
+        self._gained = _digest(gained) if gained else None
         self._specs, self._arms, self._room = {"observation": observation_spec, "action": action_spec}, arms, room
 
     def serialize(self) -> str:
-        return json.dumps([self._digests(), self._arms, self._room])
+        return json.dumps([self._digests(), self._arms, self._room, self._gained])
 
     def deserialize(self, string_value: str) -> None:
-        (digests, arms, room), ours = json.loads(string_value), self._digests()
+        (digests, arms, room, gained), ours = json.loads(string_value), self._digests()
         if arms != self._arms:
             raise ValueError(f"The checkpoint is of a bandit with {arms:,} arms, but this one has {self._arms:,}.")
+        if gained != self._gained:
+            raise ValueError(
+                "The checkpoint's bandit and this one have gained different features, from new categories or from "
+                "blanks. Use save and tfrl.load, which keep those."
+            )
         for name in digests.keys() & ours.keys():
             if digests[name] != ours[name]:
                 raise ValueError(f"The checkpoint has other values for {name}, or has them in another order.")
@@ -39,7 +48,11 @@ class Labels(tf.train.experimental.PythonState):
 
     def _digests(self) -> dict[str, str]:
         return {
-            label(path): hashlib.sha256(repr(spec.values).encode()).hexdigest()
+            label(path): _digest(spec.values)
             for path, spec in leaves_by_path(self._specs)
             if isinstance(spec, CategoricalSpec)
         }
+
+
+def _digest(values: Sequence[object]) -> str:
+    return hashlib.sha256(repr(values).encode()).hexdigest()

@@ -67,7 +67,7 @@ class NetworkPolicy(Policy):
 
     def network_outputs(self, observations: Nest, caller: str) -> tf.Tensor:
         """Internal: the network's outputs for a user's batch, which it checks."""
-        observations = self.observation_schema.tensors(observations, caller)
+        observations = self.observation_schema.tensors(self.from_table(observations), caller)
         with self.call_lock:
             return self._call_network(observations)
 

@@ -64,6 +64,7 @@ class RecurrentPolicy(Policy):
             observations: A batch, or one observation.
             state: From `initial_state` or the last step. It has a row for each observation, even if there is only one.
         """
+        observations = self.from_table(observations)
         rows = len(self.observation_schema.conform(observations, "step", ONE_OR_BATCH)[0])
         leaves = self._state_schema.conform(state, "step", BATCH._replace(sizes={"B": rows}))
         actions, probabilities, *leaves = self._run("step", observations, scored=True, state=leaves)

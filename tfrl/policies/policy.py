@@ -3,7 +3,7 @@
 import abc
 import functools
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,6 +22,8 @@ from tfrl.policies.distributions import NEVER, is_certain
 from tfrl.specs import Actions
 from tfrl.specs.actions import ActionMask
 from tfrl.specs.validation import BATCH, ONE_OR_BATCH, Schema, unboxed_shape
+from tfrl.tables.matching import is_named, is_plain, is_table, observations_from
+from tfrl.tables.names import ColumnNames
 
 CHUNK = 1024  # The most rows in one compiled call.
 
@@ -39,6 +41,8 @@ class Policy(tf.Module, metaclass=abc.ABCMeta):
     Observations and actions go in and out in the user's own units. `act` and `choose` are the fast
     way to step an environment; the other methods take batches, give tensors, and work in a graph.
 
+    Observations may also be a DataFrame, a row of one or a list of records, whose columns are matched by name.
+
     `act` and `choose` trace `distribution` once, so a number that changes later, such as a decaying
     epsilon, must be a `tf.Variable`.
 
@@ -54,13 +58,14 @@ class Policy(tf.Module, metaclass=abc.ABCMeta):
         >>> action, probability = agent.collect_policy.choose(observation)
     """
 
-    # These are for tfrl's other packages. An agent sets the last three on its own policies.
+    # These are for tfrl's other packages. An agent sets the last four on its own policies.
 
     legal_mask: ActionMask | None = None
     probability_floor: float | None = None  # The least probability of any legal action, if that is known.
     only_breaks_ties = False  # Whether it draws for no other reason, so that an export need not draw.
     workers = Workers()
     ledger: Ledger | None = None
+    learnt_columns: Callable[[], Mapping[str, ColumnNames]] = dict  # Those of the agent's last table, by role.
     snapshot_recipe: Callable[[], tuple[Any, ...]] | None = None  # An agent's policy is copied with the agent.
 
     def __init__(
@@ -150,8 +155,25 @@ class Policy(tf.Module, metaclass=abc.ABCMeta):
         contexts = self.observation_schema.coded(self.observation_schema.conform(observations, "The log", BATCH))
         return fingerprints(contexts, [actions], [rewards])
 
+    @property
+    def checked_spec(self) -> Spec:
+        """Internal: `observation_spec`, with a `FeatureSpec` wherever a value may be missing."""
+        return self.observation_spec
+
+    def lent_names(self) -> ColumnNames | None:
+        """Internal: the columns that its agent has learnt the observation from, for a spec that names none."""
+        return self.learnt_columns().get("observation")
+
+    def from_table(self, given: Nest) -> Nest:
+        """Internal: a table as observations. Anything else stays as it is."""
+        if is_table(given) or (
+            not is_plain(given, self.observation_spec) and (self.lent_names() or is_named(self.observation_spec))
+        ):
+            return observations_from(given, self.observation_spec, self.lent_names())
+        return given
+
     def _tensors(self, observations: Nest, caller: str) -> Nest:
-        observations = self.observation_schema.tensors(observations, caller)
+        observations = self.observation_schema.tensors(self.from_table(observations), caller)
         if self.legal_mask is not None and tf.executing_eagerly():
             self.legal_mask.check(observations, caller)
         return observations
@@ -160,7 +182,7 @@ class Policy(tf.Module, metaclass=abc.ABCMeta):
         """The actions; if `scored`, their probabilities; and the next values of any leaves of `state`."""
         if not tf.executing_eagerly():
             raise TypeError(f"{caller} returns NumPy values. Inside a tf.function, call policy(observations).")
-        given = self.observation_schema.flatten(observation, caller)
+        given = self.observation_schema.flatten(self.from_table(observation), caller)
         leaves = self.observation_schema.check(given, caller, ONE_OR_BATCH)
         if self.legal_mask is not None:
             self.legal_mask.check(self.observation_schema.pack(leaves), caller)

@@ -11,7 +11,7 @@ from tfrl.internal.runtime.programs import outside_strategy
 from tfrl.internal.storage import writing
 from tfrl.policies import Policy
 from tfrl.serving._lite import to_lite
-from tfrl.serving.signature import input_specs, serving_function
+from tfrl.serving.signature import function_by_columns, input_specs, serving_function
 
 
 def export(policy: Policy, path: str | os.PathLike[str], format: str = "saved_model") -> None:
@@ -20,6 +20,8 @@ def export(policy: Policy, path: str | os.PathLike[str], format: str = "saved_mo
     The signature `serving_default` takes a batch of any size, named `observation`. A nest has an input for each
     leaf, named by its path joined with `_`. It returns `action` and, if the policy explores, the float64
     `probability` with which that was drawn. Its random numbers differ in every call and process.
+    If the observation was made from a table, the signature `columns` is the same with an input for each column.
+    NaN is a missing value wherever the policy takes one.
 
     The write is atomic. Of several workers, only the chief writes.
 
@@ -56,7 +58,8 @@ def _save(policy: Policy, function: tf.types.experimental.ConcreteFunction, fold
     root = tf.Module()  # Holds what the function reads, and so neither a buffer nor an optimiser.
     root.weights = list(function.variables)
     root.tables = [part for part in tf.train.TrackableView(policy).descendants() if hasattr(part, "resource_handle")]
-    tf.saved_model.save(root, folder, {"serving_default": function})
+    signatures = {"serving_default": function, "columns": function_by_columns(policy, function)}
+    tf.saved_model.save(root, folder, {name: one for name, one in signatures.items() if one is not None})
     _leave_xla_out(folder)
 
 

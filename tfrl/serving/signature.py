@@ -8,9 +8,11 @@ from typing import Any
 import tensorflow as tf
 
 from tfrl.policies import Policy
-from tfrl.specs.nests import Path
+from tfrl.specs.nests import Path, leaves_by_path
 from tfrl.specs.types import NOTHING
 from tfrl.specs.validation import Schema
+from tfrl.tables.features import leaf_keys
+from tfrl.tables.matching import is_named, names_for
 
 
 def input_specs(policy: Policy) -> dict[str, tf.TensorSpec]:
@@ -24,7 +26,7 @@ def input_specs(policy: Policy) -> dict[str, tf.TensorSpec]:
 
 def serving_function(policy: Policy, *, checked: bool) -> Any:
     """A concrete function without XLA. If `checked`, it refuses the values that the policy itself would."""
-    schema, specs = Schema(policy.observation_spec, "observation"), input_specs(policy)
+    schema, specs = Schema(policy.checked_spec, "observation"), input_specs(policy)
 
     def serve(*inputs: tf.Tensor) -> dict[str, tf.Tensor]:
         pairs = zip(inputs, schema.specs, strict=True)
@@ -35,6 +37,32 @@ def serving_function(policy: Policy, *, checked: bool) -> Any:
         return policy.serve_ops(observations, _fresh_seed)
 
     return tf.function(serve, autograph=False).get_concrete_function(*specs.values())
+
+
+def function_by_columns(policy: Policy, served: Any) -> Any:
+    """`served`, with an input for each of a table's columns, or None if the observation wasn't made from any."""
+    spec, lent = policy.observation_spec, policy.lent_names()
+    if not (is_named(spec) or lent) or spec == NOTHING:
+        return None
+    groups = []
+    for key, (_, leaf) in zip(leaf_keys(spec), leaves_by_path(spec), strict=True):
+        names = names_for(leaf, key or None, lent)
+        groups.append(
+            (names, ()) if leaf.shape == [len(names)] else (names[:1] if len(names) == 1 else [key], leaf.shape)
+        )
+    flat = [
+        (name, shape, x.dtype) for (names, shape), x in zip(groups, Schema(spec).specs, strict=True) for name in names
+    ]
+    inputs = zip(_distinct([_input_name(("", name)) for name, *_ in flat]), flat, strict=True)
+
+    def serve(*columns: tf.Tensor) -> dict[str, tf.Tensor]:
+        left, leaves = iter(columns), []
+        for (names, shape), leaf in zip(groups, Schema(spec).specs, strict=True):
+            leaves.append(next(left) if shape == leaf.shape else tf.stack([next(left) for _ in names], 1))
+        return dict(served(*leaves))
+
+    specs = [tf.TensorSpec([None, *shape], dtype, name) for name, (_, shape, dtype) in inputs]
+    return tf.function(serve, autograph=False).get_concrete_function(*specs)
 
 
 def _fresh_seed() -> tf.Tensor:
@@ -54,6 +82,8 @@ def _checks(policy: Policy, schema: Schema, inputs: dict[str, tf.Tensor]) -> lis
             tf.shape(leaf)[0] == tf.shape(leaves[0])[0]
         )
     if policy.legal_mask is not None:
+        mask = tf.cast(schema.pack(leaves)[policy.legal_mask.key], tf.float32)
+        checks["The mask has a blank."] = ~tf.reduce_any(tf.math.is_nan(mask))
         checks["The mask allows no action."] = tf.reduce_all(policy.legal_mask.has_choice(schema.pack(leaves)))
     return [tf.debugging.Assert(passed, [problem]) for problem, passed in checks.items()]
 

@@ -6,13 +6,14 @@ Wherever tfrl takes a spec, it also takes a gymnasium space, a TF-Agents spec, o
 from tensorflow import TensorSpec
 
 from tfrl.specs.actions import Actions
-from tfrl.specs.types import BoundedTensorSpec, CategoricalSpec, DiscreteSpec, MultiBinarySpec, from_space
+from tfrl.specs.types import BoundedTensorSpec, CategoricalSpec, DiscreteSpec, FeatureSpec, MultiBinarySpec, from_space
 
 __all__ = [
     "Actions",
     "BoundedTensorSpec",
     "CategoricalSpec",
     "DiscreteSpec",
+    "FeatureSpec",
     "MultiBinarySpec",
     "TensorSpec",
     "from_space",

@@ -196,7 +196,10 @@ class ActionMask:
 
     def check(self, observations: Nest, caller: str, field: str = "observation", ended: Array = np.False_) -> None:
         """Refuses a batch with a mask that allows nothing, unless its episode has `ended`. Eager only."""
-        allowed = (np.asarray(observations[self.key]) != 0)[..., self._places] & self._exists
+        mask = np.asarray(observations[self.key])
+        if mask.dtype.kind == "f" and np.isnan(mask).any():
+            raise ValueError(f"{caller}: '{field}.{self.key}' has a blank, but must say of each action if it is legal.")
+        allowed = (mask != 0)[..., self._places] & self._exists
         if (stuck := ~allowed.any(-1).all(-1) & ~ended).any():
             raise ValueError(
                 f"{caller}: '{field}.{self.key}' allows no action at index {np.argwhere(stuck)[0].tolist()}. "

@@ -9,9 +9,15 @@ import numpy as np
 import tensorflow as tf
 
 from tfrl.internal.aliases import Json, Spec
-from tfrl.specs.types import BoundedTensorSpec, CategoricalSpec, DiscreteSpec, MultiBinarySpec
+from tfrl.specs.types import BoundedTensorSpec, CategoricalSpec, DiscreteSpec, FeatureSpec, MultiBinarySpec, columns_in
 
-_KINDS = {"discrete": DiscreteSpec, "binary": MultiBinarySpec, "bounded": BoundedTensorSpec, "tensor": tf.TensorSpec}
+_KINDS = {
+    "discrete": DiscreteSpec,
+    "binary": MultiBinarySpec,
+    "bounded": BoundedTensorSpec,
+    "features": FeatureSpec,
+    "tensor": tf.TensorSpec,
+}
 
 
 def to_plain(spec: Spec, *, named_tuples: bool = False) -> dict[str, Any]:
@@ -26,10 +32,11 @@ def to_plain(spec: Spec, *, named_tuples: bool = False) -> dict[str, Any]:
         return {"kind": "dict", "items": [[_plain_key(key), branch(part)] for key, part in spec.items()]}
     if isinstance(spec, list | tuple):
         return {"kind": "list" if isinstance(spec, list) else "tuple", "items": list(map(branch, spec))}
+    named = {"columns": list(columns)} if (columns := columns_in(spec)) else {}
     if isinstance(spec, CategoricalSpec):
-        return {"kind": "categorical", "values": list(spec.values), "name": spec.name}
+        return {"kind": "categorical", "values": list(spec.values), "name": spec.name, **named}
     kind = next(kind for kind, cls in _KINDS.items() if isinstance(spec, cls))
-    plain = {"kind": kind, "shape": spec.shape.as_list(), "dtype": spec.dtype.name, "name": spec.name}
+    plain = {"kind": kind, "shape": spec.shape.as_list(), "dtype": spec.dtype.name, "name": spec.name, **named}
     if kind in ("discrete", "bounded"):
         plain |= {"minimum": _plain_bound(spec.minimum), "maximum": _plain_bound(spec.maximum)}
     return plain

@@ -1,5 +1,6 @@
 """The kinds of spec. Each is a `tf.TensorSpec`, so it also serves as an input signature."""
 
+import operator
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -97,11 +98,17 @@ class CategoricalSpec(tf.TensorSpec):
 
     A value that isn't listed is an error in an action. In an observation, its one-hot encoding is all zeros.
 
+    Attributes:
+        columns: If it was made from a table, the name of its column.
+
     Example:
         >>> device = CategoricalSpec(["phone", "laptop"])
     """
 
-    def __init__(self, values: Iterable[str] | Iterable[int], name: str | None = None) -> None:
+    def __init__(
+        self, values: Iterable[str] | Iterable[int], name: str | None = None, columns: Iterable[str] = ()
+    ) -> None:
+        self.columns = tuple(columns)
         if isinstance(values, str):
             raise TypeError(f"values must be a list of categories, but is the string {values!r}.")
         self._values = tuple(value.item() if isinstance(value, np.generic) else value for value in values)
@@ -123,16 +130,62 @@ class CategoricalSpec(tf.TensorSpec):
         """The categories, in the order of their indices."""
         return self._values
 
+    def with_values(self, more: Iterable[Any]) -> "CategoricalSpec":
+        """Internal: the same spec, with these categories after its own."""
+        return CategoricalSpec([*self.values, *more], self.name, self.columns)
+
     def __eq__(self, other: object) -> bool:
         return isinstance(other, CategoricalSpec) and (self.values, self.name) == (other.values, other.name)
 
     __hash__ = tf.TensorSpec.__hash__
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.values, self.name)
+        return type(self), (self.values, self.name, self.columns)
 
     def __repr__(self) -> str:
         return f"CategoricalSpec({_brief(np.array(self.values))})"
+
+
+class FeatureSpec(tf.TensorSpec):
+    """Numbers from a table. If they are floats, NaN is a missing value.
+
+    It equals a plain `tf.TensorSpec` of its shape and dtype, which says nothing of names.
+
+    Attributes:
+        columns: The names of the columns that it was made from: one for each entry of a vector, or one for all.
+
+    Example:
+        >>> customer = FeatureSpec([2], columns=["age", "visits"])
+    """
+
+    def __init__(
+        self, shape: Any, dtype: Any = tf.float32, name: str | None = None, columns: Iterable[str] = ()
+    ) -> None:
+        super().__init__(shape, dtype, name)
+        self.columns = (columns,) if isinstance(columns, str) else tuple(map(str, columns))
+
+    def __eq__(self, other: object) -> bool:
+        named = isinstance(other, FeatureSpec) and self.columns == other.columns
+        fields = operator.attrgetter("shape", "dtype", "name")
+        return (named or type(other) is tf.TensorSpec) and bool(fields(self) == fields(other))
+
+    __hash__ = tf.TensorSpec.__hash__
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.shape, self.dtype, self.name, self.columns)
+
+    def __repr__(self) -> str:
+        columns = f", columns={_brief(np.array(self.columns))}" * bool(self.columns)
+        return f"FeatureSpec(shape={self.shape}, dtype={self.dtype.name}{columns})"
+
+
+def columns_in(spec: tf.TensorSpec) -> tuple[str, ...]:
+    """The names of the columns that a leaf was made from, if it was."""
+    return spec.columns if isinstance(spec, FeatureSpec | CategoricalSpec) else ()
+
+
+def takes_blanks(spec: tf.TensorSpec) -> bool:
+    return isinstance(spec, FeatureSpec) and spec.dtype.is_floating
 
 
 def bounds(spec: tf.TensorSpec) -> tuple[np.ndarray, np.ndarray]:
@@ -230,7 +283,7 @@ def as_spec(spec: Spec) -> Spec:
         )
     if not tf.TensorShape(spec.shape).is_fully_defined():
         raise ValueError(f"A spec needs a fixed shape, without a batch dimension, but got {spec!r}.")
-    if isinstance(spec, BoundedTensorSpec | CategoricalSpec):
+    if isinstance(spec, BoundedTensorSpec | CategoricalSpec | FeatureSpec):
         return spec
     name = getattr(spec, "name", None)
     if hasattr(spec, "minimum"):

@@ -8,7 +8,16 @@ import tensorflow as tf
 
 from tfrl.internal.aliases import Array, Nest, Spec
 from tfrl.specs import nests
-from tfrl.specs.types import BoundedTensorSpec, DiscreteSpec, as_spec, bounds, categories, category_index, positions
+from tfrl.specs.types import (
+    BoundedTensorSpec,
+    DiscreteSpec,
+    as_spec,
+    bounds,
+    categories,
+    category_index,
+    positions,
+    takes_blanks,
+)
 
 
 class Layout(NamedTuple):
@@ -36,7 +45,7 @@ class Schema:
     Args:
         spec: Any nest of specs or spaces.
         name: What messages call the whole nest.
-        finite: Whether NaN and infinity are refused.
+        finite: Whether NaN and infinity are refused. In a `FeatureSpec`, NaN is a missing value, and never is.
         bounded: Whether all integers must keep their bounds. Those of a `DiscreteSpec` always must.
             Bounds on floats are never enforced, because environments often overstep their own.
     """
@@ -153,6 +162,7 @@ class _Leaf:
         self.shape = tuple(spec.shape)
         self.dtype = np.dtype(spec.dtype.as_numpy_dtype)
         self.finite = finite and spec.dtype.is_floating
+        self.blanks = takes_blanks(spec)
         enforced = isinstance(spec, BoundedTensorSpec if bounded else DiscreteSpec) and spec.dtype.is_integer
         self.bounds = bounds(spec) if enforced else None
 
@@ -164,12 +174,14 @@ class _Leaf:
                 f"{caller}: {self.label} has rows of different shapes, but its spec is {self.shape}."
             ) from None
         if self.dtype == object:
-            if wrong := [value for value in array.flat if not isinstance(value, str | bytes)]:
-                raise TypeError(f"{caller}: {self.label} must hold strings, but holds {wrong[0]!r}.")
+            if others := [value for value in array.flat if not isinstance(value, str | bytes)]:
+                raise TypeError(f"{caller}: {self.label} must hold strings, but holds {others[0]!r}.")
         elif array.dtype != self.dtype:
             array = self._cast(array, caller)
         if self.finite and np.count_nonzero(np.isfinite(array)) < array.size:  # Quicker than `all`.
-            raise self._refusal(array, ~np.isfinite(array), caller, f"a finite {self.dtype}")
+            wrong = np.isinf(array) if self.blanks else ~np.isfinite(array)
+            if wrong.any():
+                raise self._refusal(array, wrong, caller, f"a finite {self.dtype}")
         if self.bounds and array.shape[array.ndim - len(self.shape) :] == self.shape:
             outside = (array < self.bounds[0]) | (array > self.bounds[1])
             if np.count_nonzero(outside):
@@ -189,7 +201,9 @@ class _Leaf:
     def inspect(self, tensor: tf.Tensor) -> tf.Tensor:
         if self.bounds:
             return tf.reduce_all((tensor >= self.bounds[0]) & (tensor <= self.bounds[1]))
-        return tf.reduce_all(tf.math.is_finite(tensor)) if self.finite else tf.constant(True)
+        if not self.finite:
+            return tf.constant(True)
+        return ~tf.reduce_any(tf.math.is_inf(tensor)) if self.blanks else tf.reduce_all(tf.math.is_finite(tensor))
 
     def outer_shape(self, value: Any, axes: str, caller: str, layout: Layout) -> tuple[int | None, ...]:
         """The sizes of `axes`, after checking that `value` has one of the layout's forms."""

@@ -30,6 +30,11 @@ class BanditLoop(EnvLoop):
         super().__init__(agent, env, steps)
         self.stride *= agent.workers.count  # A bandit counts every worker's rows.
 
+    def begin(self) -> None:
+        self.agent.expect_blanks(self._env.rows_with_blanks)
+        self._programs = self.agent.program_cache
+        super().begin()
+
     def advance(self, most: int) -> int:
         bandit, env, group, regrets = self.agent, self._env, self._env.group, None
         contexts = bandit.policy.relevant_part(env.current_observations(), env.num_envs)

@@ -1,12 +1,8 @@
-"""The loops that take a bandit, and a deep agent, through a log."""
+"""The base of the loops that go through a log, and that of a deep agent."""
 
-import contextlib
 import time
 import warnings
 import weakref
-from collections.abc import Iterator
-from itertools import chain
-from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -14,120 +10,37 @@ import tensorflow as tf
 from tfrl.agents import Agent
 from tfrl.agents.experience import Checked
 from tfrl.agents.off_policy import LogReplay, OffPolicyTrainer
-from tfrl.bandits import Bandit
-from tfrl.base import format_1
 from tfrl.base.agent import BaseAgent
 from tfrl.data import Transition
-from tfrl.internal.aliases import Json
-from tfrl.internal.ledger import RowPrints
 from tfrl.learners import Metrics
-from tfrl.logs import Log
-from tfrl.logs.for_agents import observations_for, row_prints, transitions_of
+from tfrl.logs import Log, ScannedLog
+from tfrl.logs.for_agents import row_prints, transitions_of
 from tfrl.specs import CategoricalSpec
+from tfrl.tables.matching import is_named, names_in
 from tfrl.training._loop import Loop
 
-_PIECES = 50  # Each piece is a point on the curve, and a chance for Ctrl-C.
-_FEWEST_ROWS = 1024  # In a bandit's piece.
+STRETCHES = 50  # Each is a point on the curve, and a chance for Ctrl-C.
 _FEWEST_STEPS, _PASSES = 10_000, 10  # A deep agent's default is that many steps, or passes over the log if more.
 
 
 class LogLoop(Loop):
-    """A log. Its history has a row for each piece."""
+    """A log. Its history has a row for each stretch."""
 
-    def __init__(self, agent: BaseAgent, log: Log) -> None:
+    def __init__(self, agent: BaseAgent, log: Log | ScannedLog) -> None:
         super().__init__(agent)
         agent.begin_call("train_offline")
-        self._columns = log.meta.columns
+        self._columns, spec = dict(log.meta.columns), log.observation_spec
+        # The names that an agent has had first are what the entries of its observation mean.
+        theirs = self._columns.pop("observation", None) or (names_in(spec) if is_named(spec) else None)
+        if names := agent.policy.lent_names() or (None if is_named(agent.observation_spec) else theirs):
+            self._columns["observation"] = names
 
     def begin(self) -> None:
         self.latest.clear()
-        self.agent.provenance.columns = dict(self._columns)
+        self.agent.provenance.columns = self._columns
 
     def metrics(self) -> Metrics:
         return Metrics(self.history.updates[-1])
-
-
-class BanditLogLoop(LogLoop):
-    """The rows that the bandit hasn't learnt, or with `again` all. Workers each take theirs in one piece."""
-
-    agent: Bandit
-    unit = "row"
-    _done: int  # How many of `_rows` have been learnt.
-
-    def __init__(self, agent: Bandit, log: Log, gradient_steps: int | None, again: bool) -> None:
-        super().__init__(agent, log)
-        self._log, self._steps, self._again = log, gradient_steps, again
-        self._check(_new_arms(agent, log))
-
-    def agreed(self) -> dict[str, Json]:
-        return {"the agent's count of rows": self.counter(), "gradient_steps": self._steps}
-
-    def begin(self) -> None:
-        super().begin()
-        agent = self.agent
-        if agent.workers.count > 1:
-            found = agent.workers.poll(self._arms)
-            self._check(max(found) if isinstance(self._arms, int) else list(dict.fromkeys(chain(*found))))
-            self.total = max(self.total, 1)  # A worker with no new rows must still learn the others'.
-        agent.add_arms(self._arms)
-        self.problem = agent.problem
-
-    def counter(self) -> int:
-        return int(self.agent.env_steps)
-
-    def advance(self, most: int) -> int:
-        agent, done, rows = self.agent, self._done, len(self._rows)
-        size = min(most, max(rows // _PIECES, _FEWEST_ROWS), rows - done) if agent.workers.count == 1 else rows - done
-        part = [leaf[self._rows[done : done + size]] for leaf in self._leaves]
-        steps = (
-            None if self._steps is None else _share(self._steps, done + size, rows) - _share(self._steps, done, rows)
-        )
-        with agent.call_lock:
-            if agent.problem is not self.problem:
-                raise ValueError("train_offline: arms were added during the run.")
-            loss, self._done = agent.squared_error(part), done + size
-            with self._noting():
-                latest = Metrics(agent.learn_rows(part, done, steps), loss=loss)
-        counts = {"env_steps": self.counter(), "gradient_steps": agent.count_gradient_steps()}
-        self.history.updates.append(counts | latest)
-        return max(size, 1)
-
-    @contextlib.contextmanager
-    def _noting(self) -> Iterator[None]:
-        """Puts the rows in the ledger once they are taken in, even if a network then fails to learn from them."""
-        agent, before = self.agent, self.counter()
-        try:
-            yield
-        finally:
-            if self.counter() > before:
-                stop = self._rows[self._done] if self._done < len(self._rows) else len(self._log)
-                agent.ledger.note(self._match, int(stop))
-        if agent.workers.count > 1:  # Only the chief's ledger is saved.
-            for worker, (prints,) in enumerate(agent.workers.collect([self._match.rows.core])):
-                if worker != agent.workers.index:
-                    agent.ledger.note(agent.ledger.find(RowPrints(prints, sources=[(0, len(prints))])), len(prints))
-
-    def _check(self, arms: int | list[str] | list[int]) -> None:
-        """Checks the log's rows for a bandit with these further arms, and picks those to learn."""
-        agent, log, self._arms = self.agent, self._log, arms
-        problem = agent.problem.with_more_arms(arms)
-        contexts = observations_for(agent.policy, log.contexts, len(log))
-        self._leaves = problem.outcomes(contexts, log.actions, log.rewards, "train_offline")
-        agent.require_rewards(self._leaves[-1], "train_offline")
-        self._match = agent.ledger.find(row_prints(log, agent.policy, problem.fingerprints(self._leaves)))
-        if self._match.unplaced and not self._again:
-            raise ValueError(
-                "train_offline: the bandit has learnt some of these rows, but in another order and too long ago to "
-                "pick them out, so nothing changed. Give only the new rows; or pass again=True, or --again, to count "
-                "those twice."
-            )
-        # Training that stopped in this log goes on as the same call, so that it forgets only once.
-        reached = agent.ledger.reached(self._match.rows)
-        known = self._match.known | format_1.rows_learnt(
-            agent.provenance.log_checksums, self._leaves, [rows for _, rows in log.meta.sources]
-        )
-        self._rows, self._done = np.flatnonzero(~known | self._again | (np.arange(len(log)) < reached)), reached
-        self.total = len(self._rows) - reached
 
 
 class DeepLogLoop(LogLoop):
@@ -163,7 +76,7 @@ class DeepLogLoop(LogLoop):
         return int(self.agent.learner.step)
 
     def advance(self, most: int) -> int:
-        agent, steps, start = self.agent, min(most, self._pace, max(self.total // _PIECES, 1)), time.perf_counter()
+        agent, steps, start = self.agent, min(most, self._pace, max(self.total // STRETCHES, 1)), time.perf_counter()
         with agent.call_lock:
             agent.ledger.note(self._match, len(self._match.known))
             latest = agent.read_report(*self._replay.learn(np.int64(steps)))
@@ -218,30 +131,3 @@ def _check_fit(agent: Agent, log: Log, steps: Transition) -> None:
             "them. Give the log's reader an action_spec with bounds.",
             stacklevel=5,
         )
-
-
-def _share(steps: int, done: int, rows: int) -> int:
-    """The gradient steps taken after that many rows. Most come late, when there is most to learn from."""
-    return steps * done**3 // max(rows, 1) ** 3
-
-
-def _new_arms(bandit: Bandit, log: Log) -> int | list[Any]:
-    """What `add_arms` takes to give the bandit every arm of the log."""
-    ours, theirs = bandit.action_spec, log.action_spec
-    if not (
-        theirs.shape == ()
-        and not theirs.dtype.is_floating
-        and (ours.dtype.name == "string") == (theirs.dtype.name == "string")
-    ):
-        raise ValueError(
-            f"The bandit's arms are {ours!r}, but the log's actions are {theirs!r}. Read it with like=bandit."
-        )
-    if isinstance(ours, CategoricalSpec):
-        names = theirs.values if isinstance(theirs, CategoricalSpec) else sorted(set(log.actions.tolist()))
-        return [name for name in names if name not in ours.positions]
-    more = max(int(log.actions.max() if isinstance(theirs, CategoricalSpec) else theirs.maximum) - int(ours.maximum), 0)
-    if isinstance(theirs, CategoricalSpec) and more > len(theirs.values):
-        raise ValueError(
-            f"The bandit's arms are numbered, {ours!r}, but the log's are ids, {theirs!r}. Use its action_spec."
-        )
-    return more

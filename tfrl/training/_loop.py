@@ -116,7 +116,7 @@ class EnvLoop(Loop):
             agent.begin_call("train")
             if agent.program_cache is not self._programs:
                 raise ValueError(
-                    "train: arms were added during the run. Call train again, on an environment with them."
+                    "train: arms or features were added during the run. Call train again, on an environment with them."
                 )
             self.env_steps = int(agent.env_steps)
             self._held = agent.reserve_round(env.num_envs)

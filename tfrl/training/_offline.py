@@ -8,15 +8,16 @@ from tfrl.agents import Agent
 from tfrl.bandits import Bandit
 from tfrl.internal import checks
 from tfrl.internal.aliases import EnvLike
-from tfrl.logs import Log
+from tfrl.logs import Log, ScannedLog
+from tfrl.training._bandit_log_loop import BanditLogLoop
 from tfrl.training._history import History
-from tfrl.training._log_loops import BanditLogLoop, DeepLogLoop
+from tfrl.training._log_loops import DeepLogLoop
 from tfrl.training._run import Callback, Plan, run
 
 
 def train_offline(
     agent: Agent | Bandit,
-    log: Log,
+    log: Log | ScannedLog,
     gradient_steps: int | None = None,
     progress: bool = True,
     callbacks: Iterable[Callback] | Callback = (),
@@ -33,12 +34,12 @@ def train_offline(
     """Lets an agent learn from a log. If a row is refused, nothing changes.
 
     A deep agent samples the whole log and nothing else; its own buffer and `env_steps` stay as they are. A bandit
-    skips the rows that it has learnt, takes the others once, all as one call for `forgetting`, and gains the arms that
-    only the log has. So a call can be repeated, or given a log that has grown.
+    skips the rows that it has learnt, takes the others once, all as one call for `forgetting`, and gains the arms and
+    the categories that only the log has. So a call can be repeated, or given a log that has grown.
 
     Args:
         agent: A bandit, or an off-policy agent. `BC`, `TD3BC` and `CQL` are made for this.
-        log: From any policy. It needs no probabilities.
+        log: From any policy. It needs no probabilities. A bandit also takes the result of `tfrl.logs.scan`.
         gradient_steps: How many to take. By default a deep agent takes 10,000, or ten passes over the log if
             that is more, and `NeuralLinear` as many as the rows would have earned live. The other bandits are
             solved exactly, and take none.
@@ -62,8 +63,10 @@ def train_offline(
     """
     if not isinstance(agent, Agent | Bandit):
         raise TypeError(f"agent must be a tfrl agent or bandit, but is {agent!r}.")
-    if not isinstance(log, Log):
-        raise TypeError(f"log must be a Log, as from tfrl.logs.read, but is {type(log).__name__}.")
+    if not isinstance(log, Log if isinstance(agent, Agent) else Log | ScannedLog):
+        raise TypeError(
+            f"log must be a Log, as from tfrl.logs.read, or for a bandit a scan, but is {type(log).__name__}."
+        )
     gradient_steps = checks.optional(checks.integer)("gradient_steps", gradient_steps)
     plan = Plan(
         progress, callbacks, callback_every, out, overwrite, checkpoint_every, eval_env, eval_every, eval_episodes

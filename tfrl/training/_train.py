@@ -89,6 +89,8 @@ def _loop(agent: BaseAgent, env: Environment, steps: int) -> Loop:
     # Several workers' bandits exchange what they have learnt from Python.
     if isinstance(agent, Bandit) and (agent.workers.count > 1 or not isinstance(group, InGraph)):
         return BanditLoop(agent, env, steps)
+    if isinstance(agent, Bandit):
+        agent.expect_blanks(env.rows_with_blanks)
     return (
         GraphLoop(agent, env, steps, group) if isinstance(group, InGraph) else HostLoop(cast(Agent, agent), env, steps)
     )

@@ -23,6 +23,7 @@ _PLAIN: dict[str, Callable[..., Any]] = {
     "Elu": lambda x: np.where(x > 0, x, np.expm1(x)),
     "Equal": np.equal,
     "Exp": np.exp,
+    "IsNan": np.isnan,
     "Log": np.log,
     "LogicalAnd": np.logical_and,
     "LogicalNot": np.logical_not,
