@@ -3,7 +3,7 @@ BIN := .venv/bin
 INSTALLED := .venv/.installed
 
 .PHONY: demo test test-quick docs notebooks lint format benchmark scores bandit-benchmark regret intervals log-benchmark
-.PHONY: test-oldest memory crashes races deep-sea pixels pong offline-scores replay-benchmark
+.PHONY: test-oldest memory crashes races deep-sea pixels pong offline-scores replay-benchmark large-logs
 
 demo: $(INSTALLED)
 	@$(BIN)/tfrl train sac Pendulum-v1 --steps 8000 --seed 0 --episodes 100 --out runs/demo --overwrite
@@ -59,6 +59,9 @@ intervals: $(INSTALLED)
 
 log-benchmark: $(INSTALLED)
 	$(BIN)/python benchmarks/log_speed.py
+
+large-logs: $(INSTALLED)
+	$(BIN)/python benchmarks/large_logs.py
 
 crashes: $(INSTALLED)
 	$(BIN)/python benchmarks/crashes.py

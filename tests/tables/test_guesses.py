@@ -217,7 +217,7 @@ def test_a_workbook_with_notes_totals_and_formulas(tmp_path):
         book.save(path)
         log = read(path, observation="age", sheet=None if name == "May" else name)
         np.testing.assert_equal((log.actions, log.rewards, log.observations), (["007", "7"], [1, 0], [31, NAN]))
-    with pytest.raises(ValueError, match="sheets 'May', 'June'. Name one as the option sheet"):
+    with pytest.raises(ValueError, match=r"sheets 'May', 'June'. Name one as the option sheet"):
         read(path)
     book["June"]["C5"] = "=C4+1"
     book.save(path)
