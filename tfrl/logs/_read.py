@@ -3,28 +3,26 @@
 import dataclasses
 import os
 from collections.abc import Mapping, Sequence
-from typing import Any, Literal, NamedTuple, TypeAlias
+from typing import Literal, TypeAlias
 
 import pandas as pd
 import tensorflow as tf
 
 from tfrl.internal import checks
-from tfrl.internal.aliases import Json, Nest, Spec
-from tfrl.logs._format import AS_PLAIN_TABLE, HEADER, parse_header, restored
+from tfrl.internal.aliases import Nest, Spec
+from tfrl.logs._format import AS_PLAIN_TABLE, HEADER, parse_header
 from tfrl.logs._roles import OBSERVED, USUAL, Roles, as_list, assign_roles, find_columns, pair_columns
 from tfrl.logs._sources import FileOptions, Piece
+from tfrl.logs._written import Header, as_written, joint, with_header
 from tfrl.logs.build import EPISODE_ROLES, LogFacts, build
 from tfrl.logs.files import read_tables
 from tfrl.logs.log import Log, columns_like
-from tfrl.specs import CategoricalSpec, DiscreteSpec
-from tfrl.specs.nests import leaves_by_path, map_leaves, pack
-from tfrl.specs.serialization import from_plain
-from tfrl.specs.types import columns_in
+from tfrl.specs.nests import leaves_by_path, pack
 from tfrl.tables.column import Column, listed
-from tfrl.tables.features import arranged, leaf_keys, named_columns, stacked, typed_observations
-from tfrl.tables.matching import columns_for, is_named, names_in
+from tfrl.tables.features import arranged, leaf_keys, stacked
+from tfrl.tables.matching import columns_for, names_in
 from tfrl.tables.names import ColumnNames, column_named, columns_of
-from tfrl.tables.table import RawTable, Table, from_frame, untyped
+from tfrl.tables.table import RawTable, Table, from_frame
 
 Names = str | Sequence[str] | bool | None
 Source: TypeAlias = pd.DataFrame | str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
@@ -130,11 +128,11 @@ def read(
     written = header.known.observation_spec if header is not None and observation is None else None
     for role in roles.keys() & OBSERVED:
         if written is None:
-            quoted = header is None and _quotes_numbers(columns["reward"])
-            columns[role] = _observations(table, roles, role, kinds, known.observation_spec, names, quoted=quoted)
+            quoted = header is None and quotes_numbers(columns["reward"])
+            columns[role] = observation_columns(table, roles, role, kinds, known.observation_spec, names, quoted=quoted)
         else:
-            columns[role] = _as_written(
-                _observations(table, roles, role, kinds, written),
+            columns[role] = as_written(
+                observation_columns(table, roles, role, kinds, written),
                 written,
                 None if like is None else known.observation_spec,
                 names,
@@ -165,12 +163,12 @@ def _column(table: Table, found: ColumnNames, kinds: Mapping[str, bool]) -> Colu
     return columns[0] if len(columns) == 1 else stacked(columns, blanks=False)
 
 
-def _quotes_numbers(rewards: Column) -> bool:
+def quotes_numbers(rewards: Column) -> bool:
     """Whether even the rewards are numbers stored as text, so that the table's types say nothing."""
     return not rewards.untyped and isinstance(first := rewards.first(), str) and first[-1:].isdecimal()
 
 
-def _observations(
+def observation_columns(
     table: Table,
     roles: Roles,
     role: str,
@@ -186,8 +184,7 @@ def _observations(
     def column(name: str, twin: str, key: str = "") -> Column:
         one = table.column(name, categorical=kinds.get(name, kinds.get(twin)))
         one = dataclasses.replace(one, names=(key if column_named([twin], key) else twin,))  # As the user typed it.
-        plain = quoted and spec is None and one.cells.dtype == object and not one.holds_lists()
-        return one.with_cells(untyped(one.cells)) if plain else one
+        return dataclasses.replace(one, categorical=False) if quoted and not one.holds_categories() else one
 
     if isinstance(found, str):
         only = column(found, current if isinstance(current, str) else found)
@@ -209,22 +206,7 @@ def _observations(
     return nest
 
 
-def _as_written(columns: Nest, written: Spec, wanted: Spec, lent: ColumnNames | None) -> Nest:
-    """The observations of a log that tfrl wrote. Their names are in its spec, and may be wanted in another order."""
-    if not (is_named(written) and wanted is not None and (is_named(wanted) or isinstance(lent, dict))):
-        return map_leaves(lambda column, spec: dataclasses.replace(column, names=columns_in(spec)), columns, written)
-    return columns_for(named_columns(*typed_observations(columns, written)), wanted, lent, "observation")
-
-
-class _Header(NamedTuple):
-    """What the header of a file that tfrl wrote says. `extras` maps a column's name to its key in `Log.extras`."""
-
-    known: LogFacts
-    roles: Roles
-    extras: dict[str, str]
-
-
-def _read_parts(source: Source, options: FileOptions, max_bytes: int | None) -> tuple[list[RawTable], _Header | None]:
+def _read_parts(source: Source, options: FileOptions, max_bytes: int | None) -> tuple[list[RawTable], Header | None]:
     if isinstance(source, pd.DataFrame):
         if parse_header(source.get(HEADER, []), "The DataFrame"):
             raise ValueError(f"The DataFrame has a log's column {HEADER!r}, so give the path instead. {AS_PLAIN_TABLE}")
@@ -232,65 +214,9 @@ def _read_parts(source: Source, options: FileOptions, max_bytes: int | None) -> 
     parts, headers = [], []
     for form, part in read_tables(source, options, max_bytes):
         if plain := parse_header(part.columns.get(HEADER, []), part.name):
-            part, header = _restored(part, plain, delimited=form == "text")
+            part, header = with_header(part, plain, delimited=form == "text")
             headers.append(header)
         parts.append(part)
     if headers and len(headers) < sum(len(part.numbers) > 0 for part in parts):
         raise ValueError("Only some of these files were written by tfrl. Read the others apart, and write them too.")
-    return parts, _joint(headers) if headers else None
-
-
-def _restored(part: RawTable, plain: dict[str, Json], *, delimited: bool) -> tuple[RawTable, _Header]:
-    try:
-        specs = [plain[name] and from_plain(plain[name]) for name in ("observation_spec", "action_spec")]
-        extras = {column: name for name, column in plain["extras"].items()}
-        facts = {name: plain[name] for name in ("guessed", "time_limit", "masses")}
-        facts["min_probability"] = checks.optional(checks.fraction)("min_probability", plain.get("min_probability"))
-        header = _Header(LogFacts(*specs, **facts), dict(plain["roles"]), extras)
-        return restored(part, plain, delimited=delimited), header
-    except (LookupError, TypeError, AttributeError) as error:
-        raise ValueError(f"The column {HEADER!r} of {part.name} is damaged ({error!r}).") from None
-
-
-def _joint(headers: Sequence[_Header]) -> _Header:
-    """Merges the headers of several files. If one lacks another's column, `Table.column` names it later."""
-    facts, *names = zip(*headers, strict=True)
-    roles, extras = ({key: value for one in dicts for key, value in one.items()} for dicts in names)
-
-    def agreed(name: str) -> Any:
-        values = {getattr(one, name) for one in facts}
-        return values.pop() if len(values) == 1 else None
-
-    known = LogFacts(
-        _merged([one.observation_spec for one in facts]),
-        _merged([one.action_spec for one in facts]),
-        grows=True,
-        guessed=any(one.guessed for one in facts),
-        time_limit=agreed("time_limit"),
-        masses=agreed("masses"),
-        min_probability=min(one.min_probability or 0 for one in facts) or None,
-    )
-    return _Header(known, roles, extras)
-
-
-def _merged(specs: Sequence[Spec]) -> Spec:
-    """The first nest of specs, with the categories and the numbered actions that only the others have."""
-
-    def merge(first: tf.TensorSpec, *others: tf.TensorSpec) -> tf.TensorSpec:
-        alike = [spec for spec in (first, *others) if type(spec) is type(first) and spec.dtype == first.dtype]
-        if len(orders := {columns_in(spec) for spec in (first, *others) if len(columns_in(spec)) > 1}) > 1:
-            raise ValueError(
-                f"The files' observations have different columns, {listed(sorted(orders))}. Read them apart."
-            )
-        if isinstance(first, CategoricalSpec):
-            return first.with_values(
-                dict.fromkeys(x for spec in alike for x in spec.values if x not in first.positions)
-            )
-        if isinstance(first, DiscreteSpec) and all(spec.shape == () for spec in alike):
-            low, high = min(spec.minimum for spec in alike), max(spec.maximum for spec in alike)
-            return DiscreteSpec((), first.dtype, low, high, first.name)
-        return first
-
-    if len({tuple(path for path, _ in leaves_by_path(spec)) for spec in specs}) > 1:
-        raise ValueError("The files were written with different observations, so they aren't one log.")
-    return map_leaves(merge, *specs)
+    return parts, joint(headers) if headers else None

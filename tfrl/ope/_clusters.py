@@ -2,7 +2,7 @@
 
 import dataclasses
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Literal, TypeAlias
 
 import numpy as np
@@ -39,12 +39,23 @@ class Clusters:
         sizes = np.bincount(self.codes).astype(np.float64)
         return max(float(sizes.sum() ** 2 / (sizes @ sizes)) - 1, 1)
 
-    def design_effect(self, values: np.ndarray) -> float:
-        """The factor, at least 1, by which clusters inflate the variance of the mean of `values`, by a jackknife."""
-        errors, n = values - values.mean(), len(values)
-        shifts = np.bincount(self.codes, errors) / (n - np.bincount(self.codes))
-        between, alone = float(shifts @ shifts) * (1 - 1 / self.count), float(errors @ errors) / (n * (n - 1))
+    def design_effect(self, values: Callable[[slice], np.ndarray]) -> float:
+        """The factor, at least 1, by which clusters inflate the variance of a mean, by a jackknife.
+
+        `values` gives those of some episodes. They are asked for in blocks, since a log may have very many.
+        """
+        n, sizes = len(self.codes), np.bincount(self.codes)
+        mean, sums, squares = sum(values(part).sum() for part in blocks(n)) / n, np.zeros(len(sizes)), 0.0
+        for part in blocks(n):
+            errors = values(part) - mean
+            sums, squares = sums + np.bincount(self.codes[part], errors, len(sizes)), squares + errors @ errors
+        shifts = sums / (n - sizes)
+        between, alone = float(shifts @ shifts) * (1 - 1 / len(sizes)), float(squares) / (n * (n - 1))
         return max(between / alone, 1) if alone else 1
+
+
+def blocks(count: int) -> Iterator[slice]:
+    return (slice(start, start + 2**20) for start in range(0, count, 2**20))
 
 
 def clusters_of(weighted: WeightedLog, name: ClusterOption) -> Clusters | None:
@@ -74,9 +85,9 @@ def _find(weighted: WeightedLog, name: str | None) -> Clusters | None:
 
 
 def _grouped(weighted: WeightedLog, name: str, column: np.ndarray) -> Clusters:
-    ids = pd.Series(weighted.episodes.ordered(column)[weighted.episodes.firsts])
+    ids = pd.Series(weighted.episodes.ordered(column)[weighted.episodes.firsts], copy=False)
     ids = ids.map(str, na_action="ignore") if column.dtype == object else ids  # A list or a dict has no hash.
-    codes, distinct = pd.factorize(ids.mask(ids == ""))
+    codes, distinct = pd.factorize(ids.mask(ids == "") if column.dtype.kind in "OU" else ids)
     codes[codes < 0] = len(distinct) + np.arange(np.count_nonzero(codes < 0))  # Nothing ties anonymous rows together.
     return Clusters(name, codes)
 

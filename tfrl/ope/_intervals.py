@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -9,7 +10,7 @@ from scipy import special
 
 from tfrl.ope import _likelihood
 from tfrl.ope._bounds import MAX_WEIGHT, ReturnRange, observed_returns, possible_returns, proven_max_weight
-from tfrl.ope._clusters import ClusterOption, clusters_of
+from tfrl.ope._clusters import ClusterOption, blocks, clusters_of
 from tfrl.ope._cross_fit import ModelValues
 from tfrl.ope._likelihood import UnseenOutcomes
 from tfrl.ope._weighted_log import WeightedLog, dot
@@ -87,8 +88,9 @@ def weighted_intervals(
     unseen = [UnseenOutcomes(corners, slopes, unit) for corners in (value, delta)]
     freedom, effects = episodes.count - 1.0, [1.0, 1.0]
     if clusters := clusters_of(weighted, settings.cluster):
+        of_x = x.__getitem__, lambda part: x[part] - weighted.returns[part]
         # The interval rests on x, or on what the weights leave unexplained of it, or on something in between.
-        pairs = [(each, _unexplained(each, weights.each)) for each in (x, x - weighted.returns)]
+        pairs = [(each, _unexplained(each, weights)) for each in of_x]
         freedom, effects = clusters.freedom, [max(map(clusters.design_effect, pair)) for pair in pairs]
     # With clusters the likelihood is that of fewer episodes (Rao and Scott's correction).
     thresholds = [effect * special.stdtrit(freedom, (1 + settings.confidence) / 2) ** 2 for effect in effects]
@@ -110,7 +112,7 @@ def model_intervals(
     floors = missed * max(value - usual.low[0], 0), missed * max(usual.high[0] - value, 0)
 
     def interval(each: np.ndarray) -> tuple[float, float]:
-        of_episodes = float(each.var(ddof=1)) / count * (clusters.design_effect(each) if clusters else 1)
+        of_episodes = float(each.var(ddof=1)) / count * (clusters.design_effect(each.__getitem__) if clusters else 1)
         total = of_episodes + of_models
         # Welch and Satterthwaite's degrees of freedom.
         freedom = 1 / ((of_episodes / total) ** 2 / between + (of_models / total) ** 2 / (folds - 1)) if total else 1
@@ -129,10 +131,16 @@ def with_remainders(found: Intervals, weighted: WeightedLog, possible: ReturnRan
     return found._replace(delta=(found.delta[0] - max(high, 0), found.delta[1] - min(low, 0)))
 
 
-def _unexplained(values: np.ndarray, by: np.ndarray) -> np.ndarray:
-    """The residuals of a straight line, up to a constant."""
-    centred = by - by.mean()
-    return values - centred * (dot(centred, values) / (dot(centred, centred) or 1))
+def _unexplained(values: Callable[[slice], np.ndarray], weights: EpisodeWeights) -> Callable[[slice], np.ndarray]:
+    """The residuals of a straight line in the weights, up to a constant."""
+
+    def centred(part: slice) -> np.ndarray:
+        return weights.each[part] - weights.mean
+
+    together, alone = (
+        sum(dot(centred(part), x(part)) for part in blocks(len(weights.each))) for x in (values, centred)
+    )
+    return lambda part: values(part) - centred(part) * (together / (alone or 1))
 
 
 def _deviation(values: np.ndarray) -> float:

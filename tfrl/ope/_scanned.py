@@ -10,7 +10,7 @@ from tfrl.internal.ledger import hash_rows
 from tfrl.logs import Log, ScannedLog
 from tfrl.logs.build import episodes_from
 from tfrl.ope._batch import PolicyLike
-from tfrl.ope._clusters import ClusterOption, candidate_columns
+from tfrl.ope._clusters import ClusterOption, candidate_columns, clusters_of
 from tfrl.ope._weighted_log import WeightedLog
 from tfrl.ope.targets import TargetPolicy, own_rows
 from tfrl.tables.column import Column, by_position
@@ -48,18 +48,15 @@ def weigh_pieces(policy: PolicyLike, log: ScannedLog, gamma: float, cluster: Clu
         raise ValueError("Importance sampling needs the logged probabilities. Name their column as probability=.")
     rows, start, trained_on = len(log), 0, False
     array = own_rows(policy, log, None) if np.ndim(policy) else None  # type: ignore[arg-type]
-    target, rewards, probabilities, floors = _KnownTarget(rows), np.empty(rows), np.empty(rows), []
+    target, rewards, floors, extremes = _KnownTarget(rows), np.empty(rows), [], set()
     clusters: dict[str, np.ndarray] = defaultdict(lambda: np.full(rows, np.nan))
     of_episodes: dict[str, list[Column]] = defaultdict(list)
     for piece in log.pieces("Judging"):
         part = slice(start, start := start + len(piece))
         one = WeightedLog(policy if array is None else array[part], piece, gamma)
         target.add(one.target, part)
-        rewards[part], probabilities[part], trained_on = (
-            piece.rewards,
-            piece.probabilities,
-            trained_on or one.trained_on,
-        )
+        rewards[part], trained_on = piece.rewards, trained_on or one.trained_on
+        extremes |= {np.min(piece.probabilities), np.max(piece.probabilities)}  # type: ignore[arg-type]
         floors.append(piece.meta.min_probability or 0)
         for name, ids in candidate_columns(one, cluster).items():
             clusters[name][part] = _hashes(ids)
@@ -72,12 +69,13 @@ def weigh_pieces(policy: PolicyLike, log: ScannedLog, gamma: float, cluster: Clu
         observations=None,
         actions=np.broadcast_to(0, rows),
         rewards=rewards,
-        probabilities=probabilities,
+        # Now that the ratios are known, it only matters whether the logging was uniform.
+        probabilities=np.broadcast_to(extremes.pop() if len(extremes) == 1 else np.nan, rows),
         episode_ids=ids,
         next_observations=None,
         terminated=terminated,
         truncated=truncated,
-        extras=dict(clusters),
+        extras=clusters,
         observation_spec=log.observation_spec,
         action_spec=log.action_spec,
         episodes=episodes,
@@ -85,6 +83,8 @@ def weigh_pieces(policy: PolicyLike, log: ScannedLog, gamma: float, cluster: Clu
     )
     weighted = WeightedLog(None, whole, gamma, target=target)
     weighted.trained_on = trained_on
+    clusters_of(weighted, cluster)  # It keeps the result, so the ids can go.
+    clusters.clear()
     return weighted
 
 

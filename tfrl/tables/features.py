@@ -146,6 +146,9 @@ def _typed(column: Column, spec: tf.TensorSpec | None) -> TypedValues:
         return typed_categories(column, spec, *known_categories(column, spec, blank=True))
     if spec is None:
         column = column.with_cells(column.numbers(AS_CATEGORIES, blanks=True))
+        if column.names and (empty := np.isnan(column.cells).all(0).ravel()).any():
+            name = column.names[empty.argmax() % len(column.names)]
+            warnings.warn(f"The column {name!r} has no values, and is taken for numbers.{AS_CATEGORIES}", stacklevel=2)
         # Masks and images keep their dtypes. A lone flag doesn't, since tomorrow's may be blank.
         kept = column.cells.dtype in (bool, np.uint8) and (column.cells.ndim > 1 or not column.names)
         spec = tf.TensorSpec(column.cells.shape[1:], column.cells.dtype if kept else tf.float32)
