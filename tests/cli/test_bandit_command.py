@@ -70,7 +70,7 @@ def test_number_columns_can_be_categories(table):
     ("content", "label", "message"),
     [
         (HEADER + ROWS, "class", "no such column. Give a position from 0 to 2, or one of the names"),
-        (HEADER + ROWS + "inf,PT,tea\n", "drink", "the column 'age' is 'inf'"),
+        (HEADER + ROWS + "inf,PT,tea\n", "drink", "the column 'age' is inf"),
         ("age;drink\n1.500;tea\n2.500;port\n", "drink", "the column 'age' is '1.500'"),
         (HEADER + ROWS + "1,PT,\n", "drink", "'drink' is blank"),
         (HEADER + ROWS + "1,PT\n", "drink", "Row 6 of"),
@@ -108,3 +108,16 @@ def test_simulates_and_reports(table, tmp_path, capsys):
     command[1] = "BernoulliThompson"
     assert main(command) == 0
     assert "Played 3 rounds of BernoulliThompson" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("header", [None, False])
+@pytest.mark.parametrize("first", ["e,x,x,x\np,x,y,z\n", "e,,,x\np,,,z\n"])
+def test_no_first_row_of_data_is_taken_for_a_title(table, first, header):
+    assert len(read_table(table(first + "e,x,y,z\np,y,x,x\n"), "0", header=header).labels) == 4
+
+
+def test_the_public_tables_keep_every_row(public_data):
+    found = [
+        read_table(public_data / "uci" / name, label) for name, label in [("mushroom.data", "0"), ("shuttle.trn", "-1")]
+    ]
+    assert [(*one.categories.shape, one.numbers.shape[1]) for one in found] == [(8124, 22, 0), (43500, 0, 9)]

@@ -1,10 +1,13 @@
 """A guess at a column's role or type is right, or is an error that names the column and the option."""
 
 import json
+import uuid
 
 import numpy as np
 import openpyxl
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet
 import pytest
 import tensorflow as tf
 
@@ -81,6 +84,8 @@ def test_a_state_of_the_union_and_a_kind_of_event_are_not_taken_for_roles():
     events = pd.DataFrame({"item_id": [7, 9], "action": ["view", "click"], "click": [0, 1]})
     with pytest.raises(ValueError, match=r"'action', 'item_id' could be the action.*option action"):
         read(events)
+    with pytest.raises(ValueError, match="'action' has events"):
+        read(events.rename(columns={"item_id": "sku"}))
     assert read(events, action="item_id").actions.tolist() == [7, 9]
 
 
@@ -116,7 +121,7 @@ def test_a_likely_probability_is_named():
         (["12,50 €", "\u22123 €"], ";", [12.5, -3]),
         (["\uff11\uff12", "\u0663", "1e-2"], ",", [12, 3, 0.01]),
         (["1.234", "2.500"], ",", [1.234, 2.5]),
-        (["1767225600000000", "1767312000000000"], ",", [1767225600000000, 1767312000000000]),
+        (["$5", "$ -"], ",", [5, 0]),
         (["TRUE", "false", ""], ",", [1, 0, NAN]),
     ],
 )
@@ -137,7 +142,15 @@ def test_numbers_are_read_as_people_write_them(csv, cells, separator, numbers):
         (["1.5", "#DIV/0!", "2"], ",", "row 3 .* '#DIV/0!'"),
         (["2026-01-31T12:00:00Z", "2026-01-31T12:00:05Z"], ",", "'x' .* not a time.*categorical"),
         (["31/01/2026", "01/02/2026"], ",", "'x' .* not a time"),
-        (["1767225600000000000", "1767312000000000000"], ",", "'x' .* nanoseconds"),
+        (["1767225600000000000", "1767312000000000000"], ",", "'x' .* may be a time.*numeric"),
+        (["1767225600000000", "1767312000000000"], ",", "'x' .* may be a time"),
+        (["13:05:10", "13:05:11"], ",", "not a time"),
+        (["Jan 5, 2026", "05-Jan-26", "05.01.26"], ",", "not a time"),
+        ([f"{i}.5 kg" for i in range(13)], ",", "without its unit"),
+        (["0.12", "T", "0.5"], ",", "row 3 .* 'T'"),
+        (["1.5", "2.5", *["unknown"] * 3], ",", "row 4 .* 'unknown'"),
+        (["1.234", "987"], "\t", "'1.234'.*decimal"),
+        (["1.23457E+15", "1.23458E+15"], ",", "all its digits"),
         ([f"visit-{i}" for i in range(1001)], ",", "'x' has 1,001 different values"),
     ],
     ids=lambda value: repr(value)[:30],
@@ -155,9 +168,17 @@ def test_options_and_other_columns_settle_a_doubt(csv):
     assert values(csv(["1.234", "5"], separator=";", propensity="0,5")) == [1234, 5]
     assert values(csv(["1,234", "5"], propensity="0.5")) == [1234, 5]
     assert (values(csv(["01", "12"])), values(csv(["01", "12"]), numeric="x")) == (["01", "12"], [1, 12])
+    assert values(csv(["-1001234567890123", "-1001234567890124"])) == [-1001234567890123, -1001234567890124]
+    times = read(csv(["1767225600000000", "1767312000000000"], "time_us"), observation="time_us")
+    assert times.observation_spec == tf.TensorSpec(())
+    for doubtful, options in [({"separator": ";", "tags": "1,2"}, {}), ({"reward": "12.5"}, {"decimal": ","})]:
+        with pytest.raises(ValueError, match="decimal"):
+            values(csv(["1.234"], **doubtful), **options)
     assert values(csv(["2026-01-31"]), categorical="x") == ["2026-01-31"]
-    with pytest.raises(ValueError, match="not a time"):
-        values(clicks(2).assign(x=pd.date_range("2026-01-01", periods=2)))
+    days = pd.date_range("2026-01-01", periods=2)
+    for cells in (days, days - days[0], days.to_period("M"), days.time):
+        with pytest.raises(ValueError, match="not a time"):
+            values(clicks(2).assign(x=cells))
 
 
 def test_json_numbers_do_not_become_categories(jsonl):
@@ -179,6 +200,8 @@ def test_json_numbers_do_not_become_categories(jsonl):
         (["1,001", "1,001,002"], [1001, 1001002]),
         (["12e34", "56e78"], ["12e34", "56e78"]),
         (["+351912345678", "351912345678"], ["+351912345678", "351912345678"]),
+        (["10.100.100.101", "100.200.300"], ["10.100.100.101", "100.200.300"]),
+        (["9.99", "free"], ["9.99", "free"]),
         (["none", "1", "2"], ["1", "2", "none"]),
     ],
 )
@@ -223,3 +246,47 @@ def test_a_workbook_with_notes_totals_and_formulas(tmp_path):
     book.save(path)
     with pytest.raises(ValueError, match=r"formula in C5 .* has no value"):
         read(path, sheet="June")
+
+
+@pytest.mark.parametrize("footer", ["Total général;;10", "Ergebnis;800;10", "Total;;10\nAverage;40;", "(20 rows)"])
+@pytest.mark.filterwarnings("ignore:.*starts with 'Average'")
+def test_totals_are_no_arm_in_any_words(tmp_path, footer):
+    rows = "item;age;click\n" + "a;40;1\nb;40;0\n" * 10
+    (path := tmp_path / "log.csv").write_text(rows + footer, "utf-8")
+    assert len(read(path)) == 20
+    path.write_text(rows + "Yhteensä;;10", "utf-8")
+    with pytest.raises(ValueError, match=r"Row 22 .* has the sum of the rows above"):
+        read(path)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        ",item,click,brand\nu0,a,True,BP\nu1,b,False,Total\n",
+        ",item,click,brand\nu0,a,yes,BP\nu1,b,no,Total\n",
+        '"item" "click" "note"\n"1" "a" 1 "red, big"\n"2" "b" 0 "x"\n',
+        "Report,Clicks\nExported by,Ann\n\nitem,click,age\na,1,3\nb,0,4\n",
+        "Clicks, Berlin, January\n\nitem,click,age\na,1,3\nb,0,4\n",
+        "# item,click,os\na,1,ios\nb,0,web\n",
+        "item,age,click,brand\na,3,1,BP\nb,,0,Total\n",
+    ],
+)
+def test_the_header_is_found_and_no_row_is_lost(tmp_path, text):
+    (tmp_path / "1.csv").write_text(text)
+    (tmp_path / "2.csv").touch()
+    log = read(tmp_path)
+    assert (log.actions.tolist(), log.rewards.tolist()) == (["a", "b"], [1, 0])
+
+
+def test_a_null_object_and_a_field_that_a_file_leaves_out_are_blanks(tmp_path):
+    for name, contexts in [("1", [{"age": 31, "os": "ios"}, None]), ("2", [{"os": "web"}])]:
+        lines = (json.dumps({"context": context, "arm": 0, "reward": 0}) for context in contexts)
+        (tmp_path / f"{name}.jsonl").write_text("\n".join(lines))
+    np.testing.assert_equal(read(tmp_path).observations, {"age": [31, NAN, NAN], "os": ["ios", "", "web"]})
+
+
+@pytest.mark.skipif(not hasattr(pa, "uuid"), reason="Arrow has had the type since 18.")
+def test_a_uuid_is_its_text(tmp_path):
+    table = pa.table({"item": pa.array([uuid.UUID(int=2**127).bytes], pa.uuid()), "click": [1]})
+    pyarrow.parquet.write_table(table, tmp_path / "log.parquet")
+    assert read(tmp_path).actions.tolist() == ["80000000-0000-0000-0000-000000000000"]

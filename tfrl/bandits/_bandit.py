@@ -29,6 +29,7 @@ from tfrl.learners import Metrics
 from tfrl.policies import Decision
 from tfrl.specs.types import categories
 from tfrl.specs.validation import BATCH, ONE_OR_BATCH
+from tfrl.tables.column import as_column
 from tfrl.tables.features import has_names
 from tfrl.tables.matching import cells_for, is_named
 
@@ -264,8 +265,8 @@ class Bandit(BaseAgent):
         """A table's columns mean what they do in a log, such as the arm "9.99" for 9.99, and 1 for "yes"."""
         if isinstance(actions, pd.Series) or (self.action_spec.dtype == tf.string and not isinstance(actions, str)):
             actions = cells_for(actions, self.action_spec, "the action")
-        if isinstance(rewards, pd.Series):
-            rewards = cells_for(rewards, self.problem.rows.specs[-1], "the reward")
+        if isinstance(rewards, pd.Series) and rewards.dtype.kind == "O" and len(rewards):
+            rewards = as_column(rewards, "the reward").scalars()
         return actions, rewards
 
     def _note_columns(self, table: pd.DataFrame) -> None:

@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from tfrl.logs._layout import COMMENT, HEAD, TOTAL, first_row, framed, has_header
+from tfrl.logs._layout import COMMENT, HEAD, TOTAL, find_header, framed
 from tfrl.logs._sources import FileOptions, LogFile
 from tfrl.tables.table import RawTable
 
@@ -33,19 +33,20 @@ def read_delimited(file: LogFile, options: FileOptions) -> RawTable:
             rows.append(row)
             ends.append(reader.line_num)
     if not any("".join(row).strip() for row in rows):
-        raise ValueError(f"{file.name} is empty.")
-    top = first_row(rows)
-    header = rows[top] if (has_header(rows[top:]) if options.header is None else options.header) else None
-    start = top + (header is not None)
+        return RawTable(file.name, {}, [])
+    top, headed = find_header(rows, options.header)
+    header, start = rows[top] if headed else None, top + headed
     named = max(i for i, cell in enumerate(rows[top]) if cell.strip()) + 1
     # Either the header or the rows may have empty cells at the end.
     below = next((row for row in rows[start:] if "".join(row).strip() and not COMMENT.match(row[0])), rows[top])
     width = len(below if named <= len(below) and not "".join(below[len(rows[top]) :]).strip() else rows[top])
+    if header and separator == " " and len(below) == len(header) + 1:  # R writes row names, and no name above them.
+        header, width = ["", *header], len(below)
     body = memoryview(data)[len("".join(lines[: ends[start]]).encode()) :]
     block = max(2**20, len(body) // 64, 4 * max(map(len, lines)))  # No row may be longer.
     columns, numbers = _split(file.name, body, separator, width, start + 1, quoted=b'"' in data, block=block)
     part = framed(file.name, header, columns, numbers)
-    part.semicolons = separator == ";"
+    part.may_have_commas = separator in ";\t"
     if b'"' in data and rows[top][0] != "tfrl":
         _require_closed_quotes(part, separator, width)
     return part
@@ -64,11 +65,11 @@ def _separated(data: bytes, separator: str | None) -> tuple[bytes, str]:
     if separator is None:
         sample = "\n".join([line for line in lines if not COMMENT.match(line)] or lines)
         sample = sample if len(sample) < _SAMPLE else sample[:_SAMPLE].rpartition("\n")[0] or sample[:_SAMPLE]
-        present = [one for one in _SEPARATORS if one in sample] or [" "]
+        present = [one for one in _SEPARATORS if one in re.sub(r'"[^"]*"', "", sample)] or [" "]
         found = clevercsv.Detector().detect(sample, present) if len(present) > 1 else None
         separator = (found and found.delimiter) or present[0]
     if separator == " ":
-        data = re.sub(rb"(?m)^ +| +(?=[ \r\n]|\Z)", b"", data)
+        data = re.sub(rb'(?m)("[^"]*")|^ +| +(?=[ \r\n]|\Z)', rb"\1", data)
     elif len(separator.encode()) > 1:
         data, separator = data.replace(separator.encode(), _STAND_IN.encode()), _STAND_IN
     elif any(line.count(f"{separator} ") == line.count(separator) > 0 for line in lines[:2]):
@@ -112,7 +113,7 @@ def _split(
     numbers: range | np.ndarray = range(first, first + len(table) + len(odd))
     for row in odd:
         words = row.text.strip(f'{separator}"\x1a \t\r\n')
-        if words and not (COMMENT.match(words) or TOTAL.fullmatch(words.partition(separator)[0])):
+        if words and not (COMMENT.match(words) or TOTAL.match(words)):
             raise ValueError(
                 f"Row {first + row.number - 1} of {name} has {row.actual_columns} cells, but the header has {width}. "
                 + _HELP

@@ -12,7 +12,7 @@ from tfrl.logs._format import HEADER
 from tfrl.logs._packed import is_packed, unpack
 from tfrl.logs._sources import Budget, FileOptions, LogFile
 from tfrl.tables.column import typed_cells
-from tfrl.tables.table import RawTable, by_key, flattened, joined
+from tfrl.tables.table import RawTable, by_key, fields_of, flattened, joined
 
 
 def read_json(file: LogFile, options: FileOptions, budget: Budget) -> RawTable:
@@ -37,7 +37,8 @@ def read_json(file: LogFile, options: FileOptions, budget: Budget) -> RawTable:
         names = dict.fromkeys(name for batch in batches for name in batch)
         columns = {name: joined([b.get(name, np.full(len(b["rewards"]), np.nan)) for b in batches]) for name in names}
     else:
-        columns = {name: typed_cells(x if written else list(map(_composed, x))) for name, x in by_key(records).items()}
+        fields = by_key(records) if written else fields_of(records)
+        columns = {name: typed_cells(x if written else list(map(_composed, x))) for name, x in fields.items()}
     return RawTable(file.name, columns, np.array(numbers), unit)
 
 

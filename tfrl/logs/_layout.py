@@ -1,6 +1,7 @@
-"""Where the table is in a sheet or a CSV: below any title or comments, and above any row of totals."""
+"""Where the table is in a sheet or a CSV: below any title or comments, and above any rows of totals."""
 
 import re
+import warnings
 from collections.abc import Sequence
 from typing import TypeAlias
 
@@ -14,72 +15,102 @@ from tfrl.tables.table import RawTable, Table
 Row: TypeAlias = Sequence[str]
 
 HEAD = 200  # The rows that are searched for the header.
-COMMENT = re.compile(r"\s*(#|//|```|sep=)")
+COMMENT = re.compile(r"\s*(#(\s|#|$)|//|```|sep=|[-+]{3,}$|\(\d+ rows?\)$)")  # The last two are psql's.
 TOTAL = re.compile(
-    r"\W*((grand|overall) )?(totals?|sum|summe|gesamt\w*|totale|totaal|suma|soma|somme|合計|итого)\W*", re.I
+    r"\W*(grand |overall |sub)?(totals?|sum|summe|gesamt\w*|ergebnis|totale|totaal|suma|soma|somme"
+    r"|合計|итого|average|mean)\b",
+    re.IGNORECASE,
 )
+_ENOUGH = 5  # A number that is the sum of this many others is hardly so by chance.
 
 
-def first_row(rows: Sequence[Row]) -> int:
-    """The place of the header or, if there is none, of the first row of data."""
-    filled = {i: [cell for cell in row if cell.strip()] for i, row in enumerate(rows) if "".join(row).strip()}
-    most = max((len(cells) for cells in filled.values() if not COMMENT.match(cells[0])), default=0)
-    for (i, cells), below in zip(filled.items(), [*list(filled.values())[1:], ["0"]], strict=False):
-        above_names = (COMMENT.match(cells[0]) or len(set(cells)) < len(set(below))) and not _numbers(below).any()
-        if len(cells) > most / 2 and not above_names:
-            if not _numbers(cells).any():
-                return i
+def find_header(rows: Sequence[Row], expected: bool | None) -> tuple[int, bool]:
+    """Where the table starts, and whether that row is a header. `expected` is what the user says of that."""
+    filled = {i: [cell.strip() for cell in row] for i, row in enumerate(rows) if "".join(row).strip()}
+    body = {i: row for i, row in filled.items() if not COMMENT.match(row[0] or "x")} or filled
+    width = len(last := list(body.values())[len(body) // 2])
+    columns = zip(*(row for row in body.values() if len(row) == width), strict=True)
+    lower = ([cell for cell in cells[len(cells) // 2 :] if not spelling.is_missing(cell)][:20] for cells in columns)
+    numeric = [j for j, cells in enumerate(lower) if _numbers(cells).sum() > len(cells) / 2]
+    named = []  # Rows with words above all the numbers, up to the first row of data.
+    for i, row in filled.items() if numeric and expected is not False else ():
+        above = [row[j] if j < len(row) else "" for j in numeric if j or row[0]]  # An index may have no name.
+        if above and not (_numbers(above).any() or any(map(spelling.is_missing, above))):
+            named.append(i)
+        elif i in body and len(row) == width and _count(row) > _count(last) / 2 and _numbers(above).any():
             break
-    return next((i for i, cells in filled.items() if len(cells) > 1 and not COMMENT.match(cells[0])), min(filled))
-
-
-def has_header(rows: Sequence[Row]) -> bool:
-    """Whether the first of these rows has names: words above numbers, or else words that don't come again."""
-    first, *rest = ([cell.strip() for cell in row] for row in rows if "".join(row).strip())
-    columns = list(zip(first, *rest, strict=False))
-    numeric = [column[0] for column in columns if rest and _numbers(column[1:]).mean() > 0.5]
-    if first == list(map(str, range(len(first)))):  # As pandas numbers its columns.
-        return True
-    if numeric:
-        return not _numbers(numeric).any() and not all(map(spelling.is_missing, numeric))
-    return not any(name in cells for name, *cells in columns if name)
+    if named:  # A title, or a row of group names, has fewer. Of two with as many, an empty row ends a title.
+        names = {i: min(len(set(filled[i]) - {""}) + (not filled[i][0]), width) for i in named}
+        return max(named, key=lambda i: (i in body, names[i], i + 1 in filled, -i)), True
+    titles = {
+        i for i, row in body.items() if _count(row) == 1 < _count(last) and (len(row) < width or expected is not False)
+    }
+    top = min(body.keys() - titles, default=min(body))
+    first, *rest = (row for i, row in body.items() if i >= top)
+    if expected is not None:
+        return top, expected
+    counted = first == list(map(str, range(len(first))))  # As pandas numbers its columns.
+    return top, counted or not (
+        numeric or any(name and name in cells for name, *cells in zip(first, *rest, strict=False))
+    )
 
 
 def framed(
     name: str, header: Row | None, columns: Sequence[Cells | pa.ChunkedArray], numbers: Sequence[int] | np.ndarray
 ) -> RawTable:
-    """The table with these columns, without empty ones that have no name, and without a last row of totals."""
+    """The table with these columns, without empty ones that have no name, and without its last rows of totals."""
     named: dict[str, Cells | pa.ChunkedArray] = {}
     for i, cells in enumerate(columns):
         title = spelling.tidy(header[i]).removeprefix("# " * (i == 0)) if header and i < len(header) else ""
         if title in named:
             raise ValueError(f"{name} has two columns named {title!r}.")
-        if title or (
-            cells.null_count < len(cells) if isinstance(cells, pa.ChunkedArray) else any(x is not None for x in cells)
+        if title or len(cells) > (
+            cells.null_count if isinstance(cells, pa.ChunkedArray) else cells.tolist().count(None)
         ):
             named[title or (f"Unnamed: {i}" if header else str(i))] = cells
     part = RawTable(name, named, numbers, headed=header is not None)
-    if len(numbers) > 1 and _ends_in_totals(part):
-        part.columns, part.numbers = {title: cells[:-1] for title, cells in named.items()}, numbers[:-1]
+    while len(part.numbers) > 1 and _ends_in_totals(part):
+        part.columns, part.numbers = {title: cells[:-1] for title, cells in part.columns.items()}, part.numbers[:-1]
     return part
 
 
 def _ends_in_totals(part: RawTable) -> bool:
-    """Whether the last row has such a word, which no other row has, and either a blank or a column's sum."""
+    """Whether the last row has such a word, which no other row has, and either has a column's sum or starts with it."""
     last = {name: np.asarray(cells[-1:], object)[0] for name, cells in part.columns.items()}
-    if not (words := [name for name, cell in last.items() if isinstance(cell, str) and TOTAL.fullmatch(cell)]):
+    words = [name for name, cell in last.items() if isinstance(cell, str) and TOTAL.match(cell)]
+    if not (words or None in last.values()):
         return False
-    table = Table([part])
-    if np.count_nonzero((codes := table.column(words[0]).distinct[0]) == codes[-1]) > 1:
+    table, where = Table([part]), f"Row {part.numbers[-1]} of {part.name}"
+
+    def summands(name: str) -> int:
+        """How many numbers above it the last cell is the sum of."""
+        if last[name] in (None, "0", 0) or not spelling.look_like_numbers([str(last[name])])[0]:
+            return 0
+        column = table.column(name)
+        values = (
+            column.cells
+            if column.numeric
+            else np.append(spelling.as_numbers(column.distinct[1], column.decimal), 0)[column.distinct[0]]
+        )
+        summed = np.isfinite(values[-1]) and np.isclose(
+            np.nansum(values[:-1]), values[-1], rtol=1e-3 if words else 1e-9
+        )
+        return int(summed and np.count_nonzero(values[:-1]))
+
+    most = max(map(summands, last))
+    if not words and most >= _ENOUGH:
+        raise ValueError(f"{where} has the sum of the rows above it. Delete it or, if it is data, move it up.")
+    if not words or np.count_nonzero((codes := table.column(words[0]).distinct[0]) == codes[-1]) > 1:
         return False
+    starts = None in last.values() and words[0] == next(name for name, cell in last.items() if cell is not None)
+    if starts and not most:
+        warnings.warn(f"{where} is left out, since it starts with {last[words[0]]!r}.", stacklevel=2)
+    return starts or most > 0
 
-    def is_summed(name: str) -> bool:
-        codes, distinct = (column := table.column(name)).distinct
-        values = np.append(spelling.as_numbers(distinct, column.decimal), np.nan)[codes]
-        return bool(0 < abs(values[-1]) < np.inf and np.isclose(np.nansum(values[:-1]), values[-1], rtol=1e-3))
 
-    return any(cell is None for cell in last.values()) or any(map(is_summed, last))
+def _count(row: Row) -> int:
+    return sum(map(bool, row))
 
 
 def _numbers(cells: Row) -> np.ndarray:
-    return spelling.look_like_numbers(cells)
+    return spelling.look_like_numbers(cells) | np.array([cell.lower() in ("true", "false") for cell in cells], bool)

@@ -43,6 +43,8 @@ def _cells(column: pa.ChunkedArray) -> np.ndarray:
         values = _cells(pa.chunked_array([column.dictionary]))
         values = np.append(values.astype(object), np.array(None)) if column.null_count else values
         return values[column.indices.fill_null(-1).to_numpy()]
+    if getattr(kind, "extension_name", None) == "arrow.uuid":
+        return _objects(column, str)
     if pa.types.is_decimal(kind):
         return _cells(column.cast(pa.string()).cast(pa.float64())) if kind.scale else _objects(column, int)
     if pa.types.is_integer(kind) and column.null_count:  # As floats, ids would be rounded.

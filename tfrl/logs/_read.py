@@ -122,6 +122,7 @@ def read(
     if isinstance(found := roles.get("action"), dict) and isinstance(before := earlier.get("action"), dict):
         roles["action"] = {key: found[key] for key in (before if before.keys() == found.keys() else found)}
 
+    table.used += columns_of(*roles.values())
     kinds = dict.fromkeys(columns_of(find_columns(table, "numeric", as_list(numeric))), False)
     kinds |= dict.fromkeys(columns_of(find_columns(table, "categorical", as_list(categorical))), True)
     columns = {role: _column(table, found, kinds) for role, found in roles.items() if role not in OBSERVED}

@@ -97,6 +97,12 @@ def assign_roles(table: Table, given: Mapping[str, object], earlier: Roles, *, g
             raise ValueError(
                 f"No column of {table.name} has a usual name for the {role}, so name it. {_choices(table)}"
             )
+    if isinstance(action := guessed.get("action"), str) and _is_one_of(roles["reward"], "click", "clicks", "clicked"):
+        column = table.column(action)
+        if not column.numeric and not column.holds_lists() and "click" in column.distinct[1].tolist():
+            raise ValueError(
+                f"The column {action!r} has events such as 'click', so name the action, as the option action."
+            )
     if "step" in roles and not roles.keys() & _NEEDS["step"]:
         raise ValueError("step orders the rows of an episode, so name the episode column too.")
     sequential = sequential or bool(roles.keys() & {*OF_EPISODES, "next_observation"})

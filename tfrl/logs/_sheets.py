@@ -6,7 +6,7 @@ from typing import Any
 from xml.etree.ElementTree import ParseError
 
 from tfrl.internal.extras import require_extra
-from tfrl.logs._layout import HEAD, first_row, framed, has_header
+from tfrl.logs._layout import COMMENT, HEAD, find_header, framed
 from tfrl.logs._sources import Budget, FileOptions, LogFile
 from tfrl.tables import spelling
 from tfrl.tables.column import listed, typed_cells
@@ -25,11 +25,12 @@ def read_sheet(file: LogFile, options: FileOptions, budget: Budget) -> RawTable:
     if not (tables and sheets[tables[0]]):
         raise ValueError(f"{file.name} is empty.")
     numbers, rows = list(sheets[tables[0]]), list(sheets[tables[0]].values())
+    width = max(map(len, rows))
+    rows = [row + [None] * (width - len(row)) for row in rows]
     head = [["" if cell is None else str(cell) for cell in row] for row in rows[:HEAD]]
-    top = first_row(head)
-    header = head[top] if (has_header(head[top:]) if options.header is None else options.header) else None
-    start = top + (header is not None)
-    columns = [[row[i] if i < len(row) else None for row in rows[start:]] for i in range(max(map(len, rows)))]
+    top, headed = find_header(head, options.header)
+    header, start = head[top] if headed else None, top + headed
+    columns = [[row[i] for row in rows[start:]] for i in range(width)]
     return framed(file.name, header, list(map(typed_cells, columns)), numbers[start:])
 
 
@@ -55,7 +56,7 @@ def _rows(shown: Any, written: Any, file: LogFile) -> _Sheet:
     for number, row in enumerate(shown.iter_rows(), 1):
         blanks |= {x.coordinate for x in row if x.value is None and x.data_type == "n" and hasattr(x, "coordinate")}
         cells = [(spelling.tidy(x.value) or None) if isinstance(x.value, str) else x.value for x in row]
-        if cells.count(None) < len(cells):
+        if (count := len(cells) - cells.count(None)) > 1 or (count and not COMMENT.match(str(cells[0]))):
             rows[number] = cells
     for cell in (x for row in (written.iter_rows() if blanks else ()) for x in row if x.data_type == "f"):
         if cell.coordinate in blanks:

@@ -1,6 +1,7 @@
 """One column of a table, parsed as numbers, flags or categories."""
 
 import dataclasses
+import datetime
 import functools
 import re
 from collections.abc import Callable, Sequence
@@ -20,6 +21,9 @@ Where: TypeAlias = Callable[[int], str]  # From a row's position to what a messa
 AS_CATEGORIES = " If these are categories, list the column in the option categorical."
 BLANK_ID = -(2**63)  # The category of a blank cell among integer ids.
 LONG = 10**15  # From here on, a whole number is taken for an id.
+_FEW_NAMES = 20
+_NAME = re.compile(rf"{spelling.UNIT}|\..*\.|^0\d")  # As an action, 10%, 10.100.100.101 or 001.002 is a name.
+_TIMES = (datetime.date, datetime.time, datetime.timedelta, pd.Period)
 _PLAIN = ("integer", "floating", "boolean")
 
 
@@ -36,7 +40,7 @@ class Column:
         where: Names a row in an error.
         categorical: Whether it holds categories, if its dtype or the user says so; and otherwise None.
         names: The table's columns that it came from: one, or for a vector several. A bare array has none.
-        decimal: Gives the table's decimal mark, for numbers that are still text and don't show their own.
+        decimal: For numbers that are still text.
         spelt: Gives a file's own text, if the cells are numbers that were parsed from it.
     """
 
@@ -45,7 +49,7 @@ class Column:
     where: Where = by_position
     categorical: bool | None = None
     names: tuple[str, ...] = ()
-    decimal: Callable[[], spelling.Decimal] = lambda: "plain"
+    decimal: spelling.Decimal = spelling.PLAIN
     spelt: Callable[[], pd.Categorical] | None = None
 
     def __len__(self) -> int:
@@ -71,7 +75,11 @@ class Column:
         if self.categorical is not None or self.holds_lists():
             return bool(self.categorical)
         if self.numeric:
-            return self.cells.ndim == 1 and self.cells.dtype.kind in "iu" and self.cells.max() >= LONG
+            return (
+                self.cells.ndim == 1
+                and self.cells.dtype.kind in "iu"
+                and max(int(self.cells.max()), -int(self.cells.min())) >= LONG
+            )
         codes, distinct = self.distinct
         worded = np.array([isinstance(value, str | bytes) for value in distinct], bool)
         if actions and not self.untyped and worded.any():
@@ -80,20 +88,22 @@ class Column:
         texts = [spelling.as_text(value) or "0.5" for value in distinct[present].tolist()]
         if not texts or (self.untyped and {text.lower() for text in texts} <= {"true", "false"}):
             return actions and not texts and len(distinct) > 0
-        numbers = spelling.look_like_numbers(texts)
+        numbers, counts = (
+            spelling.look_like_numbers(texts),
+            np.bincount(codes[codes >= 0], minlength=len(distinct))[present],
+        )
         numerals = [text for text, number in zip(texts, numbers, strict=True) if number]
-        whole = not any("." in text or "," in text for text in numerals)
-        if whole and any(map(spelling.CODE.fullmatch, numerals)):
+        fractions = sum("." in text or "," in text for text in numerals)
+        ids = np.array([bool(spelling.CODE.fullmatch(text)) for text in texts])
+        if ids.any() and (not fractions or counts[ids].sum() >= counts.sum() / 2):
             return True
         if actions and not any(re.fullmatch("#.*[!?A]|NaN", text) for text in distinct if isinstance(text, str)):
-            # Among numbered items, "gift" and "none" are items, but #N/A is an error. 10% is an offer's name.
-            others = not (numbers.all() and (present | (distinct == "")).all())
-            if (whole and others) or any(re.search(spelling.UNIT, text) for text in numerals):
+            # Among numbered items or a few prices, "gift" and "none" are items, but #N/A is an error.
+            words = not (numbers.all() and (present | (distinct == "")).all())
+            if (words and (not fractions or len(texts) <= _FEW_NAMES)) or any(map(_NAME.search, numerals)):
                 return True
-        counts = np.bincount(codes[codes >= 0], minlength=len(distinct))[present]
-        return bool(counts[numbers].sum() <= counts.sum() / 2) and not (
-            worded.any() and (present & ~worded).any() and not whole
-        )
+        # Most cells are words, and so are more of the values than are fractions.
+        return bool(counts[numbers].sum() <= counts.sum() / 2 and fractions < len(texts) - len(numerals))
 
     def holds_lists(self) -> bool:
         """Whether each cell has several numbers."""
@@ -115,7 +125,9 @@ class Column:
         values = cells = column.cells
         if not column.numeric:
             codes, distinct = column.distinct
-            values = _spread(spelling.as_numbers(distinct, self.decimal), codes).reshape(cells.shape)
+            values = _spread(spelling.as_numbers(distinct, self.decimal, answers=not blanks), codes).reshape(
+                cells.shape
+            )
         if values.dtype.kind == "f" and (wrong := np.isinf(values) if blanks else ~np.isfinite(values)).any():
             row, *within = np.argwhere(wrong)[0]
             cell = cells[row][tuple(within)] if within else cells[row]
@@ -144,8 +156,11 @@ class Column:
         ).distinct
         if distinct.dtype.kind == "i" and not text:
             return codes, distinct.astype(np.int64)
-        values = [value.decode() if isinstance(value, bytes) else value for value in distinct.tolist()]
-        self._require_unrounded(codes, values)
+        values = [
+            value.decode(errors="backslashreplace") if isinstance(value, bytes) else value
+            for value in distinct.tolist()
+        ]
+        self.require_unrounded(codes, values)
         if (codes < 0).any():
             codes, values = np.where(codes < 0, len(values), codes), [*values, ""]
         if text is None:
@@ -169,7 +184,7 @@ class Column:
         codes, distinct = self.distinct
         # Most text fails the first test, before a million timestamps are tried.
         if all(np.isfinite(numbers := spelling.as_numbers(x, self.decimal)).all() for x in (distinct[:100], distinct)):
-            exact = codes.min() >= 0 and all(type(spelling.as_id(text)) is int for text in distinct)
+            exact = len(distinct) and codes.min() >= 0 and all(type(spelling.as_id(text)) is int for text in distinct)
             if {text.lower() for text in distinct} <= {"true", "false"}:
                 return _spread(numbers.astype(bool), codes)
             if exact or not any(spelling.CODE.fullmatch(text) or text.isalpha() for text in distinct):
@@ -211,7 +226,7 @@ class Column:
         shown = shown if len(shown) <= 60 else f"{shown[:57]}..."
         return ValueError(f"In {self.where(int(row))}, {self.label} is {shown}, but must be {expected}.{remedy}")
 
-    def _require_unrounded(self, codes: np.ndarray, values: list[object]) -> None:
+    def require_unrounded(self, codes: np.ndarray, values: list[object]) -> None:
         """A spreadsheet saves a long id as 1.23457E+15, and different ids are then the same."""
         rounded = re.compile(r"\d([.,]\d{1,5})?E\+(1[1-9]|[2-9]\d)")
         floats = {i: x for i, x in enumerate(values) if isinstance(x, float) and 1e11 <= abs(x) < np.inf}
@@ -236,7 +251,7 @@ class Column:
         except TypeError:
             index = next(i for i, cell in enumerate(cells) if not np.isscalar(cell) and cell is not None)
             raise self.cell_error(index * len(self) // len(cells), cells[index], "a single value") from None
-        if distinct.dtype.kind in "mM" or (len(distinct) and hasattr(distinct[0], "isoformat")):
+        if distinct.dtype.kind in "mM" or (len(distinct) and isinstance(distinct[0], _TIMES)):
             distinct = np.array([str(x).removesuffix(" 00:00:00") for x in pd.Index(distinct)], object)
         # As a float64, the float32 9.99 would be named 9.989999771118164.
         return codes, distinct.astype(str).astype(np.float64) if distinct.dtype in ("f2", "f4") else distinct

@@ -1,6 +1,7 @@
 """Converting columns to observations, under a spec that is given or guessed. Training and serving both end here."""
 
 import math
+import re
 import warnings
 from collections.abc import Hashable, Mapping, Sequence
 from typing import NamedTuple
@@ -19,7 +20,9 @@ from tfrl.tables.table import by_key, frame_series
 
 _FEW = 12  # Up to this many numbers, stored as text, lose little as categories.
 _MANY = 1000  # More categories than this, if most rows have their own, are ids or free text.
-_MICROSECONDS, _NANOSECONDS = (1e15, 2.2e15), (1.4e18, 2.2e18)  # Since 1970, from 2001 or 2014 to 2039.
+_TIME_NAME = re.compile(r"(?i:time|stamp|date|epoch|(^|_)(ts|at|us|ns)$)|[a-z]At$")
+_MEASURE = re.compile(r"[^\d\s]{1,3} -?[\d.,' ]+|-?[\d.,' ]+ [^\d\s]{1,4}")  # Such as R$ 12,50 or 3.5 kg.
+_AS_NUMBERS = " If these are numbers, convert them, or list the column in the option numeric."
 
 
 class TypedValues(NamedTuple):
@@ -169,6 +172,9 @@ def _is_categorical(column: Column) -> bool:
         return bool(column.categorical)
     categories = column.holds_categories()
     if column.numeric and not categories:
+        if column.spelt and column.cells.dtype.kind == "f" and (np.abs(column.cells) >= 1e11).any():
+            codes, texts = column.as_spelt().distinct
+            column.require_unrounded(codes, texts.tolist())
         return False
     codes, distinct = column.distinct
     present = [value for value in distinct.tolist() if not spelling.is_missing(value)]
@@ -179,23 +185,28 @@ def _is_categorical(column: Column) -> bool:
 
     whole = bool(present) and all(type(spelling.as_id(value)) is int for value in present)
     if not categories:
+        column.require_unrounded(codes, distinct.tolist() if column.untyped else [])
         if not (whole and not column.untyped and all(isinstance(value, str) for value in present)):
             return False
         if len(present) <= min(_FEW, len(column) / 2):
             return True
         raise refusal(
-            "a number or a category, and as text it could be either",
-            " If these are numbers, convert them, or list the column in the option numeric.",
+            "plainly a number or a category, and as text it could be either",
+            _AS_NUMBERS,
         )
-    as_time = " Make numbers of it, such as the hour or the days since a start."
     if whole:
         low, high = (extreme(int(spelling.as_id(value) or 0) for value in present) for extreme in (min, max))
-        if _MICROSECONDS[0] <= low <= high <= _MICROSECONDS[1] and 10**6 <= high - low < 3e14:
-            return False
-        if _NANOSECONDS[0] <= low <= high <= _NANOSECONDS[1] and 10**9 <= high - low < 3e17:
-            raise refusal("a number or a category, but may be a time in nanoseconds", as_time)
-    elif present and all(isinstance(value, str) and spelling.TIME.fullmatch(value) for value in present[:100]):
-        raise refusal("a number or a category, and not a time", as_time)
+        for unit in (10**6, 10**9):  # Microseconds or nanoseconds since 1970, from 2001 to 2039, within ten years.
+            if 1e9 * unit <= low <= high <= 2.2e9 * unit and unit <= high - low < 3e8 * unit:
+                if _TIME_NAME.search("".join(column.names)):
+                    return False
+                raise refusal("plainly a number or an id, and it may be a time", _AS_NUMBERS)
+    elif present and (
+        isinstance(column.first(), pd.Period) or all(spelling.TIME.fullmatch(str(x)) for x in present[:100])
+    ):
+        raise refusal("a number or a category, and not a time", " Make numbers of it, such as the hour of the day.")
+    elif len(present) > _FEW and all(_MEASURE.fullmatch(str(x)) for x in present[:100]):
+        raise refusal("a number without its unit", "")
     if len(present) > max(_MANY, len(column) / 2):
         raise ValueError(
             f"In {len(column):,} rows, {column.label} has {len(present):,} different values, such as "

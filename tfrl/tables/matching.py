@@ -1,7 +1,6 @@
 """Matching a table, in any of the forms that people hold one in, to the spec that an agent has."""
 
 import dataclasses
-import functools
 import math
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
@@ -18,6 +17,7 @@ from tfrl.specs.types import columns_in
 from tfrl.tables.column import Column, as_column, by_position, listed, typed_cells
 from tfrl.tables.features import has_names, leaf_keys, nest_of_columns, stacked, values_for
 from tfrl.tables.names import ColumnNames, column_named, columns_of
+from tfrl.tables.spelling import Decimal
 from tfrl.tables.table import as_object, by_key, flattened, frame_series, shown_decimal
 
 _FEW = 1024  # Up to this many names are quicker to look up one by one.
@@ -174,7 +174,7 @@ class _Picked:
         index = None if self.fields is None else self.fields.index
         where = by_position if index is None else lambda row: f"row {index[row]}"
         others = self.fields.values.values() if self.fields else ()
-        decimal = functools.cache(lambda: shown_decimal(x for x in others if isinstance(x, pd.Series | str)))
+        decimal = Decimal(None, lambda: shown_decimal(x for x in others if isinstance(x, pd.Series | str)))
         labels = [f"the column {name!r}" for name in self.names] or [self.label]
         columns = [
             x if isinstance(x, Column) else dataclasses.replace(as_column(x, label), where=where, decimal=decimal)

@@ -4,7 +4,7 @@ import json
 import re
 import unicodedata
 from collections.abc import Callable, Iterable, Sequence
-from typing import Literal, TypeAlias
+from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -12,24 +12,41 @@ import pyarrow.compute as pc
 
 # How a table's 1.234 and 1,234 are read: by its decimal mark; as neither, if it is "unsure"; or if it is "plain", the
 # first as a fraction and the second as neither.
-Decimal: TypeAlias = Literal[".", ",", "plain", "unsure"]
+Shown: TypeAlias = Literal[".", ",", "plain", "unsure"]
 
 MISSING = frozenset(["", "?", "-", "--", ".", "na", "n/a", "#n/a", "<na>", "nan", "null", "none", "\\n"])
 CODE = re.compile(
     r"0\d+|-?\d{16,}|\+\d{7,}|\d{2,}[eE]\d+|\d[eE]\d{3,}"
 )  # Ids that a number would change: 007, +4412345678, 12e34.
-TIME = re.compile(
-    r"(\d{4}[-/]\d\d?[-/]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{4}|\d\d?/\d\d?/\d\d|\d\d?[ -]\w{3,9}[ -]\d{4})([T ,].*)?"
-)
+_DATE = r"\d{4}[-/]\d\d?[-/]\d\d?|\d\d?([-/.])\d\d?\2(\d{4}|\d\d)"
+_DATE += r"|\d\d?[ -][^\W\d]{3,9}[ -]\d{2,4}|[A-Z][a-z]{2,8} \d\d?, \d{4}"
+TIME = re.compile(rf"({_DATE}|\d+ days?)([T ,].*)?|\d\d?:\d\d:\d\d.*")
 UNIT = "[%$€£¥₹]"
 
-_TRUTHS = dict.fromkeys(["true", "yes", "t", "y"], 1) | dict.fromkeys(["false", "no", "f", "n"], 0)
+_TRUTHS = {"true": 1, "false": 0}
+_ANSWERS = {
+    word: truth
+    for truth, words in enumerate(["false no f n falsch faux falso", "true yes t y wahr vrai verdadero vero"])
+    for word in words.split()
+}
 _INTEGER = re.compile(r"(0|-?[1-9][0-9]{0,18})(\.0)?")  # Beside a blank, pandas writes 101 as 101.0.
 _EITHER = r"^[+-]?[1-9]\d{0,2}[.,]\d{3}$"  # A fraction in one country, and thousands in another.
 _START = r"[\[(\s]*(np\.|array|[-.\d]|nan|null|none|true|false)"
-_LIST = re.compile(rf"\[\]|\[{_START}.*\]|\({_START}.*, .*\)|\(.*,\)|\{{[\"'].*\}}", re.IGNORECASE | re.DOTALL)
-_AS_JSON = str.maketrans("()", "[]")
+_LIST = re.compile(
+    rf"\[\]|\[{_START}.*\]|\({_START}.*, .*\)|\(.*,\)|\{{([\"'].*|[-\d.,{{}} ]+)\}}", re.IGNORECASE | re.DOTALL
+)
+_AS_JSON = str.maketrans("(){}", "[][]")
 _AS_ASCII = str.maketrans("\u2018\u2019\u201c\u201d\u2013\u2014\u2212\u066b\u066c", "''\"\"---.,")
+
+
+class Decimal(NamedTuple):
+    """The decimal mark that the user has `given`, if any, and a function for what the table has `shown`."""
+
+    given: str | None = None
+    shown: Callable[[], Shown] = lambda: "plain"
+
+
+PLAIN = Decimal()
 
 
 def tidy(text: str) -> str:
@@ -41,19 +58,24 @@ def is_missing(cell: object) -> bool:
     return isinstance(cell, str) and cell.strip().lower() in MISSING
 
 
-def as_numbers(values: np.ndarray, decimal: Callable[[], Decimal] = lambda: "plain") -> np.ndarray:
-    """Parses the distinct values of one column. A missing one is NaN, and whatever else is no number is infinite."""
+def as_numbers(values: np.ndarray, decimal: Decimal = PLAIN, *, answers: bool = True) -> np.ndarray:
+    """Parses the distinct values of one column. A missing one is NaN, and whatever else is no number is infinite.
+
+    If no number but 0 and 1 is among them, true and false are those; and with `answers`, so are yes and no.
+    """
     cells, numbers = values.tolist(), np.full(len(values), np.inf)
-    texts = {}
+    texts, words, truths = dict[int, str](), dict[int, str](), _ANSWERS if answers else _TRUTHS
     for i, cell in enumerate(cells):
         if not isinstance(cell, str):
             numbers[i] = float(cell) if hasattr(cell, "__float__") and abs(cell) < 1e308 else np.inf
-        elif (word := cell.strip().lower()) in MISSING or word in _TRUTHS:
-            numbers[i] = _TRUTHS.get(word, np.nan)
+        elif (word := cell.strip().lower()) in MISSING:
+            numbers[i] = np.nan
         else:
-            texts[i] = word
+            (words if word in truths else texts)[i] = word
     if texts:
         numbers[list(texts)] = _Numerals(list(texts.values())).values(decimal)
+    if words and np.isin(numbers[np.isfinite(numbers)], [0, 1]).all():
+        numbers[list(words)] = [truths[word] for word in words.values()]
     if np.all(np.abs(numbers) < 2**63) and not np.any(numbers % 1):  # The largest need their own digits.
         exact = [as_id(cell) if abs(x) >= 2**53 else int(x) for cell, x in zip(cells, numbers.tolist(), strict=True)]
         if all(type(x) is int for x in exact):
@@ -83,12 +105,13 @@ class _Numerals:
             self._units = pc.replace_substring_regex(shown, f"[^{UNIT[1:]}", "").to_numpy(False)
             shown = pc.replace_substring_regex(shown, rf"^([(+-]?){UNIT} *| *{UNIT}(\)?)$", r"\1\2")
             shown = pc.replace_substring_regex(shown, r"^\((.*)\)$", r"-\1")
+            shown = pc.replace_substring_regex(shown, r"^-$", "0")  # An accountant's zero is $ -.
         self._bare = pc.ascii_trim_whitespace(shown)
         self.fits = {mark: _matches(self._bare, _number_pattern(mark)) for mark in ".,"}
 
-    def values(self, decimal: Callable[[], Decimal]) -> np.ndarray:
+    def values(self, decimal: Decimal) -> np.ndarray:
         lead, either = int(self.fits["."].sum()) - int(self.fits[","].sum()), _matches(self._bare, _EITHER)
-        told = "." if lead > 0 else "," if lead < 0 else decimal() if either.any() else "."
+        told = decimal.given or ("." if lead > 0 else "," if lead < 0 else decimal.shown() if either.any() else ".")
         mark, other = (",", ".") if told == "," else (".", ",")
         # A column that shows fractions has separators for thousands only if some cell has both.
         doubtful = told == "plain" or (lead != 0 and not _matches(self._bare, f"[{other}].*[.,]").any())
@@ -169,5 +192,5 @@ def remedy_for(cell: object) -> str:
     if re.search(UNIT, cell):
         return " Write all of a column as percentages, or in one currency, or as plain numbers."
     if re.search(r"\d[.,]\d", cell):
-        return " Give the option decimal as '.' or ',', and write the whole column with that mark."
+        return " Write the column with one decimal mark and no marks for thousands, or give the option decimal."
     return " Write it plainly, such as -1234.5."

@@ -37,7 +37,7 @@ class RawTable:
         numbers: Each row's number in the file, for errors.
         unit: What those numbers count: "row", "line" or "item".
         categorical: The columns whose type says that they are categories.
-        semicolons: Whether those separate its cells, as is usual where the decimal mark is a comma.
+        may_have_commas: Whether its separator is one that goes with decimal commas.
         headed: Whether it names its columns. If not, they are named by their positions from 0.
     """
 
@@ -46,12 +46,12 @@ class RawTable:
     numbers: Sequence[int] | np.ndarray | pd.Index
     unit: str = "row"
     categorical: frozenset[str] = frozenset()
-    semicolons: bool = False
+    may_have_commas: bool = False
     headed: bool = True
 
 
 class NoRows(ValueError):
-    """Every file has only its header."""
+    """No file has more than a header."""
 
 
 class _RowLocator:
@@ -67,19 +67,26 @@ class _RowLocator:
 
 
 class Table:
-    """The rows of several files, one after another. `decimal` is the user's option, or None."""
+    """The rows of several files, one after another. `decimal` is the user's option, or None.
 
-    def __init__(self, parts: Sequence[RawTable], decimal: spelling.Decimal | None = None) -> None:
+    Attributes:
+        used: The columns that have a role, once that is known. Only those may show the decimal mark.
+    """
+
+    def __init__(self, parts: Sequence[RawTable], decimal: str | None = None) -> None:
         self._parts = [part for part in parts if len(part.numbers)]  # A day without rows is no fault.
         if not self._parts:
-            raise NoRows(f"{parts[0].name} has no rows.")
+            raise NoRows(f"{parts[0].name} {'has no rows' if parts[0].columns else 'is empty'}.")
         self.name, self._columns = self._parts[0].name, dict[str, Column]()
         self.where = _RowLocator([dataclasses.replace(part, columns={}) for part in self._parts])
-        columns, semicolons = (
-            [cells for part in parts for cells in part.columns.values()],
-            any(x.semicolons for x in parts),
-        )
-        self._decimal = functools.cache(lambda: decimal or shown_decimal(columns, semicolons=semicolons))
+        self.used: list[str] = []
+        used = self.used  # So that no column refers back to the table, which would delay freeing it.
+
+        def shown() -> spelling.Shown:
+            columns = (cells for part in parts for name, cells in part.columns.items() if name in used or not used)
+            return shown_decimal(columns, may_have_commas=any(part.may_have_commas for part in parts))
+
+        self._decimal = spelling.Decimal(decimal, shown)
 
     @property
     def names(self) -> list[str]:
@@ -87,7 +94,10 @@ class Table:
 
     def column(self, name: str, *, categorical: bool | None = None, everywhere: bool = True) -> Column:
         """A column of all the files. If one lacks it, that is an error or, without `everywhere`, blank cells."""
-        if everywhere and (lacking := [part for part in self._parts if name not in part.columns]):
+        # JSON may leave out a field that is blank.
+        if everywhere and (
+            lacking := [part for part in self._parts if name not in part.columns and part.unit == "row"]
+        ):
             raise ValueError(f"{lacking[0].name} lacks the column {name!r}. It has {listed(list(lacking[0].columns))}.")
         if name not in self._columns:
             cells, spelt = self._joined(name)
@@ -111,7 +121,7 @@ class Table:
         if not all(isinstance(piece, pa.ChunkedArray) for piece in pieces):
             return joined([untyped(piece) if isinstance(piece, pa.ChunkedArray) else piece for piece in pieces]), None
         texts = pa.chunked_array([chunk for piece in pieces for chunk in piece.chunks], pa.string())
-        cells = _parsed(texts)
+        cells = _parsed(texts, points=self._decimal.given != ",")
         return cells, functools.partial(untyped, texts) if cells.dtype.kind in "if" else None
 
     def open_objects(self, wanted: Sequence[str]) -> None:
@@ -125,18 +135,18 @@ class Table:
                     column.require(
                         pd.isna(column.cells) | pd.notna(rows), column.cells, "a JSON object, like the others"
                     )
-                    fields = by_key([flattened(row or {}, f"{name}.") for row in rows])
+                    fields = fields_of([flattened(row or {}, f"{name}.") for row in rows])
                     del part.columns[name]
                     part.columns |= {key: typed_cells(values) for key, values in fields.items()}
 
 
-def shown_decimal(columns: Iterable[Any], *, semicolons: bool = False) -> spelling.Decimal:
+def shown_decimal(columns: Iterable[Any], *, may_have_commas: bool = False) -> spelling.Shown:
     """What a table's columns, and its separator, say about 1.234 and 1,234."""
     heads = (head_of(x if isinstance(x, Cells | pa.ChunkedArray) else pd.Series(x).to_numpy()) for x in columns)
     marks = {spelling.proven_mark([cell for cell in head if isinstance(cell, str)]) for head in heads} - {None}
     if marks == {"."}:
         return "."
-    return "," if semicolons and marks == {","} else "unsure" if semicolons or marks == {","} else "plain"
+    return "," if may_have_commas and marks == {","} else "unsure" if may_have_commas or marks == {","} else "plain"
 
 
 def from_frame(frame: pd.DataFrame) -> RawTable:
@@ -159,6 +169,13 @@ def frame_series(frame: pd.DataFrame, *, index: bool = True) -> dict[str, Any]:
 def by_key(rows: Sequence[Mapping[_T, object]]) -> dict[_T, list[object]]:
     """Rows as columns, with None where a row lacks a key."""
     return {key: [row.get(key) for row in rows] for key in dict.fromkeys(key for row in rows for key in row)}
+
+
+def fields_of(records: Sequence[Mapping[str, object]]) -> dict[str, list[object]]:
+    """`by_key` for flattened records. Where an object is null or empty, its fields are blank, and it is no column."""
+    fields = by_key(records)
+    objects = {name[:end] for name in fields for end, letter in enumerate(name) if letter == "."}
+    return {name: cells for name, cells in fields.items() if name not in objects or any(cells)}
 
 
 def as_object(cell: object) -> Mapping[str, Json] | None:
@@ -216,14 +233,14 @@ def untyped(cells: Cells | pa.ChunkedArray) -> pd.Categorical:
     return pd.Categorical.from_codes(codes, pd.Index(texts, dtype=object), validate=False)
 
 
-def _parsed(texts: pa.ChunkedArray) -> Cells:
+def _parsed(texts: pa.ChunkedArray, *, points: bool) -> Cells:
     """Numbers, if a cast gives what the rules for text would. That is far quicker, and is most columns."""
     head = head_of(texts)
     with contextlib.suppress(pa.ArrowInvalid):
         if not texts.null_count and all(type(spelling.as_id(text)) is int for text in head):
             if pc.starts_with(texts, "0").equals(pc.equal(texts, "0")):  # Not if one is like 007.
                 return texts.cast(pa.int64()).to_numpy()
-        elif any(map(_FRACTION.fullmatch, head)):
+        elif points and any(map(_FRACTION.fullmatch, head)):
             return texts.cast(pa.float64()).to_numpy()
     return untyped(texts)
 
