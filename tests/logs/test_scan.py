@@ -1,5 +1,6 @@
 """Logs that are read piece by piece."""
 
+import functools
 import json
 
 import numpy as np
@@ -106,3 +107,24 @@ def test_an_episode_may_go_on_in_the_next_file(tmp_path, columns):
     found, expected = (estimator.estimate(log).metrics for log in (scan(tmp_path), read(frame)))
     assert found["episodes"] == 15
     assert_same_metrics({"": found}, {"": expected})
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("stop", "again"), [(300, False), (300, True), (400, True)])
+def test_training_that_was_stopped_goes_on_as_one_call(folder, stop, again):
+    pieces = scan(folder, progress=False, **OPTIONS)
+    broken, whole = (LinUCB(pieces.observation_spec, 4, forgetting=0.5) for _ in range(2))
+    fit = functools.partial(tfrl.train_offline, log=pieces, progress=False, again=again)
+    for bandit in (broken, whole):
+        bandit.update(day(5), 0 * day(5).click, day(5).click)
+    fit(broken, callbacks=lambda _, metrics: metrics.env_steps < 300 + stop, callback_every=100)
+    assert int(broken.env_steps) == 300 + stop
+    for bandit in (broken, whole):
+        fit(bandit)
+        assert int(bandit.env_steps) == 1200
+    np.testing.assert_allclose(broken.predict(day(3)), whole.predict(day(3)), atol=1e-9)
+
+
+def test_a_column_that_is_blank_at_first_gets_the_type_that_it_has_later(folder):
+    day(0).assign(country=None).to_parquet(folder / "0.parquet")
+    assert set(scan(folder, **OPTIONS).observation_spec["country"].values) == {"", "c0", "c1", "c2", "c3"}

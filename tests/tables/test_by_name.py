@@ -59,10 +59,16 @@ FORMS = {
     "arrays": lambda frame: {name: column.to_numpy() for name, column in frame.items()},
     "records": lambda frame: frame.to_dict("records"),
     "tuples": lambda frame: list(frame.itertuples()),
+    "tuple": lambda frame: tuple(frame.itertuples()),
     "structured": lambda frame: frame.to_records(),
     "arrow": lambda frame: pa.Table.from_pandas(frame),
 }
-ONE_ROW = [lambda frame: frame.iloc[0], lambda frame: frame.iloc[0].to_dict(), lambda frame: next(frame.itertuples())]
+ONE_ROW = [
+    lambda frame: frame.iloc[0],
+    lambda frame: frame.iloc[0].rename(str.title),
+    lambda frame: frame.iloc[0].to_dict(),
+    lambda frame: next(frame.itertuples()),
+]
 FEATURES = [["age", "spend", "member"], list(CELLS), "country", "spend", ["age"], "taste"]
 
 
@@ -225,3 +231,36 @@ def test_a_bandit_without_features_counts_the_rows_of_any_form():
         (3,),
         (),
     ]
+
+
+@pytest.mark.parametrize("nested", [False, True])
+@pytest.mark.parametrize("form", ["frame", "records", "arrow", "lists", "rows", "log", "table"])
+def test_a_vector_takes_the_names_of_its_first_table_in_any_form(form, nested):
+    frame, nest = customers(16), (lambda x: {"x": x}) if nested else (lambda x: x)
+    bandit, table = LinUCB(nest(tf.TensorSpec([2])), 2, seed=0), frame[["age", "visits"]]
+    if form == "rows":
+        for i in range(len(frame)):
+            bandit.update(nest(table.iloc[i]), frame.action[i], frame.reward[i])
+    elif form == "log":
+        tfrl.train_offline(bandit, from_arrays(nest(table), frame.action, frame.reward), progress=False)
+    elif form == "table":
+        tfrl.train(bandit, tfrl.envs.TableBandit(nest(table), table), 16, progress=False)
+    else:
+        bandit.update(nest(FORMS[form](table)), frame.action, frame.reward)
+    turned, twin = nest(table.iloc[:, ::-1]), copy.deepcopy(bandit)
+    bandit.train(tfrl.Transition(turned, frame.action, frame.reward, turned, (), ()))
+    twin.update(nest(table.to_numpy()), frame.action, frame.reward)
+    np.testing.assert_allclose(bandit.predict(turned), twin.predict(nest(table.to_numpy())))
+    with pytest.raises(ValueError, match=r"takes the columns .'age', 'visits'. in that order"):
+        tfrl.train(bandit, tfrl.envs.TableBandit(turned, table), 1)
+
+
+def test_a_mask_of_several_columns_is_needed_only_to_decide_and_may_gain_an_arm():
+    frame = customers(16).assign(a=True, b=False, c=False)
+    table = frame[["age", "visits"]]
+    log = from_arrays({"x": table, "legal": frame[["a", "b"]]}, frame.action, frame.reward)
+    bandit = LinUCB(log.observation_spec, 2, action_mask="legal")
+    bandit.update({"x": table}, frame.action, frame.reward)
+    assert bandit.choose(frame).action.tolist() == [0] * 16
+    bandit.add_arms(1)
+    assert bandit.choose({"x": table, "legal": frame[["b", "c", "a"]]}).action.tolist() == [2] * 16

@@ -173,7 +173,7 @@ class Agent(BaseAgent):
         with self.call_lock:
             self.begin_call("observe")
             try:
-                given = self._experience.check_transitions(transition, "observe", ONE_OR_BATCH)
+                given = self._experience.check_transitions(self._by_name(transition), "observe", ONE_OR_BATCH)
             except ValueError as error:
                 raise ValueError(f"{error} Step {int(self.env_steps) + 1} was not stored.") from None
             if rows := len(given.leaves[0]):

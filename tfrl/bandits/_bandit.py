@@ -4,7 +4,7 @@ import abc
 import functools
 import operator
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, ClassVar
+from typing import Any, ClassVar, cast
 
 import numpy as np
 import pandas as pd
@@ -30,8 +30,9 @@ from tfrl.policies import Decision
 from tfrl.specs.types import categories
 from tfrl.specs.validation import BATCH, ONE_OR_BATCH
 from tfrl.tables.column import as_column
-from tfrl.tables.features import has_names
-from tfrl.tables.matching import cells_for, is_named
+from tfrl.tables.matching import cells_for, is_plain, observations_from
+from tfrl.tables.names import ColumnNames
+from tfrl.tables.spec_names import names_given
 
 _MOST_ROWS = 256  # The most rows that one call learns from.
 
@@ -143,15 +144,15 @@ class Bandit(BaseAgent):
             with self.workers.all_or_none():
                 self.begin_call("update")
                 problem = self.problem
-                table, contexts = contexts, self.policy.from_table(contexts)
+                contexts, names = self._as_contexts(contexts)
                 outcomes = contexts, *self._as_outcomes(actions, rewards)
                 leaves = problem.no_outcomes() if empty else problem.outcomes(*outcomes, "update")
                 self.require_rewards(leaves[-1], "update")
             self.grow(features=problem.lacking(contexts, leaves, any_vocabulary=False))
             self.learn_rows(leaves)
             self.ledger.note_live(leaves, problem.fingerprints)
-            if isinstance(table, pd.DataFrame):
-                self._note_columns(table)
+            if names:
+                self.provenance.columns["observation"] = names
 
     def add_arms(self, count_or_names: Any) -> None:
         """Adds that many numbered arms, or arms with these names, and keeps what is learnt.
@@ -261,6 +262,15 @@ class Bandit(BaseAgent):
                 f"min_probability is {floor}, but with {problem.arms} arms it can be at most {1 / problem.arms:.6g}."
             )
 
+    def _as_contexts(self, given: Nest) -> tuple[Nest, ColumnNames | None]:
+        """Contexts to learn from and, if they bring the first names for a vector, all the names that it will lend."""
+        spec, lent = self.observation_spec, self.policy.lent_names() or {}
+        settled = is_plain(given, spec) or isinstance(lent, str) or (lent and isinstance(spec, tf.TensorSpec))
+        if settled or not (new := names_given(given, spec)):
+            return self.policy.from_table(given), None
+        names = new | cast(dict[str, str], lent)
+        return observations_from(given, spec, names), names
+
     def _as_outcomes(self, actions: Array, rewards: Array) -> tuple[Array, Array]:
         """A table's columns mean what they do in a log, such as the arm "9.99" for 9.99, and 1 for "yes"."""
         if isinstance(actions, pd.Series) or (self.action_spec.dtype == tf.string and not isinstance(actions, str)):
@@ -268,12 +278,6 @@ class Bandit(BaseAgent):
         if isinstance(rewards, pd.Series) and rewards.dtype.kind == "O" and len(rewards):
             rewards = as_column(rewards, "the reward").scalars()
         return actions, rewards
-
-    def _note_columns(self, table: pd.DataFrame) -> None:
-        """A vector without names takes those of the first table that it is learnt from."""
-        spec = self.observation_spec
-        if isinstance(spec, tf.TensorSpec) and not (self.problem.blind or is_named(spec)) and has_names(table):
-            self.provenance.columns.setdefault("observation", {name: name for name in map(str, table.columns)})
 
     def built_spec(self) -> Spec:
         return self.problem.built_spec

@@ -18,7 +18,7 @@ from tfrl.specs import Actions, BoundedTensorSpec, CategoricalSpec, DiscreteSpec
 from tfrl.specs.nests import label, leaves_by_path, map_leaves
 from tfrl.specs.types import LARGEST, NOTHING, as_spec, category_index, columns_in, positions
 from tfrl.specs.validation import ONE_OR_BATCH, Layout, Schema, unboxed_shape
-from tfrl.tables.matching import is_table
+from tfrl.tables.fields import is_table
 
 _ROWS = Layout({"": "one", "B": "a batch", "BT": "B sequences of T steps"})
 
@@ -312,7 +312,8 @@ def with_rows(spec: tf.TensorSpec, rows: int | None) -> tf.TensorSpec:
     if isinstance(spec, MultiBinarySpec):
         return MultiBinarySpec(shape, spec.dtype, spec.name)
     if isinstance(spec, FeatureSpec):
-        return FeatureSpec(shape, spec.dtype, spec.name, spec.columns)
+        named = len(spec.columns) == 1 or spec.shape == shape  # A column for each arm no longer says all.
+        return FeatureSpec(shape, spec.dtype, spec.name, spec.columns * named)
     if not isinstance(spec, BoundedTensorSpec):
         return tf.TensorSpec(shape, spec.dtype, spec.name)
     low, high = (np.broadcast_to(bound, tuple(spec.shape)) for bound in (spec.minimum, spec.maximum))

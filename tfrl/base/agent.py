@@ -23,6 +23,7 @@ from tfrl.internal.runtime.workers import current_workers, joining
 from tfrl.learners import Metrics
 from tfrl.policies import Policy
 from tfrl.specs import BoundedTensorSpec, DiscreteSpec, serialization
+from tfrl.tables.fields import is_table
 
 T = TypeVar("T")
 # Attributes that tfrl sets once, and that a user's subclass might otherwise take for its own.
@@ -105,7 +106,7 @@ class BaseAgent(tf.Module, metaclass=abc.ABCMeta):
             >>> experience, _ = buffer.get_next(sample_batch_size=64, num_steps=2)
             >>> loss = agent.train(experience).loss
         """
-        return joining(self._train_on, experience)
+        return joining(self._train_on, self._by_name(experience))
 
     def save(self, path: str | os.PathLike[str], *, buffer: bool = True) -> None:
         """Writes a folder from which `tfrl.load` gives the agent back, to learn on exactly as this one would.
@@ -220,6 +221,16 @@ class BaseAgent(tf.Module, metaclass=abc.ABCMeta):
     @abc.abstractmethod
     def _train_on(self, experience: Transition | Trajectory) -> Metrics:
         """`train`, on a worker's whole batch."""
+
+    def _by_name(self, experience: T) -> T:
+        """Experience whose observations are tables, with those matched to the spec."""
+        for name in ("observation", "next_observation"):
+            given = getattr(experience, name, None)
+            if hasattr(experience, "_replace") and any(
+                map(is_table, given.values() if type(given) is dict else [given])
+            ):
+                experience = experience._replace(**{name: self.policy.from_table(given)})
+        return experience
 
     def _taken(self, name: str) -> ValueError:
         return ValueError(f"{type(self).__name__} sets self.{name}, which is the base's. Choose another name.")

@@ -22,6 +22,7 @@ from tfrl.specs import Actions, BoundedTensorSpec, CategoricalSpec, DiscreteSpec
 from tfrl.specs.nests import label, leaves_by_path, map_leaves
 from tfrl.specs.types import bounds, categories, category_counts, columns_in, is_image, positions
 from tfrl.specs.validation import Layout
+from tfrl.tables.spec_names import leaves_by_key, names_for
 
 _ONE = Layout({"": "one action"})
 
@@ -43,6 +44,14 @@ def require_match(policy: Policy, env: Environment, who: str) -> None:
                     + " If the mask is in its info, make it with tfrl.envs.make(action_mask=...)."
                     * (unlifted and name == "observation")
                 )
+    leaves = leaves_by_key(env.observation_spec)
+    for key, leaf in leaves_by_key(policy.observation_spec).items():
+        names, others = names_for(leaf, key, policy.lent_names()), columns_in(leaves.get(key, leaf))
+        if min(len(names), len(others)) > 1 and names != others:
+            raise ValueError(
+                f"The {who} doesn't fit the environment: it takes the columns {list(names)} in that order, but the "
+                f"table has {list(others)}."
+            )
 
 
 class Rollout:
@@ -128,8 +137,6 @@ def _row_by_row(function: Callable[[Any], Any], env: Environment, batch: Any) ->
 
 def _fits(ours: tf.TensorSpec, theirs: BoundedTensorSpec, action: bool) -> bool:
     if ours.shape != theirs.shape or (ours.dtype == tf.string) != (theirs.dtype == tf.string):
-        return False
-    if min(len(columns_in(ours)), len(columns_in(theirs))) > 1 and columns_in(ours) != columns_in(theirs):
         return False
     if action and (isinstance(ours, CategoricalSpec) or isinstance(theirs, CategoricalSpec)):
         if not Actions(ours).kind == Actions(theirs).kind == "discrete":

@@ -19,13 +19,14 @@ from tfrl.logs.files import read_tables
 from tfrl.logs.log import Log, columns_like
 from tfrl.specs.nests import leaves_by_path, pack
 from tfrl.tables.column import Column, listed
-from tfrl.tables.features import arranged, leaf_keys, stacked
-from tfrl.tables.matching import columns_for, names_in
+from tfrl.tables.features import arranged, stacked
+from tfrl.tables.matching import columns_for
 from tfrl.tables.names import ColumnNames, column_named, columns_of
+from tfrl.tables.spec_names import leaves_by_key, names_in
 from tfrl.tables.table import RawTable, Table, from_frame
 
 Names = str | Sequence[str] | bool | None
-Source: TypeAlias = pd.DataFrame | str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
+Source: TypeAlias = pd.DataFrame | Piece | str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
 
 
 def read(
@@ -198,7 +199,7 @@ def observation_columns(
         dotted = any(column_named([name], key) is None and not key.isdecimal() for key, name in current.items())
         return columns if dotted else arranged(columns)
     by_name = {one.names[0]: one for one in columns.values()}
-    if set(keys := leaf_keys(spec)) == set(columns):
+    if set(keys := list(leaves_by_key(spec))) == set(columns):
         return pack(spec, (columns[key] for key in keys))
     nest = columns_for(by_name, spec, lent, role)
     if sum(len(leaf.names) for _, leaf in leaves_by_path(nest)) < len(columns):

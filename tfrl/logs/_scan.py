@@ -1,6 +1,7 @@
 """A log that is read piece by piece, because it may not fit in memory."""
 
 import dataclasses
+import warnings
 from collections.abc import Iterator
 from typing import Any
 
@@ -13,6 +14,7 @@ from tfrl.logs._read import Source, read
 from tfrl.logs._sources import Piece, find_paths
 from tfrl.logs.log import Log
 from tfrl.specs import DiscreteSpec
+from tfrl.specs.nests import leaves_by_path
 from tfrl.tables.column import listed
 from tfrl.tables.table import NoRows
 
@@ -35,6 +37,7 @@ class ScannedLog:
         self._only: Log | None = None
         self.numbered_actions = np.zeros(0, np.int64)  # Internal, as are `meta`, `roles` and `extra_names`.
         pieces = _grouped(source)
+        self._like: object = _settling_log(pieces, options) if len(pieces) > 1 else None
         for piece in tqdm(pieces, "Checking", unit="piece", disable=not progress or len(pieces) == 1):
             try:
                 self._add(piece)
@@ -72,17 +75,15 @@ class ScannedLog:
         return dataclasses.replace(log, meta=dataclasses.replace(log.meta, guessed=self.meta.guessed))
 
     def _read(self, piece: Piece) -> Log:
-        return read(piece, **self._options | ({"like": self} if self._pieces else {}))  # type: ignore[arg-type]
+        return read(piece, **self._options | ({} if self._like is None else {"like": self._like}))
 
     def _add(self, piece: Piece) -> None:
         log = self._read(piece)
         roles = {*log.meta.episode_columns, *(["probability"] if log.probabilities is not None else [])}
         if not self._pieces:
-            self.meta, self.roles, self.extra_names = (
-                dataclasses.replace(log.meta, episode_columns={}),
-                roles,
-                list(log.extras),
-            )
+            guessed = (self._like if isinstance(self._like, Log) else log).meta.guessed
+            self.meta = dataclasses.replace(log.meta, guessed=guessed, episode_columns={})
+            self.roles, self.extra_names = roles, list(log.extras)
         elif changed := sorted(roles ^ self.roles):
             raise ValueError(
                 f"Only some files have a column for the {changed[0]}. That changes at {next(iter(piece))}."
@@ -92,13 +93,15 @@ class ScannedLog:
         self._only = None if self._pieces else log
         self._pieces.append((piece, len(log)))
         self.observation_spec, self.action_spec = log.observation_spec, log.action_spec
+        self._like = self
 
 
 def scan(source: Source, *, progress: bool = True, **options: Any) -> ScannedLog:
     """Checks files that may not fit in memory together, and finds their specs, holding only a piece at a time.
 
     A bandit's `tfrl.train_offline` takes the result in place of a `Log`, and so do the estimators "is" and "wis". A
-    piece is one large file, or several small ones. The first decides the columns' roles and types.
+    piece is one large file, or several small ones. The first with a value in each feature decides the columns'
+    roles and types.
 
     Args:
         source: A folder, a path or a list of paths.
@@ -115,6 +118,21 @@ def scan(source: Source, *, progress: bool = True, **options: Any) -> ScannedLog
     if isinstance(source, pd.DataFrame):
         raise TypeError("scan takes files. A DataFrame is in memory already, so give it to read.")
     return ScannedLog(source, checks.flag("progress", progress), options)
+
+
+def _settling_log(pieces: list[Piece], options: dict[str, Any]) -> Log | None:
+    """If a feature is all blank in the first piece, a later one without such a feature, which shows its type."""
+    with warnings.catch_warnings(action="ignore"):
+        first = True
+        for piece in pieces:
+            try:
+                log = read(piece, **options)
+            except NoRows:
+                continue
+            if not any(x.dtype.kind == "f" and np.isnan(x).all(0).any() for _, x in leaves_by_path(log.observations)):
+                return None if first else log
+            first = False
+    return None
 
 
 def _grouped(source: Source) -> list[Piece]:

@@ -17,8 +17,9 @@ from tfrl.specs.serialization import from_plain
 from tfrl.specs.types import columns_in
 from tfrl.tables.column import listed
 from tfrl.tables.features import named_columns, typed_observations
-from tfrl.tables.matching import columns_for, is_named
+from tfrl.tables.matching import columns_for
 from tfrl.tables.names import ColumnNames
+from tfrl.tables.spec_names import is_named
 from tfrl.tables.table import RawTable
 
 

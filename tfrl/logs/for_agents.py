@@ -16,8 +16,9 @@ from tfrl.policies import Policy
 from tfrl.specs.nests import leaves_by_path, map_leaves, rows_of
 from tfrl.specs.types import NOTHING, columns_in
 from tfrl.tables.features import named_columns
-from tfrl.tables.matching import names_for, observations_from
+from tfrl.tables.matching import observations_from
 from tfrl.tables.names import ColumnNames
+from tfrl.tables.spec_names import names_for
 
 # Columns that each export writes anew, and so say nothing of which row this is.
 _OF_THE_EXPORT = re.compile(r"|#|index|unnamed.*|row[ _]?(num.*|no)?|.*(export|extract|ingest|synced|loaded).*", re.I)
@@ -79,7 +80,7 @@ def _as_table(
 
     columns = named_columns(theirs, observations)
     if isinstance(wanted, tf.TensorSpec):
-        names = names_for(wanted, None, lent)
+        names = names_for(wanted, "", lent)
         vectors = isinstance(theirs, tf.TensorSpec) and theirs.shape.num_elements() > 1
         unnamed = isinstance(theirs, tf.TensorSpec) and theirs != NOTHING and not columns
         if not names or unnamed or names == columns_in(theirs) or (vectors and 1 in (len(names), len(columns))):

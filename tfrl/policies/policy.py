@@ -22,8 +22,10 @@ from tfrl.policies.distributions import NEVER, is_certain
 from tfrl.specs import Actions
 from tfrl.specs.actions import ActionMask
 from tfrl.specs.validation import BATCH, ONE_OR_BATCH, Schema, unboxed_shape
-from tfrl.tables.matching import is_named, is_plain, is_table, observations_from
+from tfrl.tables.fields import is_table
+from tfrl.tables.matching import is_plain, observations_from
 from tfrl.tables.names import ColumnNames
+from tfrl.tables.spec_names import is_named
 
 CHUNK = 1024  # The most rows in one compiled call.
 

@@ -8,11 +8,10 @@ from typing import Any
 import tensorflow as tf
 
 from tfrl.policies import Policy
-from tfrl.specs.nests import Path, leaves_by_path
+from tfrl.specs.nests import Path
 from tfrl.specs.types import NOTHING
 from tfrl.specs.validation import Schema
-from tfrl.tables.features import leaf_keys
-from tfrl.tables.matching import is_named, names_for
+from tfrl.tables.spec_names import is_named, leaves_by_key, names_for
 
 
 def input_specs(policy: Policy) -> dict[str, tf.TensorSpec]:
@@ -44,24 +43,22 @@ def function_by_columns(policy: Policy, served: Any) -> Any:
     spec, lent = policy.observation_spec, policy.lent_names()
     if not (is_named(spec) or lent) or spec == NOTHING:
         return None
-    groups = []
-    for key, (_, leaf) in zip(leaf_keys(spec), leaves_by_path(spec), strict=True):
-        names = names_for(leaf, key or None, lent)
-        groups.append(
-            (names, ()) if leaf.shape == [len(names)] else (names[:1] if len(names) == 1 else [key], leaf.shape)
-        )
-    flat = [
-        (name, shape, x.dtype) for (names, shape), x in zip(groups, Schema(spec).specs, strict=True) for name in names
-    ]
-    inputs = zip(_distinct([_input_name(("", name)) for name, *_ in flat]), flat, strict=True)
+    inputs: list[tuple[str, tf.TensorShape, tf.DType]] = []
+    counts = []  # For each leaf, the columns that are its entries; 0 if it is one input.
+    for key, leaf in leaves_by_key(spec).items():
+        names = names_for(leaf, key, lent)
+        counts.append(len(names) if leaf.shape == [len(names)] else 0)
+        whole = [(names[0] if len(names) == 1 else key, leaf.shape, leaf.dtype)]
+        inputs += [(name, tf.TensorShape([]), leaf.dtype) for name in names] if counts[-1] else whole
 
     def serve(*columns: tf.Tensor) -> dict[str, tf.Tensor]:
-        left, leaves = iter(columns), []
-        for (names, shape), leaf in zip(groups, Schema(spec).specs, strict=True):
-            leaves.append(next(left) if shape == leaf.shape else tf.stack([next(left) for _ in names], 1))
-        return dict(served(*leaves))
+        left = iter(columns)
+        return dict(served(*(tf.stack([next(left) for _ in range(n)], 1) if n else next(left) for n in counts)))
 
-    specs = [tf.TensorSpec([None, *shape], dtype, name) for name, (_, shape, dtype) in inputs]
+    distinct = _distinct([_input_name(("", name)) for name, *_ in inputs])
+    specs = [
+        tf.TensorSpec([None, *shape], dtype, name) for name, (_, shape, dtype) in zip(distinct, inputs, strict=True)
+    ]
     return tf.function(serve, autograph=False).get_concrete_function(*specs)
 
 

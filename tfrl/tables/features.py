@@ -16,6 +16,8 @@ from tfrl.specs.nests import label, leaves_by_path, pack
 from tfrl.specs.types import LARGEST, bounds, columns_in
 from tfrl.tables import spelling
 from tfrl.tables.column import AS_CATEGORIES, Column, as_column, listed
+from tfrl.tables.fields import has_names
+from tfrl.tables.spec_names import leaves_by_key
 from tfrl.tables.table import by_key, frame_series
 
 _FEW = 12  # Up to this many numbers, stored as text, lose little as categories.
@@ -50,11 +52,6 @@ def nest_of_columns(values: Nest, path: tuple[Hashable, ...]) -> Nest:
     keyed = len(path) > 1 and all(isinstance(key, str) for key in path)
     names = (".".join(map(str, path[1:])),) * keyed
     return None if values is None else as_column(values, f"the {label(path)[1:-1]}", names)
-
-
-def has_names(frame: pd.DataFrame) -> bool:
-    """One that was made from a bare array has only the columns 0, 1 and so on."""
-    return list(frame.columns) != list(range(frame.shape[1]))
 
 
 def arranged(columns: Mapping[str, Column]) -> Nest:
@@ -215,16 +212,10 @@ def _is_categorical(column: Column) -> bool:
     return True
 
 
-def leaf_keys(spec: Spec) -> list[str]:
-    return [".".join(map(str, path)) for path, _ in leaves_by_path(spec)]
-
-
 def named_columns(spec: Spec, observations: Nest) -> dict[str, np.ndarray]:
     """A batch of observations as the named columns that it was made from. A bare array has none."""
     columns = {}
-    for key, (_, leaf), (_, values) in zip(
-        leaf_keys(spec), leaves_by_path(spec), leaves_by_path(observations), strict=True
-    ):
+    for (key, leaf), (_, values) in zip(leaves_by_key(spec).items(), leaves_by_path(observations), strict=True):
         names = columns_in(leaf) or (key,) * bool(key)
         if len(names) == 1:
             columns[names[0]] = values

@@ -29,11 +29,11 @@ class _Checked(NamedTuple):
 
 
 class _Task(NamedTuple):
-    """The rows to learn of the piece with that `number`, as packed bits. Training has `reached` that many before."""
+    """The rows to learn of the piece with that `number`: how many, and which, as packed bits."""
 
     number: int
+    size: int
     wanted: np.ndarray
-    reached: int
 
 
 class BanditLogLoop(LogLoop):
@@ -97,7 +97,8 @@ class BanditLogLoop(LogLoop):
             yield
         finally:
             if self.counter() > before:
-                agent.ledger.note(match, int(self._rows[0]) if len(self._rows) else len(match.known))
+                stop = int(self._rows[0]) if len(self._rows) else len(match.known)
+                agent.ledger.note(match, stop, more=bool(self._tasks))
         if agent.workers.count > 1:  # Only the chief's ledger is saved.
             for worker, (prints,) in enumerate(agent.workers.collect([match.rows.core])):
                 if worker != agent.workers.index:
@@ -107,25 +108,25 @@ class BanditLogLoop(LogLoop):
         """Checks the log's rows for a bandit with these further arms and its own, and picks those to learn."""
         agent, log = self.agent, self._log
         problem = agent.problem.with_more_arms(arms)
-        self._features, self._tasks, self._rows, self._done, self._count = (
-            list[Any](),
-            list[_Task](),
-            np.zeros(0, int),
-            0,
-            0,
-        )
+        self._features: list[Any] = []
+        self._rows, self._done, rows = np.zeros(0, int), 0, 0
+        new, tasks = list[_Task](), list[_Task]()  # They differ with `again`.
         for number, piece in enumerate([log] if isinstance(log, Log) else log.pieces("Finding the new rows")):
-            problem, arms = problem.with_more_arms(new := _new_arms(problem.actions.spec, piece)), arms + new
-            contexts = observations_for(agent.policy, piece)
+            problem, arms = problem.with_more_arms(more := _new_arms(problem.actions.spec, piece)), arms + more
+            contexts, rows = observations_for(agent.policy, piece), rows + len(piece)
             self._held, self._checked = number, self._validated(piece, contexts, problem)
             self._features += problem.lacking(contexts, self._checked.leaves, any_vocabulary=True)
             # Training that stopped in this log goes on as the same call, so that it forgets only once.
             reached = agent.ledger.reached(self._checked.match.rows)
-            wanted = ~self._known(piece) | self._again | (np.arange(len(piece)) < reached)
-            self._done, self._count = self._done + reached, self._count + int(wanted.sum())
-            if wanted[reached:].any():
-                self._tasks.append(_Task(number, np.packbits(wanted), reached))
-        self._arms, self.total = arms, int(self._count - self._done)
+            if reached and (reached < len(piece) or rows < len(log)):
+                self._done, tasks = reached, list(new)
+            unknown = ~self._known(piece)
+            left = np.arange(len(piece)) >= (reached if self._done else 0)
+            for found, wanted in [(new, unknown), (tasks, unknown | (self._again & left))]:
+                found.append(_Task(number, int(wanted.sum()), np.packbits(wanted)))
+        self._arms, self._tasks = arms, [task for task in tasks if task.size]
+        self.total = sum(task.size for task in tasks)
+        self._count = self._done + self.total
 
     def _validated(self, piece: Log, contexts: Any, problem: Any) -> _Checked:
         agent = self.agent
@@ -150,7 +151,7 @@ class BanditLogLoop(LogLoop):
             del self._checked
             piece, self._held = self._log.piece(task.number), task.number
             self._checked = self._validated(piece, observations_for(self.agent.policy, piece), self.problem)
-        self._rows = np.flatnonzero(np.unpackbits(task.wanted))[task.reached :]
+        self._rows = np.flatnonzero(np.unpackbits(task.wanted))
 
 
 def _share(steps: int, done: int, rows: int) -> int:

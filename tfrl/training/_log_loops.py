@@ -16,7 +16,7 @@ from tfrl.learners import Metrics
 from tfrl.logs import Log, ScannedLog
 from tfrl.logs.for_agents import row_prints, transitions_of
 from tfrl.specs import CategoricalSpec
-from tfrl.tables.matching import is_named, names_in
+from tfrl.tables.spec_names import is_named, names_in
 from tfrl.training._loop import Loop
 
 STRETCHES = 50  # Each is a point on the curve, and a chance for Ctrl-C.

@@ -11,6 +11,8 @@ from tfrl.envs.in_graph import InGraph
 from tfrl.internal.aliases import Array, Json
 from tfrl.internal.runtime.random import derive
 from tfrl.learners import Metrics
+from tfrl.specs.types import NOTHING
+from tfrl.tables.spec_names import is_named, names_in
 from tfrl.training._history import History
 
 _SECONDS = 0.2  # The aim for one compiled call.
@@ -103,6 +105,8 @@ class EnvLoop(Loop):
         if agent.workers.index:
             env.fork(f"worker {agent.workers.index} from step {self.env_steps}")
         agent.provenance.task = env.recipe
+        if is_named(env.observation_spec) and not is_named(spec := agent.observation_spec) and spec != NOTHING:
+            agent.provenance.columns.setdefault("observation", names_in(env.observation_spec))
         backend = "tf" if isinstance(env.group, InGraph) else "gymnasium"
         agent.provenance.settings.update(num_envs=env.num_envs, backend=backend)
         self.resume()

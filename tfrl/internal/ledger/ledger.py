@@ -30,7 +30,9 @@ class Ledger(tf.train.experimental.PythonState):
     unfinished: Sequence[int] | None
     _records: list[Record]
     _live: np.ndarray  # The newest fingerprints from `update`, which are in no record yet.
-    _open: tuple[RowMatch, int] | None  # The arguments of the last `note`. Its records are made when first needed.
+    _open: (
+        tuple[RowMatch, int, bool] | None
+    )  # The arguments of the last `note`. Its records are made when first needed.
     _waiting: list[list[np.ndarray]]  # Leaves from `update`, for `_fingerprints` to hash.
     _waiting_bytes: int
     _fingerprints: Callable[[list[np.ndarray]], np.ndarray] | None
@@ -57,11 +59,14 @@ class Ledger(tf.train.experimental.PythonState):
         self._settle_log()
         return self.unfinished[1] if self.unfinished and self.unfinished[0] == _digest(rows) else 0
 
-    def note(self, match: RowMatch, stop: int) -> None:
-        """Records that a log's rows before `stop` have been learnt. It may be called again with a later stop."""
+    def note(self, match: RowMatch, stop: int, *, more: bool = False) -> None:
+        """Records that a log's rows before `stop` have been learnt. It may be called again with a later stop.
+
+        With `more`, the log is a piece of a larger one, which is unfinished even at this piece's end.
+        """
         if self._open is not None and self._open[0] is not match:
             self._settle_log()
-        self._open = match, stop
+        self._open = match, stop, more
 
     def note_live(self, leaves: Sequence[np.ndarray], fingerprints: Callable[[list[np.ndarray]], np.ndarray]) -> None:
         """Records rows from `update`. `fingerprints` is called later, on the leaves of many calls at once."""
@@ -115,7 +120,7 @@ class Ledger(tf.train.experimental.PythonState):
         """Turns the last `note` into a record for each file. Older records that the log wholly contains are dropped."""
         if self._open is None:
             return
-        (match, stop), self._open = self._open, None
+        (match, stop, more), self._open = self._open, None
         self._records = [record for record in self._records if match.covered.get(record, stop + 1) > stop]
         added, start = [], 0
         for source, size in match.rows.sources:
@@ -123,7 +128,7 @@ class Ledger(tf.train.experimental.PythonState):
                 added.append(Record.of(match.rows, source, slice(start, min(start + size, stop))))
             start += size
         match.covered |= dict.fromkeys(added, stop)
-        self.unfinished = (_digest(match.rows), stop) if stop < start else None
+        self.unfinished = (_digest(match.rows), stop) if stop < start or more else None
         self._add(added)
 
     def _add(self, records: Sequence[Record]) -> None:
