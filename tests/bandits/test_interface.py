@@ -150,7 +150,7 @@ def test_few_programs_serve_every_batch_size():
     for size in range(301):
         features, actions, rewards = rows(size)
         bandit.update(features, actions[:, None], rewards[:, None])
-    assert int(bandit.env_steps) == sum(range(301)) and len(bandit._take._traces) == 3
+    assert int(bandit.env_steps) == sum(range(301)) and len(bandit.intake._take._traces) == 3
     for size in (0, 1, 1000, 1024, 200_000):
         assert bandit.choose(contexts(size)).action.shape == (size,)
     assert len(bandit.policy._draw._traces) == 2

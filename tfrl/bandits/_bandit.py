@@ -3,7 +3,7 @@
 import abc
 import functools
 import operator
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar, cast
 
 import numpy as np
@@ -12,16 +12,15 @@ import tensorflow as tf
 
 from tfrl.bandits._config import BanditConfig
 from tfrl.bandits._indicators import Indicator
-from tfrl.bandits._model import Model, counted, repeat, state
-from tfrl.bandits._policy import OUTGROWN, BanditPolicy, chunk_rows
-from tfrl.bandits._pool import Pool
+from tfrl.bandits._intake import Intake
+from tfrl.bandits._model import Model, state
+from tfrl.bandits._policy import OUTGROWN, BanditPolicy
 from tfrl.bandits._probabilities import at_least, best
 from tfrl.bandits._problem import Problem
-from tfrl.bandits._ridge import ROW_BY_ROW
 from tfrl.base.agent import BaseAgent, ProgramCache
 from tfrl.data import Trajectory, Transition
 from tfrl.internal.aliases import Array, Json, Nest, Spec
-from tfrl.internal.runtime.compiled import Compiled, Numbers, pad
+from tfrl.internal.runtime.compiled import Compiled, Numbers
 from tfrl.internal.runtime.random import derive
 from tfrl.internal.runtime.state import State
 from tfrl.internal.runtime.variables import gather, unmirrored
@@ -33,8 +32,6 @@ from tfrl.tables.column import as_column
 from tfrl.tables.matching import cells_for, is_plain, observations_from
 from tfrl.tables.names import ColumnNames
 from tfrl.tables.spec_names import names_given
-
-_MOST_ROWS = 256  # The most rows that one call learns from.
 
 _NOT_FINITE, _INVALID, _OUTGROWN = 1, 2, 3  # What went wrong in `train`, inside a graph.
 
@@ -149,7 +146,7 @@ class Bandit(BaseAgent):
                 leaves = problem.no_outcomes() if empty else problem.outcomes(*outcomes, "update")
                 self.require_rewards(leaves[-1], "update")
             self.grow(features=problem.lacking(contexts, leaves, any_vocabulary=False))
-            self.learn_rows(leaves)
+            self.intake.learn(leaves)
             self.ledger.note_live(leaves, problem.fingerprints)
             if names:
                 self.provenance.columns["observation"] = names
@@ -211,7 +208,9 @@ class Bandit(BaseAgent):
 
     def store_ops(self, transitions: Transition, count: tf.Tensor) -> None:
         features = self.problem.coded_leaves(transitions.observation)[: len(self.problem.features.specs)]
-        self._add_ops(count, count > 0, *features, transitions.extras["index"], tf.cast(transitions.reward, tf.float64))
+        self.intake.add_ops(
+            count, count > 0, *features, transitions.extras["index"], tf.cast(transitions.reward, tf.float64)
+        )
 
     def due_ops(self, num_envs: int) -> tf.Tensor:
         return tf.cast(self._model.due(), tf.int64)
@@ -251,8 +250,8 @@ class Bandit(BaseAgent):
                 return self._learn_in_graph(leaves)
             self.begin_call("train")
             self.grow(features=self.problem.lacking(experience.observation, leaves, any_vocabulary=False))
-            loss = self.squared_error(leaves)
-            metrics = Metrics(self.learn_rows(leaves), loss=loss)
+            loss = self.intake.squared_error(leaves)
+            metrics = Metrics(self.intake.learn(leaves), loss=loss)
             self.ledger.note_live(leaves, self.problem.fingerprints)
             return metrics
 
@@ -303,25 +302,21 @@ class Bandit(BaseAgent):
             if model is not self._model:
                 self._adopt(problem.filled(), model)
         model.follow(problem.gained)
-        if self._pool is not None:
-            self._pool.follow(problem.gained)
+        if self.intake.pool is not None:
+            self.intake.pool.follow(problem.gained)
         self.problem = problem
         self.program_cache = ProgramCache()
         for policy in (self.policy, self.greedy_policy):
             policy.follow(problem, self._model)
         self.policy.probability_floor = self._floor() or None
         if solve and problem.gained != before.gained:
-            self._settle(np.True_)
+            self.intake.settle()
 
     def _adopt(self, problem: Problem, model: Model) -> None:
         self._model = model
-        self._chunk_rows = min(chunk_rows(model.row_size), _MOST_ROWS)
-        compiled = functools.partial(Compiled, jit_compile=self.config.jit_compile)
-        self._take, self._settle = compiled(self._take_ops), compiled(self._settle_ops)
-        self._predict, self._score = compiled(self._predict_ops), compiled(self._score_ops)
-        self._pool = None
-        if self.workers.count > 1 and model.evidence():
-            self._pool = Pool(self.workers, problem, model, self._build(problem), jit_compile=self.config.jit_compile)
+        blank = functools.partial(self._build, problem)
+        self.intake = Intake(problem, model, blank, self.config, self._numbers, self.env_steps, self.workers)
+        self._predict = Compiled(self._predict_ops, jit_compile=self.config.jit_compile)
 
     def _probabilities(self, features: Nest, legal: tf.Tensor) -> tf.Tensor:
         probabilities = (self._explore if getattr(self.config, "exploration", 1) else self._exploit)(features, legal)
@@ -348,24 +343,6 @@ class Bandit(BaseAgent):
             "Call it eagerly to see which."
         )
 
-    def _chunk_size(self, rows: int | None) -> int:
-        """Rows are learnt from in chunks of three sizes, so that few programs are compiled."""
-        return next((size for size in (1, ROW_BY_ROW) if rows is not None and rows <= size), self._chunk_rows)
-
-    def _chunks(self, leaves: Sequence[np.ndarray], earlier: int = 0) -> Iterator[list[np.ndarray]]:
-        """Each chunk's place, which is its first row and the number of all rows, and then its padded leaves.
-
-        The places count `earlier` rows, which the same call has learnt from.
-        """
-        size = self._chunk_size(rows := len(leaves[-1]))
-        for start in range(0, rows, size):
-            place = np.array([earlier + start, earlier + rows], np.int64)
-            yield [place, *(pad(leaf[start : start + size], size) for leaf in leaves)]
-
-    def squared_error(self, leaves: Sequence[np.ndarray]) -> float:
-        """Internal: the mean squared error of its predictions for validated rows."""
-        return sum(float(self._score(*chunk)[0]) for chunk in self._chunks(leaves)) / max(len(leaves[-1]), 1)
-
     def require_rewards(self, rewards: np.ndarray, caller: str) -> None:
         """Internal: refuses rewards that its model can't learn from."""
         low, high = self._model.reward_range
@@ -375,43 +352,11 @@ class Bandit(BaseAgent):
                 f"takes rewards from {low:g} to {high:g}. Rescale them, or use LinearThompson."
             )
 
-    def learn_rows(self, leaves: Sequence[np.ndarray], earlier: int = 0, steps: int | None = None) -> Metrics:
-        """Internal: learns from validated rows, after `earlier` ones that count as the same call.
-
-        A model with a network takes that many gradient `steps`, or by default those that the rows have earned.
-        """
-        due = False
-        if self._pool is not None:
-            rows = self._pool.share(self._chunks(leaves), len(leaves[-1]), self.config.forgetting)
-            self.env_steps.assign_add(rows)
-            due = rows > 0
-        else:
-            if self.workers.count > 1:  # No sums stand for the rows that a network learns from.
-                leaves = list(map(np.concatenate, zip(*self.workers.collect(leaves), strict=True)))
-            for chunk in self._chunks(leaves, earlier):
-                due = self._take(*chunk)[0].numpy()
-        if steps is not None:
-            return self._model.metrics(*self._settle(np.True_, np.int64(steps)))
-        return self._model.metrics(*self._settle(np.True_)) if due else Metrics()
-
     def _learn_in_graph(self, leaves: Sequence[tf.Tensor]) -> Metrics:
-        size, rows = self._chunk_size(leaves[0].shape[0]), tf.size(leaves[-1], tf.int64)
-        finite = self.problem.is_finite(leaves)
         current = self.policy.is_current_ops()
         sound = current & self.problem.is_sound(leaves) & self._in_range(leaves[-1])
-
-        def sum_over_chunks(function: Compiled) -> tf.Tensor:
-            def advance(start: tf.Tensor, total: tf.Tensor) -> list[tf.Tensor]:
-                chosen = tf.minimum(start + tf.range(size, dtype=tf.int64), rows - 1)
-                (result,) = function(tf.stack([start, rows]), *(gather(leaf, chosen) for leaf in leaves))
-                return [start + size, total + tf.cast(result, tf.float64)]
-
-            first = [tf.zeros_like(rows), tf.zeros((), tf.float64)]
-            return tf.while_loop(lambda start, _: sound & (start < rows), advance, first, parallel_iterations=1)[1]
-
-        loss = tf.cast(sum_over_chunks(self._score) / tf.cast(rows, tf.float64), tf.float32)
-        sum_over_chunks(self._take)
-        (report,) = self._settle(self._model.due())
+        finite = self.problem.is_finite(leaves)
+        loss, report = self.intake.learn_ops(leaves, sound & finite)
         finite &= ~tf.reduce_any(tf.math.is_nan(report))
         fault = tf.where(current, tf.where(finite, tf.where(sound, 0, _INVALID), _NOT_FINITE), _OUTGROWN)
         self._fault.assign(tf.where(fault > 0, tf.cast(fault, tf.int64), self._fault))
@@ -421,26 +366,6 @@ class Bandit(BaseAgent):
     def _in_range(self, rewards: tf.Tensor) -> tf.Tensor:
         low, high = self._model.reward_range
         return tf.reduce_all((rewards >= low) & (rewards <= high))
-
-    def _score_ops(self, place: tf.Tensor, *leaves: tf.Tensor) -> list[tf.Tensor]:
-        """A chunk's summed squared errors."""
-        errors = leaves[-1] - self._model.expected(self.problem.rows.pack(leaves))
-        return [tf.reduce_sum(tf.where(counted(place[1] - place[0], errors), tf.square(errors), 0))]
-
-    def _take_ops(self, place: tf.Tensor, *leaves: tf.Tensor) -> list[tf.Tensor]:
-        """Learns from a chunk, and returns whether settling is due."""
-        start, rows = tf.unstack(place)
-        self._add_ops(tf.minimum(rows - start, leaves[0].shape[0]), start == 0, *leaves)
-        return [self._model.due()]
-
-    def _settle_ops(self, due: tf.Tensor, steps: tf.Tensor | None = None) -> list[tf.Tensor]:
-        return [self._model.settle(due, steps)]
-
-    def _add_ops(self, count: tf.Tensor, first: tf.Tensor, *leaves: tf.Tensor) -> None:
-        if self.config.forgetting < 1:
-            repeat(first, lambda _: self._model.forget(self._numbers.forgetting))
-        self.env_steps.assign_add(count)
-        self._model.add(self.problem.rows.pack(leaves), count)
 
     def _predict_ops(self, *leaves: tf.Tensor) -> list[tf.Tensor]:
         rewards = self._model.belief(self.problem.features.pack(leaves)).mean

@@ -75,7 +75,8 @@ class ScannedLog:
         return dataclasses.replace(log, meta=dataclasses.replace(log.meta, guessed=self.meta.guessed))
 
     def _read(self, piece: Piece) -> Log:
-        return read(piece, **self._options | ({} if self._like is None else {"like": self._like}))
+        like: dict[str, Any] = {} if self._like is None else {"like": self._like}
+        return read(piece, **self._options | like)
 
     def _add(self, piece: Piece) -> None:
         log = self._read(piece)

@@ -14,6 +14,7 @@ from scipy import sparse
 from tfrl.internal.aliases import Array
 from tfrl.internal.memory import require_memory
 from tfrl.tables import spelling
+from tfrl.tables.kinds import are_names
 
 Cells: TypeAlias = np.ndarray | pd.Categorical  # `[N, ...]`. A Categorical is the text of a file that has no types.
 Where: TypeAlias = Callable[[int], str]  # From a row's position to what a message calls it.
@@ -21,8 +22,6 @@ Where: TypeAlias = Callable[[int], str]  # From a row's position to what a messa
 AS_CATEGORIES = " If these are categories, list the column in the option categorical."
 BLANK_ID = -(2**63)  # The category of a blank cell among integer ids.
 LONG = 10**15  # From here on, a whole number is taken for an id.
-_FEW_NAMES = 20
-_NAME = re.compile(rf"{spelling.UNIT}|\..*\.|^0\d")  # As an action, 10%, 10.100.100.101 or 001.002 is a name.
 _TIMES = (datetime.date, datetime.time, datetime.timedelta, pd.Period)
 _PLAIN = ("integer", "floating", "boolean")
 
@@ -75,35 +74,11 @@ class Column:
         if self.categorical is not None or self.holds_lists():
             return bool(self.categorical)
         if self.numeric:
-            return (
-                self.cells.ndim == 1
-                and self.cells.dtype.kind in "iu"
-                and max(int(self.cells.max()), -int(self.cells.min())) >= LONG
-            )
+            whole = self.cells.ndim == 1 and self.cells.dtype.kind in "iu"
+            return whole and max(int(self.cells.max()), -int(self.cells.min())) >= LONG
         codes, distinct = self.distinct
-        worded = np.array([isinstance(value, str | bytes) for value in distinct], bool)
-        if actions and not self.untyped and worded.any():
-            return True
-        present = np.array([not spelling.is_missing(value) for value in distinct], bool)
-        texts = [spelling.as_text(value) or "0.5" for value in distinct[present].tolist()]
-        if not texts or (self.untyped and {text.lower() for text in texts} <= {"true", "false"}):
-            return actions and not texts and len(distinct) > 0
-        numbers, counts = (
-            spelling.look_like_numbers(texts),
-            np.bincount(codes[codes >= 0], minlength=len(distinct))[present],
-        )
-        numerals = [text for text, number in zip(texts, numbers, strict=True) if number]
-        fractions = sum("." in text or "," in text for text in numerals)
-        ids = np.array([bool(spelling.CODE.fullmatch(text)) for text in texts])
-        if ids.any() and (not fractions or counts[ids].sum() >= counts.sum() / 2):
-            return True
-        if actions and not any(re.fullmatch("#.*[!?A]|NaN", text) for text in distinct if isinstance(text, str)):
-            # Among numbered items or a few prices, "gift" and "none" are items, but #N/A is an error.
-            words = not (numbers.all() and (present | (distinct == "")).all())
-            if (words and (not fractions or len(texts) <= _FEW_NAMES)) or any(map(_NAME.search, numerals)):
-                return True
-        # Most cells are words, and so are more of the values than are fractions.
-        return bool(counts[numbers].sum() <= counts.sum() / 2 and fractions < len(texts) - len(numerals))
+        counts = np.bincount(codes[codes >= 0], minlength=len(distinct))
+        return are_names(distinct, counts, untyped=self.untyped, actions=actions)
 
     def holds_lists(self) -> bool:
         """Whether each cell has several numbers."""

@@ -82,9 +82,9 @@ class BanditLogLoop(LogLoop):
             rows, self._rows = self._rows[:size], self._rows[size:]
             part, self._done = [leaf[rows] for leaf in self._checked.leaves], done + len(rows)
             steps = self._steps and _share(self._steps, self._done, count) - _share(self._steps, done, count)
-            loss = agent.squared_error(part)
+            loss = agent.intake.squared_error(part)
             with self._noting():
-                latest = Metrics(agent.learn_rows(part, done, steps), loss=loss)
+                latest = Metrics(agent.intake.learn(part, done, steps), loss=loss)
         counts = {"env_steps": self.counter(), "gradient_steps": agent.count_gradient_steps()}
         self.history.updates.append(counts | latest)
         return max(len(rows), 1)

@@ -46,7 +46,7 @@ class BanditLoop(EnvLoop):
             caller = f"Step {env.steps_taken} of the environment"
             leaves = bandit.problem.outcomes(contexts, step.action, step.reward, caller)
             bandit.require_rewards(leaves[-1], caller)
-            metrics = bandit.learn_rows(leaves)
+            metrics = bandit.intake.learn(leaves)
         self.env_steps += self.stride
         self._note_episodes(regrets)
         self.latest.update(metrics)
