@@ -16,7 +16,7 @@ test-quick: $(INSTALLED)
 
 test-oldest:
 	$(PYTHON) -m venv .venv/oldest
-	sed -n '/^install_requires/,/^$$/s/^ *\([a-z-]*\).*>=\(.*\)/\1==\2.*/p' setup.cfg > .venv/oldest/versions.txt
+	sed -n '/^install_requires/,/^$$/s/^ *\([a-z0-9-]*\).*>=\(.*\)/\1==\2.*/p' setup.cfg > .venv/oldest/versions.txt
 	.venv/oldest/bin/python -m pip install --quiet -c .venv/oldest/versions.txt -e ".[dev]"
 	.venv/oldest/bin/pytest -q
 

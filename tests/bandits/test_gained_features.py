@@ -171,3 +171,11 @@ def test_an_offline_agent_sees_the_mean_and_learns_from_blanks_that_come_later(n
     tfrl.export(agent.policy, tmp_path / "served")
     model = tf.saved_model.load(tmp_path / "served")
     assert model.signatures["columns"](x=tf.constant([np.nan, 2, 3]))["action"].numpy().tolist() == [1, 0, 1]
+
+
+@pytest.mark.slow
+def test_an_offline_agent_warns_of_a_category_that_it_cannot_learn():
+    log = read(country("PT", 0.0), observation=["age", "country"])
+    agent = tfrl.agents.BC(log.observation_spec, log.action_spec, hidden_sizes=())
+    with pytest.warns(UserWarning, match=r"'observation\.country' has values that the agent's spec lacks: 'BR'"):
+        tfrl.train_offline(agent, read(country("BR", 0.0), like=agent), 1, progress=False)

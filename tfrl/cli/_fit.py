@@ -40,8 +40,6 @@ def _run(arguments: argparse.Namespace) -> None:
     if agent is None:
         agent = _agents.new_agent(arguments, log.observation_spec, _action_spec(arguments, log))
     agent.provenance.reading = reading_flags(arguments, agent)
-    if not is_bandit:
-        _warn_of_new_categories(agent, log)
     start, arms, before = time.perf_counter(), _arms(agent), int(agent.env_steps)
     _fit(agent, log, arguments, source)
     result: dict[str, Json] = {"agent": type(agent).__name__, "rows": len(log), "seconds": time.perf_counter() - start}
@@ -126,17 +124,3 @@ def _arms(agent: _agents.AnyAgent) -> list[int | str]:
     if not isinstance(agent, tfrl.bandits.Bandit):
         return []
     return categories(agent.action_spec, np.arange(agent.problem.arms)).tolist()
-
-
-def _warn_of_new_categories(agent: _agents.AnyAgent, log: AnyLog) -> None:
-    from tfrl.specs.nests import label, leaves_by_path
-    from tfrl.tables.column import listed
-
-    theirs = dict(leaves_by_path(log.observation_spec, ("observation",)))
-    for path, spec in leaves_by_path(agent.observation_spec, ("observation",)):
-        if new := getattr(theirs.get(path), "values", ())[len(getattr(spec, "values", ())) :]:
-            print(
-                f"tfrl: warning: {label(path)} has values that the first log lacked: {listed(list(map(str, new)))}. "
-                "They count as no category. To learn about them, fit a new agent on all the logs.",
-                file=sys.stderr,
-            )

@@ -12,10 +12,13 @@ from tfrl.agents.experience import Checked
 from tfrl.agents.off_policy import LogReplay, OffPolicyTrainer
 from tfrl.base.agent import BaseAgent
 from tfrl.data import Transition
+from tfrl.internal.aliases import Nest
 from tfrl.learners import Metrics
 from tfrl.logs import Log, ScannedLog
 from tfrl.logs.for_agents import row_prints, transitions_of
 from tfrl.specs import CategoricalSpec
+from tfrl.specs.nests import label
+from tfrl.tables.column import listed
 from tfrl.tables.spec_names import is_named, names_in
 from tfrl.training._loop import Loop
 
@@ -94,6 +97,7 @@ def _usable(agent: Agent, log: Log) -> Checked:
     except (TypeError, ValueError) as error:
         raise type(error)(f"{error} The log must fit the specs that the agent was built from.") from None
     _check_fit(agent, log, agent.trainer.experience.transitions.pack(leaves))
+    _warn_of_new_categories(agent, steps.observation)
     rows = log.episodes.ordered(np.arange(len(log)))
     if log.next_observations is None and agent.needs_next_observations:
         # Nothing shows where a step that was cut off led, so its episode stops at the one before.
@@ -108,6 +112,17 @@ def _usable(agent: Agent, log: Log) -> Checked:
     elif log.episodes.order is None:
         return Checked(leaves, extras)
     return Checked([leaf[rows] for leaf in leaves], extras)
+
+
+def _warn_of_new_categories(agent: Agent, observations: Nest) -> None:
+    schema = agent.policy.observation_schema
+    for path, spec, leaf in zip(schema.paths, schema.specs, schema.flatten(observations, "train_offline"), strict=True):
+        if isinstance(spec, CategoricalSpec) and (new := sorted(set(leaf.tolist()) - spec.positions.keys())):
+            warnings.warn(
+                f"train_offline: {label(path)} has values that the agent's spec lacks: {listed(new)}. They count as no "
+                "category. To learn about them, build a new agent from all the logs.",
+                stacklevel=5,
+            )
 
 
 def _check_fit(agent: Agent, log: Log, steps: Transition) -> None:
