@@ -144,6 +144,8 @@ def test_numbers_are_read_as_people_write_them(csv, cells, separator, numbers):
         (["31/01/2026", "01/02/2026"], ",", "'x' .* not a time"),
         (["1767225600000000000", "1767312000000000000"], ",", "'x' .* may be a time.*numeric"),
         (["1767225600000000", "1767312000000000"], ",", "'x' .* may be a time"),
+        (["1767225600000001", "1767225600000002"], ",", "'x' .* may be a time"),
+        (["Mon, 05 Jan 2026 10:00:00 GMT"], ",", "not a time"),
         (["13:05:10", "13:05:11"], ",", "not a time"),
         (["Jan 5, 2026", "05-Jan-26", "05.01.26"], ",", "not a time"),
         ([f"{i}.5 kg" for i in range(13)], ",", "without its unit"),
@@ -210,6 +212,12 @@ def test_arms_keep_their_names_from_day_to_day(csv, cells, arms):
     assert log.action_spec == read(path, like=log).action_spec == CategoricalSpec(arms)
 
 
+@pytest.mark.parametrize("blank", ["NULL", "\\N"])
+def test_a_databases_blank_is_no_arm(csv, blank):
+    with pytest.raises(ValueError, match=r"row 4 .* 'action'"):
+        read(csv(["1", "2", blank], "action"))
+
+
 def test_arms_that_would_be_merged_are_refused(csv):
     with pytest.raises(ValueError, match=r"'1\.10'.*categorical"):
         read(path := csv(["1.1", "1.10", "1.2"] * 2, "action"))
@@ -228,6 +236,7 @@ def test_an_accent_has_one_spelling_and_an_arm_may_be_called_total(csv, jsonl):
         assert read(path, observation="x").observation_spec == CategoricalSpec(["Perú"])
     assert read(csv(["Total", "Shell", "Total"], "action", note=None)).actions.tolist() == ["Total", "Shell", "Total"]
     assert len(read(csv(["BP", "Shell", "Total"], "action"))) == 3
+    assert len(read(csv(["Alien", "Heat", "Total Recall"], "action", note=None))) == 3
 
 
 def test_a_workbook_with_notes_totals_and_formulas(tmp_path):
@@ -248,8 +257,7 @@ def test_a_workbook_with_notes_totals_and_formulas(tmp_path):
         read(path, sheet="June")
 
 
-@pytest.mark.parametrize("footer", ["Total général;;10", "Ergebnis;800;10", "Total;;10\nAverage;40;", "(20 rows)"])
-@pytest.mark.filterwarnings("ignore:.*starts with 'Average'")
+@pytest.mark.parametrize("footer", ["Total général;;10", "Ergebnis;800;10", "Total;;10\nAverage;40;0,5", "(20 rows)"])
 def test_totals_are_no_arm_in_any_words(tmp_path, footer):
     rows = "item;age;click\n" + "a;40;1\nb;40;0\n" * 10
     (path := tmp_path / "log.csv").write_text(rows + footer, "utf-8")

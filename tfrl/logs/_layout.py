@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from tfrl.tables import spelling
-from tfrl.tables.column import Cells
+from tfrl.tables.column import Cells, Column
 from tfrl.tables.table import RawTable, Table
 
 Row: TypeAlias = Sequence[str]
@@ -75,37 +75,37 @@ def framed(
 
 
 def _ends_in_totals(part: RawTable) -> bool:
-    """Whether the last row has such a word, which no other row has, and either has a column's sum or starts with it."""
+    """Whether the last row has such a word, which no other row has, and has a column's sum or no other data."""
     last = {name: np.asarray(cells[-1:], object)[0] for name, cells in part.columns.items()}
     words = [name for name, cell in last.items() if isinstance(cell, str) and TOTAL.match(cell)]
     if not (words or None in last.values()):
         return False
     table, where = Table([part]), f"Row {part.numbers[-1]} of {part.name}"
-
-    def summands(name: str) -> int:
-        """How many numbers above it the last cell is the sum of."""
-        if last[name] in (None, "0", 0) or not spelling.look_like_numbers([str(last[name])])[0]:
-            return 0
-        column = table.column(name)
-        values = (
-            column.cells
-            if column.numeric
-            else np.append(spelling.as_numbers(column.distinct[1], column.decimal), 0)[column.distinct[0]]
-        )
-        summed = np.isfinite(values[-1]) and np.isclose(
-            np.nansum(values[:-1]), values[-1], rtol=1e-3 if words else 1e-9
-        )
-        return int(summed and np.count_nonzero(values[:-1]))
-
-    most = max(map(summands, last))
-    if not words and most >= _ENOUGH:
+    numbers = [name for name, cell in last.items() if spelling.look_like_numbers([str(cell)])[0]]
+    summands = max((_summands(table.column(name), 1e-3 if words else 1e-9) for name in numbers), default=0)
+    if not words and summands >= _ENOUGH:
         raise ValueError(f"{where} has the sum of the rows above it. Delete it or, if it is data, move it up.")
-    if not words or np.count_nonzero((codes := table.column(words[0]).distinct[0]) == codes[-1]) > 1:
+    if not words:
         return False
-    starts = None in last.values() and words[0] == next(name for name, cell in last.items() if cell is not None)
-    if starts and not most:
-        warnings.warn(f"{where} is left out, since it starts with {last[words[0]]!r}.", stacklevel=2)
-    return starts or most > 0
+    (codes, distinct), word = table.column(words[0]).distinct, last[words[0]]
+    first = word is next(cell for cell in last.values() if cell is not None) and bool(TOTAL.fullmatch(word.strip(" :")))
+    if np.count_nonzero(codes == codes[-1]) > 1:
+        return False
+    if summands > 1 or (first and (summands or TOTAL.match(str(distinct[codes[-2]])))):  # Or it is a mean below a sum.
+        return True
+    if first and None in last.values():
+        warnings.warn(f"{where} is left out, since it starts with {word!r}.", stacklevel=2)
+    return first and None in last.values()
+
+
+def _summands(column: Column, tolerance: float) -> int:
+    """How many numbers other than 0 the last cell is the sum of."""
+    values = column.cells
+    if not column.numeric:
+        codes, distinct = column.distinct
+        values = np.append(spelling.as_numbers(distinct, column.decimal), 0)[codes]
+    above = values[:-1][np.isfinite(values[:-1])]
+    return int(np.count_nonzero(above)) if values[-1] and np.isclose(above.sum(), values[-1], rtol=tolerance) else 0
 
 
 def _count(row: Row) -> int:

@@ -250,8 +250,9 @@ def as_column(values: Array, label: str, names: tuple[str, ...] = ()) -> Column:
         values = pd.DatetimeIndex(values).tz_convert(None)
     elif isinstance(dtype, pd.api.extensions.ExtensionDtype):
         values = pd.Series(values)
-        if dtype.kind == "f":
-            values = values.to_numpy(getattr(dtype, "numpy_dtype", np.float64), na_value=np.nan)
+        held = dtype.categories.dtype if isinstance(dtype, pd.CategoricalDtype) else dtype
+        if held.kind == "f":
+            values = values.to_numpy(np.float32 if "32" in str(held) else np.float64, na_value=np.nan)
         else:
             values = values.astype(object).to_numpy(na_value=None)  # Or ids beside a blank would be floats.
     elif np.ma.is_masked(values):

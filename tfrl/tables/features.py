@@ -193,11 +193,13 @@ def _is_categorical(column: Column) -> bool:
         )
     if whole:
         low, high = (extreme(int(spelling.as_id(value) or 0) for value in present) for extreme in (min, max))
-        for unit in (10**6, 10**9):  # Microseconds or nanoseconds since 1970, from 2001 to 2039, within ten years.
-            if 1e9 * unit <= low <= high <= 2.2e9 * unit and unit <= high - low < 3e8 * unit:
+        # Microseconds or nanoseconds since 1970, from 2001 to 2039, within ten years. Ids that count up lie closer.
+        for unit, closest in [(10**6, 1), (10**9, 10**4)]:
+            if 1e9 * unit <= low <= high <= 2.2e9 * unit and high - low < 3e8 * unit:
                 if _TIME_NAME.search("".join(column.names)):
                     return False
-                raise refusal("plainly a number or an id, and it may be a time", _AS_NUMBERS)
+                if high - low >= closest:
+                    raise refusal("plainly a number or an id, and it may be a time", _AS_NUMBERS)
     elif present and (
         isinstance(column.first(), pd.Period) or all(spelling.TIME.fullmatch(str(x)) for x in present[:100])
     ):

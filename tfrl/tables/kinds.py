@@ -7,8 +7,8 @@ import numpy as np
 from tfrl.tables import spelling
 
 _FEW = 20  # Among up to this many prices, a word is one more offer.
-_NAME = re.compile(rf"{spelling.UNIT}|\..*\.|^0\d")  # As an action, 10%, 10.100.100.101 or 001.002 is a name.
-_ERROR = re.compile("#.*[!?A]|NaN")  # A spreadsheet's, such as #N/A.
+_NAME = re.compile(rf"{spelling.UNIT}|\..*\.|^0\d|^\(")  # As an action, 10%, 10.100.100.101, 001.002 or (1) is a name.
+_ERROR = re.compile(r"#.*[!?A]|NaN|NULL|\\N")  # As a spreadsheet or a database writes that there is no value.
 
 
 def are_names(distinct: np.ndarray, counts: np.ndarray, *, untyped: bool, actions: bool) -> bool:

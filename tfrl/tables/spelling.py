@@ -16,11 +16,11 @@ Shown: TypeAlias = Literal[".", ",", "plain", "unsure"]
 
 MISSING = frozenset(["", "?", "-", "--", ".", "na", "n/a", "#n/a", "<na>", "nan", "null", "none", "\\n"])
 CODE = re.compile(
-    r"0\d+|-?\d{16,}|\+\d{7,}|\d{2,}[eE]\d+|\d[eE]\d{3,}"
+    r"0\d+|-?\d{16,}(\.0)?|\+\d{7,}|\d{2,}[eE]\d+|\d[eE]\d{3,}"
 )  # Ids that a number would change: 007, +4412345678, 12e34.
 _DATE = r"\d{4}[-/]\d\d?[-/]\d\d?|\d\d?([-/.])\d\d?\2(\d{4}|\d\d)"
 _DATE += r"|\d\d?[ -][^\W\d]{3,9}[ -]\d{2,4}|[A-Z][a-z]{2,8} \d\d?, \d{4}"
-TIME = re.compile(rf"({_DATE}|\d+ days?)([T ,].*)?|\d\d?:\d\d:\d\d.*")
+TIME = re.compile(rf"(?:\w{{3}}, )?({_DATE}|\d+ days?)([T ,].*)?|\d\d?:\d\d:\d\d.*")
 UNIT = "[%$€£¥₹]"
 
 _TRUTHS = {"true": 1, "false": 0}
