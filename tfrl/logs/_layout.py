@@ -30,8 +30,10 @@ def find_header(rows: Sequence[Row], expected: bool | None) -> tuple[int, bool]:
     body = {i: row for i, row in filled.items() if not COMMENT.match(row[0] or "x")} or filled
     width = len(last := list(body.values())[len(body) // 2])
     columns = zip(*(row for row in body.values() if len(row) == width), strict=True)
-    lower = ([cell for cell in cells[len(cells) // 2 :] if not spelling.is_missing(cell)][:20] for cells in columns)
-    numeric = [j for j, cells in enumerate(lower) if _numbers(cells).sum() > len(cells) / 2]
+    lower = [[cell for cell in cells[len(cells) // 2 :][:20] if not spelling.is_missing(cell)] for cells in columns]
+    owners = np.repeat(np.arange(width), list(map(len, lower)))
+    votes = np.bincount(owners, 2 * _numbers([cell for cells in lower for cell in cells]) - 1, width)
+    numeric = np.flatnonzero(votes > 0).tolist()
     named = []  # Rows with words above all the numbers, up to the first row of data.
     for i, row in filled.items() if numeric and expected is not False else ():
         above = [row[j] if j < len(row) else "" for j in numeric if j or row[0]]  # An index may have no name.

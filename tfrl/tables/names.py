@@ -1,6 +1,7 @@
 """Finding columns by their names, however those are spelt."""
 
 import fnmatch
+import functools
 import re
 from collections.abc import Sequence
 from typing import TypeAlias
@@ -10,6 +11,7 @@ from tfrl.tables.spelling import tidy
 ColumnNames: TypeAlias = str | dict[str, str]  # One column's name, or several by their keys in the observation.
 
 
+@functools.lru_cache(2**14)
 def plain_name(name: str) -> str:
     """Normalises a name, so that "Propensity Score" and "propensity-score" are both "propensity_score"."""
     return re.sub(r"[\s\-]+", "_", tidy(name).casefold())
@@ -46,5 +48,6 @@ def columns_named(names: Sequence[str], name: str) -> ColumnNames | None:
     return dotted if len(dotted) > len(numbered) else dict(sorted(numbered, key=lambda pair: int(pair[0]))) or None
 
 
+@functools.lru_cache(2**14)
 def _squeezed(name: str) -> str:
     return re.sub(r"(?<=[^\W\d_])_(?=[^\W\d_])", "", plain_name(name))

@@ -31,6 +31,7 @@ _ANSWERS = {
 }
 _INTEGER = re.compile(r"(0|-?[1-9][0-9]{0,18})(\.0)?")  # Beside a blank, pandas writes 101 as 101.0.
 _EITHER = r"^[+-]?[1-9]\d{0,2}[.,]\d{3}$"  # A fraction in one country, and thousands in another.
+_SIMPLE = re.compile(r"-?[0-9]+(\.([0-9]{1,2}|[0-9]{4,}))?")
 _START = r"[\[(\s]*(np\.|array|[-.\d]|nan|null|none|true|false)"
 _LIST = re.compile(
     rf"\[\]|\[{_START}.*\]|\({_START}.*, .*\)|\(.*,\)|\{{([\"'].*|[-\d.,{{}} ]+)\}}", re.IGNORECASE | re.DOTALL
@@ -72,7 +73,9 @@ def as_numbers(values: np.ndarray, decimal: Decimal = PLAIN, *, answers: bool = 
             numbers[i] = np.nan
         else:
             (words if word in truths else texts)[i] = word
-    if texts:
+    if all(map(_SIMPLE.fullmatch, texts.values())) and decimal.given != ",":
+        numbers[list(texts)] = list(map(float, texts.values()))
+    else:
         numbers[list(texts)] = _Numerals(list(texts.values())).values(decimal)
     if words and np.isin(numbers[np.isfinite(numbers)], [0, 1]).all():
         numbers[list(words)] = [truths[word] for word in words.values()]

@@ -21,9 +21,8 @@ from tfrl.tables.column import Cells, Column, as_column, listed, typed_cells
 from tfrl.tables.names import matches_any
 
 _T = TypeVar("_T")
-_FRACTION = re.compile(
-    r"-?(?![1-9]\d{0,2}\.\d{3}$)\d+\.\d*[1-9]\d*(e[+-]\d+)?"
-)  # Not 12.0, nor 1.234, which may be thousands.
+# A cell that shows a column to be plain floats. 12.0 may be an id, and 1.234 thousands.
+_FRACTION = re.compile(r"-?(?![1-9]\d{0,2}\.\d{3}$)\d+\.\d*[1-9]\d*(e[+-]\d+)?|0\.0+")
 _SAMPLE = 200  # The cells of each column that are searched for a decimal mark.
 
 
@@ -238,11 +237,20 @@ def _parsed(texts: pa.ChunkedArray, *, points: bool) -> Cells:
     head = head_of(texts)
     with contextlib.suppress(pa.ArrowInvalid):
         if not texts.null_count and all(type(spelling.as_id(text)) is int for text in head):
-            if pc.starts_with(texts, "0").equals(pc.equal(texts, "0")):  # Not if one is like 007.
-                return texts.cast(pa.int64()).to_numpy()
+            numbers = texts.cast(pa.int64()).to_numpy()
+            if pc.sum(pc.binary_length(texts)).as_py() == _letters(numbers):  # Not if one is like 007.
+                return numbers
         elif points and any(map(_FRACTION.fullmatch, head)):
             return texts.cast(pa.float64()).to_numpy()
     return untyped(texts)
+
+
+def _letters(numbers: np.ndarray) -> int:
+    """How long all these integers are, written plainly."""
+    signs = np.count_nonzero(numbers < 0)
+    sizes = np.abs(numbers) if signs else numbers
+    powers = range(1, len(str(sizes.max())))
+    return int(len(numbers) + signs + sum(np.count_nonzero(sizes >= 10**power) for power in powers))
 
 
 def head_of(cells: Cells | pa.ChunkedArray) -> list[Any]:
