@@ -17,26 +17,9 @@ LOG_HELP = "CSV, JSON Lines, .xlsx or Parquet files, archives or folders."
 
 _SEVERAL = ["observation", "action", "next_observation"]
 _SINGLE = ["reward", "probability", "episode", "step", "terminated", "truncated"]
-_PLAIN = [
-    "categorical",
-    "numeric",
-    "scaled_actions",
-    "time_limit",
-    "separator",
-    "decimal",
-    "encoding",
-    "sheet",
-    "max_bytes",
-]
-_REMEMBERED = [
-    "without",
-    "scaled_actions",
-    "time_limit",
-    "separator",
-    "decimal",
-    "encoding",
-    "sheet",
-]  # By a saved agent.
+_LASTING = ["scaled_actions", "time_limit", "separator", "decimal", "encoding", "sheet"]
+_PLAIN = [*_LASTING, "categorical", "numeric", "max_bytes"]
+_REMEMBERED = [*_LASTING, "without"]  # By a saved agent.
 
 
 def add_log_flags(parser: argparse.ArgumentParser) -> None:

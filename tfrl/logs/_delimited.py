@@ -44,10 +44,11 @@ def read_delimited(file: LogFile, options: FileOptions) -> RawTable:
         header, width = ["", *header], len(below)
     body = memoryview(data)[len("".join(lines[: ends[start]]).encode()) :]
     block = max(2**20, len(body) // 64, 4 * max(map(len, lines)))  # No row may be longer.
-    columns, numbers = _split(file.name, body, separator, width, start + 1, quoted=b'"' in data, block=block)
+    quoted = b'"' in data
+    columns, numbers = _split(file.name, body, separator, width, start + 1, quoted=quoted, block=block)
     part = framed(file.name, header, columns, numbers)
     part.may_have_commas = separator in ";\t"
-    if b'"' in data and rows[top][0] != "tfrl":
+    if quoted and rows[top][0] != "tfrl":
         _require_closed_quotes(part, separator, width)
     return part
 

@@ -28,7 +28,7 @@ def find_header(rows: Sequence[Row], expected: bool | None) -> tuple[int, bool]:
     """Where the table starts, and whether that row is a header. `expected` is what the user says of that."""
     filled = {i: [cell.strip() for cell in row] for i, row in enumerate(rows) if "".join(row).strip()}
     body = {i: row for i, row in filled.items() if not COMMENT.match(row[0] or "x")} or filled
-    width = len(last := list(body.values())[len(body) // 2])
+    width = len(middle := list(body.values())[len(body) // 2])
     columns = zip(*(row for row in body.values() if len(row) == width), strict=True)
     lower = [[cell for cell in cells[len(cells) // 2 :][:20] if not spelling.is_missing(cell)] for cells in columns]
     owners = np.repeat(np.arange(width), list(map(len, lower)))
@@ -39,13 +39,15 @@ def find_header(rows: Sequence[Row], expected: bool | None) -> tuple[int, bool]:
         above = [row[j] if j < len(row) else "" for j in numeric if j or row[0]]  # An index may have no name.
         if above and not (_numbers(above).any() or any(map(spelling.is_missing, above))):
             named.append(i)
-        elif i in body and len(row) == width and _count(row) > _count(last) / 2 and _numbers(above).any():
+        elif i in body and len(row) == width and _count(row) > _count(middle) / 2 and _numbers(above).any():
             break
     if named:  # A title, or a row of group names, has fewer. Of two with as many, an empty row ends a title.
         names = {i: min(len(set(filled[i]) - {""}) + (not filled[i][0]), width) for i in named}
         return max(named, key=lambda i: (i in body, names[i], i + 1 in filled, -i)), True
     titles = {
-        i for i, row in body.items() if _count(row) == 1 < _count(last) and (len(row) < width or expected is not False)
+        i
+        for i, row in body.items()
+        if _count(row) == 1 < _count(middle) and (len(row) < width or expected is not False)
     }
     top = min(body.keys() - titles, default=min(body))
     first, *rest = (row for i, row in body.items() if i >= top)
