@@ -298,3 +298,17 @@ def test_a_uuid_is_its_text(tmp_path):
     table = pa.table({"item": pa.array([uuid.UUID(int=2**127).bytes], pa.uuid()), "click": [1]})
     pyarrow.parquet.write_table(table, tmp_path / "log.parquet")
     assert read(tmp_path).actions.tolist() == ["80000000-0000-0000-0000-000000000000"]
+
+
+@pytest.mark.parametrize(
+    ("rows", "message"),
+    [
+        ("Total,1\nBP,4,0\n", "Row 3 .* has 2 cells"),
+        ("Total Recall,1\n", "Row 3 .* has 2 cells"),
+        ("BP,4,0\nTotal,,5\n", "Row 4 .* may be totals"),
+    ],
+)
+def test_a_row_that_may_be_data_is_not_dropped_as_totals(tmp_path, rows, message):
+    (path := tmp_path / "log.csv").write_text("item,age,reward\nShell,3,1\n" + rows)
+    with pytest.raises(ValueError, match=message):
+        read(path)

@@ -112,19 +112,21 @@ def _split(
         except pa.ArrowInvalid:
             table = parse(regular=False)  # Only one thread can number the rows of another width.
     numbers: range | np.ndarray = range(first, first + len(table) + len(odd))
-    for row in odd:
-        words = row.text.strip(f'{separator}"\x1a \t\r\n')
-        if words and not (COMMENT.match(words) or TOTAL.match(words)):
-            raise ValueError(
-                f"Row {first + row.number - 1} of {name} has {row.actual_columns} cells, but the header has {width}. "
-                + _HELP
-            )
     if odd:
         numbers = np.delete(numbers, [row.number - 1 for row in odd])
     if all(column.null_count for column in table.columns[1:]):
         kept = pc.invert(pc.match_substring_regex(table[0], r"^\s*(#\s.*)?$")).fill_null(False)
         kept = functools.reduce(pc.or_, map(pc.is_valid, table.columns[1:]), kept)
         table, numbers = table.filter(kept), np.asarray(numbers)[kept.to_numpy()]
+    for row in odd:
+        words, number = row.text.strip(f'{separator}"\x1a \t\r\n'), first + row.number - 1
+        is_footer = (not len(numbers) or number > numbers[-1]) and TOTAL.fullmatch(
+            words.partition(separator)[0].strip('" :')
+        )
+        if words and not (COMMENT.match(words) or is_footer):
+            raise ValueError(
+                f"Row {number} of {name} has {row.actual_columns} cells, but the header has {width}. {_HELP}"
+            )
     return table.columns, numbers
 
 

@@ -1,7 +1,6 @@
 """Where the table is in a sheet or a CSV: below any title or comments, and above any rows of totals."""
 
 import re
-import warnings
 from collections.abc import Sequence
 from typing import TypeAlias
 
@@ -97,9 +96,10 @@ def _ends_in_totals(part: RawTable) -> bool:
         return False
     if summands > 1 or (first and (summands or TOTAL.match(str(distinct[codes[-2]])))):  # Or it is a mean below a sum.
         return True
-    if first and None in last.values():
-        warnings.warn(f"{where} is left out, since it starts with {word!r}.", stacklevel=2)
-    return first and None in last.values()
+    blanks = list(last.values()).count(None)
+    if first and 0 < blanks < len(last) - 1:
+        raise ValueError(f"{where} starts with {word!r}, so it may be totals. Delete it or, if it is data, move it up.")
+    return first and blanks > 0
 
 
 def _summands(column: Column, tolerance: float) -> int:
