@@ -103,3 +103,9 @@ def test_a_table_that_has_lost_its_header_is_refused(tmp_path):
     for source in (frame, tmp_path / "rest.csv"):
         with pytest.raises(ValueError, match="apostrophes"):
             read(source)
+
+
+@pytest.mark.parametrize("last", ["a", "Total"])
+def test_a_last_row_that_looks_like_totals_comes_back(tmp_path, last):
+    (log := from_arrays(None, ["a"] * 5 + [last], [1] * 5 + [5])).write(tmp_path / "log.csv")
+    assert_same(read(tmp_path / "log.csv"), log)

@@ -14,6 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
+from tfrl.logs._format import HEADER
 from tfrl.logs._layout import COMMENT, HEAD, TOTAL, find_header, framed
 from tfrl.logs._sources import FileOptions, LogFile
 from tfrl.tables.table import RawTable
@@ -48,7 +49,7 @@ def read_delimited(file: LogFile, options: FileOptions) -> RawTable:
     columns, numbers = _split(file.name, body, separator, width, start + 1, quoted=quoted, block=block)
     part = framed(file.name, header, columns, numbers)
     part.may_have_commas = separator in ";\t"
-    if quoted and rows[top][0] != "tfrl":
+    if quoted and HEADER not in part.columns:
         _require_closed_quotes(part, separator, width)
     return part
 

@@ -7,6 +7,7 @@ from typing import TypeAlias
 import numpy as np
 import pyarrow as pa
 
+from tfrl.logs._format import HEADER
 from tfrl.tables import spelling
 from tfrl.tables.column import Cells, Column
 from tfrl.tables.table import RawTable, Table
@@ -72,7 +73,8 @@ def framed(
         ):
             named[title or (f"Unnamed: {i}" if header else str(i))] = cells
     part = RawTable(name, named, numbers, headed=header is not None)
-    while len(part.numbers) > 1 and _ends_in_totals(part):
+    # A log that tfrl wrote has none, whatever its last row looks like.
+    while HEADER not in named and len(part.numbers) > 1 and _ends_in_totals(part):
         part.columns, part.numbers = {title: cells[:-1] for title, cells in part.columns.items()}, part.numbers[:-1]
     return part
 
