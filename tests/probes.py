@@ -15,6 +15,7 @@ import tfrl
 
 UNIT = spaces.Box(-1, 1, (1,), np.float32)
 SIGNS = spaces.Discrete(3, start=-1)
+AS_THEY_ARE = {"normalize_observations": False, "normalize_rewards": False}  # For an update that is written down.
 UNEVEN = np.array([[0.1, -7, 100], [0, 1e-3, -0.3]]), np.array([[0.7, -2, 100.1], [1e4, 2e-3, -0.3]])
 
 

@@ -110,11 +110,11 @@ def test_training_acts_on_the_newest_weights_and_the_schedule():
     env, expected = tfrl.envs.make(Spaces(UNIT, SIGNS), seed=0), []
     twin = small_dqn(train_every=8, learning_rate=0.1, epsilon_start=0, epsilon_end=0, seed=1)
     tfrl.train(agent, env, 64, progress=False)
-    for i, step in enumerate(zip(*stored(agent)[:6], strict=True)):
-        expected.append(twin.policy.act(step[0]))
-        twin.observe(tfrl.Transition(*step))
-        if i % 8 == 7:
-            twin.learn()
+    for start in range(0, 64, 8):
+        steps = tfrl.Transition(*(leaf[start : start + 8] for leaf in stored(agent)[:6]))
+        expected.extend(twin.policy.act(steps.observation))
+        twin.observe(steps)
+        twin.learn()
     assert in_numpy(agent) and stored(agent).action.tolist() == expected
 
     fading = small_dqn(train_every=1000, epsilon_start=1, epsilon_end=0, epsilon_steps=300)

@@ -24,16 +24,20 @@ if TYPE_CHECKING:
         serving,
         specs,
         testing,
+        time_steps,
         training,
     )
     from tfrl.data import StepType, Trajectory, Transition
     from tfrl.serving import export
+    from tfrl.time_steps import PolicyStep, TimeStep
     from tfrl.training import History, Preset, evaluate, load, plot_regret, preset, presets, train, train_offline
 
 __all__ = [
     "History",
+    "PolicyStep",
     "Preset",
     "StepType",
+    "TimeStep",
     "Trajectory",
     "Transition",
     "agents",
@@ -56,6 +60,7 @@ __all__ = [
     "serving",
     "specs",
     "testing",
+    "time_steps",
     "train",
     "train_offline",
     "training",
@@ -65,6 +70,7 @@ _HOMES = {
     **dict.fromkeys(["StepType", "Trajectory", "Transition"], "data"),
     **dict.fromkeys(["History", "evaluate", "load", "plot_regret", "train", "train_offline"], "training"),
     **dict.fromkeys(["Preset", "preset", "presets"], "training"),
+    **dict.fromkeys(["PolicyStep", "TimeStep"], "time_steps"),
     "export": "serving",
 }
 

@@ -13,7 +13,7 @@ import pytest
 import tensorflow as tf
 
 import tfrl
-from tests.probes import noisy_encoder, same, small_sac, stored, transitions, values
+from tests.probes import AS_THEY_ARE, noisy_encoder, same, small_sac, stored, transitions, values
 from tfrl.testing import Match
 
 
@@ -125,7 +125,7 @@ class BadInputTest(tf.test.TestCase):
 
     @pytest.mark.slow
     def test_learn_needs_one_transition_and_samples_no_other(self):
-        agent = small_sac(learning_starts=1000, learning_rate=0.0, gamma=0.0)
+        agent = small_sac(learning_starts=1000, learning_rate=0.0, gamma=0.0, **AS_THEY_ARE)
         with self.assertRaisesRegex(ValueError, "buffer is empty"):
             agent.learn()
         agent.observe(tfrl.Transition([0.5], [0.25], 3.0, [0.0], False, False))

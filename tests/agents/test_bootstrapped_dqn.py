@@ -5,7 +5,7 @@ import pytest
 
 import tfrl
 from tests.losses.loss_case import huber
-from tests.probes import SIGNS, UNIT, same, small, transitions, values
+from tests.probes import AS_THEY_ARE, SIGNS, UNIT, same, small, transitions, values
 from tfrl.agents import BootstrappedDQN
 from tfrl.envs import make
 from tfrl.testing import Probe
@@ -27,7 +27,7 @@ def valuing(q, **options):
 
 @pytest.mark.slow
 def test_the_loss_equals_a_numpy_loop_over_heads_and_the_prior_never_changes():
-    agent = build(hidden_sizes=(5,), prior_scale=2, gamma=0.5, target_update_interval=2, huber_delta=2)
+    agent = build(hidden_sizes=(5,), prior_scale=2, gamma=0.5, target_update_interval=2, huber_delta=2, **AS_THEY_ARE)
     rng = np.random.default_rng(0)
     online, target, prior = ([rng.normal(size=w.shape) for w in agent.network.weights] for _ in range(3))
     agent.network.set_weights(online), agent.prior.set_weights(prior)

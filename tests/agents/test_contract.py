@@ -106,7 +106,7 @@ class Contract(tfrl.testing.AgentContract):
         actions = agent.policy.act(seen)
         np.testing.assert_array_equal(actions, agent.policy.act(dict(reversed(seen.items()))))
         assert same(values(agent.policy.network.variables), before)
-        moving = [weight.numpy() for weight in self.actor(agent).weights if not weight.trainable]
+        moving = [weight.numpy() for weight in self.actor(agent).encoder.weights if not weight.trainable]
         assert len(moving) == 2 and not np.isin(moving, [0, 1]).any()
 
         path = tf.train.Checkpoint(policy=agent.collect_policy).save(tmp_path / "p")
@@ -136,7 +136,7 @@ class OffPolicyContract(Contract):
     def check_targets(self, agent):
         """Moving statistics reach the targets, which share no weights with anything."""
         targets = agent.learner.target_variables
-        moving = [w.numpy() for w in self.critic(agent).weights if not w.trainable]
+        moving = [w.numpy() for w in self.critic(agent).encoder.weights if not w.trainable]
         assert same([w.numpy() for w in targets if not w.trainable][:2], moving)
         assert len(set(map(id, targets + agent.trainable_variables))) == len(targets + agent.trainable_variables)
 
@@ -159,7 +159,7 @@ class OffPolicyContract(Contract):
     @pytest.mark.slow
     def test_runs_as_a_plain_graph(self):
         """And with both kinds of better replay: the one step that surprises it is replayed most."""
-        agent = self.build(jit_compile=False, prioritized=True, n_step=2, learning_rate=0)
+        agent = self.build(jit_compile=False, prioritized=True, n_step=2, learning_rate=0, normalize_rewards=False)
         steps = transitions(ENVS, action_space=self.action_space)
         agent.observe(steps._replace(reward=[0, 0, -1e4, 0], terminated=np.ones(ENVS, bool)))
         train(agent, self._graph_env(seed=0), 64)
@@ -169,9 +169,9 @@ class OffPolicyContract(Contract):
 
     def test_a_target_moves_by_tau(self, agent):
         agent.observe(transitions(50, action_space=self.action_space))
-        before = values(self.critic(agent).weights)
+        before = values(weights := self.critic(agent).trainable_weights)
         agent.learn(4)
-        for old, new, target in zip(before, self.critic(agent).weights, agent.learner.target_variables, strict=False):
+        for old, new, target in zip(before, weights, agent.learner.target_variables, strict=False):
             np.testing.assert_allclose(target, (old + new.numpy()) / 2, atol=1e-6)
 
     def test_takes_a_batch_of_transitions_even_of_one(self, agent):

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 
-from tests.probes import UNIT, same, small, transitions, values
+from tests.probes import AS_THEY_ARE, UNIT, same, small, transitions, values
 from tfrl.agents import DDPG, TD3, TD3Config
 
 ACTOR, TARGET_ACTOR = np.array([0.9, 0.2]), np.array([-0.4, 0.5])  # Weights for the observation and 1.
@@ -28,7 +28,9 @@ def assign(variables, weights):
     ("kind", "count", "options"), [(DDPG, 1, {}), (TD3, 2, {"policy_delay": 1, "target_noise": 0})]
 )
 def test_one_step_of_sgd_equals_numpy(kind, count, options):
-    agent = small(kind, hidden_sizes=(), optimizer=keras.optimizers.SGD(0.1), gamma=0.5, tau=0.25, **options)
+    agent = small(
+        kind, hidden_sizes=(), optimizer=keras.optimizers.SGD(0.1), gamma=0.5, tau=0.25, **options, **AS_THEY_ARE
+    )
     critics, targets, batch = CRITICS[:count], TARGETS[:count], transitions(16)
     assign(agent.trainable_variables, np.append(critics, ACTOR))
     assign(agent.learner.target_variables, np.append(targets, TARGET_ACTOR))

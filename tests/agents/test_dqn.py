@@ -4,7 +4,7 @@ import pytest
 
 import tfrl
 from tests.losses.loss_case import huber
-from tests.probes import SIGNS, same, small_dqn, transitions, values
+from tests.probes import AS_THEY_ARE, SIGNS, same, small_dqn, transitions, values
 from tfrl.testing import GraphMatch, Probe
 
 ZERO = np.zeros((1, 1))
@@ -23,7 +23,7 @@ def valuing(q, **options):
 @pytest.mark.slow
 @pytest.mark.parametrize(("double", "dueling"), [(False, False), (True, False), (True, True)])
 def test_the_loss_equals_numpy(double, dueling):
-    agent = small_dqn(hidden_sizes=(), double=double, dueling=dueling, gamma=0.5, huber_delta=2)
+    agent = small_dqn(hidden_sizes=(), double=double, dueling=dueling, gamma=0.5, huber_delta=2, **AS_THEY_ARE)
     batch = transitions(32, 0, SIGNS)
     online, target = np.random.default_rng(0).normal(size=(2, 2, 3 + dueling))  # A kernel and a bias each.
     for variables, weights in [(agent.trainable_variables, online), (agent.learner.target_variables, target)]:

@@ -144,7 +144,7 @@ def test_cql_shuns_an_action_that_the_log_lacks_but_still_seeks_reward():
     """Every logged reward is negative, so DQN prefers the action that it never saw."""
     actions = np.resize([-1, -1, 0], 300)
     log = from_arrays(np.zeros((300, 1)), actions, 4.0 * actions - 5)
-    for weight, best in [(0, 1), (1, 0)]:
+    for weight, best in [(0, 1), (3 / 23, 0)]:  # That is 1 in the units of the log, whose mean reward is -23 / 3.
         agent = small(
             CQL, UNIT, SIGNS, hidden_sizes=(), learning_rate=0.05, conservative_weight=weight, jit_compile=False
         )

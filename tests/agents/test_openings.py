@@ -283,3 +283,30 @@ def test_a_normalization_layer_keeps_its_statistics_in_a_target_and_after_a_load
     agent.scale.adapt(np.float32([[0], [20]]))
     agent.save(tmp_path)
     np.testing.assert_allclose(tfrl.load(tmp_path).model(seen), 3 * agent.model.layers[-1].kernel, rtol=1e-5)
+
+
+@pytest.mark.parametrize("own_model", [False, True])
+def test_a_loss_that_reads_a_target_which_nothing_updates_is_refused_unless_that_is_frozen(own_model):
+    class Forgetful(DQN):
+        def build(self):
+            wiring = super().build()
+            if own_model:
+                self.target = keras.Sequential([keras.Input([1]), keras.layers.Dense(16), keras.layers.Dense(3)])
+            self.target.trainable = self.config.seed == 0
+            return dataclasses.replace(wiring, targets=[])
+
+    with pytest.raises(ValueError, match=r"reads the network 'target'.* isn't in the Wiring's targets"):
+        small(Forgetful, action_spec=SIGNS).train(transitions(4, 0, SIGNS))
+    assert small(Forgetful, action_spec=SIGNS, seed=1).train(transitions(4, 0, SIGNS)).loss > 0
+
+
+def test_a_print_in_a_loss_gets_a_short_message(monkeypatch):
+    class Chatty(DQN):
+        def loss(self, batch, seed):
+            tf.print(batch.reward)
+            return super().loss(batch, seed)
+
+    monkeypatch.setattr("tests.gpu_audit.obstacles", lambda *_, **__: [])
+    with pytest.raises(ValueError, match=r"XLA can't compile tf\.print.*jit_compile=False") as caught:
+        small(Chatty, action_spec=SIGNS).train(transitions(4, 0, SIGNS))
+    assert caught.value.__context__ is None

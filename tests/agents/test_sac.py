@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import tfrl
-from tests.probes import rewinder, small_sac, transitions
+from tests.probes import AS_THEY_ARE, rewinder, small_sac, transitions
 from tfrl.testing import Match, Probe
 
 ZERO = np.zeros((1, 1), np.float32)
@@ -51,7 +51,9 @@ def test_learns_under_tfrl_train_and_meets_its_entropy_target():
 @pytest.mark.slow
 def test_one_step_of_sgd_equals_numpy():
     """With linear networks, no entropy and almost no noise, the whole update can be written down."""
-    agent = small_sac(hidden_sizes=(), optimizer=keras.optimizers.SGD(0.1), alpha=0.0, gamma=0.5, tau=0.25)
+    agent = small_sac(
+        hidden_sizes=(), optimizer=keras.optimizers.SGD(0.1), alpha=0.0, gamma=0.5, tau=0.25, **AS_THEY_ARE
+    )
     critics = np.array([[0.3, -0.8, 0.1], [-0.2, 0.6, 0.0]])  # Weights for the observation, the action and 1.
     targets = np.array([[0.5, 0.4, -0.3], [-0.7, 0.2, 0.2]])
     agent.actor.set_weights([np.array([[0.9, 0]]), np.array([0.2, -10])])

@@ -83,7 +83,8 @@ def test_every_plain_option_is_a_flag(agent, capsys):
         main(["train", agent, "--help"])
     text = capsys.readouterr().out
     names = [field.name for field in dataclasses.fields(getattr(tfrl.agents, agent).config_class)]
-    assert [name for name in names if f"--{name.replace('_', '-')}" not in text] == ["encoder"]
+    functions = ["encoder", "network", *["actor", "critic"] * ("DQN" not in agent)]
+    assert [name for name in names if f"--{name.replace('_', '-')}" not in text] == functions
 
 
 def test_an_earlier_run_is_replaced_only_when_asked(tmp_path, capsys):

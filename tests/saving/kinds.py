@@ -127,6 +127,19 @@ def from_tables(name):
     return bandit
 
 
+def with_own_models():
+    """Its actor and critics are whole models, after a frozen embedding that they all share."""
+    table = keras.Sequential([keras.Input((), dtype="int32"), keras.layers.Embedding(3, 2)])
+    table.trainable = False
+
+    def network(spec, outputs):
+        return keras.Sequential([keras.Input(spec.shape), keras.layers.Dense(outputs)])
+
+    options = {"encoder": lambda spec: table, "network": network, "batch_size": 4, "buffer_size": 6}
+    go_on(agent := tfrl.agents.SAC(DiscreteSpec((), tf.int64, 0, 2), UNEVEN, seed=1, **options), seed=0)
+    return agent
+
+
 def write_fixtures(folder):
     expected = {}
     for name in NAMES:
@@ -136,6 +149,8 @@ def write_fixtures(folder):
     for name in ("LinUCB", "NeuralLinear"):
         (agent := from_tables(name)).save(folder / f"{name}_from_tables")
         expected[f"{name}_from_tables"] = agent.predict(visits(1))
+    (agent := with_own_models()).save(folder / "SAC_with_own_models")
+    expected["SAC_with_own_models"] = agent.policy.act([0, 1, 2])
     text = json.dumps(expected, default=lambda array: np.asarray(array).tolist())
     (folder / "expected.json").write_text(text + "\n", encoding="utf-8")
     env = tfrl.envs.make(GraphMatch(), 2)

@@ -93,3 +93,11 @@ def test_a_save_keeps_its_columns_and_the_features_that_it_gained(name):
     np.testing.assert_allclose(bandit.predict(kinds.visits(1).iloc[:, ::-1]), expected, rtol=1e-5)
     tfrl.train_offline(bandit, tfrl.logs.read(kinds.visits(1), like=bandit), progress=False)
     assert (int(bandit.env_steps), bandit.observation_spec["country"].values) == (8, ("Curaçao", "PT", "NA"))
+
+
+@pytest.mark.parametrize("version", VERSIONS[1:], ids=lambda version: version.name)
+def test_an_agent_with_a_users_models_opens_whole(version):
+    agent = tfrl.load(version / "SAC_with_own_models")
+    expected = json.loads((version / "expected.json").read_text())["SAC_with_own_models"]
+    np.testing.assert_allclose(agent.policy.act([0, 1, 2]), expected, rtol=1e-5)
+    assert agent.actor.encoder is agent.target_critics[1].encoder

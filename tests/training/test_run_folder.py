@@ -85,7 +85,7 @@ def test_a_run_folder_grows_with_its_agent_and_is_replaced_only_when_asked(tmp_p
     assert int(tfrl.load(out).env_steps) == 5
     train(other, Probe(), 1, out=out, overwrite=True)
     assert {path.name for path in out.iterdir()} == {
-        *("run.json", "checkpoint", "episodes.csv", "curve.png", "tensorboard", "notes.txt")
+        *("run.json", "checkpoint", "episodes.csv", "step_metrics.csv", "curve.png", "tensorboard", "notes.txt")
     }
     assert len(pd.read_csv(out / "episodes.csv")) == int(tfrl.load(out).env_steps) == 1
     (out / "checkpoint" / "notes.txt").write_text("mine")

@@ -6,7 +6,7 @@ from tfrl.internal.runtime import keras_settings  # noqa: F401
 from tfrl.agents._agent import Agent
 from tfrl.agents._bc import BC, BCConfig
 from tfrl.agents._bootstrapped_dqn import BootstrappedDQN, BootstrappedDQNConfig
-from tfrl.agents._config import AgentConfig, OffPolicyConfig, OnPolicyConfig
+from tfrl.agents._config import ActorCriticConfig, AgentConfig, OffPolicyConfig, OnPolicyConfig
 from tfrl.agents._cql import CQL, CQLConfig
 from tfrl.agents._ddpg import DDPG, DDPGConfig
 from tfrl.agents._dqn import DQN, DQNConfig
@@ -26,6 +26,7 @@ __all__ = [
     "SAC",
     "TD3",
     "TD3BC",
+    "ActorCriticConfig",
     "Agent",
     "AgentConfig",
     "BCConfig",

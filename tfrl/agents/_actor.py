@@ -34,8 +34,9 @@ class StochasticActor(Agent):
     ) -> dict[str, keras.Variable]:
         """Returns the variables that an objective must train besides the actor, by name."""
         actions = self.actions
-        self.actor = self.make_network(actions.size * (actions.choices or 1), name="actor")
-        self.actor.head.kernel.assign(0.01 * self.actor.head.kernel)  # The first policy prefers no action.
+        self.actor = self.make_network(actions.size * (actions.choices or 1), role="actor", name="actor")
+        if self.actor.head is not None:
+            self.actor.head.kernel.assign(0.01 * self.actor.head.kernel)  # The first policy prefers no action.
         if actions.discrete:
             return {}
         self.log_std = keras.Variable([log_std] * actions.size, dtype="float32", name="log_std")

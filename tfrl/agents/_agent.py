@@ -11,7 +11,8 @@ import numpy as np
 import tensorflow as tf
 
 from tfrl.agents._config import AgentConfig, OffPolicyConfig, OnPolicyConfig
-from tfrl.agents._networks import Networks
+from tfrl.agents._exploration import ExplorationClock
+from tfrl.agents._networks import Networks, Role
 from tfrl.agents._on_policy import OnPolicyTrainer
 from tfrl.agents._wiring import Head, Wiring
 from tfrl.agents.experience import Checked, Experience, is_trajectory
@@ -27,7 +28,6 @@ from tfrl.internal.runtime.devices import where_xla_runs
 from tfrl.internal.runtime.keras_settings import float32_by_default
 from tfrl.internal.runtime.random import Stream, derive, seeded_layers
 from tfrl.internal.runtime.state import State
-from tfrl.internal.runtime.variables import counter
 from tfrl.learners import Metrics
 from tfrl.networks import Network
 from tfrl.policies import NetworkPolicy, Policy, UniformPolicy
@@ -59,7 +59,7 @@ class Agent(BaseAgent):
         learner: Has the gradient-step counter `step`, `trainable_variables` and `target_variables`.
         env_steps: How many transitions have been observed.
         exploration_steps: The variable for exploration schedules to follow. It counts the transitions
-            observed or, until there is one, as many as `tfrl.train` would take for the calls of `train`.
+            observed or, until there is one, the actions drawn from `collect_policy` before the last `train`.
 
     Example:
         >>> agent = tfrl.agents.SAC(env.observation_spec, env.action_spec, seed=0)
@@ -80,7 +80,8 @@ class Agent(BaseAgent):
             raise TypeError(f"{name}.config_class must be a subclass of OffPolicyConfig or OnPolicyConfig.")
         super().__init__(options)
         config, key = self.config, getattr(self.config, "action_mask", None)
-        self.actions, self.exploration_steps = Actions(action_spec), counter()
+        self.actions, self._clock = Actions(action_spec), ExplorationClock()
+        self.exploration_steps = self._clock.steps
         self._numbers = Numbers(tf.float32, **vars(config))
         self._legal_mask = None if key is None else ActionMask(key, observation_spec, self.actions)
         self._all_networks = Networks(observation_spec, self.actions, config)
@@ -91,8 +92,8 @@ class Agent(BaseAgent):
             wiring = self.build()
             if not isinstance(wiring, Wiring):
                 raise TypeError(f"{name}.build must return a Wiring, but returned {wiring!r}.")
-            self._all_networks.adopt(wiring)
-        from_subclass = vars(self).keys() - ours
+            from_subclass = vars(self).keys() - ours
+            wiring = self._all_networks.adopt(wiring, {name: vars(self)[name] for name in from_subclass})
         self._connect(wiring)
         self._base_attributes = frozenset(vars(self).keys() - from_subclass)
         for stream in parts_of(self, Stream).values() if self.workers.index else ():
@@ -106,6 +107,7 @@ class Agent(BaseAgent):
         self,
         outputs: int,
         *,
+        role: Role | None = None,
         action_size: int = 0,
         heads: int | None = None,
         hidden_sizes: Sequence[int] | None = None,
@@ -113,19 +115,40 @@ class Agent(BaseAgent):
         dropout: float = 0.0,
         name: str | None = None,
     ) -> Network:
-        """A new network, with the config's encoder, layers and normaliser of observations.
+        """A new network, with the config's encoder, layers or whole model, and normaliser of observations.
 
         Args:
             outputs: The width of its last, linear layer.
+            role: "actor" or "critic", for the option of that name to apply. See `ActorCriticConfig`.
             action_size: For a critic, the width of the actions that it takes after the observations.
             heads: With that many heads on one encoder, it gives `[B, heads, outputs]`.
-            hidden_sizes: In place of the config's.
+            hidden_sizes: In place of the config's layers or model.
             normalization: "layer" or "batch", after each hidden layer.
             dropout: The share of each hidden layer's outputs to drop in a call with `training=True`.
             name: What a save calls it. Without one, it goes by the attribute that holds it.
         """
         layers = {"heads": heads, "normalization": normalization, "dropout": dropout}
-        return self._all_networks.make(outputs, action_size=action_size, hidden_sizes=hidden_sizes, name=name, **layers)
+        return self._all_networks.make(
+            outputs, role=role, action_size=action_size, hidden_sizes=hidden_sizes, name=name, **layers
+        )
+
+    def make_target(self, network: Network, *, name: str | None = None) -> Network:
+        """A new network like one from `make_network`, to pair with it in `Wiring.targets`.
+
+        With `share_encoder`, the targets have one encoder of their own.
+        """
+        return self._all_networks.make_target(network, name)
+
+    def sync_targets(self) -> None:
+        """Makes each target network a copy of its network. Call it after you have set weights.
+
+        Example:
+            >>> agent.network.set_weights(trained.network.get_weights())
+            >>> agent.sync_targets()
+        """
+        with self.call_lock:
+            self.begin_call("sync_targets")
+            self.learner.sync_targets()
 
     def legal_actions(self, observations: Nest) -> tf.Tensor | None:
         """In a loss, which actions are legal, as bool `[B, size * choices]`; None without the option `action_mask`.
@@ -158,6 +181,11 @@ class Agent(BaseAgent):
         """What the objectives train."""
         return self.learner.trainable_variables
 
+    @property
+    def reward_unit(self) -> tf.Tensor:
+        """What `normalize_rewards` now divides rewards by, or 1. A network's value times this is in your units."""
+        return self.trainer.reward_unit()
+
     def observe(self, transition: Transition) -> None:
         """Stores one step. It does not learn.
 
@@ -178,7 +206,7 @@ class Agent(BaseAgent):
                 raise ValueError(f"{error} Step {int(self.env_steps) + 1} was not stored.") from None
             if rows := len(given.leaves[0]):
                 self.trainer.reserve(1, rows, "observe")
-                self.trainer.store(given)
+                self.trainer.store(given, at_once=True)
 
     def learn(self, gradient_steps: int | None = None) -> Metrics:
         """Learns from the buffer.
@@ -229,11 +257,7 @@ class Agent(BaseAgent):
         return warm_up() if warming_up else explore(), ()
 
     def check_ops(self, transitions: Transition) -> dict[str, tf.Tensor]:
-        if (mask := self._legal_mask) is None:
-            return {}
-        goes_on = mask.has_choice(transitions.next_observation) | transitions.terminated | transitions.truncated
-        problem = f"the mask {mask.key!r} allows no action, but the episode hasn't ended"
-        return {problem: tf.reduce_all(mask.has_choice(transitions.observation) & goes_on)}
+        return self._experience.check_ops(transitions)
 
     def store_ops(self, transitions: Transition, count: tf.Tensor) -> None:
         self.trainer.store_ops(transitions, count)
@@ -281,6 +305,7 @@ class Agent(BaseAgent):
         return self._named_weights() | {
             "env_steps": self.env_steps,
             "exploration_steps": self.exploration_steps,
+            "exploration": self._clock,
             "fault": self._fault,
             "learner": self.learner,
             "buffer": trainer.replay if isinstance(trainer, OffPolicyTrainer) else self.buffer,
@@ -297,12 +322,13 @@ class Agent(BaseAgent):
 
     def _connect(self, wiring: Wiring) -> None:
         """Makes the policies, the trainer and the compiled calls that a wiring describes."""
-        config, on_policy = self.config, isinstance(self.config, OnPolicyConfig)
+        config, networks, on_policy = self.config, self._all_networks, isinstance(self.config, OnPolicyConfig)
         self.policy = self._make_policy(wiring.policy, operator.attrgetter("policy"))
         self.collect_policy = self._make_policy(
             wiring.collect_policy, operator.attrgetter("collect_policy"), "collect_policy"
         )
-        self.collect_policy.head_variables = [self.exploration_steps, *self._all_networks.loose_variables]
+        self.collect_policy.head_variables = [self.exploration_steps, *networks.loose_variables]
+        self.collect_policy.draw_counter, self.collect_policy.reports_log_prob = self._clock.drawn, on_policy
         self.warm_up_policy: Policy = (
             self.collect_policy
             if self.actions.kind == "unbounded"
@@ -310,10 +336,10 @@ class Agent(BaseAgent):
         )
         self._episode_head, self._episode_draws = wiring.episode_policy, Stream(config.seed, "episodes")
 
-        self._experience = Experience(self.observation_spec, self.actions, self._legal_mask, on_policy=on_policy)
-        parts = Parts(
-            config, self._numbers, wiring, self._experience, self._all_networks.updated, self.exploration_steps
+        self._experience = Experience(
+            self.observation_spec, self.actions, self._legal_mask, id_limits=networks.id_limits, on_policy=on_policy
         )
+        parts = Parts(config, self._numbers, wiring, self._experience, networks.updated, self._clock)
         if on_policy:
             explore = functools.partial(self.collect_policy.head_ops, wiring.collect_policy)
             trainer: Trainer = OnPolicyTrainer(
@@ -335,6 +361,7 @@ class Agent(BaseAgent):
     def _make_policy(self, head: Head, pick: Callable[..., Policy], purpose: str = "policy") -> NetworkPolicy:
         network, options = self._all_networks.acting, self._policy_options(purpose)
         policy = NetworkPolicy(network, head, self.action_spec, observation_spec=self.observation_spec, **options)
+        policy.observation_schema.limit_ids(self._all_networks.id_limits, "observation")
         self._own(policy, pick)
         return policy
 
@@ -342,7 +369,7 @@ class Agent(BaseAgent):
         key, seed = getattr(self.config, "action_mask", None), derive(self.config.seed, purpose)
         return {"action_mask": key, "seed": seed, "jit_compile": self.config.jit_compile}
 
-    def _train_on(self, experience: Transition | Trajectory) -> Metrics:
+    def _train_on(self, experience: Transition | Trajectory, weights: Array | None = None) -> Metrics:
         trajectory = is_trajectory(experience)
         if self._experience.on_policy and not trajectory:
             raise TypeError(
@@ -352,27 +379,41 @@ class Agent(BaseAgent):
         check = self._experience.check_trajectories if trajectory else self._experience.check_transitions
         with self.call_lock:
             with self.workers.all_or_none():
-                leaves, extras = check(experience, "train")
-                if leaves[0].shape[0] == 0:
+                given = check(experience, "train")
+                if given.leaves[0].shape[0] == 0:
                     raise ValueError("train: the batch is empty.")
+                factors = self._experience.check_weights(weights, given, trajectory=trajectory)
             if eager := tf.executing_eagerly():
                 self.begin_call("train")
             else:
+                self.require_same_trainable("train")
                 self._in_callers_graph = True
-            (report,) = self._train(*leaves, extras=extras, trajectory=trajectory)
+            report, *errors = self._train(factors, *given.leaves, extras=given.extras, trajectory=trajectory)
             if eager:
                 self._raise_fault()
-            return self.learner.read_report(report)
+            metrics = self.learner.read_report(report)
+        for found in errors:
+            (vars(metrics) if weights is None else metrics)["errors"] = found.numpy() if eager else found
+        return metrics
 
-    def _train_ops(self, *leaves: tf.Tensor, extras: tuple[str, ...], trajectory: bool) -> list[tf.Tensor]:
-        valid = self._experience.is_valid(leaves, trajectory=trajectory)
-        finite = tf.reduce_all([tf.reduce_all(tf.math.is_finite(x)) for x in leaves if x.dtype.is_floating])
-        report = self.trainer.train_ops(Checked(list(leaves), extras), valid & finite, trajectory=trajectory)
-        self.trainer.follow_gradient_steps_ops()
+    def _train_ops(
+        self, weights: tf.Tensor, *leaves: tf.Tensor, extras: tuple[str, ...], trajectory: bool
+    ) -> list[tf.Tensor]:
+        """Returns the report and, if there are any, the rows' errors."""
+        experience, given = self._experience, Checked(list(leaves), extras)
+        valid = experience.is_valid(leaves, trajectory=trajectory) & ~tf.reduce_any(weights < 0)
+        floats = [x for x in (weights, *leaves) if x.dtype.is_floating]
+        finite = tf.reduce_all([tf.reduce_all(tf.math.is_finite(x)) for x in floats])
+        weights = experience.step_weights(weights, given, trajectory=trajectory)
+        report, errors = self.trainer.train_ops(given, weights, valid & finite, trajectory=trajectory)
+        self.trainer.advance_clock_ops()
         finite &= ~tf.reduce_all(tf.math.is_nan(report))
         fault = tf.cast(tf.where(finite, tf.where(valid, 0, _INVALID), _NOT_FINITE), tf.int64)
         self._fault.assign(tf.where(fault > 0, fault, self._fault))
-        return [tf.where(fault > 0, math.nan, report)]
+        found = (
+            [] if errors is None else [self.reward_unit * experience.row_errors(errors, given, trajectory=trajectory)]
+        )
+        return [tf.where(fault > 0, math.nan, x) for x in (report, *found)]
 
     def _fault_error(self, code: int) -> Exception:
         if code == _NOT_FINITE:
@@ -382,7 +423,7 @@ class Agent(BaseAgent):
                 "observations, or try a lower learning_rate or a max_grad_norm."
             )
         return ValueError(
-            "train, inside a tf.function, skipped a batch with an action, category or discount outside its "
-            "spec, a mask that is empty or forbids the action, or a 'next_step_type' unlike the next 'step_type'. "
-            "Call it eagerly to see which."
+            "train, inside a tf.function, skipped a batch with an action, category, id or discount outside its spec, a "
+            "negative weight, a mask that is empty or forbids the action, or a 'next_step_type' unlike the next "
+            "'step_type'. Call it eagerly to see which."
         )

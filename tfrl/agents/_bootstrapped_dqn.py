@@ -35,6 +35,8 @@ class BootstrappedDQNConfig(MaskConfig, OffPolicyConfig):
     learning_starts: int = 128
     target_update_interval: int = 4
     tau: float = 1.0
+    normalize_observations: bool = True
+    normalize_rewards: bool = True
 
     num_heads: int = option(10, count, "How many value functions there are, each with hidden_sizes of its own.")
     prior_scale: float = option(5.0, non_negative, "The weight of each head's fixed random prior in its values.")
@@ -90,11 +92,11 @@ class BootstrappedDQN(Agent):
 
     def head_values(self, observations: Nest) -> Tensor:
         """For a batch, each head's value of each action, prior included: `[B, K, A]`."""
-        return self.policy.network_outputs(observations, "head_values")
+        return self.reward_unit * self.policy.network_outputs(observations, "head_values")
 
     def uncertainty(self, observations: Nest) -> Tensor:
         """For a batch, the standard deviation between the heads' values of each action: `[B, A]`."""
-        return tf.math.reduce_std(self.policy.network_outputs(observations, "uncertainty"), axis=1)
+        return self.reward_unit * tf.math.reduce_std(self.policy.network_outputs(observations, "uncertainty"), axis=1)
 
     def loss(self, batch: Batch, seed: Tensor) -> Losses:
         """The heads' TD loss. Returns the loss, its metrics, and each row's TD error for priorities."""
@@ -108,8 +110,8 @@ class BootstrappedDQN(Agent):
         errors = bootstrapped_dqn.build_td_errors(*step, legal_tp1)  # [B, K]
         taken = tf.gather(q_t + beta * prior_t, batch.action, axis=2, batch_dims=1)  # [B, K]
         metrics = {
-            "q": tf.reduce_mean(batch.weight * tf.reduce_mean(taken, axis=1)),
-            "uncertainty": tf.reduce_mean(batch.weight * tf.math.reduce_std(taken, axis=1)),
+            "q": self.reward_unit * tf.reduce_mean(batch.weight * tf.reduce_mean(taken, axis=1)),
+            "uncertainty": self.reward_unit * tf.reduce_mean(batch.weight * tf.math.reduce_std(taken, axis=1)),
         }
         # A head that never learns from a transition would keep its error, and so its priority, for good.
         masks = tf.cast(batch.bootstrap_masks, errors.dtype)

@@ -1,12 +1,17 @@
 """The options that deep agents share."""
 
 import dataclasses
-from typing import Any
+from collections.abc import Callable
+from typing import Any, Literal, TypeAlias
 
+import keras
 import tensorflow as tf
 
-from tfrl.base.options import NetworkOptions, option, share
+from tfrl.base.options import NetworkOptions, Options, option, share
+from tfrl.internal.aliases import Spec
 from tfrl.internal.checks import count, flag, fraction, integer, optional
+
+Model: TypeAlias = Callable[[Spec, int], keras.Layer]
 
 
 def _device(name: str, value: Any) -> str:
@@ -17,6 +22,23 @@ def _device(name: str, value: Any) -> str:
     return short
 
 
+def _model(name: str, value: Any) -> Any:
+    if isinstance(value, keras.Layer) or not callable(value):
+        raise TypeError(
+            f"{name} must be a function (spec, outputs) to a new Keras model, because each network and each target "
+            f"needs weights of its own, but is {value!r}."
+        )
+    return value
+
+
+def _keys(name: str, value: Any) -> Any:
+    if value is False:
+        return False
+    if not (isinstance(value, list | tuple) and all(isinstance(key, str | int) for key in value)):
+        raise TypeError(f"{name} must be a list of the observation's keys, such as ['user'], but is {value!r}.")
+    return tuple(value)
+
+
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class AgentConfig(NetworkOptions):
     """The options of every deep agent. `dataclasses.fields` gives each one's help in its metadata."""
@@ -25,12 +47,30 @@ class AgentConfig(NetworkOptions):
     normalize_observations: bool = option(
         False, flag, "Standardise numbers, but not categories or images, by running statistics."
     )
+    network: Model | None = option(
+        None, optional(_model), "A function (spec, outputs) to a whole Keras model, in place of the dense layers."
+    )
+    raw_inputs: tuple[str, ...] | Literal[False] = option(
+        (), _keys, "The observation's keys whose values reach the networks as they are: no one-hot, no scaling."
+    )
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ActorCriticConfig(Options):
+    """A further base for the config of an agent with both kinds of network."""
+
+    actor: Model | None = option(None, optional(_model), "As network, for the actor alone.")
+    critic: Model | None = option(None, optional(_model), "As network, for the critics and value networks alone.")
+    share_encoder: bool = option(False, flag, "Give the actor and the critics one encoder.")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class OffPolicyConfig(AgentConfig):
     """The options of every agent that learns from a replay buffer."""
 
+    normalize_rewards: bool = option(
+        False, flag, "Divide rewards by the running mean size of those that aren't 0, as batches are drawn."
+    )
     buffer_size: int = option(1_000_000, count, "How many transitions the buffer holds.")
     buffer_device: str | None = option(
         None,

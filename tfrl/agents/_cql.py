@@ -15,7 +15,6 @@ from tfrl.losses import cql
 class CQLConfig(DQNConfig):
     """The options of `CQL`."""
 
-    normalize_observations: bool = True
     buffer_size: int = 100_000
     huber_delta: float = 1.0
 

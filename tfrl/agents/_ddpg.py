@@ -6,7 +6,7 @@ import tensorflow as tf
 from tensorflow import Tensor
 
 from tfrl.agents._actor import DeterministicActor
-from tfrl.agents._config import OffPolicyConfig
+from tfrl.agents._config import ActorCriticConfig, OffPolicyConfig
 from tfrl.agents._wiring import Wiring
 from tfrl.base.options import option
 from tfrl.internal.checks import non_negative
@@ -15,11 +15,13 @@ from tfrl.losses import ddpg, returns
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class DDPGConfig(OffPolicyConfig):
+class DDPGConfig(ActorCriticConfig, OffPolicyConfig):
     """The options of `DDPG`."""
 
     learning_rate: float = 1e-3
     learning_starts: int = 1000
+    normalize_observations: bool = True
+    normalize_rewards: bool = True
 
     action_noise: float = option(
         0.1, non_negative, "The standard deviation of exploration noise, as a fraction of half the action's range."
@@ -40,10 +42,10 @@ class DDPG(DeterministicActor):
     def build(self) -> Wiring:
         self.actions.require("DDPG", "continuous")
         size = self.actions.size
-        self.actor, self.target_actor = (self.make_network(size, name=name) for name in ("actor", "target_actor"))
-        self.critic, self.target_critic = (
-            self.make_network(1, action_size=size, name=name) for name in ("critic", "target_critic")
-        )
+        self.actor = self.make_network(size, role="actor", name="actor")
+        self.target_actor = self.make_target(self.actor, name="target_actor")
+        self.critic = self.make_network(1, role="critic", action_size=size, name="critic")
+        self.target_critic = self.make_target(self.critic, name="target_critic")
         return Wiring(
             network=self.actor,
             policy=self._deterministic,
@@ -61,7 +63,7 @@ class DDPG(DeterministicActor):
         q_t = self.critic(batch.observation, batch.action, training=True)
         loss = ddpg.build_critic_loss(q_t, batch.reward, q_tp1, batch.terminated, batch.discount, batch.weight)
         errors = returns.build_td_errors(q_t, batch.reward, q_tp1, batch.terminated, batch.discount)
-        return loss, {"q": tf.reduce_mean(batch.weight * q_t[:, 0])}, errors
+        return loss, {"q": self.reward_unit * tf.reduce_mean(batch.weight * q_t[:, 0])}, errors
 
     def actor_loss(self, batch: Batch, seed: Tensor) -> Tensor:
         """Minus the value of the actor's actions."""

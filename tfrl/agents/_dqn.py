@@ -27,6 +27,8 @@ class DQNConfig(MaskConfig, OffPolicyConfig):
     train_every: int = 4
     target_update_interval: int = 100
     tau: float = 1.0
+    normalize_observations: bool = True
+    normalize_rewards: bool = True
 
     double: bool = option(True, flag, "Let the online network choose the next action, and the target network value it.")
     dueling: bool = option(False, flag, "Learn the state's value and each action's advantage separately.")
@@ -56,7 +58,8 @@ class DQN(Agent):
     def build(self) -> Wiring:
         self.actions.require(type(self).__name__, "discrete")
         outputs = self.actions.choices + self.config.dueling
-        self.network, self.target = (self.make_network(outputs, name=name) for name in ("q", "target"))
+        self.network = self.make_network(outputs, name="q")
+        self.target = self.make_target(self.network, name="target")
         return Wiring(
             network=self.network,
             policy=lambda outputs, legal=None: epsilon_greedy(self._q(outputs), legal=legal),
@@ -74,7 +77,7 @@ class DQN(Agent):
     def _explore(self, q: Tensor, legal: Tensor | None) -> tfp.distributions.Distribution:
         numbers = self._numbers
         if self.config.temperature is not None:
-            return categorical(q / numbers.temperature, self.action_spec, legal=legal)
+            return categorical(q * (self.reward_unit / numbers.temperature), self.action_spec, legal=legal)
         left = 1 - tf.minimum(tf.cast(self.exploration_steps, tf.float32) / numbers.epsilon_steps, 1)
         epsilon = numbers.epsilon_end + left * (numbers.epsilon_start - numbers.epsilon_end)
         return epsilon_greedy(q, epsilon, legal=legal)
@@ -88,7 +91,7 @@ class DQN(Agent):
         step = (q_t, batch.action, batch.reward, q_tp1, batch.terminated, batch.discount, selector_tp1, legal_tp1)
         loss = dqn.build_loss(*step, weights=batch.weight, delta=self._numbers.huber_delta)
         best = epsilon_greedy(q_t, legal=self.legal_actions(batch.observation)).mode()
-        metrics = {"q": tf.reduce_mean(batch.weight * tf.gather(q_t, best, batch_dims=1))}
+        metrics = {"q": self.reward_unit * tf.reduce_mean(batch.weight * tf.gather(q_t, best, batch_dims=1))}
         return *self._regularized(loss, metrics, q_t, batch), dqn.build_td_errors(*step)
 
     def _regularized(

@@ -1,9 +1,12 @@
 """An agent's networks: making them, checking those that a user made, and naming them for a save."""
 
-from collections.abc import Sequence
-from typing import Any
+import dataclasses
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Literal, TypeAlias, get_args
 
 import keras
+import numpy as np
 import tensorflow as tf
 
 from tfrl.agents._config import AgentConfig
@@ -12,11 +15,15 @@ from tfrl.base.options import check_sizes
 from tfrl.internal.aliases import Spec
 from tfrl.internal.runtime.state import State
 from tfrl.internal.runtime.variables import zeros
+from tfrl.learners import Objective
 from tfrl.networks import Network, Preprocessor, WithPrior
+from tfrl.networks.users_models import find_uses
 from tfrl.networks.weights import layers_in, raw, tracked
 from tfrl.specs import Actions
-from tfrl.specs.nests import map_leaves
+from tfrl.specs.nests import Path, map_leaves
 from tfrl.specs.validation import Schema
+
+Role: TypeAlias = Literal["actor", "critic"]
 
 
 class Networks(tf.Module):
@@ -27,6 +34,7 @@ class Networks(tf.Module):
         acting: The network that acts.
         updated: The preprocessor that learns from the agent's observations, which is that network's if it has one.
         loose_variables: What the objectives train outside any network, such as a temperature.
+        id_limits: For each leaf that an `Embedding` looks up, by its path, how many ids each entry may take.
     """
 
     def __init__(self, observation_spec: Spec, actions: Actions, config: AgentConfig) -> None:
@@ -36,44 +44,78 @@ class Networks(tf.Module):
         self._actions, self._config = actions, config
         self._made: list[Network] = []
         self._named: dict[str, Network] = {}
+        self._encoder_owners: dict[bool, Network] = {}  # With `share_encoder`: the first network, and the first target.
 
     def make(
-        self, outputs: int, *, action_size: int, name: str | None, hidden_sizes: Sequence[int] | None, **options: Any
+        self,
+        outputs: int,
+        *,
+        role: Role | None,
+        action_size: int,
+        name: str | None,
+        hidden_sizes: Sequence[int] | None,
+        **options: Any,
     ) -> Network:
         config, free = self._config, self._actions.free
-        network = Network(
+        if role not in (None, *get_args(Role)):
+            raise ValueError(f"role must be 'actor', 'critic' or None, but is {role!r}.")
+        like = functools.partial(
+            Network,
             self.preprocessor,
             outputs,
             action_size=action_size,
             hidden_sizes=config.hidden_sizes if hidden_sizes is None else check_sizes("hidden_sizes", hidden_sizes),
             activation=config.activation,
             encoder=config.encoder,
+            model=(getattr(config, role or "network", None) or config.network) if hidden_sizes is None else None,
+            raw_inputs=config.raw_inputs,
             # Where bounds fix an entry, no stored action varies, and an actor would exploit weights never trained.
             varying_actions=free if action_size == len(free) and not free.all() else None,
-            name=name,
             **options,
         )
-        if {id(w) for other in self._made for w in other.weights} & {id(w) for w in network.weights}:
+        return self._add(like, name, is_target=False)
+
+    def make_target(self, network: Network, name: str | None) -> Network:
+        if not isinstance(network, Network):
+            raise TypeError(f"make_target takes a network from make_network, but got {network!r}.")
+        return self._add(network.like, name, is_target=True)
+
+    def _add(self, like: Callable[..., Network], name: str | None, *, is_target: bool) -> Network:
+        network = like(name=name, encoder_of=self._encoder_owners.get(is_target))
+        if getattr(self._config, "share_encoder", False):
+            if network.encoder is None:
+                raise ValueError(
+                    "share_encoder=True needs an encoder to share: give one, or observations with an image."
+                )
+            self._encoder_owners.setdefault(is_target, network)
+        new = {id(w) for w in network.trainable_weights} - {
+            id(w) for w in (network.encoder.weights if network.borrows_encoder else ())
+        }
+        if new & {id(w) for other in self._made for w in other.weights}:
             raise ValueError(
-                "Two networks would share weights. activation may have none, and encoder must make new layers each "
-                "time it is called; to start from a trained model, use keras.models.clone_model and set_weights."
+                "Two networks would share weights that are trained. activation may have none, and a function that "
+                "makes an encoder or a model must make new layers each time it is called. To start from a trained "
+                "model, use keras.models.clone_model and set_weights; to keep it as it is, set its trainable to False."
             )
         self._made.append(network)
         if name is not None and name not in self._named:
             self._named[name] = network
         return network
 
-    def adopt(self, wiring: Wiring) -> None:
-        """Checks a wiring's networks. It builds the Keras models that take observations, if they aren't built yet."""
+    def adopt(self, wiring: Wiring, attributes: Mapping[str, object]) -> Wiring:
+        """Checks a wiring's networks, and builds the Keras models that take observations, if they aren't built yet.
+
+        Returns the wiring to learn by. `attributes` are those that `build` has set.
+        """
         ours = isinstance(wiring.network, Network | WithPrior)
         trained = [part for objective in wiring.objectives for part in objective.trains]
         used = layers_in(*(part for part in [wiring.network, wiring.value, *trained] if isinstance(part, keras.Layer)))
         if not (ours or any(isinstance(part, Network) for part in used)) and (
-            self._config.normalize_observations or self._config.encoder
+            self._config.normalize_observations or self._config.encoder or self._config.network
         ):
             raise ValueError(
-                "normalize_observations and encoder apply to networks from make_network, but this agent has only Keras "
-                "models of its own. Leave those options out, and put such layers in the model."
+                "normalize_observations and encoder apply to networks from make_network, as does network, but this "
+                "agent has only Keras models of its own. Leave those options out, and put such layers in the model."
             )
         if not ours:
             self._try(wiring.network)
@@ -91,8 +133,14 @@ class Networks(tf.Module):
                 )
         self.acting, self.updated = wiring.network, wiring.network.preprocessor if ours else self.preprocessor
         self.loose_variables = [raw(part) for part in trained if not isinstance(part, keras.Layer)]
-        self._wiring = wiring
+        self._wiring, self.id_limits = wiring, self._id_limits(wiring, used)
         self._checkpointed = tracked(*(part for part in [wiring.value, *trained] if isinstance(part, keras.Layer)))
+        objectives = _with_one_trainer(wiring.objectives, self._encoder_owners.get(False))
+        held = {name: part for name, part in attributes.items() if isinstance(part, keras.Layer)}
+        for name, layer in {**{network.name: network for network in self._made}, **held}.items():
+            if _looks_like_a_target(layer, [wiring.network, *trained], pairs):
+                objectives = [dataclasses.replace(x, loss=_refusing_to_read(name, layer, x.loss)) for x in objectives]
+        return dataclasses.replace(wiring, objectives=objectives)
 
     def state_with(self, attributes: State) -> State:
         """For a save. A variable gets the first of these names that reaches it: the one given to `make_network` or in
@@ -112,8 +160,53 @@ class Networks(tf.Module):
             },
         }
 
+    def _id_limits(self, wiring: Wiring, used: Sequence[keras.Layer]) -> dict[Path, np.ndarray]:
+        """For each leaf that any network embeds, how many ids each entry may take."""
+        found = [part.reading.id_limits for part in [*self._made, *used] if isinstance(part, Network)]
+        spec = Schema(self.preprocessor.observation_spec).coded_spec
+        for model in (wiring.network, wiring.value):
+            if isinstance(model, keras.Layer) and not any(isinstance(part, Network) for part in layers_in(model)):
+                found.append(find_uses(model, functools.partial(model, training=False), spec, ()).limits)
+        paths = {path for limits in found for path in limits}
+        return {path: np.min([limits[path] for limits in found if path in limits], axis=0) for path in paths}
+
     def _try(self, model: keras.Layer) -> tf.Tensor:
         """Its outputs for one observation."""
         schema = Schema(self.preprocessor.observation_spec)
         blank = map_leaves(lambda spec: zeros([1, *spec.shape], spec.dtype), schema.coded_spec)
         return model(blank, training=False)
+
+
+def _with_one_trainer(objectives: Sequence[Objective], owner: Network | None) -> list[Objective]:
+    """Leaves a shared encoder to the first objective that has it. That is the critics', as in SAC-AE and DrQ."""
+    if owner is None:
+        return list(objectives)
+    networks = [[part for part in objective.trains if isinstance(part, Network)] for objective in objectives]
+    first = next((i for i, parts in enumerate(networks) if any(x.encoder is owner.encoder for x in parts)), 0)
+    return [
+        x if i == first else dataclasses.replace(x, spares=[*x.spares, owner.encoder]) for i, x in enumerate(objectives)
+    ]
+
+
+def _looks_like_a_target(layer: keras.Layer, trained: Sequence[Any], pairs: Sequence[Sequence[keras.Layer]]) -> bool:
+    """Whether it has a trained network's shapes and isn't frozen, though nothing will ever change its weights."""
+    networks = [part for part in trained if isinstance(part, keras.Layer)]
+    moving = {id(w) for part in [*networks, *(target for *_, target in pairs)] for w in part.weights}
+    shapes = [w.shape for w in layer.trainable_weights]
+    idle = shapes and not moving & set(map(id, layer.trainable_weights))
+    return bool(idle) and any(shapes == [w.shape for w in network.trainable_weights] for network in networks)
+
+
+def _refusing_to_read(name: str, layer: keras.Layer, loss: Callable[..., Any]) -> Callable[..., Any]:
+    def checked(batch: Any, seed: tf.Tensor) -> Any:
+        with tf.GradientTape() as tape:  # It lists the variables that are read.
+            result = loss(batch, seed)
+        if set(map(id, tape.watched_variables())) & {id(raw(w)) for w in layer.trainable_weights}:
+            raise ValueError(
+                f"A loss reads the network {name!r}, which would keep its random weights: no objective trains it, and "
+                "it isn't in the Wiring's targets. Add (network, target) there or, if it should stay as it is or you "
+                "update it yourself, set its trainable to False in build."
+            )
+        return result
+
+    return checked

@@ -5,8 +5,8 @@ from collections.abc import Callable, Hashable
 import numpy as np
 import tensorflow as tf
 import tensorflow_probability as tfp
-from tensorflow import Tensor
 
+from tfrl.agents._reward_scales import ReturnScale
 from tfrl.agents.experience import Checked
 from tfrl.agents.trainer import Parts, Trainer
 from tfrl.buffers.replay import differs
@@ -15,10 +15,9 @@ from tfrl.data import Transition
 from tfrl.internal.aliases import Array, Nest
 from tfrl.internal.runtime.random import Stream
 from tfrl.internal.runtime.state import State
-from tfrl.internal.runtime.variables import unmirrored, widened
+from tfrl.internal.runtime.variables import widened
 from tfrl.learners import RolloutBatch
 from tfrl.losses import returns
-from tfrl.networks.moments import CLIP, Moments
 from tfrl.policies.policy import sum_rows
 
 
@@ -44,7 +43,7 @@ class OnPolicyTrainer(Trainer):
         super().__init__(parts)
         self._config, self._explore, self._value = config, explore, wiring.value
         self._shuffles = Stream(config.seed, "epochs")
-        self._reward_scale = RewardScale() if config.normalize_rewards else None
+        self._reward_scale = ReturnScale() if config.normalize_rewards else None
         self.experience.extras["log_prob"] = tf.TensorSpec((), tf.float32)
         self.buffer = RolloutBuffer(self.experience.stored_spec, config.rollout_steps)
         # An action is scored as it is stored, so each step must be stored whole before a schedule moves on.
@@ -93,14 +92,17 @@ class OnPolicyTrainer(Trainer):
         following = tf.nest.map_structure(lambda now: _rolled(now, width), steps.observation)
         jumped = differs(steps.next_observation, following) & (tf.range(length * width, dtype=tf.int64) < held - width)
         steps = steps._replace(truncated=steps.truncated | jumped)
-        return self._run(steps, tf.ones_like(steps.reward), kept, width, continues=True)
+        ones = tf.ones_like(steps.reward)
+        return self._run(steps, ones, ones, kept, width, continues=True)[0]
 
-    def train_ops(self, given: Checked, usable: tf.Tensor, *, trajectory: bool) -> tf.Tensor:
+    def train_ops(
+        self, given: Checked, weights: tf.Tensor, usable: tf.Tensor, *, trajectory: bool
+    ) -> tuple[tf.Tensor, tf.Tensor | None]:
         steps, discount, kept = self.experience.steps(given, trajectory=trajectory)
         width = tf.shape(given.leaves[0])[0]
-        return self._run(self._completed(steps), discount, kept & usable, width, continues=False)
+        return self._run(self._completed(steps), discount, weights, kept & usable, width, continues=False)
 
-    def _write_ops(self, steps: Transition, count: tf.Tensor) -> None:
+    def _write_ops(self, steps: Transition, count: tf.Tensor, at_once: bool) -> None:
         self.buffer.write_ops(self.buffer.schema.flatten(self._completed(steps), "observe"), count)
 
     def _transitions_implied(self) -> tf.Tensor:
@@ -119,8 +121,13 @@ class OnPolicyTrainer(Trainer):
         actions = self.experience.actions
         return actions.encode(steps.action) if actions.discrete else steps.action
 
-    def _run(self, steps: Transition, discount: tf.Tensor, kept: tf.Tensor, width: Array, continues: bool) -> tf.Tensor:
-        """All epochs over the `kept` rows. Every leaf is `[T * width, ...]`, one time step after another."""
+    def _run(
+        self, steps: Transition, discount: tf.Tensor, weights: tf.Tensor, kept: tf.Tensor, width: Array, continues: bool
+    ) -> tuple[tf.Tensor, tf.Tensor]:
+        """All epochs over the `kept` rows. Every leaf is `[T * width, ...]`, one time step after another.
+
+        Returns the learner's report, and the size of each row's advantage.
+        """
 
         def grid(x: tf.Tensor) -> tf.Tensor:
             return tf.reshape(x, [-1, width])
@@ -150,10 +157,10 @@ class OnPolicyTrainer(Trainer):
             value=values,
             advantage=self._standardized(advantages, tf.cast(kept, tf.float32)),
             returns=values + advantages,
-            weight=kept,
+            weight=weights,
             extras={name: extra for name, extra in steps.extras.items() if name != "log_prob"},
         )
-        return self._minibatches(rollout, kept)
+        return self._minibatches(rollout, kept), tf.abs(advantages)
 
     def _standardized(self, advantages: tf.Tensor, weights: tf.Tensor) -> tf.Tensor:
         """Over all workers' rollouts, whose sizes may differ."""
@@ -184,7 +191,7 @@ class OnPolicyTrainer(Trainer):
             chosen = tf.gather(orders, i // each_epoch * tf.size(kept, tf.int64) + places % tf.maximum(rows, 1))
             weight = tf.cast(places < rows, tf.float32)
             batch = tf.nest.map_structure(lambda x, like: tf.cast(tf.gather(x, chosen), like.dtype), wide, rollout)
-            return batch._replace(weight=tf.math.divide_no_nan(weight, tf.reduce_mean(weight)))
+            return batch._replace(weight=batch.weight * tf.math.divide_no_nan(weight, tf.reduce_mean(weight)))
 
         return self.learner.run_ops(epochs * each_epoch, minibatch)
 
@@ -192,45 +199,3 @@ class OnPolicyTrainer(Trainer):
 def _rolled(values: tf.Tensor, rows: int) -> tf.Tensor:
     """With the first rows moved to the end. A GPU has `tf.roll` for few dtypes."""
     return tf.concat([values[rows:], values[:rows]], 0)
-
-
-class RewardScale(tf.Module):
-    """Divides rewards by the running root mean square of each episode's discounted return so far.
-
-    The usual divisor is the standard deviation, but that is 0 where returns don't vary.
-    """
-
-    def __init__(self) -> None:
-        super().__init__()
-        self._moments = Moments(tf.TensorShape([]))
-        # Each environment's return where the last rollout ended.
-        with unmirrored():
-            self._carried = tf.Variable(tf.zeros([0], tf.float64), shape=[None], trainable=False)
-
-    def named_state(self) -> State:
-        return self._moments.named_state() | {"carried": self._carried}
-
-    def resize(self, num_envs: int) -> None:
-        if len(self._carried.numpy()) != num_envs:
-            self._carried.assign(tf.zeros([num_envs], tf.float64))
-
-    def restart(self, restarted: np.ndarray) -> None:
-        """Forgets the returns of these environments `[num_envs]`, which start new episodes."""
-        self._carried.assign(np.where(restarted, 0, self._carried.numpy()))
-
-    def __call__(self, rewards: Tensor, ended: Tensor, gamma: Tensor, kept: Tensor, *, continues: bool) -> Tensor:
-        """Counts the `kept` steps of a rollout `[T, B]`, which `continues` the last or not, and scales its rewards."""
-
-        def advance(state: tuple[Tensor, Tensor], step: tuple[Tensor, Tensor, Tensor]) -> tuple[Tensor, Tensor]:
-            (carried, _), (reward, decay, counted) = state, step
-            return tf.where(counted, decay * (carried + reward), carried), carried + reward
-
-        rewards, decay = tf.cast(rewards, tf.float64), tf.cast(tf.where(ended, 0.0, gamma), tf.float64)
-        start = tf.ensure_shape(self._carried, rewards.shape[1:]) if continues else tf.zeros_like(rewards[0])
-        carried, returns = tf.scan(advance, (rewards, decay, kept), (start, start))
-        if continues:
-            self._carried.assign(carried[-1])
-        self._moments.update(tf.reshape(returns, [-1]), tf.reshape(kept, [-1]))
-        self._moments.share()
-        scale = tf.sqrt(self._moments.variance + tf.square(self._moments.mean))
-        return tf.cast(tf.clip_by_value(tf.math.divide_no_nan(rewards, scale), -CLIP, CLIP), tf.float32)

@@ -7,7 +7,7 @@ import tensorflow_probability as tfp
 from tensorflow import Tensor
 
 from tfrl.agents._actor import StochasticActor
-from tfrl.agents._config import OnPolicyConfig
+from tfrl.agents._config import ActorCriticConfig, OnPolicyConfig
 from tfrl.agents._wiring import Wiring
 from tfrl.base.options import MaskConfig, option
 from tfrl.internal.checks import finite, non_negative, optional, positive
@@ -16,7 +16,7 @@ from tfrl.losses import ppo
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class PPOConfig(MaskConfig, OnPolicyConfig):
+class PPOConfig(MaskConfig, ActorCriticConfig, OnPolicyConfig):
     """The options of `PPO`."""
 
     batch_size: int = 64
@@ -54,7 +54,7 @@ class PPO(StochasticActor):
 
     def build(self) -> Wiring:
         spread = self._make_actor(self.config.initial_log_std)
-        self.value = self.make_network(1, name="value")
+        self.value = self.make_network(1, role="critic", name="value")
         return Wiring(
             network=self.actor,
             policy=self._likeliest,

@@ -10,7 +10,7 @@ import tensorflow_probability as tfp
 from tensorflow import Tensor
 
 from tfrl.agents._agent import Agent
-from tfrl.agents._config import OffPolicyConfig
+from tfrl.agents._config import ActorCriticConfig, OffPolicyConfig
 from tfrl.agents._wiring import Wiring
 from tfrl.base.options import option
 from tfrl.internal import checks
@@ -33,8 +33,11 @@ def _temperature(name: str, value: Any) -> Any:
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class SACConfig(OffPolicyConfig):
+class SACConfig(ActorCriticConfig, OffPolicyConfig):
     """The options of `SAC`."""
+
+    normalize_observations: bool = True
+    normalize_rewards: bool = True
 
     alpha: float | Literal["auto"] = option(
         "auto", _temperature, "The weight of entropy against reward. 'auto' learns it, starting from 1."
@@ -68,19 +71,19 @@ class SAC(Agent):
     def build(self) -> Wiring:
         self.actions.require("SAC", "continuous")
         size = self.actions.size
-        self.actor = self.make_network(2 * size, name="actor")
-        self.critics = [self.make_network(1, action_size=size, name=f"critic_{i}") for i in (1, 2)]
+        self.actor = self.make_network(2 * size, role="actor", name="actor")
+        self.critics = [self.make_network(1, role="critic", action_size=size, name=f"critic_{i}") for i in (1, 2)]
         objectives = [
             Objective("critic", self.critic_loss, self.critics),
             Objective("actor", self.actor_loss, [self.actor]),
         ]
         if self.config.value_network:
-            self.value = self.make_network(1, name="value")
-            self.target_value = self.make_network(1, name="target_value")
+            self.value = self.make_network(1, role="critic", name="value")
+            self.target_value = self.make_target(self.value, name="target_value")
             targets = [(self.value, self.target_value)]
             objectives.append(Objective("value", self.value_loss, [self.value]))
         else:
-            self.target_critics = [self.make_network(1, action_size=size, name=f"target_{i}") for i in (1, 2)]
+            self.target_critics = [self.make_target(self.critics[i - 1], name=f"target_{i}") for i in (1, 2)]
             targets = list(zip(self.critics, self.target_critics, strict=True))
         if self.config.alpha == "auto":
             self.log_alpha = keras.Variable(0.0, dtype="float32", name="log_alpha")
@@ -96,8 +99,13 @@ class SAC(Agent):
 
     @property
     def alpha(self) -> Tensor:
-        """The current temperature."""
-        return tf.exp(self.log_alpha) if self.config.alpha == "auto" else self._numbers.alpha
+        """The current temperature, in the units of the user's rewards."""
+        return self.reward_unit * tf.exp(self.log_alpha) if self.config.alpha == "auto" else self._numbers.alpha
+
+    @property
+    def scaled_alpha(self) -> Tensor:
+        """The same in the units of `batch.reward`, for a loss."""
+        return tf.exp(self.log_alpha) if self.config.alpha == "auto" else self._numbers.alpha / self.reward_unit
 
     def critic_loss(self, batch: Batch, seed: Tensor) -> Losses:
         """Both critics' soft TD loss. Returns the loss, its metrics, and each row's TD error for priorities."""
@@ -106,18 +114,18 @@ class SAC(Agent):
         else:
             action_tp1, log_prob_tp1 = self._sample(batch.next_observation, seed)
             q1_tp1, q2_tp1 = _values(self.target_critics, batch.next_observation, action_tp1)
-            v_tp1 = sac.build_soft_value(q1_tp1, q2_tp1, log_prob_tp1, self.alpha)
+            v_tp1 = sac.build_soft_value(q1_tp1, q2_tp1, log_prob_tp1, self.scaled_alpha)
         q_t = _values(self.critics, batch.observation, batch.action, training=True)
         losses = [sac.build_q_loss(q, batch.reward, v_tp1, batch.terminated, batch.discount, batch.weight) for q in q_t]
         errors = [returns.build_td_errors(q, batch.reward, v_tp1, batch.terminated, batch.discount) for q in q_t]
-        metrics = {"q": tf.reduce_mean(batch.weight * tf.minimum(*q_t)[:, 0])}
+        metrics = {"q": self.reward_unit * tf.reduce_mean(batch.weight * tf.minimum(*q_t)[:, 0])}
         return tf.add_n(losses), metrics, tf.reduce_mean(tf.abs(errors), axis=0)
 
     def actor_loss(self, batch: Batch, seed: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
         """Minus the soft value of the actor's actions. Returns it with its metrics."""
         action_t, log_prob_t = self._sample(batch.observation, seed, training=True)
         q1_t, q2_t = _values(self.critics, batch.observation, action_t)
-        loss = sac.build_pi_loss(log_prob_t, q1_t, q2_t, self.alpha, batch.weight)
+        loss = sac.build_pi_loss(log_prob_t, q1_t, q2_t, self.scaled_alpha, batch.weight)
         return loss, {"entropy": -tf.reduce_mean(batch.weight * log_prob_t), "alpha": self.alpha}
 
     def value_loss(self, batch: Batch, seed: Tensor) -> Tensor:
@@ -125,7 +133,7 @@ class SAC(Agent):
         action_t, log_prob_t = self._sample(batch.observation, seed)
         q1_t, q2_t = _values(self.critics, batch.observation, action_t)
         v_t = self.value(batch.observation, training=True)
-        return sac.build_v_loss(v_t, q1_t, q2_t, log_prob_t, self.alpha, batch.weight)
+        return sac.build_v_loss(v_t, q1_t, q2_t, log_prob_t, self.scaled_alpha, batch.weight)
 
     def alpha_loss(self, batch: Batch, seed: Tensor) -> Tensor:
         """With `alpha="auto"`, the loss that moves the entropy towards `target_entropy`."""

@@ -47,11 +47,10 @@ class TD3(DeterministicActor):
     def build(self) -> Wiring:
         self.actions.require(type(self).__name__, "continuous")
         size = self.actions.size
-        self.actor, self.target_actor = (self.make_network(size, name=name) for name in ("actor", "target_actor"))
-        self.critics, self.target_critics = (
-            [self.make_network(1, action_size=size, name=f"{name}_{i}") for i in (1, 2)]
-            for name in ("critic", "target")
-        )
+        self.actor = self.make_network(size, role="actor", name="actor")
+        self.target_actor = self.make_target(self.actor, name="target_actor")
+        self.critics = [self.make_network(1, role="critic", action_size=size, name=f"critic_{i}") for i in (1, 2)]
+        self.target_critics = [self.make_target(self.critics[i - 1], name=f"target_{i}") for i in (1, 2)]
         return Wiring(
             network=self.actor,
             policy=self._deterministic,
@@ -73,7 +72,7 @@ class TD3(DeterministicActor):
         q1_t, q2_t = (critic(batch.observation, batch.action, training=True) for critic in self.critics)
         loss = td3.build_critic_loss(q1_t, q2_t, target, batch.weight)
         errors = td3.build_td_errors(q1_t, q2_t, target)
-        return loss, {"q": tf.reduce_mean(batch.weight * tf.minimum(q1_t, q2_t)[:, 0])}, errors
+        return loss, {"q": self.reward_unit * tf.reduce_mean(batch.weight * tf.minimum(q1_t, q2_t)[:, 0])}, errors
 
     def actor_loss(self, batch: Batch, seed: Tensor) -> Tensor:
         """Minus the value of the actor's actions."""

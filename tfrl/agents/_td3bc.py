@@ -17,7 +17,6 @@ class TD3BCConfig(TD3Config):
     """The options of `TD3BC`."""
 
     learning_rate: float = 3e-4
-    normalize_observations: bool = True
     buffer_size: int = 100_000
 
     value_weight: float = option(

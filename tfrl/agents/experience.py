@@ -12,10 +12,11 @@ from tfrl.data import StepType, Trajectory, Transition
 from tfrl.internal.aliases import Array, Nest, Spec
 from tfrl.specs import Actions
 from tfrl.specs.actions import ActionMask
-from tfrl.specs.nests import leaves_by_path
+from tfrl.specs.nests import Path, leaves_by_path
 from tfrl.specs.validation import BATCH, Layout, Schema
 
 _SEQUENCES = Layout({"BT": "B sequences of T steps"})
+_WEIGHTS = Schema(tf.TensorSpec((), tf.float32), "weights")
 
 
 class Checked(NamedTuple):
@@ -42,6 +43,7 @@ class Experience:
         actions: Actions,
         mask: ActionMask | None,
         *,
+        id_limits: Mapping[Path, np.ndarray],
         on_policy: bool,
     ) -> None:
         self.actions, self.mask, self.on_policy = actions, mask, on_policy
@@ -50,6 +52,8 @@ class Experience:
         number, flag = tf.TensorSpec((), tf.float32), tf.TensorSpec((), tf.bool)
         self.transitions = Schema(Transition(observation_spec, actions.spec, number, observation_spec, flag, flag))
         self.trajectories = Schema(trajectory_spec(observation_spec, actions.spec))
+        for schema in (self.transitions, self.trajectories):
+            schema.limit_ids(id_limits, "observation", "next_observation")
 
     @property
     def stored_spec(self) -> Transition:
@@ -94,6 +98,33 @@ class Experience:
             info = {name: known[name] for name in self.required if name in known}
         return self._with_extras(leaves, info, "policy_info", caller, _SEQUENCES)
 
+    def check_weights(self, weights: Array | None, given: Checked, *, trajectory: bool) -> Array:
+        """A user's weights for `train`, as float32 `[B]` or, for a trajectory, `[B, 1]` or `[B, T]`."""
+        outer = tuple(given.leaves[0].shape[: 1 + trajectory])
+        if weights is None or not np.shape(weights):
+            ones = np.ones(outer[:1], np.float32) if outer[0] else tf.ones(tf.shape(given.leaves[0])[:1])
+            if weights is None:
+                return ones[:, None] if trajectory else ones
+            weights = weights * ones
+        forms = {"B": "a weight for each row"} | ({"BT": "one for each step"} if trajectory else {})
+        sizes = dict(zip("BT", outer if len(np.shape(weights)) > 1 else outer[:1], strict=False))
+        (checked,) = _WEIGHTS.check([weights], "train", Layout(forms, sizes))
+        if tf.executing_eagerly() and (checked < 0).any():
+            raise ValueError(f"train: 'weights' can't be negative, but holds {checked.min()}.")
+        return checked
+
+    def step_weights(self, weights: tf.Tensor, given: Checked, *, trajectory: bool) -> tf.Tensor:
+        """From `check_weights`, a weight for each row of `steps`."""
+        return _time_major(tf.broadcast_to(weights, tf.shape(given.leaves[0])[:2])[:, :-1]) if trajectory else weights
+
+    def row_errors(self, errors: tf.Tensor, given: Checked, *, trajectory: bool) -> tf.Tensor:
+        """From an error for each row of `steps`, one for each of the user's: the mean of a sequence's transitions."""
+        if not trajectory:
+            return errors
+        kept = tf.cast(self.trajectories.pack(given.leaves).step_type[:, :-1] != StepType.LAST, tf.float32)
+        errors = tf.transpose(tf.reshape(errors, [-1, tf.shape(kept)[0]]))
+        return tf.math.divide_no_nan(tf.reduce_sum(kept * errors, 1), tf.reduce_sum(kept, 1))
+
     def steps(self, given: Checked, *, trajectory: bool = False) -> tuple[Transition, tf.Tensor, tf.Tensor]:
         """A row for each transition, the factor on its gamma, and whether it counts.
 
@@ -137,6 +168,19 @@ class Experience:
                     self.mask.allows(steps.observation, steps.action) | (trajectory and _starts_nothing(steps))
                 )
         return tf.reduce_all([tf.reduce_all(check) for check in checks])
+
+    def check_ops(self, steps: Transition) -> dict[str, tf.Tensor]:
+        """From each fault that an environment's own checks can't know of, to whether these steps are free of it."""
+        checks, schema = {}, self.transitions
+        if schema.id_limits:
+            sound = schema.inspect(schema.flatten(steps._replace(extras=()), "train"))
+            embedded = [check for path, check in zip(schema.paths, sound, strict=True) if "observation" in path[0]]
+            checks["the observation has an id beyond its Embedding"] = tf.reduce_all(embedded)
+        if (mask := self.mask) is not None:
+            goes_on = mask.has_choice(steps.next_observation) | steps.terminated | steps.truncated
+            problem = f"the mask {mask.key!r} allows no action, but the episode hasn't ended"
+            checks[problem] = tf.reduce_all(mask.has_choice(steps.observation) & goes_on)
+        return checks
 
     def _require_legal(self, steps: Any, exempt: np.ndarray | np.bool_, caller: str) -> None:
         """An off-policy agent can learn from any action, but an on-policy one only from what it could have drawn."""

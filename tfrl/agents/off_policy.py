@@ -8,6 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfrl.agents._config import OffPolicyConfig
+from tfrl.agents._reward_scales import ExplorersScale, RewardScale
 from tfrl.agents.experience import Checked
 from tfrl.agents.trainer import Parts, Trainer
 from tfrl.buffers import NStepSampler, PrioritizedSampler, ReplayMemory, Sample, Sampler, UniformSampler
@@ -24,8 +25,10 @@ from tfrl.internal.runtime.state import State
 from tfrl.internal.runtime.variables import counter, gather
 from tfrl.internal.storage import checksum
 from tfrl.learners import Batch
+from tfrl.networks import WithPrior
 
 _LOG_CHUNK_BYTES = 2**22
+_MEASURED_TOGETHER = 8
 
 
 class OffPolicyTrainer(Trainer):
@@ -42,7 +45,13 @@ class OffPolicyTrainer(Trainer):
         self._mask_draws = Stream(config.seed, "bootstrap") if len(self._mask_probabilities) else None
         if self._mask_draws is not None:
             self.experience.extras["bootstrap_masks"] = tf.TensorSpec(self._mask_probabilities.shape, tf.bool)
-        self.learning_starts, self.storing_changes_policy = config.learning_starts, config.normalize_observations
+        self.learning_starts = config.learning_starts
+        if config.normalize_rewards:
+            acting = wiring.network
+            self._reward_scale = (
+                ExplorersScale(acting, config.gamma) if isinstance(acting, WithPrior) else RewardScale()
+            )
+        self._unmeasured = counter()  # How many of the newest transitions the normalisers have yet to take in.
         if config.buffer_device is not None:
             with tf.device(config.buffer_device):
                 self.jit_compile &= current_device() == self.env_steps.device  # An XLA call stays on one device.
@@ -52,7 +61,13 @@ class OffPolicyTrainer(Trainer):
         self._prepare_storing(most_rows=64)
 
     def named_state(self) -> State:
-        return {"bootstrap_random": self._mask_draws, "last_log": self.last_log, "sampler": self.sampler}
+        return {
+            "bootstrap_random": self._mask_draws,
+            "last_log": self.last_log,
+            "sampler": self.sampler,
+            "reward_scale": self._reward_scale,
+            "unmeasured": self._unmeasured,
+        }
 
     def new_replay(self, size: int) -> ReplayMemory:
         return ReplayMemory(
@@ -86,18 +101,26 @@ class OffPolicyTrainer(Trainer):
         return checks.count("gradient_steps", self._config.gradient_steps if gradient_steps is None else gradient_steps)
 
     def learn_ops(self, count: tf.Tensor) -> tf.Tensor:
-        self.preprocessor.share()
+        if self.preprocessor.statistics or self._reward_scale is not None:
+            self._measure_newest_ops(count > 0)
+        self.share_statistics()
         return self.learn_from_ops(self.replay, count)
+
+    def share_statistics(self) -> None:
+        """Merges what all workers' normalisers have taken in."""
+        self.preprocessor.share()
+        if self._reward_scale is not None:
+            self._reward_scale.share()
 
     def store_in_ops(
         self, replay: ReplayMemory, steps: Transition, count: tf.Tensor, number: tf.Tensor, new: tf.Tensor
     ) -> None:
-        """Puts the first `count` transitions in any replay. The normaliser counts them only if they are `new`.
+        """Puts the first `count` transitions in any replay. The normalisers take them in only if they are `new`.
 
         `number` is that of the first, and decides the bootstrap masks.
         """
         replay.store_ops(self._completed(steps, number), count)
-        self.preprocessor.update(steps.observation, new & (tf.range(steps.reward.shape[0], dtype=tf.int64) < count))
+        self._measure_ops(steps, new & (tf.range(steps.reward.shape[0], dtype=tf.int64) < count))
 
     def learn_from_ops(self, replay: ReplayMemory, count: tf.Tensor) -> tf.Tensor:
         """Takes `count` gradient steps on samples from any replay, and returns the learner's report."""
@@ -116,9 +139,14 @@ class OffPolicyTrainer(Trainer):
 
         return self.learner.run_ops(count, next_batch, None if self.sampler.priority_exponent is None else reprioritize)
 
-    def train_ops(self, given: Checked, usable: tf.Tensor, *, trajectory: bool) -> tf.Tensor:
+    def train_ops(
+        self, given: Checked, weights: tf.Tensor, usable: tf.Tensor, *, trajectory: bool
+    ) -> tuple[tf.Tensor, tf.Tensor | None]:
         steps, discount, kept = self.experience.steps(given, trajectory=trajectory)
         steps = self._with_extras(steps)
+        # Where nothing is observed, the batches are all that the normalisers can learn from.
+        self._measure_ops(steps, kept & usable & (self.env_steps == self._unmeasured))
+        self.share_statistics()
         weight, discount = tf.cast(kept, tf.float32), self._numbers.gamma * discount
         if trajectory:
             rows, width = tf.range(tf.size(kept, tf.int64)), tf.shape(given.leaves[0], tf.int64)[0]
@@ -133,15 +161,35 @@ class OffPolicyTrainer(Trainer):
             steps, discount = n_steps(read, tf.where(kept, rows, tf.argmax(weight)), self.sampler.n_step)
         steps = self._completed(steps, -(self.learner.step + 1) * 2**24)  # No stored transition has these numbers.
         weight = tf.where(usable, weight, 0)  # Other workers' batches may be usable.
-        batch = self._batch(steps, discount, tf.math.divide_no_nan(weight, tf.reduce_mean(weight)))
-        # Where nothing is observed, the batches are all that the normaliser can learn from.
-        self.preprocessor.update(steps.observation, kept & usable & (self.env_steps == 0))
-        self.preprocessor.share()
+        batch = self._batch(steps, discount, weights * tf.math.divide_no_nan(weight, tf.reduce_mean(weight)))
         some = tf.reduce_max(self._workers.stack(tf.cast(tf.reduce_any(kept) & usable, tf.int64)))
-        return self.learner.run_ops(some, lambda *_: batch)
+        return self.learner.once_ops(some > 0, batch)
 
-    def _write_ops(self, steps: Transition, count: tf.Tensor) -> None:
-        self.store_in_ops(self.replay, steps, count, self.env_steps, tf.constant(True))
+    def _write_ops(self, steps: Transition, count: tf.Tensor, at_once: bool) -> None:
+        if at_once:
+            self.store_in_ops(self.replay, steps, count, self.env_steps, tf.constant(True))
+        else:
+            self.replay.store_ops(self._completed(steps, self.env_steps), count)
+            self._unmeasured.assign_add(count)
+
+    def _measure_ops(self, steps: Transition, counted: tf.Tensor) -> None:
+        """Gives the normalisers the `counted` rows."""
+        self.preprocessor.update(steps.observation, counted)
+        if self._reward_scale is not None:
+            self._reward_scale.update(steps, counted)
+
+    def _measure_newest_ops(self, due: tf.Tensor) -> None:
+        """If a round is `due`, gives the normalisers what has been stored since the last."""
+        oldest, end = self.replay.span()
+        rows = tf.where(due, self._unmeasured.read_value(), 0)
+
+        def measure(first: tf.Tensor) -> list[tf.Tensor]:
+            ids = first + tf.range(_MEASURED_TOGETHER, dtype=tf.int64)
+            self._measure_ops(self.replay.take(ids).transitions, ids < end)
+            return [first + _MEASURED_TOGETHER]
+
+        tf.while_loop(lambda first: first < end, measure, [tf.maximum(oldest, end - rows)], parallel_iterations=1)
+        self._unmeasured.assign_sub(rows)
 
     def _transitions_implied(self) -> tf.Tensor:
         return self.learner.step * self._config.train_every // self._config.gradient_steps
@@ -165,7 +213,7 @@ class OffPolicyTrainer(Trainer):
         return Batch(
             steps.observation,
             action,
-            steps.reward,
+            steps.reward / self.reward_unit(),
             steps.next_observation,
             steps.terminated,
             discount,
@@ -190,14 +238,14 @@ class LogReplay:
         """Starts afresh, so that nothing outside the agent's own variables decides how training goes on."""
         buffer, trainer, mark = self._replay.buffer, self._trainer, checksum(given.leaves)
         size = bucket(min(_LOG_CHUNK_BYTES // item_bytes(buffer.schema.specs), self.rows))
-        new = np.bool_(trainer.last_log.numpy() != mark)  # The normaliser must not count the same log again.
+        new = np.bool_(trainer.last_log.numpy() != mark)  # The normalisers must not count the same log again.
         buffer.clear()
         buffer.ring.rewind()
         for start in range(0, self.rows, size):
             chunk = (pad(leaf[start : start + size], size) for leaf in given.leaves)
             self._store(np.int64(min(self.rows - start, size)), np.int64(start), new, *chunk, extras=given.extras)
         trainer.last_log.assign(mark)
-        trainer.preprocessor.share()
+        trainer.share_statistics()
 
     def _store_ops(
         self, count: tf.Tensor, start: tf.Tensor, new: tf.Tensor, *leaves: tf.Tensor, extras: tuple[str, ...]
@@ -208,7 +256,7 @@ class LogReplay:
 
     def _learn_ops(self, count: tf.Tensor) -> list[tf.Tensor]:
         report = self._trainer.learn_from_ops(self._replay, count)
-        self._trainer.follow_gradient_steps_ops()
+        self._trainer.advance_clock_ops()
         return [report]
 
 

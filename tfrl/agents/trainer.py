@@ -2,13 +2,15 @@
 
 import abc
 import functools
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
 from tfrl.agents._config import AgentConfig
+from tfrl.agents._exploration import ExplorationClock
+from tfrl.agents._reward_scales import RewardScale
 from tfrl.agents._wiring import Wiring
 from tfrl.agents.experience import Checked, Experience
 from tfrl.buffers.ring import item_bytes
@@ -32,7 +34,7 @@ class Parts(NamedTuple):
     wiring: Wiring
     experience: Experience
     preprocessor: Preprocessor
-    exploration_steps: tf.Variable
+    clock: ExplorationClock
 
 
 class Trainer(tf.Module, metaclass=abc.ABCMeta):
@@ -47,6 +49,7 @@ class Trainer(tf.Module, metaclass=abc.ABCMeta):
     buffer: Any
     learning_starts = 0
     storing_changes_policy = False
+    _reward_scale: RewardScale | None = None
 
     def __init__(self, parts: Parts, **targets: Any) -> None:
         super().__init__()
@@ -60,7 +63,7 @@ class Trainer(tf.Module, metaclass=abc.ABCMeta):
             jit_compile=config.jit_compile,
             **targets,
         )
-        self.env_steps, self._exploration_steps = counter(), parts.exploration_steps
+        self.env_steps, self._clock = counter(), parts.clock
         self.experience, self.preprocessor, self._numbers = parts.experience, parts.preprocessor, parts.numbers
         self._workers = self.learner.workers
         # An all-reduce stays outside XLA, and so does a write to a variable on several devices.
@@ -104,22 +107,36 @@ class Trainer(tf.Module, metaclass=abc.ABCMeta):
         """Learns from the buffer, unless `count` is 0, and returns the learner's report."""
 
     @abc.abstractmethod
-    def train_ops(self, given: Checked, usable: tf.Tensor, *, trajectory: bool) -> tf.Tensor:
-        """Learns from the caller's experience, if it is `usable`, and returns the learner's report."""
+    def train_ops(
+        self, given: Checked, weights: tf.Tensor, usable: tf.Tensor, *, trajectory: bool
+    ) -> tuple[tf.Tensor, tf.Tensor | None]:
+        """Learns from the caller's experience, if it is `usable`. `weights` are for the rows of `Experience.steps`.
+
+        Returns the learner's report and, if there are any, those rows' absolute errors.
+        """
 
     def variant(self) -> Hashable:
         """What the ops were traced for, besides their arguments."""
         return ()
 
-    def store_ops(self, steps: Transition, count: tf.Tensor) -> None:
-        """Stores and counts the first `count` transitions."""
-        self._write_ops(steps, count)
-        self.env_steps.assign_add(count)
-        self._exploration_steps.assign_add(count)
+    def reward_unit(self) -> tf.Tensor:
+        """What rewards are divided by before an objective gets them."""
+        return tf.constant(1.0) if self._reward_scale is None else self._reward_scale.value()
 
-    def store(self, given: Checked) -> None:
-        """Stores any number of transitions, from Python."""
-        self._store(*self.store_all_but_last_chunk(given), extras=given.extras)
+    def store_ops(self, steps: Transition, count: tf.Tensor, *, at_once: bool = False) -> None:
+        """Stores and counts the first `count` transitions.
+
+        The normalisers take them in as the next round starts, so that a loop may store them whenever it likes, and
+        act in NumPy until then. With `at_once`, an off-policy agent's do so now.
+        """
+        self._write_ops(steps, count, at_once)
+        self.env_steps.assign_add(count)
+        self._clock.steps.assign_add(count)
+
+    def store(self, given: Checked, *, at_once: bool = False) -> None:
+        """`store_ops` for any number of transitions, from Python."""
+        for chunk in self._chunks(given.leaves):
+            self._store(*chunk, extras=given.extras, at_once=at_once)
 
     def store_all_but_last_chunk(self, given: Checked, last_rows: int = 0) -> list[Array]:
         """Writes transitions to the buffer in chunks of one size, so that the write compiles once.
@@ -132,33 +149,37 @@ class Trainer(tf.Module, metaclass=abc.ABCMeta):
             if rows > last_rows:
                 self.store(given._replace(leaves=[leaf[:-last_rows] for leaf in leaves]))
             return [np.int64(last_rows), *(leaf[-last_rows:] for leaf in leaves)]
-        size = self._chunk_rows or rows
-        *full, last = (
-            [np.int64(min(rows - start, size)), *(pad(leaf[start : start + size], size) for leaf in leaves)]
-            for start in range(0, rows, size)
-        )
+        *full, last = self._chunks(leaves)
         for chunk in full:
-            self._store(*chunk, extras=given.extras)
+            self._store(*chunk, extras=given.extras, at_once=False)
         return last
 
-    def follow_gradient_steps_ops(self) -> None:
-        """While nothing has been observed, sets `exploration_steps` to what `tfrl.train` would have taken so far."""
-        steps = self._exploration_steps
-        steps.assign(tf.where(self.env_steps == 0, self._transitions_implied(), steps))
+    def advance_clock_ops(self) -> None:
+        """Follows learning from experience that wasn't observed."""
+        self._clock.catch_up_ops(self.env_steps, self._transitions_implied())
 
     @abc.abstractmethod
-    def _write_ops(self, steps: Transition, count: tf.Tensor) -> None:
+    def _write_ops(self, steps: Transition, count: tf.Tensor, at_once: bool) -> None:
         """Puts the first `count` transitions in the buffer."""
 
     @abc.abstractmethod
     def _transitions_implied(self) -> tf.Tensor:
         """How many transitions `tfrl.train` would have taken for the gradient steps so far."""
 
+    def _chunks(self, leaves: Sequence[Array]) -> Iterator[list[Array]]:
+        """Each is its row count, and then its padded leaves."""
+        rows = len(leaves[0])
+        size = self._chunk_rows or rows
+        for start in range(0, rows, size):
+            yield [np.int64(min(rows - start, size)), *(pad(leaf[start : start + size], size) for leaf in leaves)]
+
     def _prepare_storing(self, most_rows: int) -> None:
         """Ends a subclass's `__init__`. With `most_rows` of 0, each call stores exactly what it is given."""
 
-        def store_leaves_ops(count: tf.Tensor, *leaves: tf.Tensor, extras: tuple[str, ...]) -> list[tf.Tensor]:
-            self.store_ops(self.experience.steps(Checked(list(leaves), extras))[0], count)
+        def store_leaves_ops(
+            count: tf.Tensor, *leaves: tf.Tensor, extras: tuple[str, ...], at_once: bool
+        ) -> list[tf.Tensor]:
+            self.store_ops(self.experience.steps(Checked(list(leaves), extras))[0], count, at_once=at_once)
             return []
 
         self._chunk_rows = min(max(_CHUNK_BYTES // item_bytes(self.buffer.schema.specs), 1), most_rows)

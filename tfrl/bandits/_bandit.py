@@ -231,7 +231,11 @@ class Bandit(BaseAgent):
         policies = {"policy": self.policy, "greedy_policy": self.greedy_policy}
         return {"model": self._model, "env_steps": self.env_steps, "fault": self._fault, **policies}
 
-    def _train_on(self, experience: Transition | Trajectory) -> Metrics:
+    def _train_on(self, experience: Transition | Trajectory, weights: Array | None = None) -> Metrics:
+        if weights is not None:
+            raise TypeError(
+                "train: a bandit takes no weights, since its uncertainty depends on each row counting once."
+            )
         if missing := [name for name in ("observation", "action", "reward") if not hasattr(experience, name)]:
             raise TypeError(
                 f"train: expected a tfrl.Trajectory, but got {type(experience).__name__}, which has no {missing[0]!r}."

@@ -3,31 +3,47 @@
 import dataclasses
 import json
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import keras
 
 from tfrl.base._keras_objects import forbidden, without_compiling
+from tfrl.base._shared_layers import places_of, shared_layers, with_shared
 from tfrl.internal.aliases import Json, Spec
+from tfrl.networks import CriticInputs, Network, kind_of_model
+
+_MODELS = ("network", "actor", "critic")  # Options that are functions `(spec, outputs)`.
 
 
-def to_plain(config: Any, encoder: keras.Layer | None) -> dict[str, Any]:
-    """`encoder` is a layer that the option of that name has made, which is stored in place of the function."""
+def to_plain(config: Any, networks: Sequence[Network]) -> dict[str, Any]:
+    """In place of a function that makes Keras layers, it stores what that has made for these networks."""
     options = {field.name: getattr(config, field.name) for field in dataclasses.fields(config)}
-    if options.get("encoder") is not None:
-        options["encoder"] = options["encoder"] if encoder is None else encoder
-    return {name: value if is_plain(value) else _described(value) for name, value in options.items()}
+    plain = {name: value if is_plain(value) else _described(value) for name, value in options.items()}
+    encoders = [x.encoder for x in networks if x.encoder is not None and not x.borrows_encoder]
+    shared = shared_layers([*encoders, *(x.model for x in networks if x.model is not None)])
+
+    def made(layer: keras.Layer) -> dict[str, Json]:
+        places = places_of(shared, layer)
+        return _described(layer) | ({"shared": places} if places else {})
+
+    if options.get("encoder") is not None and encoders:
+        plain["encoder"] = made(encoders[0])
+    for name in (name for name in _MODELS if callable(options.get(name))):
+        models = {x.model_kind(): x.model for x in reversed(networks) if x.model_function is options[name]}
+        plain[name] = {"models": {kind: made(model) for kind, model in models.items()}}
+    return plain
 
 
 def from_plain(plain: Mapping[str, Json], config_class: Any) -> dict[str, Any]:
     tuples = {field.name for field in dataclasses.fields(config_class) if isinstance(field.default, tuple)}
-    options = {}
+    options: dict[str, Any] = {}
+    shared: dict[int, keras.Layer] = {}
     for name, value in plain.items():
         if not isinstance(value, dict):
             options[name] = tuple(value) if name in tuples and isinstance(value, list) else value
-        elif name == "encoder":
-            options[name] = _encoder(value)
+        elif name == "encoder" or "models" in value:
+            options[name] = _maker(name, value, shared)
         else:
             options[name] = _rebuilt(name, value)
     return options
@@ -39,7 +55,8 @@ def left_out(config: Any, plain: Mapping[str, Json]) -> dict[str, Any]:
     for name, value in plain.items():
         try:
             if isinstance(value, dict):
-                _rebuilt(name, value)
+                for described in value.get("models", {name: value}).values():
+                    _relinked(name, described, {})
         except ValueError:
             found[name] = getattr(config, name)
     return found
@@ -63,11 +80,27 @@ def _described(value: Any) -> dict[str, Any]:
     return described if '"__lambda__"' in text else {**described, "keras": json.loads(text)}
 
 
-def _encoder(described: Mapping[str, Json]) -> Callable[[Spec], keras.Layer]:
-    def saved_encoder(spec: Spec) -> keras.Layer:
-        return _rebuilt("encoder", described)
+def _maker(name: str, stored: Mapping[str, Json], shared: dict[int, keras.Layer]) -> Callable[..., keras.Layer]:
+    def saved_layers(spec: Spec, outputs: int | None = None) -> keras.Layer:
+        if outputs is None:
+            return _relinked(name, stored, shared)
+        if (kind := kind_of_model(outputs, isinstance(spec, CriticInputs))) not in stored["models"]:
+            raise ValueError(f"The saved {name} has no model for {kind}. Hand it over: tfrl.load(path, {name}=...).")
+        return _relinked(name, stored["models"][kind], shared)
 
-    return saved_encoder
+    return saved_layers
+
+
+def _relinked(name: str, described: Mapping[str, Json], shared: dict[int, keras.Layer]) -> Any:
+    """`_rebuilt`, but a layer that several networks had is the one in `shared`, which holds the first of each."""
+    value = _rebuilt(name, described)
+    try:
+        return with_shared(value, described["shared"], shared) if "shared" in described else value
+    except (ValueError, LookupError) as error:
+        raise ValueError(
+            f"The agent's {name} ({described.get('name')}) is a class with a shared, frozen layer inside, which "
+            f"tfrl.load can't put back. Hand it over, as in tfrl.load(path, {name}=...)."
+        ) from error
 
 
 def _rebuilt(name: str, described: Mapping[str, Json]) -> Any:

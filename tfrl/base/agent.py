@@ -20,7 +20,7 @@ from tfrl.internal.ledger import Ledger
 from tfrl.internal.runtime.state import State
 from tfrl.internal.runtime.variables import counter
 from tfrl.internal.runtime.workers import current_workers, joining
-from tfrl.learners import Metrics
+from tfrl.learners import Learner, Metrics
 from tfrl.policies import Policy
 from tfrl.specs import BoundedTensorSpec, DiscreteSpec, serialization
 from tfrl.tables.fields import is_table
@@ -87,7 +87,7 @@ class BaseAgent(tf.Module, metaclass=abc.ABCMeta):
         return trajectory_spec(self.observation_spec, self.action_spec)
 
     @tf.autograph.experimental.do_not_convert
-    def train(self, experience: Transition | Trajectory) -> Metrics:
+    def train(self, experience: Transition | Trajectory, weights: Array | None = None) -> Metrics:
         """Learns from a batch of your own. It works inside `tf.function` too.
 
         An off-policy agent takes one gradient step, and an on-policy agent runs all its epochs. A bandit learns from
@@ -98,15 +98,17 @@ class BaseAgent(tf.Module, metaclass=abc.ABCMeta):
 
         Args:
             experience: A `Transition` `[B]` or a `Trajectory` `[B, T]`. An on-policy agent takes only the latter.
+            weights: For a deep agent, the factor on each row's loss: `[B]`, or for a trajectory also `[B, T]`.
 
         Returns:
-            The metrics, such as `loss`.
+            The metrics, such as `loss`. A deep agent's also have `errors`, each row's absolute error `[B]` before the
+            update, for a prioritised buffer.
 
         Example:
             >>> experience, _ = buffer.get_next(sample_batch_size=64, num_steps=2)
             >>> loss = agent.train(experience).loss
         """
-        return joining(self._train_on, self._by_name(experience))
+        return joining(self._train_on, self._by_name(experience), *([] if weights is None else [weights]))
 
     def save(self, path: str | os.PathLike[str], *, buffer: bool = True) -> None:
         """Writes a folder from which `tfrl.load` gives the agent back, to learn on exactly as this one would.
@@ -191,6 +193,12 @@ class BaseAgent(tf.Module, metaclass=abc.ABCMeta):
             )
         if self._in_callers_graph:
             self._raise_fault()
+        self.require_same_trainable(caller)
+
+    def require_same_trainable(self, caller: str) -> None:
+        """Internal: refuses, and undoes, a change to the `trainable` of any layer that it trains."""
+        for learner in self.program_cache.get(Learner, lambda: list(saving.parts_of(self, Learner).values())):
+            learner.require_same_trainable(caller)
 
     def device_names(self) -> str:
         """Internal: where it runs, such as GPU:0."""
@@ -219,7 +227,7 @@ class BaseAgent(tf.Module, metaclass=abc.ABCMeta):
         """Internal: takes up `saved_sizes`, before anything is learnt."""
 
     @abc.abstractmethod
-    def _train_on(self, experience: Transition | Trajectory) -> Metrics:
+    def _train_on(self, experience: Transition | Trajectory, weights: Array | None = None) -> Metrics:
         """`train`, on a worker's whole batch."""
 
     def _by_name(self, experience: T) -> T:

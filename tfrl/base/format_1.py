@@ -4,6 +4,7 @@ Format 1 named a variable by the shortest path of attributes that led to it, and
 Keras layer. To find today's name, that path is followed down through the agent's `named_state`, part by part.
 """
 
+import dataclasses
 import itertools
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
@@ -12,12 +13,13 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from tfrl.base.state import children, names_by_id
+from tfrl.base.state import children, names_by_id, walk
 from tfrl.internal.aliases import Json
 from tfrl.internal.storage import checksum
 from tfrl.learners import Learner
 from tfrl.learners.optimizers import FlatAdam
-from tfrl.networks.weights import raw
+from tfrl.networks import Network, Preprocessor
+from tfrl.networks.weights import layers_in, raw
 
 if TYPE_CHECKING:
     from tfrl.base.agent import BaseAgent
@@ -51,15 +53,20 @@ NAMES = {
     "_moments": "",
 }
 _DROPPED = ("policy/_arms", "greedy_policy/_arms")  # The action spec says as much.
+_OPTIONS = {"normalize_rewards": False, "raw_inputs": False}  # What an agent did before it had these options.
+_COUNTERS = ("exploration/drawn", "exploration/counted", "trainer/unmeasured")  # They have come since, and start at 0.
+_EPSILON = 1e-8  # A normaliser of observations added this to each variance.
 _SMALL = 2**13  # The default Adam kept the moments of all weights up to this size in two vectors.
 
 
-def upgraded_manifest(manifest: dict[str, Json]) -> dict[str, Json]:
+def upgraded_manifest(manifest: dict[str, Json], kind: type["BaseAgent"]) -> dict[str, Json]:
     """A manifest of any format, with today's entries."""
     if manifest["format_version"] > 1:
         return manifest
     notes = {"log_checksums" if name == "logs" else name: note for name, note in dict(manifest["notes"]).items()}
-    return manifest | {"provenance": notes, "sizes": {}, "salts": {}}
+    options = {field.name for field in dataclasses.fields(kind.config_class)}
+    config = {name: value for name, value in _OPTIONS.items() if name in options} | dict(manifest["config"])
+    return manifest | {"config": config, "provenance": notes, "sizes": {}, "salts": {}}
 
 
 def upgraded_arrays(
@@ -84,6 +91,12 @@ def upgraded_arrays(
                 renamed[name] = np.full(variable.shape, array) if name.endswith("/count") and not array.ndim else array
         except (LookupError, ValueError):
             renamed[path] = array
+    for name, part in walk(children(agent), agent):
+        if name in _COUNTERS:
+            renamed[name] = np.zeros((), np.int64)
+        elif isinstance(part, Preprocessor):
+            variances = {names[id(raw(variable))] for variable in part.statistics[2::3]}
+            renamed |= {key: renamed[key] + _EPSILON for key in variances & renamed.keys()}
     return renamed
 
 
@@ -111,7 +124,9 @@ def _follow(path: str, part: Any, names: Mapping[int, str]) -> tuple[str, Any]:
     while steps:
         held = children(part)
         if isinstance(part, keras.Layer) and steps[0].isdigit():
-            return names[id(variable := raw(part.variables[int(steps[0])]))], variable
+            added = {id(x) for inner in layers_in(part) if isinstance(inner, Network) for x in inner.statistics.weights}
+            variable = raw([x for x in part.variables if id(x) not in added][int(steps[0])])
+            return names[id(variable)], variable
         if steps[0] in children(held.get("attributes")):  # A user's own, or a documented one such as `actor`.
             steps.insert(0, "attributes")
         elif hasattr(part, "named_state"):

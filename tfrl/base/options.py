@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 import keras
 from keras.optimizers.schedules import LearningRateSchedule
 
+from tfrl.base._foreign_options import FOREIGN_NAMES
 from tfrl.internal.aliases import Spec
 from tfrl.internal.checks import (
     Check,
@@ -112,9 +113,15 @@ def make_config(kind: type[Config], options: Mapping[str, Any], agent: str) -> C
         raise TypeError(f"{kind.__name__} needs the decorator @dataclasses.dataclass(frozen=True, kw_only=True).")
     names = [field.name for field in dataclasses.fields(kind)]
     for name in options.keys() - set(names):
-        close = difflib.get_close_matches(name, names, n=1)
-        hint = f"Did you mean {close[0]!r}?" if close else f"Its options are: {', '.join(names)}."
-        raise TypeError(f"{agent} has no option {name!r}. {hint}")
+        raise TypeError(f"{agent} has no option {name!r}. {_hint(name, names)}")
     if isinstance(optimizer := options.get("optimizer"), keras.Optimizer) and "learning_rate" not in options:
         options = {**options, "learning_rate": own_rate(optimizer)}
     return kind(**options)
+
+
+def _hint(name: str, names: list[str]) -> str:
+    meant = [ours for ours, theirs in FOREIGN_NAMES.items() if name in theirs.split()]
+    if present := [repr(ours) for ours in meant if ours in names]:
+        return f"In tfrl, use {' and '.join(present)}. docs/migrating.md has the differences."
+    close = [] if meant else difflib.get_close_matches(name, names, n=1)
+    return f"Did you mean {close[0]!r}?" if close else f"Its options are: {', '.join(names)}."

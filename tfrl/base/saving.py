@@ -34,6 +34,7 @@ _FIXED = (
     "optimizer",
     "prior_scale",
     "priority_exponent",
+    "raw_inputs",
     "regularization",
 )
 
@@ -85,8 +86,8 @@ def read(folder: Path, base: type["BaseAgent"], changes: Mapping[str, object], *
 
 def description(agent: "BaseAgent") -> dict[str, Json]:
     """Its class and its options."""
-    encoder = next((network.encoder for network in parts_of(agent, Network).values()), None)
-    return {"agent": _class_name(type(agent)), "config": _stored_options.to_plain(agent.config, encoder)}
+    config = _stored_options.to_plain(agent.config, list(parts_of(agent, Network).values()))
+    return {"agent": _class_name(type(agent)), "config": config}
 
 
 def parts_of(agent: "BaseAgent", kind: type[T]) -> dict[str, T]:
@@ -125,6 +126,7 @@ def policy_from_pickle(pick: Callable[..., Policy], *agent: Any) -> Policy:
 
 def _contents(agent: "BaseAgent", *, buffer: bool) -> tuple[dict[str, Json], dict[str, Array]]:
     """A save's manifest and arrays."""
+    agent.require_same_trainable("save")
     manifest = {
         **description(agent),
         "observation_spec": serialization.to_plain(agent.built_spec(), named_tuples=True),
@@ -142,7 +144,7 @@ def _rebuilt(
     kind: type["BaseAgent"], save: storage.Save, where: Path | str, changes: Mapping[str, object], *, exact: bool
 ) -> "BaseAgent":
     try:
-        manifest = format_1.upgraded_manifest(save.manifest)
+        manifest = format_1.upgraded_manifest(save.manifest, kind)
         stored, buffer, provenance = dict(manifest["config"]), manifest["buffer"], Provenance(**manifest["provenance"])
         specs = [serialization.from_plain(manifest[key]) for key in ("observation_spec", "action_spec")]
         sizes, salts = dict(manifest["sizes"]), {name: int(x) for name, x in dict(manifest["salts"]).items()}

@@ -4,14 +4,17 @@ from __future__ import annotations
 
 import argparse
 import os
+import re
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeAlias
 
 import tfrl
 from tfrl.cli._flags import Commands, add_config_flags, add_number, add_subparser, add_switch, given_options, local
-from tfrl.cli._startup import import_tensorflow
+from tfrl.cli._startup import import_tensorflow, search_this_folder
 from tfrl.internal.aliases import Json, Spec
+from tfrl.internal.extras import imported
 
 AnyAgent: TypeAlias = "tfrl.agents.Agent | tfrl.bandits.Bandit"
 BANDITS = ["LinUCB", "LinearThompson", "SquareCB", "EpsilonGreedy", "NeuralLinear", "BernoulliThompson"]
@@ -33,6 +36,8 @@ def manifest_of(path: Path) -> dict[str, Json]:
 def add_policy_flags(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("which policy of a saved agent", "By default, the one to deploy: agent.policy.")
     add_switch(group, "--best", "That of a run's best evaluation, not its last checkpoint.")
+    text = "The agent's class, if it is your own. It is imported, which a saved file may not do."
+    group.add_argument("--agent", metavar="MODULE:CLASS", help=text)
     kinds = group.add_mutually_exclusive_group()
     add_switch(kinds, "--explore", "The one that explores, as a bandit's does by default.")
     add_switch(kinds, "--greedy", "The one that only exploits, as a deep agent's does.")
@@ -45,6 +50,10 @@ def chosen_policy(
     import_tensorflow()
     if arguments.best and holds_agent(path) and not holds_agent(path / "best"):
         raise ValueError(f"--best needs a run that was evaluated as it went, but {path} has no folder best.")
+    if arguments.agent:
+        agent_class(arguments.agent)
+    elif holds_agent(path) and ":" in (name := str(manifest_of(path).get("agent"))) and not _is_imported(name):
+        raise ValueError(f"The agent in {path} is of your own class. Name it, as in --agent {name}.")
     agent = tfrl.load(path / "best" if arguments.best else path, seed=seed)
     if arguments.greedy:
         return agent, getattr(agent, "greedy_policy", agent.policy)
@@ -59,9 +68,13 @@ def add_run_command(
     `first` changes how that argument is declared.
     """
     known = {class_name.lower(): class_name for class_name in classes}
+    words = map(plain_name, arguments[1:] if arguments[:1] == [name] else ())
+    named = [word for word in words if word in known or (is_own_class(word) and not holds_agent(word))][:1]
+    known |= {word: word for word in named if word not in known}
+    named = [known[word] for word in named]
     epilog = f"To list an agent's own options, name it: tfrl {name} {next(iter(known))} --help"
     parser = add_subparser(commands, name, summary, epilog)
-    how: dict[str, Any] = {"type": plain_name, "choices": known, "help": "The algorithm."}
+    how: dict[str, Any] = {"type": plain_name, "choices": known, "help": "The algorithm, or your own as module:Class."}
     parser.add_argument("agent", **how | first)
     output = parser.add_argument_group("output")
     text = "The run folder: checkpoints, tables and the curve."
@@ -75,7 +88,6 @@ def add_run_command(
 
     # The options belong to the agent, and the agent needs TensorFlow, so only a named or a saved one is loaded.
     if arguments[:1] == [name]:
-        named = [known[word] for word in map(plain_name, arguments[1:]) if word in known]
         folders = [Path(word) for word in (word.removeprefix("--out=") for word in arguments[1:]) if holds_agent(word)]
         if not named and folders and (saved := str(manifest_of(folders[0]).get("agent"))) in classes:
             named = [saved]
@@ -85,8 +97,23 @@ def add_run_command(
 
 
 def agent_class(name: str) -> type[AnyAgent]:
+    """That of one of tfrl's names, or of module:Class."""
     import_tensorflow()
-    return getattr(tfrl.bandits if name in BANDITS else tfrl.agents, name)
+    if ":" not in name and name in [*BANDITS, *tfrl.agents.__all__]:
+        return getattr(tfrl.bandits if name in BANDITS else tfrl.agents, name)
+    search_this_folder()
+    found = imported(name) if is_own_class(name) else None
+    if not (isinstance(found, type) and issubclass(found, tfrl.agents.Agent | tfrl.bandits.Bandit)):
+        raise ValueError(f"{name} must be module:Class, with a subclass of an agent or a bandit, but is {found!r}.")
+    return found
+
+
+def is_own_class(word: str) -> bool:
+    return re.fullmatch(r"[^\W\d][\w.]*:\w+", word) is not None
+
+
+def _is_imported(name: str) -> bool:
+    return name.partition(":")[0] in sys.modules.keys() - {"__main__"}
 
 
 def new_agent(
@@ -105,9 +132,12 @@ def resumed_agent(arguments: argparse.Namespace, path: Path | None) -> AnyAgent:
         raise ValueError(f"There is nothing to resume: {path} has no checkpoint. To start a run, leave out --resume.")
     manifest = manifest_of(path)
     name, saved = str(manifest.get("agent")), manifest.get("config", {})
-    if name not in (wanted := [arguments.known[arguments.agent]] if arguments.agent else arguments.known.values()):
+    if ":" in name and not arguments.agent:
+        raise ValueError(f"The agent in {path} is of your own class. Name it, as {name}, with --resume and --out.")
+    wanted = [arguments.known[arguments.agent]] if arguments.agent else arguments.known.values()
+    if not (same := [one for one in wanted if one == name or (":" in name and one.endswith(name[name.index(":") :]))]):
         raise ValueError(f"The agent in {path} is a {name}, but this command is for {' or '.join(wanted)}.")
-    given = given_options(arguments, agent_class(name).config_class)
+    given = given_options(arguments, agent_class(same[0]).config_class)
     changes = {option: setting for option, setting in given.items() if setting != saved.get(option)}
     if "seed" in changes and changes["seed"] is None:
         raise ValueError(f"The run in {path} has a seed, which --seed can replace but not take away.")
@@ -143,5 +173,8 @@ def run(
 
 
 def plain_name(name: str) -> str:
-    """Normalises an agent's name: linear-thompson and Linear_Thompson become linearthompson. A flag is unchanged."""
-    return name if name.startswith("-") else name.lower().replace("-", "").replace("_", "")
+    """Normalises an agent's name: linear-thompson and Linear_Thompson become linearthompson.
+
+    A flag and a module:Class are unchanged.
+    """
+    return name if name.startswith("-") or ":" in name else name.lower().replace("-", "").replace("_", "")

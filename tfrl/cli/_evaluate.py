@@ -8,7 +8,7 @@ from pathlib import Path
 
 from tfrl.cli import _tasks
 from tfrl.cli._agents import add_policy_flags, chosen_policy
-from tfrl.cli._flags import Commands, add_number, add_subparser, add_switch
+from tfrl.cli._flags import Commands, add_number, add_subparser, add_switch, local
 from tfrl.internal import checks
 
 
@@ -20,6 +20,7 @@ def add_command(commands: Commands, arguments: list[str]) -> None:
     _tasks.add_env_option(parser)
     add_number(parser, "--episodes", "Default: 10.", default=10)
     add_number(parser, "--seed", "Makes the episodes repeatable.")
+    parser.add_argument("--video", type=local, metavar="FILE", help="A .gif or .mp4 to write the first episode to.")
     add_switch(parser, "--json", "Print the result as JSON.")
     add_policy_flags(parser)
     parser.set_defaults(run=_run)
@@ -36,7 +37,7 @@ def _run(arguments: argparse.Namespace) -> None:
                 f"it from a log, run: tfrl ope LOG --policy {arguments.folder}"
             )
         make = _tasks.env_maker(arguments, getattr(agent.config, "action_mask", None), recipe)
-        found = _tasks.evaluation(policy, make, episodes, arguments.seed)
+        found = _tasks.evaluation(policy, make, episodes, arguments.seed, arguments.video)
     name = arguments.env or (recipe or {})["id"]
     result = {"agent": type(agent).__name__, "env": name, "steps": int(agent.env_steps)}
     result |= {"episodes": episodes, "mean": found.mean, "std": found.std, "returns": found.returns.tolist()}

@@ -22,7 +22,11 @@ _NAMES = [name.lower() for name in _CLASSES]
 
 def add_command(commands: Commands, arguments: list[str]) -> None:
     summary = "train a new agent on a log, or let a saved one go on with another"
-    first = {"type": str, "choices": None, "help": f"One of {', '.join(_NAMES)}; or the folder of a saved one."}
+    first = {
+        "type": str,
+        "choices": None,
+        "help": f"One of {', '.join(_NAMES)}; your own, as module:Class; or the folder of a saved one.",
+    }
     parser = _agents.add_run_command(commands, arguments, "fit", summary, _CLASSES, **first)
     parser.add_argument("log", type=Path, nargs="+", help=LOG_HELP)
     add_number(parser, "--steps", "Gradient steps to take now. Default: by the log's size.")
@@ -35,8 +39,8 @@ def _run(arguments: argparse.Namespace) -> None:
     source = _source(arguments)
     import_tensorflow()
     agent = None if source is None else _agents.resumed_agent(arguments, source)
-    is_bandit = (arguments.known[arguments.agent] if agent is None else type(agent).__name__) in _agents.BANDITS
-    log = read_log(arguments, agent, in_pieces=is_bandit)
+    kind = _agents.agent_class(arguments.known[arguments.agent]) if agent is None else type(agent)
+    log = read_log(arguments, agent, in_pieces=issubclass(kind, tfrl.bandits.Bandit))
     if agent is None:
         agent = _agents.new_agent(arguments, log.observation_spec, _action_spec(arguments, log))
     agent.provenance.reading = reading_flags(arguments, agent)
@@ -80,7 +84,7 @@ def _fit(agent: _agents.AnyAgent, log: AnyLog, arguments: argparse.Namespace, so
 def _source(arguments: argparse.Namespace) -> Path | None:
     """The folder of the agent to continue, or None for a new one. It also sets `arguments.agent` and `.out`."""
     given, arguments.agent = arguments.agent, _agents.plain_name(arguments.agent)
-    if arguments.agent in _NAMES:
+    if arguments.agent in arguments.known:
         if arguments.out is None:
             raise ValueError("fit needs --out, the folder to save the agent in.")
         _agents.require_free(arguments)

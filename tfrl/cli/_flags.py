@@ -53,17 +53,19 @@ def add_config_flags(parser: argparse.ArgumentParser, config_class: type) -> Non
     for field in dataclasses.fields(config_class):
         hint = hints[field.name]
         union = typing.get_origin(hint) in (types.UnionType, typing.Union)
-        kinds = {typing.get_origin(kind) or kind for kind in (typing.get_args(hint) if union else [hint])}
+        members = typing.get_args(hint) if union else [hint]
+        kinds = {typing.get_origin(kind) or kind for kind in members}
         how: dict[str, Any]
         if bool in kinds:
             how = {"action": argparse.BooleanOptionalAction}
         elif tuple in kinds:
-            how = {"type": _numbers, "nargs": "*", "metavar": "N"}
+            texts = tuple[str, ...] in members
+            how = {"type": _texts if texts else _numbers, "nargs": "*", "metavar": "KEY" if texts else "N"}
         elif kinds & {int, float, str}:
             how = {"type": value, "metavar": "NAME" if str in kinds else "N"}
         else:
             continue
-        default = " ".join(map(str, field.default)) if isinstance(field.default, tuple) else field.default
+        default = " ".join(map(str, field.default)) or "none" if isinstance(field.default, tuple) else field.default
         text = f"{field.metadata.get('help', '')} Default: {default}."
         group.add_argument(f"--{field.name.replace('_', '-')}", default=argparse.SUPPRESS, help=text, **how)
 
@@ -102,6 +104,10 @@ def value(text: str) -> int | float | str | None:
         except ValueError:
             pass
     return None if text.lower() == "none" else text
+
+
+def _texts(text: str) -> list[str]:
+    return [text]
 
 
 def _numbers(text: str) -> list[object]:

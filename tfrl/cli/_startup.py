@@ -34,3 +34,9 @@ def quietly() -> Iterator[None]:
         sys.stderr.flush()
         os.dup2(stderr, 2)
         os.close(stderr)
+
+
+def search_this_folder() -> None:
+    """A user's module may be in the working folder, where `python -m tfrl` would find it too."""
+    if (folder := os.getcwd()) not in sys.path:
+        sys.path.append(folder)

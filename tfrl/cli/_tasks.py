@@ -5,15 +5,15 @@ from __future__ import annotations
 import argparse
 import contextlib
 import functools
-import sys
 from collections.abc import Callable
 from pathlib import Path
 
 import tfrl
 from tfrl.cli._flags import value
+from tfrl.cli._startup import search_this_folder
 from tfrl.internal.aliases import EnvLike, Json
 
-ENV_HELP = "A gymnasium id, such as Pendulum-v1, or module:Id to import a module first."
+ENV_HELP = "A gymnasium id, such as Pendulum-v1, or your own as module:Class, module:function or module:Id."
 
 
 def add_env_option(parser: argparse.ArgumentParser) -> None:
@@ -28,8 +28,8 @@ def env_maker(arguments: argparse.Namespace, action_mask: str | None, recipe: Js
         raise ValueError("The saved agent doesn't say which environment it was trained on, so name one.")
     if name is None and ":" in (name := recipe["id"]):
         raise ValueError(f"The agent was trained on {name}. A saved file may not import a module, so name it yourself.")
-    if ":" in name:  # The module may be in this folder, where `python -m tfrl` would find it too.
-        sys.path.append(str(Path.cwd()))
+    if ":" in name:
+        search_this_folder()
     saved = recipe["options"] if recipe is not None and recipe["id"] == name else {}
     options = {"action_mask": action_mask, **saved, **dict(arguments.env_option)}
     return functools.partial(tfrl.envs.make, name, **options)
@@ -41,12 +41,16 @@ def evaluation_envs(episodes: int) -> int:
 
 
 def evaluation(
-    policy: tfrl.policies.Policy, make: Callable[..., EnvLike], episodes: int, seed: int | None
+    policy: tfrl.policies.Policy,
+    make: Callable[..., EnvLike],
+    episodes: int,
+    seed: int | None,
+    video: Path | None = None,
 ) -> tfrl.training.Evaluation:
     from tfrl.internal.runtime.random import derive
 
     with contextlib.closing(make(num_envs=evaluation_envs(episodes))) as env:
-        return tfrl.evaluate(policy, env, episodes, derive(seed, "evaluation"))
+        return tfrl.evaluate(policy, env, episodes, derive(seed, "evaluation"), video=video)
 
 
 def evaluation_line(result: dict[str, Json]) -> str:

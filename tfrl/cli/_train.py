@@ -11,7 +11,7 @@ from typing import Any
 
 import tfrl
 from tfrl.cli import _agents, _tasks
-from tfrl.cli._flags import Commands, add_number, add_switch, as_flag
+from tfrl.cli._flags import Commands, add_names, add_number, add_switch, as_flag
 from tfrl.cli._startup import import_tensorflow
 from tfrl.internal import checks
 from tfrl.internal.aliases import Json
@@ -26,12 +26,16 @@ _SETTINGS = {
     "eval_every": None,
     "eval_episodes": 10,
     "checkpoint_every": None,
+    "log_every": None,
+    "info_keys": [],
 }
 
 
 def add_command(commands: Commands, arguments: list[str]) -> None:
     summary = "train an agent on a gymnasium environment, and evaluate it"
-    named = any(_agents.plain_name(word) in map(str.lower, _AGENTS) for word in arguments[1:2])
+    named = any(
+        _agents.plain_name(word) in map(str.lower, _AGENTS) or _agents.is_own_class(word) for word in arguments[1:2]
+    )
     optional: dict[str, Any] = {"nargs": "?"} if "--resume" in arguments and not named else {}
     parser = _agents.add_run_command(commands, arguments, "train", summary, _AGENTS, **optional)
     parser.add_argument(
@@ -44,6 +48,10 @@ def add_command(commands: Commands, arguments: list[str]) -> None:
     text = "Steps between evaluations that find the best policy; 0 for none. Default: a tenth of the run."
     add_number(parser, "--eval-every", text)
     add_number(parser, "--eval-episodes", "Episodes in each of those. Default: 10.")
+    add_number(
+        parser, "--log-every", "Steps between the rows of step_metrics.csv. Default: 1000 for each ten environments."
+    )
+    add_names(parser, "--info-keys", "Numbers in the environment's info to log.", "KEY")
     text = "What runs the task in training: tf compiles it with the agent. Default: gymnasium."
     parser.add_argument("--backend", choices=["gymnasium", "tf"], help=text)
     add_switch(parser, "--no-preset", "Use the agent's defaults even on a task that has tuned options.")
@@ -97,7 +105,7 @@ def _train_and_evaluate(arguments: argparse.Namespace) -> dict[str, Json]:
             env.reset()  # If this shows a mistake, that is the only message.
             print(_preset_line(preset, arguments))
         agent.provenance.settings = dict(settings)
-        watch = {"checkpoint_every": settings["checkpoint_every"]}
+        watch = {name: settings[name] for name in ("checkpoint_every", "log_every", "info_keys")}
         if settings["eval_every"]:
             watch |= {name: settings[name] for name in ("eval_every", "eval_episodes")}
             watch["eval_env"] = make(num_envs=_tasks.evaluation_envs(settings["eval_episodes"]))
@@ -111,7 +119,7 @@ def _train_and_evaluate(arguments: argparse.Namespace) -> dict[str, Json]:
         "device": agent.device_names(),
         "resumed_at": before if arguments.resume else None,
         "steps": int(agent.env_steps),
-        "gradient_steps": int(agent.learner.step),
+        "gradient_steps": agent.count_gradient_steps(),
         "seconds": time.perf_counter() - start,
         "episodes": settings["episodes"],
         "mean": None,

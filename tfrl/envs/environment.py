@@ -7,7 +7,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfrl.data import Transition
-from tfrl.envs.groups import Group
+from tfrl.envs.groups import Group, Outcome
 from tfrl.internal.aliases import Array, Json, Nest, Spec
 from tfrl.internal.runtime.random import derive
 from tfrl.specs import Actions, CategoricalSpec
@@ -54,6 +54,7 @@ class Environment:
         self.steps_taken = 0
         self.episode_returns, self.episode_steps = np.zeros(group.size), np.zeros(group.size, np.int64)
         self.finished: list[Episode] = []  # The episodes that the last step ended.
+        self.last_outcome: Outcome | None = None
 
     @property
     def observation_spec(self) -> Spec:
@@ -99,6 +100,23 @@ class Environment:
         transition = Transition(before, group.actions.pack(actions), reward, reached, terminated, truncated)
         return transition, self.current_observations()
 
+    def render(self) -> Any:
+        """What each environment's `render` gives. With `render_mode="rgb_array"`, that is `[num_envs, H, W, 3]`."""
+        frames = self.call("render")
+        return np.stack(frames) if all(isinstance(frame, np.ndarray) for frame in frames) else frames
+
+    def call(self, name: str, /, *args: Any, **kwargs: Any) -> tuple[Any, ...]:
+        """Calls a method of each environment, or reads an attribute, through any wrappers. Returns all the results.
+
+        Example:
+            >>> env.call("set_difficulty", 3)
+        """
+        if name in ("reset", "step"):
+            raise ValueError(f"call can't {name} the environments behind the wrapper's back. Use its own {name}.")
+        if name == "render" and self._current is None:
+            self.reset()
+        return self.group.call(name, *args, **kwargs)
+
     def close(self) -> None:
         """Closes the environments."""
         self.group.close()
@@ -114,7 +132,7 @@ class Environment:
         group, layout = self.group, self._layout
         self._current = None
         self.steps_taken += 1
-        outcome = group.step(actions)
+        self.last_outcome = outcome = group.step(actions)
 
         caller = f"Step {self.steps_taken} of the environment"
         after = group.observations.check(outcome.observations, caller, layout)

@@ -20,8 +20,10 @@ from tfrl.envs.groups import OLD_GYM, EnvList, Group, Vector
 from tfrl.envs.in_graph import InGraph
 from tfrl.internal import checks
 from tfrl.internal.aliases import EnvLike, Nest
+from tfrl.internal.extras import imported
 from tfrl.specs import Actions
 from tfrl.specs.actions import ActionMask
+from tfrl.time_steps import TimeStepEnv, gives_time_steps
 
 _TWINS: dict[type, Callable[[Any], TFEnv]] = {
     CartPoleEnv: CartPoleTwin,
@@ -43,7 +45,9 @@ def make(
 
     Args:
         env: A gymnasium id, `Env` or `VectorEnv`, a `TFEnv`, a `TableBandit`, or a function that makes one of these.
-            An id that starts with "ALE/" gets Atari's usual preprocessing.
+            An id that starts with "ALE/" gets Atari's usual preprocessing, and "module:Name" may name a class or a
+            function. An object with TF-Agents' or dm_env's `reset`, `step`, `observation_spec()` and `action_spec()`
+            counts as an `Env`.
         num_envs: How many copies to step together. A `VectorEnv` brings its own number.
         seed: Makes the episodes repeatable. Each copy gets an unrelated stream.
         backend: What runs the task of an id: "gymnasium", or "tf" for the same task as TensorFlow ops,
@@ -97,15 +101,15 @@ def _group(env: EnvLike, num_envs: int, backend: str, mask_key: str | None, kwar
                 "A mask can't be lifted from a vector environment. Give an id or a function, and num_envs."
             )
         return Vector(first)
-    envs = [first, *(new() for _ in range(num_envs - 1))]
+    envs = [TimeStepEnv(x) if gives_time_steps(x) else x for x in [first, *(new() for _ in range(num_envs - 1))]]
     for one in envs:
         if not isinstance(one, gymnasium.Env):
             old = hasattr(one, "step") and hasattr(one, "observation_space")
             raise TypeError(
-                f"Expected a gymnasium id, Env or VectorEnv, a TFEnv, or a function that makes one, but got {one!r}."
-                + f" {OLD_GYM}" * old
+                f"Expected a gymnasium id, Env or VectorEnv, a TFEnv, one of TF-Agents' or dm_env's, or a function "
+                f"that makes one, but got {one!r}." + f" {OLD_GYM}" * old
             )
-    if mask_key is not None and _lacks(first.observation_space, mask_key):
+    if mask_key is not None and _lacks(envs[0].observation_space, mask_key):
         envs = [LiftedMask(one, mask_key) for one in envs]
     return EnvList(envs)
 
@@ -116,7 +120,8 @@ def _lacks(space: gymnasium.Space[Any], key: str | None) -> bool:
 
 def _in_graph(given: Nest, env: Any) -> TFEnv:
     """The same task as TensorFlow ops. It replaces the unwrapped environment and its time limit."""
-    bare = isinstance(given, str) and env.render_mode is None and not env.spec.additional_wrappers
+    made = isinstance(given, str) and getattr(env, "spec", None) is not None
+    bare = made and env.render_mode is None and not env.spec.additional_wrappers
     if not (bare and type(env.unwrapped) in _TWINS):
         raise ValueError(
             f"backend='tf' has CartPole-v1, Pendulum-v1 and DeepSea-v0, by id and without rendering, but got "
@@ -125,16 +130,19 @@ def _in_graph(given: Nest, env: Any) -> TFEnv:
     return _TWINS[type(env.unwrapped)](env)
 
 
-def _from_id(name: str, /, **kwargs: Any) -> gymnasium.Env:
+def _from_id(name: str, /, **kwargs: Any) -> EnvLike:
+    module, _, bare = name.rpartition(":")
+    maker = imported(name) if module else None  # The import may register the name, which then wins.
     try:
-        if name.rpartition(":")[2].startswith("ALE/"):
+        if callable(maker) and not any(bare in (spec.id, spec.name) for spec in gymnasium.registry.values()):
+            return maker(**kwargs)
+        if bare.startswith("ALE/"):
             return make_atari(name, **kwargs)
         return gymnasium.make(name, **kwargs)
     except gymnasium.error.Error as error:
         raise ValueError(f"Can't make the environment {name!r}: {error}") from error
-    except (ModuleNotFoundError, TypeError) as error:
-        # A module or an option that the caller misspelt. Any other is an error in the environment's own code.
-        signs = [f"No module named {name.partition(':')[0]!r}", *(f"keyword argument {key!r}" for key in kwargs)]
-        if any(sign in str(error) for sign in signs):
-            raise type(error)(f"Can't make the environment {name!r}: {error}") from error
+    except TypeError as error:
+        # An option that the caller misspelt. Any other is an error in the environment's own code.
+        if any(f"keyword argument {key!r}" in str(error) for key in kwargs):
+            raise TypeError(f"Can't make the environment {name!r}: {error}") from error
         raise

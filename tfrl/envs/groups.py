@@ -8,7 +8,7 @@ import abc
 import contextlib
 import copy
 import inspect
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import gymnasium
@@ -33,6 +33,7 @@ OLD_GYM = (
     "(observation, reward, terminated, truncated, info)."
 )
 
+_FRAMES_PER_SECOND = 10
 
 # The resets of gymnasium's vector wrappers that keep nothing from step to step, or that follow a partial reset.
 _HARMLESS_RESETS: set[Any] = {VectorWrapper.reset, VectorObservationWrapper.reset, vector.DictInfoToList.reset}
@@ -46,12 +47,14 @@ class Outcome(NamedTuple):
     terminated: Array
     truncated: Array
     restarted: list[Array] | None  # If any episode ended, the same with the next ones' first observations.
+    infos: Sequence[Mapping[str, Any]] = ()  # If the group `keeps_infos`, each environment's.
 
 
 class Group(abc.ABC):
     """Several environments with the same spaces."""
 
     has_regret = False
+    keeps_infos = False
 
     def __init__(self, cores: Sequence[Any], size: int, observation_space: Any, action_space: Any) -> None:
         self.cores = cores  # The unwrapped environments, which tell whether two groups are the same.
@@ -67,6 +70,17 @@ class Group(abc.ABC):
 
     @abc.abstractmethod
     def close(self) -> None: ...
+
+    @abc.abstractmethod
+    def call(self, name: str, *arguments: Any, **options: Any) -> tuple[Any, ...]:
+        """What a method of each environment returns or, for an attribute, its value."""
+
+    @contextlib.contextmanager
+    def filming(self) -> Iterator[tuple[Callable[[], Any], float]]:
+        """Gives a function that returns a frame of the first environment, and the frames in a second."""
+        if self.call("render_mode")[0] != "rgb_array":
+            raise ValueError("For a video, make the environment with render_mode='rgb_array'.")
+        yield lambda: self.call("render")[0], self.call("metadata")[0].get("render_fps") or _FRAMES_PER_SECOND
 
     def state(self) -> tuple[Any, list[Any]]:
         """If variables hold the episodes in progress: plain data that identifies the task, and those variables."""
@@ -89,25 +103,52 @@ class EnvList(Group):
             if len(inspect.signature(env.reset).parameters) == 0:
                 raise TypeError(f"{env}'s reset takes no seed. {OLD_GYM}")
         self._envs = envs
+        self._before_reset: Callable[[gymnasium.Env], None] | None = None
 
     def reset(self, seeds: list[int] | None) -> list[Array]:
         return _columns(self._reset(env, seeds[i] if seeds else None) for i, env in enumerate(self._envs))
 
     def step(self, actions: list[np.ndarray]) -> Outcome:
-        reached, signals, firsts = [], [], {}
+        reached, signals, infos, firsts = [], [], [], {}
         for env, action in zip(self._envs, rows(self.actions, actions), strict=True):
             result = env.step(action)
             if len(result) != 5:
                 raise TypeError(f"{env}'s step returned {len(result)} values. {OLD_GYM}")
-            observation, reward, terminated, truncated, _ = result
+            observation, reward, terminated, truncated, info = result
             reached.append(self._leaves(observation))
             signal = reward, terminated, truncated
             signals.append(tuple(map(_scalar, signal)) if np.ndarray in map(type, signal) else signal)
+            if self.keeps_infos:
+                infos.append(dict(info))  # A reset may edit it.
             if terminated or truncated:
+                if self._before_reset is not None:
+                    self._before_reset(env)
                 firsts[len(reached) - 1] = self._reset(env, None)
         rewards, ended, cut = _columns(signals)
         restarted = _columns(firsts.get(i, leaves) for i, leaves in enumerate(reached)) if firsts else None
-        return Outcome(_columns(reached), rewards, ended, cut, restarted)
+        return Outcome(_columns(reached), rewards, ended, cut, restarted, infos)
+
+    def call(self, name: str, *arguments: Any, **options: Any) -> tuple[Any, ...]:
+        return tuple(called(env.get_wrapper_attr(name), arguments, options) for env in self._envs)
+
+    @contextlib.contextmanager
+    def filming(self) -> Iterator[tuple[Callable[[], Any], float]]:
+        """One that was made without a render mode has one meanwhile. After an episode's end, the frame is its last."""
+        env, last = self._envs[0], list[Any]()
+        if (mode := env.render_mode) is None and "rgb_array" not in (env.metadata.get("render_modes") or ["rgb_array"]):
+            raise ValueError(f"{env} can't make a video, since 'rgb_array' isn't among its render modes.")
+        if type(env.unwrapped).render is gymnasium.Env.render and env.unwrapped is env:
+            raise ValueError(f"For a video, {type(env).__name__} needs a method render that returns an RGB array.")
+        if mode is None:
+            env.unwrapped.render_mode = "rgb_array"
+        self._before_reset = lambda ended: last.append(np.array(env.render())) if ended is env else None
+        try:
+            with super().filming() as (render, rate):
+                yield lambda: last.pop() if last else render(), rate
+        finally:
+            self._before_reset = None
+            if mode is None:
+                env.unwrapped.render_mode = None
 
     def close(self) -> None:
         for env in self._envs:
@@ -153,18 +194,28 @@ class Vector(Group):
             (np.array(rewards), np.array(terminated), np.array(truncated)),
         )
         ended = np.logical_or(terminated, truncated)
+        infos = [_info_of(info, i) for i in range(self.size)] if self.keeps_infos else ()
         if not ended.any():
-            return Outcome(leaves, *signals, None)
+            return Outcome(leaves, *signals, None, infos)
         if self._mode == AutoresetMode.NEXT_STEP and ended.all():  # Gymnasium's own way, which every wrapper knows.
-            return Outcome(leaves, *signals, self._leaves(self._env.step(self.actions.pack(copy.deepcopy(actions)))[0]))
+            firsts = self._leaves(self._env.step(self.actions.pack(copy.deepcopy(actions)))[0])
+            return Outcome(leaves, *signals, firsts, infos)
         if self._mode != AutoresetMode.SAME_STEP:
-            return Outcome(leaves, *signals, self._reset_part(ended, leaves))
+            return Outcome(leaves, *signals, self._reset_part(ended, leaves), infos)
         last = copy.deepcopy(leaves)
         for i in np.flatnonzero(ended):
             final = info[i]["final_obs"] if isinstance(info, list) else info["final_obs"][i]  # DictInfoToList
             for leaf, value in zip(last, self._leaves(final), strict=True):
                 leaf[i] = value
-        return Outcome(last, *signals, leaves)
+        return Outcome(last, *signals, leaves, infos)
+
+    def call(self, name: str, *arguments: Any, **options: Any) -> tuple[Any, ...]:
+        core = self._env.unwrapped
+        if name == "render":
+            return tuple(self._env.render() or [None] * self.size)
+        if isinstance(core, SyncVectorEnv | AsyncVectorEnv):
+            return core.call(name, *arguments, **options)
+        return (called(getattr(core, name), arguments, options),) * self.size
 
     def close(self) -> None:
         self._env.close()
@@ -201,6 +252,19 @@ class Vector(Group):
             "tfrl.envs.make an id, or a function that makes and wraps one environment, and num_envs. Or have gymnasium "
             f"reset within the step, as gymnasium.make_vec(id, num_envs, {same_step}) does."
         )
+
+
+def called(member: Any, arguments: Sequence[Any], options: Mapping[str, Any]) -> Any:
+    return member(*arguments, **options) if callable(member) else member
+
+
+def _info_of(info: Any, i: int) -> dict[str, Any]:
+    """One environment's, from a vector's arrays and their masks. Where it was reset, that is the step's own."""
+    if isinstance(info, list):  # DictInfoToList
+        return dict(info[i].get("final_info", info[i]))
+    present = {key: values for key, values in info.items() if f"_{key}" in info and info[f"_{key}"][i]}
+    own: dict[str, Any] = {key: _info_of(x, i) if isinstance(x, dict) else x[i] for key, x in present.items()}
+    return own.get("final_info", own)
 
 
 def _disturbed_wrappers(env: EnvLike, mode: AutoresetMode) -> Iterator[Any]:

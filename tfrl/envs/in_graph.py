@@ -7,7 +7,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfrl.envs._tf_env import TableTask, TFEnv
-from tfrl.envs.groups import Group, Outcome
+from tfrl.envs.groups import Group, Outcome, called
 from tfrl.internal import checks
 from tfrl.internal.aliases import Array, Nest
 from tfrl.internal.runtime.compiled import Compiled
@@ -76,6 +76,12 @@ class InGraph(Group):
 
     def close(self) -> None:
         """There is nothing to release."""
+
+    def call(self, name: str, *arguments: Any, **options: Any) -> tuple[Any, ...]:
+        """One task runs all the episodes, so it is called once."""
+        if name.startswith("render") and not hasattr(self._task, name):
+            raise ValueError(f"{self._name} runs in the graph, and can't be rendered. Use backend='gymnasium'.")
+        return (called(getattr(self._task, name), arguments, options),) * self.size
 
     def state(self) -> tuple[Any, list[tf.Variable]]:
         variables = [self._stream.variable, self.lengths, *self._now]

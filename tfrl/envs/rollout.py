@@ -1,7 +1,6 @@
 """A policy stepping an environment."""
 
 import contextlib
-import functools
 import warnings
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -19,10 +18,11 @@ from tfrl.internal.aliases import EnvLike, Nest
 from tfrl.internal.runtime.random import derive
 from tfrl.policies import NetworkPolicy, Policy, RecurrentPolicy, UniformPolicy
 from tfrl.specs import Actions, BoundedTensorSpec, CategoricalSpec, DiscreteSpec
-from tfrl.specs.nests import label, leaves_by_path, map_leaves
+from tfrl.specs.nests import label, leaves_by_path
 from tfrl.specs.types import bounds, categories, category_counts, columns_in, is_image, positions
 from tfrl.specs.validation import Layout
 from tfrl.tables.spec_names import leaves_by_key, names_for
+from tfrl.time_steps import restarted
 
 _ONE = Layout({"": "one action"})
 
@@ -79,11 +79,14 @@ class Rollout:
         self.shares = (episodes + np.arange(env.num_envs)[::-1]) // env.num_envs
         self.finished: list[Episode] = []
 
-    def steps(self, *, scored: bool) -> Iterator[tuple[Transition, np.ndarray, np.ndarray]]:
+    def steps(
+        self, *, scored: bool, after_reset: Callable[[], object] = tuple
+    ) -> Iterator[tuple[Transition, np.ndarray, np.ndarray]]:
         """Yields each step, its actions' probabilities (NaN unless known and `scored`), and the rows that count."""
         policy, env, owed = self._policy, self.env, self.shares.copy()
         probabilities = np.full(env.num_envs, np.nan)
         observations = env.reset()
+        after_reset()
         state = start = policy.initial_state(env.num_envs) if isinstance(policy, RecurrentPolicy) else None
         while (counted := owed > 0).any():
             if not isinstance(policy, Policy):
@@ -95,9 +98,7 @@ class Rollout:
             else:
                 actions = policy.act(policy.relevant_part(observations, env.num_envs))
             transition, observations = env.step(actions)
-            state = map_leaves(
-                functools.partial(_restarted, transition.terminated | transition.truncated), state, start
-            )
+            state = restarted(transition.terminated | transition.truncated, state, start)
             for episode in env.finished:
                 if owed[episode.env]:
                     owed[episode.env] -= 1
@@ -122,10 +123,6 @@ class Rollout:
             policy.random_stream.diverted(derive(self._seed, "rollout")),
         ):
             yield
-
-
-def _restarted(ended: np.ndarray, state: np.ndarray, start: np.ndarray) -> np.ndarray:
-    return np.where(ended.reshape(-1, *[1] * (state.ndim - 1)), start, state)
 
 
 def _row_by_row(function: Callable[[Any], Any], env: Environment, batch: Any) -> Nest:

@@ -30,6 +30,12 @@ def learning_curve(axes: Axes, steps: np.ndarray, returns: np.ndarray, evaluatio
     axes.legend(frameon=False, loc="lower right")
 
 
+def reward_curve(axes: Axes, rows: pd.DataFrame) -> None:
+    """For a task whose episodes don't end, the mean reward of a step in each stretch."""
+    axes.plot(rows.env_steps, rows.reward, ".-", linewidth=2)
+    _finish(axes, "environment steps", "mean reward")
+
+
 def regret_curves(axes: Axes, curves: Mapping[str, np.ndarray]) -> None:
     """For each name, the mean and the range of its runs' regret `[runs, rounds]`. The legend lists the worst first."""
     lines = {}

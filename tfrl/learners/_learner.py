@@ -19,11 +19,12 @@ from tfrl.internal.runtime.random import Stream
 from tfrl.internal.runtime.state import State
 from tfrl.internal.runtime.variables import counter
 from tfrl.internal.runtime.workers import current_workers
-from tfrl.learners._minimizer import REPORT_SIZE, Minimizer, Proposal, on_multiples
+from tfrl.learners._minimizer import REPORT_SIZE, Minimizer, on_multiples
 from tfrl.learners._objective import Metrics, Objective, check_objectives
 from tfrl.learners._parallel import propose_together
+from tfrl.learners._targets import Targets
 from tfrl.learners.optimizers import check_rate, own_rate
-from tfrl.networks.weights import raw, refresh
+from tfrl.networks.weights import Trainability, layers_in, raw
 from tfrl.specs.nests import distinct
 
 # Called after each step with its batch, the priorities of the rows, and whether the step was applied.
@@ -98,11 +99,14 @@ class Learner(tf.Module):
         self.name_weights: Callable[[], Mapping[int, str]] = lambda: {
             id(raw(weight)): str(i) for i, weight in enumerate(self.trainable_variables)
         }
-        self._pairs = [_Pair(pair, self.trainable_variables) for pair in targets]
+        self._targets = Targets(targets, self.trainable_variables)
 
         layers = [layer for minimizer in self.minimizers for layer in minimizer.layers]
+        self._trainability = Trainability(layers)
+        self._untrained = [raw(variable) for layer in layers for variable in layer.non_trainable_variables]
+        frozen = {id(raw(weight)) for part in layers_in(*layers) if not part.trainable for weight in part.weights}
         # What a forward pass changes: moving statistics, and the state of dropout.
-        self._statistics = [raw(variable) for layer in layers for variable in layer.non_trainable_variables]
+        self._statistics = list({id(v): v for v in self._untrained if id(v) not in frozen}.values())
         # Held as TensorFlow's own variables, which `tf.Module.variables` and a `tf.train.Checkpoint` find.
         slots = [variable for minimizer in self.minimizers for variable in minimizer.optimizer.state]
         self._checkpointed = list(map(raw, [*self.trainable_variables, *self.target_variables, *slots]))
@@ -114,8 +118,16 @@ class Learner(tf.Module):
 
     @property
     def target_variables(self) -> list[Variable]:
-        """The weights of the target networks, in their order."""
-        return [variable for pair in self._pairs for variable in pair.target.weights]
+        """The weights that the target networks don't share with their networks, in their order."""
+        return self._targets.weights
+
+    def sync_targets(self) -> None:
+        """Makes each target network a copy of its network."""
+        self._targets.copy()
+
+    def require_same_trainable(self, caller: str) -> None:
+        """Internal: refuses, and undoes, a change to any layer's `trainable`."""
+        self._trainability.require_same(caller)
 
     def named_state(self) -> State:
         """Internal: what a save holds. Each slot of an optimiser is named after its weight."""
@@ -124,7 +136,7 @@ class Learner(tf.Module):
             name: minimizer.optimizer.slots([weight_names[id(raw(weight))] for weight in minimizer.variables])
             for name, minimizer in zip(self.objective_names, self.minimizers, strict=True)
         }
-        weights = {"weights": [*self.trainable_variables, *self.target_variables], "statistics": self._statistics}
+        weights = {"weights": [*self.trainable_variables, *self.target_variables], "statistics": self._untrained}
         return {"step": self.step, "random": self._stream, "optimizers": optimizers} | weights  # Unless named before.
 
     def run_ops(
@@ -136,7 +148,7 @@ class Learner(tf.Module):
         """
 
         def advance(taken: tf.Tensor, finite: tf.Tensor, totals: tf.Tensor) -> tuple[tf.Tensor, ...]:
-            finite, report = self._update(functools.partial(next_batch, taken), feedback)
+            finite, report, _ = self._update(functools.partial(next_batch, taken), feedback)
             return taken + 1, finite, totals + report
 
         # `count` is a tensor and this a while loop, so one compiled program serves every count.
@@ -145,6 +157,22 @@ class Learner(tf.Module):
             lambda taken, finite, _: finite & (taken < count), advance, start, parallel_iterations=1
         )
         return tf.where(finite, totals / tf.maximum(totals[:, :1], 1), math.nan)
+
+    def once_ops(self, wanted: tf.Tensor, batch: Any) -> tuple[tf.Tensor, tf.Tensor | None]:
+        """Graph ops for one step on a batch, if it is `wanted`.
+
+        Returns a report as `run_ops` does, and each row's absolute error, if any objective gives those.
+        """
+        has_errors = False
+
+        def step() -> tuple[tf.Tensor, tf.Tensor]:
+            nonlocal has_errors
+            finite, report, errors = self._update(lambda _: batch, None)
+            has_errors = errors is not None
+            return tf.where(finite, report, math.nan), errors if has_errors else tf.zeros_like(batch.weight)
+
+        report, errors = tf.cond(wanted, step, lambda: (self.blank_report(), tf.zeros_like(batch.weight)))
+        return report, errors if has_errors else None
 
     def blank_report(self) -> tf.Tensor:
         """Internal: the report of no steps."""
@@ -171,7 +199,9 @@ class Learner(tf.Module):
             for objective, (loss, *names) in zip(self.objective_names, own, strict=True)
         ]
 
-    def _update(self, next_batch: Callable[[tf.Tensor], Any], feedback: Feedback | None) -> tuple[tf.Tensor, tf.Tensor]:
+    def _update(
+        self, next_batch: Callable[[tf.Tensor], Any], feedback: Feedback | None
+    ) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor | None]:
         batch_seed, *seeds = self._stream.next(1 + len(self.minimizers))
         batch, step = next_batch(batch_seed), self.step + 1
         statistics = [variable.read_value() for variable in self._statistics]
@@ -186,7 +216,7 @@ class Learner(tf.Module):
             for minimizer, clipped in zip(self.minimizers, gradients, strict=True):
                 minimizer.apply(clipped, step)
             self.step.assign(step)
-            on_multiples(step, self._interval, self._move_targets)
+            on_multiples(step, self._interval, lambda: self._targets.move_ops(self._numbers.tau))
 
         def undo() -> None:
             for variable, value in zip(self._statistics, statistics, strict=True):
@@ -194,49 +224,19 @@ class Learner(tf.Module):
 
         finite = tf.reduce_all(checks)
         tf.cond(finite, commit, undo)
+        found = [proposal.priorities for proposal in proposals if proposal.priorities is not None]
+        errors = tf.add_n(found) if found else None
         if feedback is not None:  # Outside the branches, which would copy the variables that it changes.
-            feedback(batch, _priorities(proposals), finite)
-        return finite, tf.stack([proposal.report for proposal in proposals])
-
-    def _move_targets(self) -> None:
-        for pair in self._pairs:
-            pair.move(self._numbers.tau)
-
-
-class _Pair:
-    """A network and the target network that follows it."""
-
-    def __init__(self, pair: tuple[keras.Layer, keras.Layer], trained: Sequence[Variable]) -> None:
-        if not (isinstance(pair, Sequence) and len(pair) == 2):
-            raise TypeError(f"targets must be a list of pairs (network, target), but holds {pair!r}.")
-        network, target = pair
-        if {id(weight) for weight in network.weights} & {id(weight) for weight in target.weights}:
-            raise ValueError(f"{network.name} shares weights with its target network. Build each from new layers.")
-        if set(map(id, trained)) & set(map(id, target.weights)):
-            raise ValueError(f"An objective trains the target {target.name}. A pair's order is (network, target).")
-        self.network, self.target = network, target
-        target.set_weights(network.get_weights())
-        refresh(target)
-
-    def move(self, tau: tf.Tensor) -> None:
-        for source, weight in zip(self.network.weights, self.target.weights, strict=True):
-            if source.trainable:
-                share = tf.cast(tau, weight.dtype)
-                weight.assign((1 - share) * weight.value + share * source.value)
-            else:
-                weight.assign(source.value)
+            if errors is None:
+                raise ValueError(
+                    "prioritized=True needs an objective that runs at every step and returns (loss, metrics, errors), "
+                    "with an error for each row."
+                )
+            feedback(batch, errors, finite)
+        return finite, tf.stack([proposal.report for proposal in proposals]), errors
 
 
 def _rate_of(objective: Objective, usual: float | LearningRateSchedule) -> float | LearningRateSchedule:
     if objective.learning_rate is not None:
         return check_rate("learning_rate", objective.learning_rate)
     return own_rate(objective.optimizer) if isinstance(objective.optimizer, keras.Optimizer) else usual
-
-
-def _priorities(proposals: Sequence[Proposal]) -> tf.Tensor:
-    if not (found := [proposal.priorities for proposal in proposals if proposal.priorities is not None]):
-        raise ValueError(
-            "prioritized=True needs an objective that runs at every step and returns (loss, metrics, errors), "
-            "with an error for each row."
-        )
-    return tf.add_n(found)

@@ -9,6 +9,7 @@ import tensorflow as tf
 from tfrl.learners._objective import Objective
 from tfrl.learners.optimizers import make_optimizer
 from tfrl.losses import per_sample
+from tfrl.networks import Network
 from tfrl.networks.convolutions import quick_convolutions
 from tfrl.networks.weights import raw
 
@@ -36,7 +37,8 @@ class Minimizer:
         self.objective = objective
         self.layers = [part for part in objective.trains if isinstance(part, keras.Layer)]
         owned = [part.trainable_variables if isinstance(part, keras.Layer) else [part] for part in objective.trains]
-        self.variables = list({id(variable): variable for group in owned for variable in group}.values())
+        spared = {id(weight) for layer in objective.spares for weight in layer.weights}
+        self.variables = list({id(v): v for group in owned for v in group if id(v) not in spared}.values())
         if not self.variables:
             raise ValueError(f"The objective {objective.name!r} has no trainable variables. Build its layers first.")
         self.metric_names: list[str] = []  # Known once the loss has been traced.
@@ -62,6 +64,12 @@ class Minimizer:
         every = self.objective.every
         on_multiples(step, every, lambda: self.optimizer.apply(gradients, step // every))
 
+    def _penalties(self) -> list[tf.Tensor]:
+        """The layers' regularisers. Those of an encoder that several share count once."""
+        encoders = [layer.encoder for layer in self.layers if isinstance(layer, Network) and layer.encoder is not None]
+        repeats = [x for i, x in enumerate(encoders) if any(x is earlier for earlier in encoders[:i])]
+        return [term for x in self.layers for term in x.losses] + [-term for x in repeats for term in x.losses]
+
     def _differentiate(self, batch: Any, seed: tf.Tensor) -> Proposal:
         name, sources = self.objective.name, [raw(variable) for variable in self.variables]
         with tf.GradientTape(watch_accessed_variables=False) as tape, quick_convolutions(self.layers):
@@ -76,7 +84,7 @@ class Minimizer:
                         f"The objective {name!r} can't report {key!r}: a metric must be a scalar, "
                         f"and 'loss' and '{name}_loss' are taken."
                     )
-            loss += sum(tf.cast(tf.reduce_sum(term), loss.dtype) for layer in self.layers for term in layer.losses)
+            loss += sum(tf.cast(tf.reduce_sum(term), loss.dtype) for term in self._penalties())
         found = tape.gradient(loss, sources)
         if all(gradient is None for gradient in found):
             raise ValueError(f"The loss of the objective {name!r} doesn't depend on anything that it trains.")

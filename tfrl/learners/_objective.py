@@ -80,6 +80,7 @@ class Objective:
         every: It is minimised in the gradient steps whose number is a multiple of this.
         optimizer: A Keras optimiser's name, or one to clone, in place of the agent's.
         learning_rate: A number or a Keras schedule, in place of the agent's. An optimiser object brings its own.
+        spares: Layers inside those that it `trains`, which it leaves to another objective.
 
     Example:
         >>> Objective("critic", self.critic_loss, [self.critic], optimizer="rmsprop", learning_rate=1e-3)
@@ -91,6 +92,7 @@ class Objective:
     every: int = 1
     optimizer: str | keras.Optimizer | None = None
     learning_rate: float | LearningRateSchedule | None = None
+    spares: Sequence[keras.Layer] = ()
 
     def __post_init__(self) -> None:
         checks.count("every", self.every)
@@ -106,7 +108,13 @@ def check_objectives(objectives: object) -> None:
 
 
 class Metrics(dict[str, Any]):
-    """A dict whose entries are attributes too: `info["loss"]` is `info.loss`."""
+    """A dict whose entries are attributes too: `info["loss"]` is `info.loss`.
+
+    From `Agent.train` it also has `errors`. That is no scalar, so it is among the keys only if weights were given.
+    """
+
+    def __missing__(self, name: str) -> Any:
+        return vars(self)[name]
 
     def __getattr__(self, name: str) -> Any:
         if name not in self:

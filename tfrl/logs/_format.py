@@ -22,7 +22,6 @@ import gzip
 import io
 import json
 import os
-import re
 import zipfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -39,6 +38,7 @@ from tfrl.logs._sources import FORMATS
 from tfrl.specs.nests import leaves_by_path
 from tfrl.specs.serialization import to_plain
 from tfrl.tables.column import Cells
+from tfrl.tables.names import escaped
 from tfrl.tables.table import RawTable, Table
 
 if TYPE_CHECKING:
@@ -48,14 +48,8 @@ HEADER, FORMAT_VERSION = "tfrl", 2
 
 AS_PLAIN_TABLE = "Without that column it is read as a plain table, with any apostrophes that tfrl put before text."
 
-_UNSAFE = re.compile(r"[=+\-@'\s]|$")
 _Stream: TypeAlias = IO[bytes] | gzip.GzipFile
 _CHUNK_NUMBERS = 2**20  # About how many are Python objects at one time.
-
-
-def escaped(text: str) -> str:
-    """Puts an apostrophe before text that a spreadsheet would run as a formula, or trim."""
-    return f"'{text}" if _UNSAFE.match(text) else text
 
 
 def parse_header(cells: Cells, name: str) -> dict[str, Json] | None:

@@ -52,6 +52,15 @@ class Parallel(keras.Layer):
         return self.activation(y + self.bias)
 
 
+class Statistics(keras.Layer):
+    """Puts a preprocessor's variables among a network's weights, so that `get_weights` and `set_weights` carry them."""
+
+    def __init__(self, variables: Sequence[keras.Variable]) -> None:
+        super().__init__(name="statistics", trainable=False)
+        self.held = list(variables)
+        self.built = True
+
+
 _NATURE = [(32, 8, 4), (64, 4, 2), (64, 3, 1)]  # Filters, kernel size and stride (Mnih et al., 2015).
 _NATURE_SIDE = 36  # The smallest side that those layers fit.
 _MOST_CELLS = 144  # In the last layer's output, whose size decides that of the first dense layer.

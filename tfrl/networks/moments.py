@@ -2,6 +2,8 @@
 
 import types
 
+import keras
+import numpy as np
 import tensorflow as tf
 
 from tfrl.internal.runtime.state import State
@@ -22,9 +24,12 @@ class Moments(tf.Module):
     def __init__(self, shape: tf.TensorShape, *, own_counts: bool = False, blanks: bool = False) -> None:
         super().__init__()
         self.blanks = blanks
-        self.count = tf.Variable(tf.zeros(shape if own_counts or blanks else (), tf.float64), trainable=False)
-        self.mean = tf.Variable(tf.zeros(shape, tf.float64), trainable=False)
-        self.variance = tf.Variable(tf.ones(shape, tf.float64), trainable=False)
+        starts = np.zeros(shape if own_counts or blanks else ()), np.zeros(shape), np.ones(shape)
+        # As Keras's variables, for a network to list among its weights. A checkpoint needs only the ones inside.
+        self.keras = types.SimpleNamespace(
+            variables=[keras.Variable(x, dtype="float64", trainable=False, autocast=False) for x in starts]
+        )
+        self.count, self.mean, self.variance = (variable.value for variable in self.keras.variables)
         self.workers, self._unshared = current_workers(), None
         if self.workers.count > 1:
             with unmirrored():  # Hidden from checkpoints, so that one from a cluster fits a single device.
@@ -63,5 +68,6 @@ class Moments(tf.Module):
             own.count.assign(tf.zeros_like(own.count))
 
     def standardize(self, values: tf.Tensor) -> tf.Tensor:
-        scores = (tf.cast(values, tf.float64) - self.mean) * tf.math.rsqrt(self.variance + 1e-8)
-        return tf.clip_by_value(scores, -CLIP, CLIP)
+        # The floor follows the mean, so that it suits any unit. A spread below it is float32's rounding.
+        variance = tf.maximum(self.variance, tf.square(1e-7 * self.mean) + 1e-60)
+        return tf.clip_by_value((tf.cast(values, tf.float64) - self.mean) * tf.math.rsqrt(variance), -CLIP, CLIP)

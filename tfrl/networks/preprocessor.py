@@ -1,16 +1,40 @@
 """Converts observations to a network's float inputs."""
 
+import dataclasses
 import math
+from collections.abc import Mapping
 
+import keras
 import numpy as np
 import tensorflow as tf
 
 from tfrl.internal.aliases import Nest, Spec
 from tfrl.internal.runtime.state import State
 from tfrl.networks.moments import Moments
-from tfrl.specs import CategoricalSpec, DiscreteSpec
+from tfrl.specs import BoundedTensorSpec, CategoricalSpec, DiscreteSpec
+from tfrl.specs.nests import Path
 from tfrl.specs.types import category_counts, category_index, is_image, takes_blanks
 from tfrl.specs.validation import Schema
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Reading:
+    """The exceptions that a preprocessor makes for one network. Leaves go by their paths in the observation.
+
+    Attributes:
+        raw: These stay as they are, except that a string becomes its position in its spec.
+        unscaled: These numbers aren't standardised.
+        id_limits: For leaves that an `Embedding` looks up, how many ids each entry may take.
+        adapts: Whether the network's first layer may add to those.
+    """
+
+    raw: frozenset[Path] = frozenset()
+    unscaled: frozenset[Path] = frozenset()
+    id_limits: Mapping[Path, np.ndarray] = dataclasses.field(default_factory=dict)
+    adapts: bool = True
+
+
+_USUAL = Reading()
 
 
 class Preprocessor(tf.Module):
@@ -57,16 +81,36 @@ class Preprocessor(tf.Module):
     @property
     def output_spec(self) -> Spec:
         """The spec of the output, which an `encoder` function receives."""
+        return self.spec_for(_USUAL)
+
+    @property
+    def statistics(self) -> list[keras.Variable]:
+        """The variables that `update` changes."""
+        return [part for moments in filter(None, self._moments) for part in moments.keras.variables]
+
+    @property
+    def standardized_paths(self) -> list[Path]:
+        """Internal: the leaves that it standardises."""
+        return [path for path, _, moments in self._leaves() if moments and self._normalize]
+
+    def spec_for(self, reading: Reading) -> Spec:
+        """Internal: `output_spec`, with a network's exceptions."""
         specs = []
-        for spec, moments in zip(self._schema.specs, self._moments, strict=True):
-            shape = [category_counts(spec).sum()] if is_category(spec) else spec.shape
-            unchanged = spec.dtype == tf.float32 and moments is None
-            specs.append(spec if unchanged else tf.TensorSpec(shape, tf.float32, spec.name))
+        for path, spec, moments in self._leaves():
+            if path in reading.raw and spec.dtype == tf.string:
+                specs.append(BoundedTensorSpec((), tf.int64, 0, category_counts(spec) - 1, spec.name))
+            elif path in reading.raw or (spec.dtype == tf.float32 and moments is None):
+                specs.append(spec)
+            else:
+                shape = [category_counts(spec).sum()] if is_category(spec) else spec.shape
+                specs.append(tf.TensorSpec(shape, tf.float32, spec.name))
         return self._schema.pack(specs)
 
-    def __call__(self, observations: Nest) -> Nest:
+    def __call__(self, observations: Nest, reading: Reading = _USUAL) -> Nest:
         leaves = map(tf.convert_to_tensor, self._schema.flatten(observations, "Preprocessor"))
-        return self._schema.pack(list(map(self._scale, leaves, self._schema.specs, self._moments)))
+        return self._schema.pack(
+            [self._read(x, reading, *leaf) for x, leaf in zip(leaves, self._leaves(), strict=True)]
+        )
 
     def flags(self, observations: Nest) -> list[tf.Tensor]:
         """For each `FeatureSpec`, 1 where a value is missing: `[B]`, or `[B, d]` for the d rows of a larger leaf."""
@@ -89,12 +133,19 @@ class Preprocessor(tf.Module):
         for moments in filter(None, self._moments):
             moments.share()
 
-    def _scale(self, values: tf.Tensor, spec: tf.TensorSpec, moments: Moments | None) -> tf.Tensor:
-        if moments is None:
-            return as_floats(values, spec, tf.float32)
-        if moments.blanks:
+    def _leaves(self) -> list[tuple[Path, tf.TensorSpec, Moments | None]]:
+        return list(zip([path[1:] for path in self._schema.paths], self._schema.specs, self._moments, strict=True))
+
+    def _read(
+        self, values: tf.Tensor, reading: Reading, path: Path, spec: tf.TensorSpec, moments: Moments | None
+    ) -> tf.Tensor:
+        if moments is not None and moments.blanks:
             values = tf.where(tf.math.is_nan(values), moments.mean, tf.cast(values, tf.float64))
-        return tf.cast(moments.standardize(values) if self._normalize else values, tf.float32)
+        if path in reading.raw:
+            return category_index(spec, values) if spec.dtype == tf.string else tf.cast(values, spec.dtype)
+        if moments is not None and self._normalize and path not in reading.unscaled:
+            return tf.cast(moments.standardize(values), tf.float32)
+        return as_floats(values, spec, tf.float32)
 
 
 def is_category(spec: tf.TensorSpec) -> bool:

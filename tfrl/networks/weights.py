@@ -1,5 +1,7 @@
 """Keras's variables as TensorFlow's own."""
 
+from collections.abc import Sequence
+
 import keras
 import tensorflow as tf
 
@@ -31,3 +33,22 @@ def refresh(*layers: keras.Layer) -> None:
     for layer in layers_in(*layers):
         if isinstance(layer, keras.layers.Normalization) and layer.built:
             layer.finalize_state()
+
+
+class Trainability:
+    """Which weights of some layers are trainable. An optimiser's state, compiled calls and saves all depend on that."""
+
+    def __init__(self, layers: Sequence[keras.Layer]) -> None:
+        self._layers = [(layer, layer.trainable) for layer in layers_in(*layers)]  # Each before those inside it.
+        self._weights = [(weight, weight.trainable) for layer in layers for weight in layer.weights]
+
+    def require_same(self, caller: str) -> None:
+        """Refuses any change since, and undoes it, so that the agent can still be saved."""
+        if changed := [weight.path for weight, was in self._weights if weight.trainable != was]:
+            for part, was in [*self._layers, *self._weights]:
+                part.trainable = was
+            raise ValueError(
+                f"{caller}: trainable was changed for {changed[0]!r} after the agent was built, and has been set back. "
+                "To freeze or unfreeze a layer, build a new agent with it so, copy each network with set_weights, "
+                "and call sync_targets."
+            )

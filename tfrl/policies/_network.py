@@ -9,8 +9,10 @@ import tensorflow_probability as tfp
 
 from tfrl.internal.aliases import Nest, Spec
 from tfrl.internal.checks import mask_key
+from tfrl.internal.runtime.in_keras import as_keras_ops
 from tfrl.internal.runtime.state import State
 from tfrl.networks import Network, WithPrior
+from tfrl.networks.plain_keras import plain_outputs
 from tfrl.networks.weights import tracked
 from tfrl.policies.policy import Policy
 from tfrl.specs.actions import ActionMask
@@ -50,6 +52,8 @@ class NetworkPolicy(Policy):
             raise TypeError("A NetworkPolicy on a Keras model of your own needs observation_spec.")
         super().__init__(observation_spec, action_spec, seed=seed, jit_compile=jit_compile)
         self.network = network
+        if isinstance(network, Network):
+            self.observation_schema.limit_ids(network.reading.id_limits, "observation")
         self._head = head
         if (key := mask_key("action_mask", action_mask)) is not None:
             self.legal_mask = ActionMask(key, observation_spec, self.action_coding)
@@ -75,8 +79,7 @@ class NetworkPolicy(Policy):
         self, head: Callable[..., Any], observations: Nest, *more: tf.Tensor
     ) -> tfp.distributions.Distribution:
         """Any head's distribution for checked observations."""
-        legal = {} if self.legal_mask is None else {"legal": self.legal_mask.legal(observations)}
-        return head(self._call_network(observations), *more, **legal)
+        return head(self._call_network(observations), *more, **self._legal(observations))
 
     def head_reads(self, variable: tf.Variable) -> bool:
         """Internal: whether the head may depend on a variable."""
@@ -88,6 +91,18 @@ class NetworkPolicy(Policy):
         return any(
             variable is read for read in draw.get_concrete_function(tf.TensorSpec([2], tf.int32), *specs).variables
         )
+
+    def _keras_actions(self, leaves: list[keras.KerasTensor]) -> keras.KerasTensor:
+        schema = self.observation_schema
+
+        def decide(outputs: tf.Tensor, *given: tf.Tensor) -> tf.Tensor:
+            observations = schema.pack(given)
+            return self._certain_action(observations, self._head(outputs, **self._legal(observations)))
+
+        return as_keras_ops(decide, [plain_outputs(self.network, schema, leaves), *leaves])
+
+    def _legal(self, observations: Nest) -> dict[str, tf.Tensor]:
+        return {} if self.legal_mask is None else {"legal": self.legal_mask.legal(observations)}
 
     def _call_network(self, observations: Nest) -> tf.Tensor:
         schema = self.observation_schema

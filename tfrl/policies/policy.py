@@ -6,6 +6,7 @@ import threading
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
+import keras
 import numpy as np
 import tensorflow as tf
 import tensorflow_probability as tfp
@@ -14,9 +15,11 @@ from tfrl.internal import checks
 from tfrl.internal.aliases import Array, Nest, Seed, Spec
 from tfrl.internal.ledger import Ledger, fingerprints
 from tfrl.internal.runtime.compiled import Compiled, in_chunks
+from tfrl.internal.runtime.in_keras import as_keras_ops
 from tfrl.internal.runtime.random import Salt, Stream
 from tfrl.internal.runtime.state import State
 from tfrl.internal.runtime.workers import Workers
+from tfrl.networks.plain_keras import policy_as_keras
 from tfrl.policies._labels import Labels
 from tfrl.policies.distributions import NEVER, is_certain
 from tfrl.specs import Actions
@@ -26,6 +29,7 @@ from tfrl.tables.fields import is_table
 from tfrl.tables.matching import is_plain, observations_from
 from tfrl.tables.names import ColumnNames
 from tfrl.tables.spec_names import is_named
+from tfrl.time_steps import PolicyStep, TimeStep, policy_step
 
 CHUNK = 1024  # The most rows in one compiled call.
 
@@ -60,11 +64,13 @@ class Policy(tf.Module, metaclass=abc.ABCMeta):
         >>> action, probability = agent.collect_policy.choose(observation)
     """
 
-    # These are for tfrl's other packages. An agent sets the last four on its own policies.
+    # These are for tfrl's other packages. An agent sets the last six on its own policies.
 
     legal_mask: ActionMask | None = None
     probability_floor: float | None = None  # The least probability of any legal action, if that is known.
     only_breaks_ties = False  # Whether it draws for no other reason, so that an export need not draw.
+    draw_counter: tf.Variable | None = None  # Counts the actions that a user draws.
+    reports_log_prob = False  # Whether `action` does, for `Trajectory.policy_info`.
     workers = Workers()
     ledger: Ledger | None = None
     learnt_columns: Callable[[], Mapping[str, ColumnNames]] = dict  # Those of the agent's last table, by role.
@@ -116,12 +122,43 @@ class Policy(tf.Module, metaclass=abc.ABCMeta):
         return self.choose(observations), ()
 
     @tf.autograph.experimental.do_not_convert
+    def action(self, time_step: TimeStep, policy_state: Nest = ()) -> PolicyStep:
+        """As in TF-Agents: the action for one `tfrl.TimeStep` or a batch, as a tensor, with the next state."""
+        return policy_step(self, time_step, policy_state)
+
+    def to_keras(self) -> keras.Model:
+        """A snapshot as a plain Keras model, from a batch of raw observations to their actions.
+
+        It has the normalisers, vocabularies and masks inside. It saves as `.keras`, and loads without tfrl.
+        A policy that explores is refused, since the model draws nothing: `tfrl.export` takes that.
+
+        Example:
+            >>> agent.policy.to_keras().save("policy.keras")
+        """
+        with self.call_lock:
+            return policy_as_keras(self.observation_schema, self._keras_actions)
+
+    def _keras_actions(self, leaves: list[keras.KerasTensor]) -> keras.KerasTensor:
+        """From the symbolic leaves of observations, whose strings are positions."""
+        return as_keras_ops(lambda *given: self._certain_action(*self._forward_ops(given)[:2]), leaves)
+
+    def _certain_action(self, observations: Nest, distribution: tfp.distributions.Distribution) -> tf.Tensor:
+        if not (self.only_breaks_ties or is_certain(distribution)):
+            raise ValueError(
+                "to_keras: this policy draws its actions, and a Keras model can't. Use a deep agent's policy, or give "
+                "this one to tfrl.export."
+            )
+        return self._as_actions(distribution.mode(), observations)
+
+    @tf.autograph.experimental.do_not_convert
     def __call__(self, observations: Nest) -> tf.Tensor:
         """Actions for a batch, as a tensor."""
         observations = self._tensors(observations, "policy")
         with self.call_lock:
             if tf.executing_eagerly():
                 self.random_salt.follow_fork()
+            if self.draw_counter is not None:
+                self.draw_counter.assign_add(tf.shape(tf.nest.flatten(observations)[0], tf.int64)[0])
             return self.sample_ops(self.distribution(observations), observations, salted=True)
 
     @tf.autograph.experimental.do_not_convert
@@ -193,6 +230,8 @@ class Policy(tf.Module, metaclass=abc.ABCMeta):
         with self.call_lock:
             self.random_salt.follow_fork()
             results = in_chunks(functools.partial(self._run_chunk, scored=scored), [*leaves, *state], CHUNK)
+            if self.draw_counter is not None:
+                self.draw_counter.assign_add(len(leaves[0]), read_value=False)
         with np.errstate(under="ignore"):
             results[1:2] = [np.exp(log_prob, dtype=np.float64) for log_prob in results[1:2]]
         if self._action_schema.has_strings:

@@ -26,6 +26,7 @@ def input_specs(policy: Policy) -> dict[str, tf.TensorSpec]:
 def serving_function(policy: Policy, *, checked: bool) -> Any:
     """A concrete function without XLA. If `checked`, it refuses the values that the policy itself would."""
     schema, specs = Schema(policy.checked_spec, "observation"), input_specs(policy)
+    schema.limit_ids(policy.observation_schema.id_limits, "observation")
 
     def serve(*inputs: tf.Tensor) -> dict[str, tf.Tensor]:
         pairs = zip(inputs, schema.specs, strict=True)
@@ -71,10 +72,10 @@ def _fresh_seed() -> tf.Tensor:
 def _checks(policy: Policy, schema: Schema, inputs: dict[str, tf.Tensor]) -> list[Any]:
     leaves, (first, *_) = list(inputs.values()), inputs
     checks = {}
-    for (name, leaf), sound in zip(inputs.items(), schema.inspect(leaves), strict=True):
-        checks[
-            f"The input {name} holds a value that is {'not finite' if leaf.dtype.is_floating else 'outside its spec'}."
-        ] = sound
+    for (name, leaf), path, sound in zip(inputs.items(), schema.paths, schema.inspect(leaves), strict=True):
+        fault = "not finite" if leaf.dtype.is_floating else "outside its spec"
+        beyond = " or beyond its Embedding" * (path[1:] in schema.id_limits)
+        checks[f"The input {name} holds a value that is {fault}{beyond}."] = sound
         checks[f"The inputs {name} and {first} have different numbers of rows."] = (
             tf.shape(leaf)[0] == tf.shape(leaves[0])[0]
         )

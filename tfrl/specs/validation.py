@@ -59,6 +59,7 @@ class Schema:
         self.paths = list(found)
         self.specs: list[tf.TensorSpec] = list(found.values())
         self.has_strings = any(leaf.dtype == tf.string for leaf in self.specs)
+        self.id_limits: Mapping[nests.Path, np.ndarray] = {}
         self._single = isinstance(self.spec, tf.TensorSpec)
         self._leaves = [_Leaf(nests.label(path), leaf, finite, bounded) for path, leaf in found.items()]
 
@@ -101,6 +102,22 @@ class Schema:
                 value = value[(slice(None),) * axis + (None,)]
             checked.append(value if eager else tf.ensure_shape(value, outer + leaf.shape))
         return checked
+
+    def limit_ids(self, limits: Mapping[nests.Path, np.ndarray], *fields: str) -> None:
+        """From now on, refuses an id that an `Embedding` lacks.
+
+        `limits` has, by their paths within each of these fields, how many ids the entries of some leaves may take.
+        """
+        self.id_limits = limits
+        for path, leaf in zip(self.paths, self._leaves, strict=True):
+            if path[0] in fields and path[1:] in limits:
+                leaf.id_limits = limits[path[1:]]
+
+    def check_ids(self, arrays: Sequence[np.ndarray], caller: str) -> None:
+        """That check alone, for arrays that have passed the others."""
+        for leaf, array in zip(self._leaves, arrays, strict=True):
+            if leaf.id_limits is not None:
+                leaf.check_ids(array, caller)
 
     def inspect(self, leaves: Sequence[tf.Tensor]) -> list[tf.Tensor]:
         """In a graph, for each leaf, whether its values would pass the checks that `check` makes eagerly."""
@@ -165,6 +182,7 @@ class _Leaf:
         self.blanks = takes_blanks(spec)
         enforced = isinstance(spec, BoundedTensorSpec if bounded else DiscreteSpec) and spec.dtype.is_integer
         self.bounds = bounds(spec) if enforced else None
+        self.id_limits: np.ndarray | None = None
 
     def array(self, given: Nest, caller: str) -> np.ndarray:
         try:
@@ -186,7 +204,18 @@ class _Leaf:
             outside = (array < self.bounds[0]) | (array > self.bounds[1])
             if np.count_nonzero(outside):
                 raise self._refusal(array, outside, caller, f"within {self.spec!r}")
+        if self.id_limits is not None and array.shape[array.ndim - len(self.shape) :] == self.shape:
+            self.check_ids(array, caller)
         return array
+
+    def check_ids(self, array: np.ndarray, caller: str) -> None:
+        ids, limits = positions(self.spec, array) if self.dtype == object else array, np.asarray(self.id_limits)
+        if np.count_nonzero(beyond := np.isfinite(limits) & ((ids < 0) | (ids >= limits))):
+            rows = int(np.broadcast_to(limits, array.shape)[beyond][0])
+            kind = (
+                f"among the first {rows} values of its spec" if self.dtype == object else f"an id from 0 to {rows - 1}"
+            )
+            raise self._refusal(array, beyond, caller, f"{kind}, since it goes into an Embedding with {rows} rows")
 
     def tensor(self, given: Nest, caller: str) -> tf.Tensor:
         if not any(map(tf.is_tensor, tf.nest.flatten(given))):
@@ -199,6 +228,13 @@ class _Leaf:
         return tf.cast(tensor, wanted)
 
     def inspect(self, tensor: tf.Tensor) -> tf.Tensor:
+        if self.id_limits is None:
+            return self._fits_spec(tensor)
+        ids = tf.cast(category_index(self.spec, tensor) if self.dtype == object else tensor, tf.float64)
+        beyond = ((ids < 0) | (ids >= self.id_limits)) & np.isfinite(self.id_limits)
+        return self._fits_spec(tensor) & ~tf.reduce_any(beyond)
+
+    def _fits_spec(self, tensor: tf.Tensor) -> tf.Tensor:
         if self.bounds:
             return tf.reduce_all((tensor >= self.bounds[0]) & (tensor <= self.bounds[1]))
         if not self.finite:

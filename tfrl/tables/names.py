@@ -9,6 +9,7 @@ from typing import TypeAlias
 from tfrl.tables.spelling import tidy
 
 ColumnNames: TypeAlias = str | dict[str, str]  # One column's name, or several by their keys in the observation.
+_UNSAFE = re.compile(r"[=+\-@'\s]|$")
 
 
 @functools.lru_cache(2**14)
@@ -51,3 +52,8 @@ def columns_named(names: Sequence[str], name: str) -> ColumnNames | None:
 @functools.lru_cache(2**14)
 def _squeezed(name: str) -> str:
     return re.sub(r"(?<=[^\W\d_])_(?=[^\W\d_])", "", plain_name(name))
+
+
+def escaped(text: str) -> str:
+    """Puts an apostrophe before text that a spreadsheet would run as a formula, or trim."""
+    return f"'{text}" if _UNSAFE.match(text) else text

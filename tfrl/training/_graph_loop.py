@@ -29,7 +29,7 @@ class GraphLoop(EnvLoop):
     _pace = 1  # How many steps to take in the next call.
 
     def __init__(self, agent: BaseAgent, env: Environment, steps: int, group: InGraph) -> None:
-        super().__init__(agent, env, steps)
+        super().__init__(agent, env, steps, ())
         group.move_to(agent.env_steps.device)
         self._simulation = self._programs.get(
             _Simulation, lambda: _Simulation(agent, group), lambda old: old.group is group
@@ -64,6 +64,7 @@ class GraphLoop(EnvLoop):
         env.steps_taken += int(log.steps)
         self.env_steps += stored * env.num_envs
         if not log.fault:
+            self._tally.add_rewards(float(log.reward), stored * env.num_envs)
             env.take_from_graph(observations, log.totals, lengths)
         rounds = np.flatnonzero(log.reports[:stored].any(axis=(1, 2)))
         steps, envs = np.nonzero(log.lengths[:stored])
@@ -73,7 +74,7 @@ class GraphLoop(EnvLoop):
         for first, end, report in zip([0, *ends], ends, [*log.reports[rounds], None], strict=False):
             if end > first:
                 env_steps, totals, sizes = (column[first:end] for column in columns)
-                self.history.add_episodes(env_steps, totals, sizes, self.latest, regrets[first:end])
+                self.history.add_episodes(env_steps, totals, sizes, self.latest | self.noted, regrets[first:end])
             if report is not None:
                 self.latest.update(self.agent.read_report(report))
         if log.fault:
@@ -87,6 +88,7 @@ class _Progress(NamedTuple):
 
     steps: Array
     fault: Array  # 0, or the number from 1 of the check that the last step failed.
+    reward: Array  # The sum of all.
     totals: Array  # [B]: the return so far of each episode.
     returns: Array  # [T, B]: those totals after each step.
     lengths: Array  # [T, B]: where a step ended an episode, its length, and otherwise 0.
@@ -128,7 +130,7 @@ class _Simulation:
         progress, _ = tf.while_loop(
             lambda progress, finite: going(progress) & finite,
             collect_and_learn,
-            (_Progress(zero, zero, totals, *logs), tf.constant(True)),
+            (_Progress(zero, zero, tf.zeros([], tf.float64), totals, *logs), tf.constant(True)),
             parallel_iterations=1,
         )
         return [*progress, self.group.lengths.read_value(), *self.group.observation_ops()]
@@ -156,6 +158,7 @@ class _Simulation:
         return progress._replace(
             steps=progress.steps + 1,
             fault=tf.where(good, tf.zeros_like(due), tf.argmin(tf.cast(passed, tf.float32)) + 1),
+            reward=progress.reward + tf.reduce_sum(tf.cast(step.rewards, tf.float64)),
             totals=tf.where(ended, tf.zeros_like(totals), totals),
             returns=_put(progress.returns, progress.steps, totals),
             lengths=_put(progress.lengths, progress.steps, step.lengths * tf.cast(ended, tf.int64)),

@@ -20,9 +20,10 @@ _COLUMNS = ("steps", "returns", "lengths", "regrets")
 
 
 class History:
-    """The episodes that ended during one call to `tfrl.train`, in order. A bandit's round is an episode.
+    """The episodes that ended during one call to `tfrl.train`, in order, and its metrics by steps.
 
-    From `tfrl.train_offline` it has no episodes, and its table and curve are those of the loss.
+    A bandit's round is an episode. From `tfrl.train_offline` it has no episodes, and its table and curve are those
+    of the loss.
     """
 
     def __init__(self) -> None:
@@ -31,6 +32,7 @@ class History:
         self._returns, self._regrets = array.array("d"), array.array("d")
         self._metrics: dict[int, dict[str, float]] = {}  # By the first episode that they hold for.
         self.updates: list[dict[str, float]] = []  # Offline.
+        self.step_rows: list[dict[str, float]] = []
         self.evaluation_rows: list[dict[str, float]] = []
 
     @property
@@ -60,12 +62,28 @@ class History:
 
         return pd.DataFrame(self.evaluation_rows, columns=["env_steps", "gradient_steps", "mean_return", "std_return"])
 
-    def to_frame(self) -> "pd.DataFrame":
-        """A row for each episode: `env_steps`, `episode_return`, `episode_length`, any `regret`, the latest losses."""
+    @property
+    def step_metrics(self) -> "pd.DataFrame":
+        """A row for every `log_every` steps: `env_steps`, `gradient_steps`, the recent `episode_return`, the latest
+        losses, the mean `reward` of a step and the means of `info_keys` since the last row, and callbacks' numbers."""
         import pandas as pd
 
-        if self.updates and not self.episode_count():
-            return pd.DataFrame(self.updates)
+        return pd.DataFrame(self.step_rows)
+
+    def to_frame(self) -> "pd.DataFrame":
+        """A row for each episode: `env_steps`, `episode_return`, `episode_length`, any `regret`, the latest losses and
+        callbacks' numbers, and its means of `info_keys`. If no episode has ended, but `step_metrics` has several
+        rows, it is those."""
+        import pandas as pd
+
+        if self.episode_count() or not (self.updates or self.step_rows[1:]):
+            return self.episode_frame()
+        return pd.DataFrame(self.updates or self.step_rows)
+
+    def episode_frame(self) -> "pd.DataFrame":
+        """Internal: `to_frame`, even if it has no rows."""
+        import pandas as pd
+
         columns = {"env_steps": self._steps, "episode_return": self._returns, "episode_length": self._lengths}
         frame = pd.DataFrame({name: np.array(column) for name, column in columns.items()})
         if self.regret is not None:
@@ -80,6 +98,8 @@ class History:
         ax = plots.axes_or_new(ax)
         if self.updates and not self.episode_count():
             plots.loss_curve(ax, self.to_frame())
+        elif not self.episode_count() and "reward" in (rows := self.step_metrics):
+            plots.reward_curve(ax, rows.dropna(subset="reward"))
         elif self.regret is None:
             plots.learning_curve(ax, self.episode_steps, self.episode_returns, self.evaluations)
         else:
@@ -105,6 +125,7 @@ class History:
         rows = json.loads(arrays["rows"].tobytes())
         self.updates += rows["updates"]
         self.evaluation_rows += rows["evaluations"]
+        self.step_rows += rows.get("steps", [])
         self._metrics |= {self.episode_count() + first: metrics for first, metrics in rows["metrics"]}
         self._append(*(arrays[name] for name in _COLUMNS))
         return self
@@ -112,6 +133,7 @@ class History:
     def to_arrays(self) -> dict[str, np.ndarray]:
         """Internal: all of it, for a checkpoint."""
         rows = {"metrics": list(self._metrics.items()), "updates": self.updates, "evaluations": self.evaluation_rows}
+        rows["steps"] = self.step_rows
         arrays = dict(zip(_COLUMNS, map(np.array, self._columns()), strict=True))
         return arrays | {"rows": np.frombuffer(json.dumps(rows).encode(), np.uint8)}
 

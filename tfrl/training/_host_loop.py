@@ -26,8 +26,8 @@ class BanditLoop(EnvLoop):
 
     agent: Bandit
 
-    def __init__(self, agent: Bandit, env: Environment, steps: int) -> None:
-        super().__init__(agent, env, steps)
+    def __init__(self, agent: Bandit, env: Environment, steps: int, info_keys: Sequence[str]) -> None:
+        super().__init__(agent, env, steps, info_keys)
         self.stride *= agent.workers.count  # A bandit counts every worker's rows.
 
     def begin(self) -> None:
@@ -48,7 +48,7 @@ class BanditLoop(EnvLoop):
             bandit.require_rewards(leaves[-1], caller)
             metrics = bandit.intake.learn(leaves)
         self.env_steps += self.stride
-        self._note_episodes(regrets)
+        self._note_step(regrets)
         self.latest.update(metrics)
         return 1
 
@@ -62,8 +62,8 @@ class HostLoop(EnvLoop):
 
     agent: Agent
 
-    def __init__(self, agent: Agent, env: Environment, steps: int) -> None:
-        super().__init__(agent, env, steps)
+    def __init__(self, agent: Agent, env: Environment, steps: int, info_keys: Sequence[str]) -> None:
+        super().__init__(agent, env, steps, info_keys)
         self._calls, self._trainer = self._programs.get(_Calls, lambda: _Calls(agent)), agent.trainer
         self._schema = agent.policy.observation_schema
         # Specs match by path, so the agent may keep an observation's leaves in another order.
@@ -81,15 +81,15 @@ class HostLoop(EnvLoop):
     def advance(self, most: int) -> int:
         env, rows = self._env, self._env.num_envs
         before = self._ordered(env.current_leaves())
-        self._check_masks(before, env.steps_taken + 1)
+        self._check(before, env.steps_taken + 1)
         actions, self._actions = self._act(before) if self._actions is None else self._actions, None
         after, reward, terminated, truncated = env.step_leaves(env.check_actions(actions))
-        self._check_masks(after := self._ordered(after), env.steps_taken, terminated, truncated)
+        self._check(after := self._ordered(after), env.steps_taken, terminated, truncated)
         self._waiting.append([*before, actions, reward, *after, terminated, truncated])
         self._held += rows
         due = self._trainer.due(self.env_steps, rows, self._held)
         self.env_steps += rows
-        self._note_episodes()
+        self._note_step()
         if self._warming_up and self.env_steps >= self.agent.warm_up_steps:
             self._warming_up = False
             self._choose_actor()
@@ -107,9 +107,12 @@ class HostLoop(EnvLoop):
     def _ordered(self, observations: list[np.ndarray]) -> list[np.ndarray]:
         return [observations[i] for i in self._order]
 
-    def _check_masks(
+    def _check(
         self, observations: list[np.ndarray], step: int, terminated: Array = False, truncated: Array = False
     ) -> None:
+        """What the environment's own checks can't know of."""
+        if self._schema.id_limits:
+            self._schema.check_ids(observations, f"Step {step} of the environment")
         if (mask := self.agent.policy.legal_mask) is not None:
             ended = np.logical_or(terminated, truncated)
             mask.check(self._schema.pack(observations), f"Step {step} of the environment", ended=ended)

@@ -42,6 +42,9 @@ class LogLoop(Loop):
         self.latest.clear()
         self.agent.provenance.columns = self._columns
 
+    def resume(self) -> None:
+        self.agent.begin_call("train_offline")
+
     def metrics(self) -> Metrics:
         return Metrics(self.history.updates[-1])
 

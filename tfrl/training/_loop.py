@@ -1,7 +1,9 @@
 """The base of every loop: on an environment, or on a log."""
 
 import abc
+import math
 import weakref
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -14,6 +16,7 @@ from tfrl.learners import Metrics
 from tfrl.specs.types import NOTHING
 from tfrl.tables.spec_names import is_named, names_in
 from tfrl.training._history import History
+from tfrl.training._tally import Tally
 
 _SECONDS = 0.2  # The aim for one compiled call.
 
@@ -29,6 +32,7 @@ class Loop(abc.ABC):
         stride: How far one step moves the `counter`.
         history: What this call has done so far.
         latest: The metrics of the last round of learning.
+        noted: The numbers that callbacks have last returned.
     """
 
     total: int
@@ -37,6 +41,7 @@ class Loop(abc.ABC):
 
     def __init__(self, agent: BaseAgent) -> None:
         self.agent, self.history, self.latest = agent, History(), Metrics()
+        self.noted: dict[str, float] = {}
 
     @abc.abstractmethod
     def begin(self) -> None:
@@ -56,6 +61,10 @@ class Loop(abc.ABC):
     @abc.abstractmethod
     def metrics(self) -> Metrics:
         """For callbacks."""
+
+    def take_means(self, *, last: bool) -> dict[str, float]:
+        """What it has tallied since the last call, which may be the `last`."""
+        return {}
 
     def _next_pace(self, pace: int, rate: float) -> int:
         """The steps for a compiled call, after one of `pace` that took `rate` a second.
@@ -86,9 +95,10 @@ class Loop(abc.ABC):
 class EnvLoop(Loop):
     """Steps an environment with an agent that learns. A step is one of every environment."""
 
-    def __init__(self, agent: BaseAgent, env: Environment, steps: int) -> None:
+    def __init__(self, agent: BaseAgent, env: Environment, steps: int, info_keys: Sequence[str]) -> None:
         super().__init__(agent)
         self._env, self._programs = env, agent.program_cache
+        self._info_keys, self._tally = info_keys, Tally(info_keys, env.num_envs)
         self.size = self.stride = env.num_envs
         self.total = -(-steps // env.num_envs)
         agent.begin_call("train")
@@ -124,6 +134,7 @@ class EnvLoop(Loop):
                 )
             self.env_steps = int(agent.env_steps)
             self._held = agent.reserve_round(env.num_envs)
+            env.group.keeps_infos = bool(self._info_keys)
             env.current_leaves()  # This resets an environment that has lost its episodes.
             another = agent.provenance.last_env is not None and agent.provenance.last_env() is not env
             agent.note_restarts((env.episode_steps == 0) | another)
@@ -138,6 +149,11 @@ class EnvLoop(Loop):
             **self.latest,
         )
 
+    def take_means(self, *, last: bool) -> dict[str, float]:
+        if last:
+            self._tally.warn_of_missing_keys()
+        return self._tally.take_stretch()
+
     def agreed(self) -> dict[str, Json]:
         return {"num_envs": self.size, **super().agreed(), "the steps of a rollout": self._held}
 
@@ -149,8 +165,13 @@ class EnvLoop(Loop):
         if plain.get("env_steps") == self.env_steps:
             self._bookmark = plain["environment"], arrays
 
-    def _note_episodes(self, regrets: np.ndarray | None = None) -> None:
-        """Records those that the environment's last step, taken from Python, ended."""
+    def _note_step(self, regrets: np.ndarray | None = None) -> None:
+        """Records the environment's last step, taken from Python, and the episodes that it ended."""
+        outcome = self._env.last_outcome
+        assert outcome is not None
+        self._tally.add_rewards(math.fsum(outcome.rewards), self.size)
+        self._tally.add_infos(outcome.infos)
         for episode in self._env.finished:
             regret = () if regrets is None else regrets[episode.env]
-            self.history.add_episodes(self.env_steps, episode.total, episode.length, self.latest, regret)
+            metrics = self.latest | self.noted | self._tally.take_episode(episode.env)
+            self.history.add_episodes(self.env_steps, episode.total, episode.length, metrics, regret)

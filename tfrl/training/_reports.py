@@ -12,12 +12,14 @@ import pandas as pd
 import tensorflow as tf
 
 from tfrl.internal.files import staged
+from tfrl.tables.names import escaped
 from tfrl.training._history import History
 
-FILES = EPISODES, UPDATES, EVALUATIONS, CURVE = "episodes.csv", "updates.csv", "evaluations.csv", "curve.png"
-EVENTS = "tensorboard"
+EPISODES, STEPS, UPDATES, EVALUATIONS = "episodes.csv", "step_metrics.csv", "updates.csv", "evaluations.csv"
+CURVE, EVENTS = "curve.png", "tensorboard"
+FILES = EPISODES, STEPS, UPDATES, EVALUATIONS, CURVE
 
-_GROUPS = {EPISODES: "train", UPDATES: "offline", EVALUATIONS: "evaluation"}  # Of each table's tags.
+_GROUPS = {EPISODES: "train", STEPS: "steps", UPDATES: "offline", EVALUATIONS: "evaluation"}  # Of each table's tags.
 _MOST_POINTS = 1000  # For TensorBoard, from one table at a time. A bandit has millions of rows.
 
 Event, Summary, SessionLog = tf.compat.v1.Event, tf.compat.v1.Summary, tf.compat.v1.SessionLog
@@ -56,7 +58,7 @@ class Reports:
                     table[rows:].to_csv(self._path / name, index=False, header=False, mode="a")
                 else:
                     with staged(self._path / name) as stage:
-                        table.to_csv(stage, index=False)
+                        table.to_csv(stage, index=False, header=list(map(escaped, table)))
                 self._columns[name] = list(table)
             self._emit_rows(_GROUPS[name], table[rows:], by_gradients=bool(history.updates))
         self._events.flush()
@@ -110,6 +112,6 @@ class Reports:
 
 
 def _tables(history: History) -> dict[str, pd.DataFrame]:
-    tables = {UPDATES: pd.DataFrame(history.updates), EVALUATIONS: history.evaluations}
+    tables = {UPDATES: pd.DataFrame(history.updates), STEPS: history.step_metrics, EVALUATIONS: history.evaluations}
     tables = {name: table for name, table in tables.items() if len(table)}
-    return tables | ({EPISODES: history.to_frame()} if history.episode_count() or not history.updates else {})
+    return tables | ({EPISODES: history.episode_frame()} if history.episode_count() or not history.updates else {})

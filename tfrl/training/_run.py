@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import math
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -22,6 +22,7 @@ from tfrl.training._evaluate import MAX_EPISODE_STEPS
 from tfrl.training._history import History
 from tfrl.training._loop import Loop
 from tfrl.training._signals import held_signals
+from tfrl.training._tally import TAKEN, as_number
 from tfrl.training.run_folder import RunFolder
 
 Callback = Callable[[Any, Metrics], Any]
@@ -43,6 +44,7 @@ class Plan:
     eval_env: EnvLike
     eval_every: int | None
     eval_episodes: int
+    log_every: int | None = None
 
     def __post_init__(self) -> None:
         self.functions = [self.callbacks] if callable(self.callbacks) else list(self.callbacks)
@@ -92,7 +94,11 @@ class Run:
                 eval_every=plan.eval_every or 0,
                 eval_episodes=plan.eval_episodes,
             )
-        own = [plan.callback_every, *([plan.checkpoint_every, plan.eval_every] if self.workers.is_chief else [])]
+        own = [
+            plan.callback_every,
+            plan.log_every,
+            *([plan.checkpoint_every, plan.eval_every] if self.workers.is_chief else []),
+        ]
         self._intervals = {every for intervals in self.workers.poll(own) for every in intervals if every}
         if self.workers.count > 1:
             self._intervals.add(_ROLL_CALL * loop.stride)
@@ -148,13 +154,31 @@ class Run:
             self._evaluate()
         if self._folder is not None and crossed(plan.checkpoint_every):
             self._folder.write()
-        if not crossed(plan.callback_every):
-            return True
-        metrics = loop.metrics()
+        row = loop.take_means(last=last) if plan.log_every and (last or crossed(plan.log_every)) else {}
+        metrics, go_on = loop.metrics() if row or crossed(plan.callback_every) else Metrics(), True
+        if crossed(plan.callback_every):
+            go_on, noted = self._call_back(Metrics(row | metrics))
+            if plan.log_every and not go_on:
+                row |= loop.take_means(last=False)
+            row |= noted
+        if row:
+            loop.history.step_rows.append({name: x for name, x in metrics.items() if name != "episodes"} | row)
+        return go_on
+
+    def _call_back(self, metrics: Metrics) -> tuple[bool, dict[str, float]]:
+        """Returns whether to go on, and the new numbers in the dicts that the callbacks returned."""
+        loop = self._loop
         if loop.history.evaluation_rows:
             metrics["evaluation_return"] = loop.history.evaluation_rows[-1]["mean_return"]
-        answers = [callback(self._agent, Metrics(metrics)) for callback in plan.functions]
-        return not any(answer is False or answer is np.False_ for answer in answers)
+        answers = [callback(self._agent, Metrics(metrics)) for callback in self._plan.functions]
+        given = {str(k): as_number(x) for answer in answers if isinstance(answer, Mapping) for k, x in answer.items()}
+        noted = {
+            f"callback_{name}" if name in metrics or name in TAKEN else name: number
+            for name, number in given.items()
+            if number is not None and not (name in metrics and np.array_equal(number, metrics[name], equal_nan=True))
+        }
+        loop.noted |= noted
+        return not any(answer is False or answer is np.False_ for answer in answers), noted
 
     def _evaluate(self) -> None:
         """Every evaluation has the same episodes, so that scores compare, and leaves no trace on the agent."""

@@ -1,7 +1,7 @@
 """The training loop, written once for every agent."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import cast
 
 from tfrl.agents import Agent
@@ -34,6 +34,8 @@ def train(
     eval_env: EnvLike = None,
     eval_every: int | None = None,
     eval_episodes: int = 10,
+    log_every: int | None = None,
+    info_keys: Iterable[str] | str = (),
 ) -> History:
     """Lets an agent act and learn. A second call goes on from the first.
 
@@ -49,7 +51,7 @@ def train(
         callbacks: Functions `f(agent, metrics)`. One that returns `False` stops the training. The
             metrics are `env_steps`, `gradient_steps`, `episodes` (in this call), `episode_return` (the
             mean of the last 10, or 1,000 on a `TableBandit`; or NaN), any `evaluation_return`,
-            and those of the latest round of learning.
+            and those of the latest round of learning. The numbers in a dict that one returns are logged.
         callback_every: They are called whenever `agent.env_steps` crosses a multiple of this.
         out: A run folder, for checkpoints, tables, the curve and TensorBoard. Ctrl-C and SIGTERM then save first.
             To go on with a run, give it the agent from `tfrl.load(out)`.
@@ -59,22 +61,36 @@ def train(
             agent so far is kept in the run folder.
         eval_every: In `env_steps`. The default is 10,000.
         eval_episodes: For each evaluation.
+        log_every: The `env_steps` between the rows of `History.step_metrics`. By default 1,000 for each ten
+            environments. A bandit, whose every round is an episode, has those rows only if this is given.
+        info_keys: Keys of the environment's `info`, whose means are logged for those rows and for each episode.
 
     Returns:
-        The episodes that ended in this call.
+        The episodes that ended in this call, and its metrics by steps.
 
     Example:
         >>> history = tfrl.train(agent, env, steps=20_000, out="runs/first")
     """
     if not isinstance(agent, BaseAgent):
         raise TypeError(f"agent must be a tfrl agent or bandit, but is {agent!r}.")
+    keys = [*([info_keys] if isinstance(info_keys, str) else info_keys or ())]
     plan = Plan(
         progress, callbacks, callback_every, out, overwrite, checkpoint_every, eval_env, eval_every, eval_episodes
     )
-    return run(lambda: _loop(agent, as_environment(env), checks.integer("steps", steps)), agent, plan)
+    plan.log_every = checks.optional(checks.count)("log_every", log_every)
+
+    def make_loop() -> Loop:
+        loop = _loop(agent, as_environment(env), checks.integer("steps", steps), keys)
+        if plan.log_every is None and (isinstance(agent, Agent) or keys):
+            plan.log_every = 1000 * -(
+                -loop.size // 10
+            )  # Each row is a pause, and many environments take steps quickly.
+        return loop
+
+    return run(make_loop, agent, plan)
 
 
-def _loop(agent: BaseAgent, env: Environment, steps: int) -> Loop:
+def _loop(agent: BaseAgent, env: Environment, steps: int, info_keys: Sequence[str]) -> Loop:
     require_match(agent.collect_policy, env, "agent")
     if env.action_mask not in (None, getattr(agent.config, "action_mask", None)):
         raise ValueError(
@@ -82,15 +98,17 @@ def _loop(agent: BaseAgent, env: Environment, steps: int) -> Loop:
             "Build it with the same option."
         )
     group = env.group
+    if info_keys and isinstance(group, InGraph):
+        raise ValueError("info_keys needs a gymnasium environment: one in the graph has no info.")
     if isinstance(agent, Agent) and (group.observations.has_strings or group.actions.has_strings):
         raise ValueError(
             f"train: {type(agent).__name__} can't run on an environment with strings. Number them, or use a bandit."
         )
     # Several workers' bandits exchange what they have learnt from Python.
     if isinstance(agent, Bandit) and (agent.workers.count > 1 or not isinstance(group, InGraph)):
-        return BanditLoop(agent, env, steps)
+        return BanditLoop(agent, env, steps, info_keys)
     if isinstance(agent, Bandit):
         agent.expect_blanks(env.rows_with_blanks)
-    return (
-        GraphLoop(agent, env, steps, group) if isinstance(group, InGraph) else HostLoop(cast(Agent, agent), env, steps)
-    )
+    if isinstance(group, InGraph):
+        return GraphLoop(agent, env, steps, group)
+    return HostLoop(cast(Agent, agent), env, steps, info_keys)

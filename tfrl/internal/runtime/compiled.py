@@ -3,6 +3,7 @@
 import collections
 import contextlib
 import functools
+import re
 import threading
 from collections.abc import Callable, Hashable, Sequence
 
@@ -14,6 +15,13 @@ from tfrl.internal.runtime.devices import without_tf32
 from tfrl.internal.runtime.programs import Program, direct_calls_work, outside_strategy
 
 _tracing = threading.local()  # Its `depth` counts the `Compiled` functions that this thread is tracing.
+_UNSUPPORTED = re.compile(r"unsupported operations when trying to compile graph .*?: (\w+) \(", re.DOTALL)
+_CALLS = {
+    "StringFormat": "tf.print",
+    "PrintV2": "tf.print",
+    "EagerPyFunc": "tf.py_function",
+    "PyFunc": "tf.numpy_function",
+}
 
 
 class Compiled:
@@ -94,7 +102,18 @@ class _Trace:
 
     def __call__(self, arguments: Sequence[Array]) -> Sequence[tf.Tensor]:
         with tf.device(self._device) if self._device else contextlib.nullcontext(), without_tf32():
-            return self._program(arguments) if self._program and tf.executing_eagerly() else self._concrete(*arguments)
+            try:
+                return (
+                    self._program(arguments) if self._program and tf.executing_eagerly() else self._concrete(*arguments)
+                )
+            except tf.errors.InvalidArgumentError as error:
+                if (found := _UNSUPPORTED.search(error.message)) is None:
+                    raise
+        # Out here, the error doesn't drag XLA's own along, which runs to dozens of lines.
+        raise ValueError(
+            f"XLA can't compile {_CALLS.get(found[1], f'the op {found[1]}')}, which a loss, a layer or an environment "
+            "uses. Take it out, or pass jit_compile=False. To watch a value, return it among the loss's metrics."
+        )
 
 
 def bucket(size: int) -> int:

@@ -44,6 +44,7 @@ _PLAIN: dict[str, Callable[..., Any]] = {
 }
 _REDUCTIONS: dict[str, Callable[..., Any]] = {"Any": np.any, "Max": np.max, "Mean": np.mean, "Sum": np.sum}
 _RESHAPES = {"EnsureShape", "ExpandDims", "Identity", "Reshape", "Squeeze", "StopGradient"}
+_SLICE_MASKS = ("begin", "end", "ellipsis", "new_axis", "shrink_axis")
 
 
 class Untranslatable(Exception):
@@ -95,7 +96,7 @@ class InNumPy:
         handles = [inner.name for outer, inner in graph.captures if outer is self._counter.handle]
         reads = [op for op in graph.get_operations() if op.type == "ReadVariableOp" and op.inputs[0].name in handles]
         slots = {op.outputs[0].name: 0 for op in reads} | {x.name: 1 + i for i, x in enumerate(arguments)}
-        varying = _downstream(graph, {seed.op, *reads, *(argument.op for argument in arguments)})
+        varying = downstream(graph, {seed.op, *reads, *(argument.op for argument in arguments)})
 
         needed, work = {result.name}, []
         for tensor in reversed([output for op in graph.get_operations() for output in op.outputs]):
@@ -125,7 +126,7 @@ class InNumPy:
         return list(fixed.values())
 
 
-def _downstream(graph: tf.Graph, sources: set[tf.Operation]) -> set[tf.Operation]:
+def downstream(graph: tf.Graph, sources: set[tf.Operation]) -> set[tf.Operation]:
     """The `sources` and all ops that depend on them. It refuses any op with a side effect or a state."""
     found = set(sources)
     for op in graph.get_operations():
@@ -172,8 +173,8 @@ def _counterpart(tensor: tf.Tensor, random: np.random.Generator) -> tuple[Callab
             return lambda indices, _, on, off: np.where(indices[..., None] == choices, on, off), None
         case "Split":
             return lambda axis, x: np.split(x, len(op.outputs), axis)[tensor.value_index], None
-        case "StridedSlice" if not any(op.get_attr(f"{name}_mask") for name in ("ellipsis", "new_axis", "shrink_axis")):
-            return functools.partial(_sliced, op.get_attr("begin_mask"), op.get_attr("end_mask")), None
+        case "StridedSlice" if all(tf.get_static_value(x) is not None for x in list(op.inputs)[1:]):
+            return operator.itemgetter(subscript(op, *map(tf.get_static_value, list(op.inputs)[1:]))), 1
         case "StatelessRandomNormalV2":
             return lambda _: random.standard_normal(shape, dtype), 1
         case "StatelessRandomUniformV2":
@@ -184,11 +185,12 @@ def _counterpart(tensor: tf.Tensor, random: np.random.Generator) -> tuple[Callab
     raise Untranslatable(op.type)
 
 
-def _sliced(open_starts: int, open_ends: int, x: np.ndarray, *ranges: np.ndarray) -> np.ndarray:
-    """A strided slice. `open_starts` and `open_ends` are masks with a bit for each axis."""
-    return x[
-        tuple(
-            slice(None if open_starts >> axis & 1 else start, None if open_ends >> axis & 1 else end, stride)
-            for axis, (start, end, stride) in enumerate(zip(*ranges, strict=True))
-        )
-    ]
+def subscript(op: tf.Operation, *ranges: np.ndarray) -> tuple[Any, ...]:
+    """The subscript that a strided slice stands for, from its starts, ends and strides."""
+    key: list[Any] = []
+    for axis, (start, end, stride) in enumerate(zip(*(part.tolist() for part in ranges), strict=True)):
+        marks = {name for name in _SLICE_MASKS if op.get_attr(f"{name}_mask") >> axis & 1}
+        plain = slice(None if "begin" in marks else start, None if "end" in marks else end, stride)
+        special = {"ellipsis": ..., "new_axis": None, "shrink_axis": start}
+        key.append(next((special[name] for name in special if name in marks), plain))
+    return tuple(key)

@@ -136,14 +136,14 @@ def current_workers() -> Workers:
     return _workers_of(tf.distribute.get_strategy() if tf.distribute.has_strategy() else None)
 
 
-def joining(method: Callable[[Any], Any], experience: Any) -> Any:
+def joining(method: Callable[..., Any], *batch: Any) -> Any:
     """Calls `method` once on a worker's whole batch, which may be spread over its devices, as in `strategy.run`."""
 
     def on_whole(strategy: Any, spread: Any) -> Any:
         return method(
-            tf.nest.map_structure(lambda *parts: tf.concat(parts, 0), *strategy.experimental_local_results(spread))
+            *tf.nest.map_structure(lambda *parts: tf.concat(parts, 0), *strategy.experimental_local_results(spread))
         )
 
     if tf.distribute.has_strategy() and not tf.distribute.in_cross_replica_context():
-        return tf.distribute.get_replica_context().merge_call(on_whole, (experience,))
-    return method(experience)
+        return tf.distribute.get_replica_context().merge_call(on_whole, (batch,))
+    return method(*batch)
