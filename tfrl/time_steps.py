@@ -106,14 +106,16 @@ def policy_step(policy: Any, time_step: TimeStep, state: Nest) -> PolicyStep:
         state = restarted(first, state, start) if tf.nest.flatten(state) else start
         (action, _), state = policy.step(observation, state)
         return PolicyStep(tf.convert_to_tensor(action, policy.action_spec.dtype), state)
-    if tf.executing_eagerly():
-        action, probability = policy.choose(observation)
-        with np.errstate(divide="ignore"):
-            action, log_prob = tf.convert_to_tensor(action, policy.action_spec.dtype), np.log(probability)
-    else:
+    if not tf.executing_eagerly():
         action = policy(observation)
-        log_prob = policy.log_prob(observation, action)
-    return PolicyStep(action, (), {"log_prob": tf.cast(log_prob, tf.float32)} if policy.reports_log_prob else ())
+        log_prob = policy.log_prob(observation, action) if policy.reports_log_prob else None
+    elif policy.reports_log_prob:
+        action, probability = policy.choose(observation)
+        log_prob = np.log(probability)
+    else:
+        action, log_prob = policy.act(observation), None
+    info = () if log_prob is None else {"log_prob": tf.cast(log_prob, tf.float32)}
+    return PolicyStep(tf.convert_to_tensor(action, policy.action_spec.dtype), (), info)
 
 
 def restarted(ended: np.ndarray, state: Nest, start: Nest) -> Nest:

@@ -12,10 +12,11 @@ import tensorflow as tf
 
 from tfrl.agents._config import AgentConfig, OffPolicyConfig, OnPolicyConfig
 from tfrl.agents._exploration import ExplorationClock
+from tfrl.agents._given import NOT_FINITE, GivenBatches, fault_error
 from tfrl.agents._networks import Networks, Role
 from tfrl.agents._on_policy import OnPolicyTrainer
 from tfrl.agents._wiring import Head, Wiring
-from tfrl.agents.experience import Checked, Experience, is_trajectory
+from tfrl.agents.experience import Experience
 from tfrl.agents.off_policy import OffPolicyTrainer
 from tfrl.agents.trainer import Parts, Trainer
 from tfrl.base.agent import RESERVED, BaseAgent
@@ -34,8 +35,6 @@ from tfrl.policies import NetworkPolicy, Policy, UniformPolicy
 from tfrl.specs import Actions
 from tfrl.specs.actions import ActionMask
 from tfrl.specs.validation import ONE_OR_BATCH
-
-_NOT_FINITE, _INVALID = 1, 2  # Why `train` skipped an update.
 
 
 class Agent(BaseAgent):
@@ -277,7 +276,7 @@ class Agent(BaseAgent):
     def read_report(self, report: Array) -> Metrics:
         metrics = self.learner.read_report(report)
         if math.isnan(metrics["loss"]):
-            raise self._fault_error(_NOT_FINITE)
+            raise self._fault_error(NOT_FINITE)
         return metrics
 
     def count_gradient_steps(self) -> int:
@@ -356,7 +355,7 @@ class Agent(BaseAgent):
         self._learn = Compiled(
             lambda count: [self.update_ops(count)], jit_compile=trainer.jit_compile, variant=trainer.variant
         )
-        self._train = Compiled(self._train_ops, jit_compile=trainer.jit_compile)
+        self._given = GivenBatches(trainer, self._fault)
 
     def _make_policy(self, head: Head, pick: Callable[..., Policy], purpose: str = "policy") -> NetworkPolicy:
         network, options = self._all_networks.acting, self._policy_options(purpose)
@@ -370,60 +369,20 @@ class Agent(BaseAgent):
         return {"action_mask": key, "seed": seed, "jit_compile": self.config.jit_compile}
 
     def _train_on(self, experience: Transition | Trajectory, weights: Array | None = None) -> Metrics:
-        trajectory = is_trajectory(experience)
-        if self._experience.on_policy and not trajectory:
-            raise TypeError(
-                f"train: {type(self).__name__} needs steps in order, as a tfrl.Trajectory [B, T], but got "
-                f"{type(experience).__name__}. Give transitions to observe, and then call learn."
-            )
-        check = self._experience.check_trajectories if trajectory else self._experience.check_transitions
         with self.call_lock:
             with self.workers.all_or_none():
-                given = check(experience, "train")
-                if given.leaves[0].shape[0] == 0:
-                    raise ValueError("train: the batch is empty.")
-                factors = self._experience.check_weights(weights, given, trajectory=trajectory)
-            if eager := tf.executing_eagerly():
+                batch = self._given.check(experience, weights, type(self).__name__)
+            if tf.executing_eagerly():
                 self.begin_call("train")
             else:
                 self.require_same_trainable("train")
                 self._in_callers_graph = True
-            report, *errors = self._train(factors, *given.leaves, extras=given.extras, trajectory=trajectory)
-            if eager:
+            metrics, errors = self._given.learn(*batch)
+            if tf.executing_eagerly():
                 self._raise_fault()
-            metrics = self.learner.read_report(report)
-        for found in errors:
-            (vars(metrics) if weights is None else metrics)["errors"] = found.numpy() if eager else found
+        if errors is not None:
+            (vars(metrics) if weights is None else metrics)["errors"] = errors
         return metrics
 
-    def _train_ops(
-        self, weights: tf.Tensor, *leaves: tf.Tensor, extras: tuple[str, ...], trajectory: bool
-    ) -> list[tf.Tensor]:
-        """Returns the report and, if there are any, the rows' errors."""
-        experience, given = self._experience, Checked(list(leaves), extras)
-        valid = experience.is_valid(leaves, trajectory=trajectory) & ~tf.reduce_any(weights < 0)
-        floats = [x for x in (weights, *leaves) if x.dtype.is_floating]
-        finite = tf.reduce_all([tf.reduce_all(tf.math.is_finite(x)) for x in floats])
-        weights = experience.step_weights(weights, given, trajectory=trajectory)
-        report, errors = self.trainer.train_ops(given, weights, valid & finite, trajectory=trajectory)
-        self.trainer.advance_clock_ops()
-        finite &= ~tf.reduce_all(tf.math.is_nan(report))
-        fault = tf.cast(tf.where(finite, tf.where(valid, 0, _INVALID), _NOT_FINITE), tf.int64)
-        self._fault.assign(tf.where(fault > 0, fault, self._fault))
-        found = (
-            [] if errors is None else [self.reward_unit * experience.row_errors(errors, given, trajectory=trajectory)]
-        )
-        return [tf.where(fault > 0, math.nan, x) for x in (report, *found)]
-
     def _fault_error(self, code: int) -> Exception:
-        if code == _NOT_FINITE:
-            return FloatingPointError(
-                f"An update was skipped, at gradient step {int(self.learner.step) + 1} or before, because its batch, "
-                "loss or gradient was not finite. The weights are still finite. Check the scale of rewards and "
-                "observations, or try a lower learning_rate or a max_grad_norm."
-            )
-        return ValueError(
-            "train, inside a tf.function, skipped a batch with an action, category, id or discount outside its spec, a "
-            "negative weight, a mask that is empty or forbids the action, or a 'next_step_type' unlike the next "
-            "'step_type'. Call it eagerly to see which."
-        )
+        return fault_error(code, int(self.learner.step))

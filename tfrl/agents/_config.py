@@ -7,11 +7,12 @@ from typing import Any, Literal, TypeAlias
 import keras
 import tensorflow as tf
 
-from tfrl.base.options import NetworkOptions, Options, option, share
+from tfrl.base.options import NetworkOptions, Options, makes_layers, option, share
 from tfrl.internal.aliases import Spec
 from tfrl.internal.checks import count, flag, fraction, integer, optional
 
 Model: TypeAlias = Callable[[Spec, int], keras.Layer]
+_model = makes_layers("(spec, outputs) to a new Keras model")
 
 
 def _device(name: str, value: Any) -> str:
@@ -20,15 +21,6 @@ def _device(name: str, value: Any) -> str:
     if not any(device.endswith((short, f"{short}:0")) and short[:1].isalpha() for device in known):
         raise ValueError(f"{name} must be one of the devices {known}, but is {value!r}.")
     return short
-
-
-def _model(name: str, value: Any) -> Any:
-    if isinstance(value, keras.Layer) or not callable(value):
-        raise TypeError(
-            f"{name} must be a function (spec, outputs) to a new Keras model, because each network and each target "
-            f"needs weights of its own, but is {value!r}."
-        )
-    return value
 
 
 def _keys(name: str, value: Any) -> Any:

@@ -10,12 +10,12 @@ import numpy as np
 import tensorflow as tf
 
 from tfrl.agents._config import AgentConfig
+from tfrl.agents._objectives import with_one_trainer, without_stale_targets
 from tfrl.agents._wiring import Wiring
 from tfrl.base.options import check_sizes
 from tfrl.internal.aliases import Spec
 from tfrl.internal.runtime.state import State
 from tfrl.internal.runtime.variables import zeros
-from tfrl.learners import Objective
 from tfrl.networks import Network, Preprocessor, WithPrior
 from tfrl.networks.users_models import find_uses
 from tfrl.networks.weights import layers_in, raw, tracked
@@ -135,11 +135,10 @@ class Networks(tf.Module):
         self.loose_variables = [raw(part) for part in trained if not isinstance(part, keras.Layer)]
         self._wiring, self.id_limits = wiring, self._id_limits(wiring, used)
         self._checkpointed = tracked(*(part for part in [wiring.value, *trained] if isinstance(part, keras.Layer)))
-        objectives = _with_one_trainer(wiring.objectives, self._encoder_owners.get(False))
         held = {name: part for name, part in attributes.items() if isinstance(part, keras.Layer)}
-        for name, layer in {**{network.name: network for network in self._made}, **held}.items():
-            if _looks_like_a_target(layer, [wiring.network, *trained], pairs):
-                objectives = [dataclasses.replace(x, loss=_refusing_to_read(name, layer, x.loss)) for x in objectives]
+        objectives = without_stale_targets(wiring, {network.name: network for network in self._made} | held)
+        if (owner := self._encoder_owners.get(False)) is not None:
+            objectives = with_one_trainer(objectives, owner.encoder)
         return dataclasses.replace(wiring, objectives=objectives)
 
     def state_with(self, attributes: State) -> State:
@@ -175,38 +174,3 @@ class Networks(tf.Module):
         schema = Schema(self.preprocessor.observation_spec)
         blank = map_leaves(lambda spec: zeros([1, *spec.shape], spec.dtype), schema.coded_spec)
         return model(blank, training=False)
-
-
-def _with_one_trainer(objectives: Sequence[Objective], owner: Network | None) -> list[Objective]:
-    """Leaves a shared encoder to the first objective that has it. That is the critics', as in SAC-AE and DrQ."""
-    if owner is None:
-        return list(objectives)
-    networks = [[part for part in objective.trains if isinstance(part, Network)] for objective in objectives]
-    first = next((i for i, parts in enumerate(networks) if any(x.encoder is owner.encoder for x in parts)), 0)
-    return [
-        x if i == first else dataclasses.replace(x, spares=[*x.spares, owner.encoder]) for i, x in enumerate(objectives)
-    ]
-
-
-def _looks_like_a_target(layer: keras.Layer, trained: Sequence[Any], pairs: Sequence[Sequence[keras.Layer]]) -> bool:
-    """Whether it has a trained network's shapes and isn't frozen, though nothing will ever change its weights."""
-    networks = [part for part in trained if isinstance(part, keras.Layer)]
-    moving = {id(w) for part in [*networks, *(target for *_, target in pairs)] for w in part.weights}
-    shapes = [w.shape for w in layer.trainable_weights]
-    idle = shapes and not moving & set(map(id, layer.trainable_weights))
-    return bool(idle) and any(shapes == [w.shape for w in network.trainable_weights] for network in networks)
-
-
-def _refusing_to_read(name: str, layer: keras.Layer, loss: Callable[..., Any]) -> Callable[..., Any]:
-    def checked(batch: Any, seed: tf.Tensor) -> Any:
-        with tf.GradientTape() as tape:  # It lists the variables that are read.
-            result = loss(batch, seed)
-        if set(map(id, tape.watched_variables())) & {id(raw(w)) for w in layer.trainable_weights}:
-            raise ValueError(
-                f"A loss reads the network {name!r}, which would keep its random weights: no objective trains it, and "
-                "it isn't in the Wiring's targets. Add (network, target) there or, if it should stay as it is or you "
-                "update it yourself, set its trainable to False in build."
-            )
-        return result
-
-    return checked

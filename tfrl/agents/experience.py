@@ -16,7 +16,6 @@ from tfrl.specs.nests import Path, leaves_by_path
 from tfrl.specs.validation import BATCH, Layout, Schema
 
 _SEQUENCES = Layout({"BT": "B sequences of T steps"})
-_WEIGHTS = Schema(tf.TensorSpec((), tf.float32), "weights")
 
 
 class Checked(NamedTuple):
@@ -98,33 +97,6 @@ class Experience:
             info = {name: known[name] for name in self.required if name in known}
         return self._with_extras(leaves, info, "policy_info", caller, _SEQUENCES)
 
-    def check_weights(self, weights: Array | None, given: Checked, *, trajectory: bool) -> Array:
-        """A user's weights for `train`, as float32 `[B]` or, for a trajectory, `[B, 1]` or `[B, T]`."""
-        outer = tuple(given.leaves[0].shape[: 1 + trajectory])
-        if weights is None or not np.shape(weights):
-            ones = np.ones(outer[:1], np.float32) if outer[0] else tf.ones(tf.shape(given.leaves[0])[:1])
-            if weights is None:
-                return ones[:, None] if trajectory else ones
-            weights = weights * ones
-        forms = {"B": "a weight for each row"} | ({"BT": "one for each step"} if trajectory else {})
-        sizes = dict(zip("BT", outer if len(np.shape(weights)) > 1 else outer[:1], strict=False))
-        (checked,) = _WEIGHTS.check([weights], "train", Layout(forms, sizes))
-        if tf.executing_eagerly() and (checked < 0).any():
-            raise ValueError(f"train: 'weights' can't be negative, but holds {checked.min()}.")
-        return checked
-
-    def step_weights(self, weights: tf.Tensor, given: Checked, *, trajectory: bool) -> tf.Tensor:
-        """From `check_weights`, a weight for each row of `steps`."""
-        return _time_major(tf.broadcast_to(weights, tf.shape(given.leaves[0])[:2])[:, :-1]) if trajectory else weights
-
-    def row_errors(self, errors: tf.Tensor, given: Checked, *, trajectory: bool) -> tf.Tensor:
-        """From an error for each row of `steps`, one for each of the user's: the mean of a sequence's transitions."""
-        if not trajectory:
-            return errors
-        kept = tf.cast(self.trajectories.pack(given.leaves).step_type[:, :-1] != StepType.LAST, tf.float32)
-        errors = tf.transpose(tf.reshape(errors, [-1, tf.shape(kept)[0]]))
-        return tf.math.divide_no_nan(tf.reduce_sum(kept * errors, 1), tf.reduce_sum(kept, 1))
-
     def steps(self, given: Checked, *, trajectory: bool = False) -> tuple[Transition, tf.Tensor, tf.Tensor]:
         """A row for each transition, the factor on its gamma, and whether it counts.
 
@@ -133,7 +105,7 @@ class Experience:
         schema = self.trajectories if trajectory else self.transitions
 
         def rows(part: slice) -> tuple[Nest, dict[str, tf.Tensor]]:
-            found = [_time_major(leaf[:, part]) for leaf in given.leaves] if trajectory else given.leaves
+            found = [time_major(leaf[:, part]) for leaf in given.leaves] if trajectory else given.leaves
             return schema.pack(found), dict(zip(given.extras, found[len(schema.specs) :], strict=True))
 
         now, extras = rows(slice(None, -1))
@@ -208,17 +180,13 @@ class Experience:
         return schema.coded(leaves)
 
 
-def is_trajectory(experience: Any) -> bool:
-    return hasattr(experience, "step_type")
-
-
 def _starts_nothing(trajectory: Trajectory) -> tf.Tensor:
     """`[B, T]`: the rows whose action leads to no transition."""
     length = tf.shape(trajectory.step_type)[1]
     return tf.equal(trajectory.step_type, StepType.LAST) | (tf.range(length) == length - 1)
 
 
-def _time_major(leaf: tf.Tensor) -> tf.Tensor:
+def time_major(leaf: tf.Tensor) -> tf.Tensor:
     """From `[B, T, ...]` to `[T * B, ...]`."""
     return tf.reshape(tf.transpose(leaf, [1, 0, *range(2, leaf.shape.rank)]), [-1, *leaf.shape[2:]])
 

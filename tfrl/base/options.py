@@ -43,13 +43,18 @@ def check_sizes(name: str, value: Any) -> tuple[int, ...]:
     return tuple(count(f"Each of {name}", size) for size in value)
 
 
-def _encoder(name: str, value: Any) -> Any:
-    if isinstance(value, keras.Layer) or not callable(value):
-        raise TypeError(
-            f"{name} must be a function from the observation spec to a new Keras layer, because each "
-            f"network needs weights of its own, but is {value!r}."
-        )
-    return value
+def makes_layers(signature: str) -> Check:
+    """The check of an option that is a function with this signature."""
+
+    def check(name: str, value: Any) -> Any:
+        if isinstance(value, keras.Layer) or not callable(value):
+            raise TypeError(
+                f"{name} must be a function {signature}, because each network needs weights of its own, but is "
+                f"{value!r}. A frozen layer may be shared, so the function may return the same one each time."
+            )
+        return value
+
+    return check
 
 
 def share(name: str, value: Any) -> float:
@@ -92,7 +97,7 @@ class NetworkOptions(Options):
     activation: str | Callable[..., Any] = option("relu", _activation, "The activation of those layers.")
     encoder: Callable[[Spec], keras.Layer] | None = option(
         None,
-        optional(_encoder),
+        optional(makes_layers("from the observation spec to a new Keras layer")),
         "A function from the observation spec to a new Keras layer, put before them.",
     )
     max_grad_norm: float | None = option(

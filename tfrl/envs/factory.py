@@ -15,8 +15,9 @@ from tfrl.envs._deep_sea import DeepSea, DeepSeaTwin
 from tfrl.envs._lifted_mask import LiftedMask
 from tfrl.envs._table import TableBandit
 from tfrl.envs._tf_env import TFEnv
+from tfrl.envs._vector import Vector
 from tfrl.envs.environment import Environment
-from tfrl.envs.groups import OLD_GYM, EnvList, Group, Vector
+from tfrl.envs.groups import OLD_GYM, EnvList, Group
 from tfrl.envs.in_graph import InGraph
 from tfrl.internal import checks
 from tfrl.internal.aliases import EnvLike, Nest
