@@ -149,7 +149,7 @@ def test_a_frozen_encoder_is_shared_stays_as_it_is_and_is_stored_once(form, tmp_
 
     def with_head(spec, outputs=4):
         inputs = keras.Input([1])
-        return keras.Model(inputs, layers.Dense(outputs)(base(inputs)))
+        return keras.Model(inputs, layers.Dense(outputs)(base(inputs / 2)))
 
     def critic(spec, outputs):
         inputs = [keras.Input([1]), keras.Input([1])]
@@ -165,7 +165,7 @@ def test_a_frozen_encoder_is_shared_stays_as_it_is_and_is_stored_once(form, tmp_
     learn(agent)
     assert same(base.get_weights(), before)
     seen = np.float32([[0.5]] * 8)
-    assert np.ptp(agent.actor(seen, training=True), axis=0).max() < 1e-6 or form != "alone"  # No dropout.
+    assert np.ptp(agent.actor(seen, training=True), axis=0).max() < 1e-6  # No dropout.
     agent.save(tmp_path / "first")
     tfrl.load(tmp_path / "first").save(tmp_path / "second")
     for folder in ("first", "second"):
@@ -183,7 +183,8 @@ def test_a_layer_that_was_fitted_to_raw_numbers_gets_them_and_other_leaves_are_s
 
     def encoder(spec):
         inputs = {key: keras.Input([1], name=key) for key in spec}
-        return keras.Model(inputs, [fitted(inputs["sensor"]), layers.Identity()(inputs["price"])])
+        halved = layers.Dense(1, kernel_initializer=keras.initializers.Constant(0.5))
+        return keras.Model(inputs, [fitted(inputs["sensor"] + 0), fitted(halved(inputs["price"]))])
 
     agent, steps = (
         small_dqn({"sensor": UNIT, "price": UNIT}, encoder=encoder, hidden_sizes=()),
@@ -192,7 +193,9 @@ def test_a_layer_that_was_fitted_to_raw_numbers_gets_them_and_other_leaves_are_s
     seen = {"sensor": np.float32([[98], [102]]), "price": np.float32([[500], [700]])}
     agent.observe(steps._replace(observation=seen, next_observation=seen))
     np.testing.assert_allclose(
-        agent.network.features(seen), np.hstack([fitted(seen["sensor"]), [[-1], [1]]]), rtol=1e-6
+        agent.network.features(seen),
+        np.hstack([fitted(seen["sensor"]), fitted(np.float32([[-0.5], [0.5]]))]),
+        rtol=1e-6,
     )
 
 
@@ -344,3 +347,59 @@ def test_a_string_reaches_an_embedding_as_its_position():
     )
     with pytest.raises(ValueError, match="is c, but must be among the first 2 values of its spec"):
         agent.policy.act("c")
+
+
+def test_an_encoder_that_is_thawed_in_a_new_agent_gets_the_inputs_that_it_had(tmp_path):
+    base = keras.Sequential([keras.Input([1]), layers.Dense(4, "tanh")])
+    base.trainable = False
+    old, steps = small_sac(encoder=lambda spec: base), transitions(8)
+    old.observe(steps._replace(observation=steps.observation / 50 + 1))
+    new = small_sac(encoder=lambda spec: keras.Sequential([keras.Input([1]), layers.Dense(4, "tanh")]))
+    before = new.policy.act(steps.observation)
+    new.actor.set_weights(old.actor.get_weights())
+    new.save(tmp_path)
+    for agent in (new, tfrl.load(tmp_path)):
+        np.testing.assert_allclose(agent.policy.act(steps.observation), old.policy.act(steps.observation), atol=1e-6)
+    assert not np.allclose(before, new.policy.act(steps.observation))
+
+
+def test_a_normalization_layer_follows_set_weights_after_compiling():
+    def adapted(mean):
+        def encoder(spec):
+            (layer := layers.Normalization()).adapt(np.float32([[mean - 1], [mean + 1]]))
+            return layer
+
+        return small_sac(encoder=encoder)
+
+    taught, other = adapted(5), adapted(-5)
+    before = other.policy.act([5.5])
+    other.actor.set_weights(taught.actor.get_weights())
+    assert before != other.policy.act([5.5]) == taught.policy.act([5.5])
+
+
+def test_a_save_keeps_one_frozen_weight_and_an_adapted_vocabulary(tmp_path):
+    def encoder(spec):
+        (lookup := layers.IntegerLookup()).adapt(np.array([700, 700, 900]))
+        model = keras.Sequential([keras.Input((), dtype="int64"), lookup, layers.Embedding(3, 2), layers.Dense(2)])
+        model.layers[-1].kernel.trainable = False
+        return model
+
+    (agent := small_sac(tf.TensorSpec((), tf.int64), encoder=encoder, jit_compile=False)).save(tmp_path)
+    loaded, ids = tfrl.load(tmp_path), tf.constant([700, 900, 5], tf.int64)
+    assert len(loaded.trainable_variables) == len(agent.trainable_variables)
+    for found in (loaded.policy(ids), loaded.policy.to_keras()(ids)):
+        np.testing.assert_allclose(found, agent.policy(ids), atol=1e-6)
+
+
+def test_a_subclass_may_join_an_embedding_of_a_category_with_numbers():
+    class Joining(keras.Model):
+        def __init__(self):
+            super().__init__()
+            self.table, self.join = layers.Embedding(20, 4), layers.Concatenate()
+
+        def call(self, x):
+            return self.join([self.table(x["id"]), x["size"]])
+
+    agent = small_dqn({"id": spaces.Discrete(20), "size": UNIT}, encoder=lambda spec: Joining(), hidden_sizes=())
+    found = agent.network.features({"id": np.array([7]), "size": np.float32([[0.5]])})
+    np.testing.assert_array_equal(found[0], [*agent.network.encoder.get_weights()[0][7], 0.5])

@@ -81,7 +81,7 @@ def test_the_normalisers_take_in_every_step_once_when_a_round_starts():
     tfrl.train(agent, env, 18, progress=False)
     assert float(agent.reward_unit) == 1
     tfrl.train(agent, env, 33, progress=False, log_every=5)
-    count, mean, variance = agent.network.get_weights()[-3:]
+    count, mean, variance = agent.network.get_weights()[2:5]
     seen = agent.buffer.gather_all().observation.numpy()[0, :42].astype(np.float64)
     assert (count, float(agent.reward_unit)) == (42, 7)
     np.testing.assert_allclose([mean, variance], [seen.mean(0), seen.var(0)], rtol=1e-9)
@@ -135,15 +135,22 @@ def test_a_sensor_that_has_never_moved_gives_zeros_whatever_its_size():
     preprocessor, rows = tfrl.networks.Preprocessor(tf.TensorSpec([3]), normalize=True), np.float32([[0, 0.1, 3e7]] * 7)
     for _ in range(5):
         preprocessor.update(rows, tf.ones(7, tf.bool))
-    np.testing.assert_allclose(preprocessor(rows), 0, atol=1e-6)
+    np.testing.assert_allclose(preprocessor(rows), 0, atol=1e-3)
+
+
+def test_a_clock_keeps_its_seconds():
+    preprocessor = tfrl.networks.Preprocessor(tf.TensorSpec((), tf.float64), normalize=True)
+    preprocessor.update(times := 1.7e9 + np.array([-10.0, 10.0]), tf.ones(2, tf.bool))
+    np.testing.assert_allclose(preprocessor(times), [-1, 1])
 
 
 def test_a_networks_weights_carry_its_statistics():
     taught, fresh, steps = small_dqn(), small_dqn(seed=1), transitions(32, 0, SIGNS)
-    taught.observe(steps._replace(observation=steps.observation * 50 + 700))
+    taught.observe(steps._replace(observation=steps.observation * 50 + 700, reward=np.float32([80] * 32)))
     fresh.network.set_weights(taught.network.get_weights())
     seen = np.float32([[650], [700], [760]])
     np.testing.assert_array_equal(fresh.network(seen), taught.network(seen))
+    assert float(fresh.reward_unit) == 80
     assert not np.allclose(fresh.target(seen), taught.network(seen))
     fresh.sync_targets()
     np.testing.assert_array_equal(fresh.target(seen), taught.network(seen))

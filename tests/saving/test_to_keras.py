@@ -46,12 +46,19 @@ def observations(agent):
     return {**found, "legal": legal} if isinstance(found, dict) and "legal" in found else found
 
 
+def residual(spec, outputs):
+    inputs = keras.Input(spec.shape)
+    x = layers.Dense(4)(inputs / 2)
+    return keras.Model(inputs, layers.Dense(outputs)(x + keras.ops.tanh(layers.Dense(4)(x))))
+
+
 def agents():
     base = frozen()
     for name, (observation_spec, action_spec, options) in kinds.DEEP.items():
         yield name, small(getattr(tfrl.agents, name), observation_spec, action_spec, **options)
     yield "frozen", small_sac(encoder=lambda spec: base, hidden_sizes=())
     yield "whole", small(tfrl.agents.BootstrappedDQN, kinds.NUMBERS, SIGNS, network=whole)
+    yield "residual", small(tfrl.agents.TD3, kinds.NUMBERS, network=residual)
     yield "dueling", small_dqn(kinds.NUMBERS, dueling=True)
     yield "ids", small_dqn(IDS, encoder=lambda spec: embedding())
     yield "unbounded", small(tfrl.agents.PPO, spaces.MultiDiscrete([3, 2]), spaces.Box(-np.inf, np.inf, (2, 2)))

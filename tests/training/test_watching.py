@@ -58,6 +58,7 @@ def test_a_task_that_never_ends_has_curves_by_steps(tmp_path):
             [25, 12, 23],
         ]
         assert np.isfinite(table[["loss", "q"]]).all().all()
+    assert set(train(agent, env, 2, callbacks=lambda *_: {"q": 7}, callback_every=1).step_metrics.callback_q) == {7}
     assert scalars(tmp_path, "steps/reward") == [(10, 5.5), (20, 15.5), (25, 23)]
     assert history.plot().axes[0].lines[0].get_ydata().tolist() == [5.5, 15.5, 23]
     train(tfrl.load(tmp_path), env, 5, out=tmp_path)

@@ -338,7 +338,9 @@ class Agent(BaseAgent):
         self._experience = Experience(
             self.observation_spec, self.actions, self._legal_mask, id_limits=networks.id_limits, on_policy=on_policy
         )
-        parts = Parts(config, self._numbers, wiring, self._experience, networks.updated, self._clock)
+        parts = Parts(
+            config, self._numbers, wiring, self._experience, networks.updated, networks.reward_moments, self._clock
+        )
         if on_policy:
             explore = functools.partial(self.collect_policy.head_ops, wiring.collect_policy)
             trainer: Trainer = OnPolicyTrainer(

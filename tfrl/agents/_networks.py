@@ -17,7 +17,8 @@ from tfrl.internal.aliases import Spec
 from tfrl.internal.runtime.state import State
 from tfrl.internal.runtime.variables import zeros
 from tfrl.networks import Network, Preprocessor, WithPrior
-from tfrl.networks.users_models import find_uses
+from tfrl.networks.moments import Moments
+from tfrl.networks.probing import embedded_leaves
 from tfrl.networks.weights import layers_in, raw, tracked
 from tfrl.specs import Actions
 from tfrl.specs.nests import Path, map_leaves
@@ -31,6 +32,7 @@ class Networks(tf.Module):
 
     Attributes:
         preprocessor: The one that every network from `make` shares.
+        reward_moments: With `normalize_rewards`, those of the unit. They are among the weights of all but actors.
         acting: The network that acts.
         updated: The preprocessor that learns from the agent's observations, which is that network's if it has one.
         loose_variables: What the objectives train outside any network, such as a temperature.
@@ -41,6 +43,7 @@ class Networks(tf.Module):
         super().__init__()
         key = getattr(config, "action_mask", None)
         self.preprocessor = Preprocessor(observation_spec, normalize=config.normalize_observations, action_mask=key)
+        self.reward_moments = Moments(tf.TensorShape([])) if getattr(config, "normalize_rewards", False) else None
         self._actions, self._config = actions, config
         self._made: list[Network] = []
         self._named: dict[str, Network] = {}
@@ -69,6 +72,7 @@ class Networks(tf.Module):
             encoder=config.encoder,
             model=(getattr(config, role or "network", None) or config.network) if hidden_sizes is None else None,
             raw_inputs=config.raw_inputs,
+            statistics=self.reward_moments.keras.variables if self.reward_moments and role != "actor" else (),
             # Where bounds fix an entry, no stored action varies, and an actor would exploit weights never trained.
             varying_actions=free if action_size == len(free) and not free.all() else None,
             **options,
@@ -147,6 +151,7 @@ class Networks(tf.Module):
         wiring = self._wiring
         return {
             "normalizer": self.preprocessor,
+            "reward_normalizer": self.reward_moments,
             "networks": self._named,
             "variables": wiring.variables,
             "attributes": attributes,
@@ -165,7 +170,7 @@ class Networks(tf.Module):
         spec = Schema(self.preprocessor.observation_spec).coded_spec
         for model in (wiring.network, wiring.value):
             if isinstance(model, keras.Layer) and not any(isinstance(part, Network) for part in layers_in(model)):
-                found.append(find_uses(model, functools.partial(model, training=False), spec, ()).limits)
+                found.append(embedded_leaves(model, functools.partial(model, training=False), spec))
         paths = {path for limits in found for path in limits}
         return {path: np.min([limits[path] for limits in found if path in limits], axis=0) for path in paths}
 

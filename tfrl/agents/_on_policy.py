@@ -43,7 +43,7 @@ class OnPolicyTrainer(Trainer):
         super().__init__(parts)
         self._config, self._explore, self._value = config, explore, wiring.value
         self._shuffles = Stream(config.seed, "epochs")
-        self._reward_scale = ReturnScale() if config.normalize_rewards else None
+        self._reward_scale = None if parts.reward_moments is None else ReturnScale(parts.reward_moments)
         self.experience.extras["log_prob"] = tf.TensorSpec((), tf.float32)
         self.buffer = RolloutBuffer(self.experience.stored_spec, config.rollout_steps)
         # An action is scored as it is stored, so each step must be stored whole before a schedule moves on.

@@ -19,9 +19,9 @@ class RewardScale(tf.Module):
     A root mean square would let a rare, large penalty shrink all other rewards below what a network can resolve.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, moments: Moments) -> None:
         super().__init__()
-        self._moments = Moments(tf.TensorShape([]))
+        self._moments = moments
 
     def named_state(self) -> State:
         return self._moments.named_state()
@@ -55,8 +55,8 @@ class ExplorersScale(_RootMeanSquare):
     until those costs come to about an eighth of the prior's values.
     """
 
-    def __init__(self, network: WithPrior, gamma: float) -> None:
-        super().__init__()
+    def __init__(self, moments: Moments, network: WithPrior, gamma: float) -> None:
+        super().__init__(moments)
         self._prior = lambda observations: max(abs(network.scale), 1.0) * network.prior(observations)
         self._least_end_rate = max(1 - gamma, 1e-3)  # Costs beyond the discount's horizon don't add up.
         self._steps = Moments(tf.TensorShape([5]))
@@ -87,8 +87,8 @@ class ReturnScale(_RootMeanSquare):
     The usual divisor is the standard deviation, but that is 0 where returns don't vary.
     """
 
-    def __init__(self) -> None:
-        super().__init__()
+    def __init__(self, moments: Moments) -> None:
+        super().__init__(moments)
         # Each environment's return where the last rollout ended.
         with unmirrored():
             self._carried = tf.Variable(tf.zeros([0], tf.float64), shape=[None], trainable=False)

@@ -46,11 +46,10 @@ class OffPolicyTrainer(Trainer):
         if self._mask_draws is not None:
             self.experience.extras["bootstrap_masks"] = tf.TensorSpec(self._mask_probabilities.shape, tf.bool)
         self.learning_starts = config.learning_starts
-        if config.normalize_rewards:
-            acting = wiring.network
-            self._reward_scale = (
-                ExplorersScale(acting, config.gamma) if isinstance(acting, WithPrior) else RewardScale()
-            )
+        if (moments := parts.reward_moments) is not None and isinstance(wiring.network, WithPrior):
+            self._reward_scale = ExplorersScale(moments, wiring.network, config.gamma)
+        elif moments is not None:
+            self._reward_scale = RewardScale(moments)
         self._unmeasured = counter()  # How many of the newest transitions the normalisers have yet to take in.
         if config.buffer_device is not None:
             with tf.device(config.buffer_device):
@@ -145,7 +144,8 @@ class OffPolicyTrainer(Trainer):
         steps, discount, kept = self.experience.steps(given, trajectory=trajectory)
         steps = self._with_extras(steps)
         # Where nothing is observed, the batches are all that the normalisers can learn from.
-        self._measure_ops(steps, kept & usable & (self.env_steps == self._unmeasured))
+        nothing_observed = self.env_steps == self._unmeasured  # Or nothing that they have taken in.
+        self._measure_ops(steps, kept & usable & nothing_observed)
         self.share_statistics()
         weight, discount = tf.cast(kept, tf.float32), self._numbers.gamma * discount
         if trajectory:

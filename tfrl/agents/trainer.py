@@ -21,6 +21,7 @@ from tfrl.internal.runtime.state import State
 from tfrl.internal.runtime.variables import counter
 from tfrl.learners import Learner
 from tfrl.networks import Preprocessor
+from tfrl.networks.moments import Moments
 from tfrl.specs.nests import leaves_by_path
 
 _CHUNK_BYTES = 2**16
@@ -34,6 +35,7 @@ class Parts(NamedTuple):
     wiring: Wiring
     experience: Experience
     preprocessor: Preprocessor
+    reward_moments: Moments | None
     clock: ExplorationClock
 
 

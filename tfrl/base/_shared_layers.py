@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 
 import keras
 
-from tfrl.networks.weights import layers_in
+from tfrl.networks.weights import cloned, layers_in
 
 
 def shared_layers(made: Sequence[keras.Layer]) -> dict[int, int]:
@@ -29,7 +29,7 @@ def with_shared(layer: keras.Layer, places: Sequence[Sequence[int]], shared: dic
             return shared.setdefault(numbers[id(part)], part)
         if numbers.keys().isdisjoint(map(id, layers_in(part))):
             return part
-        return keras.models.clone_model(part, clone_function=relinked)
+        return cloned(part, relinked)
 
     return relinked(layer)
 

@@ -7,11 +7,13 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import keras
+import numpy as np
 
 from tfrl.base._keras_objects import forbidden, without_compiling
 from tfrl.base._shared_layers import places_of, shared_layers, with_shared
 from tfrl.internal.aliases import Json, Spec
 from tfrl.networks import CriticInputs, Network, kind_of_model
+from tfrl.networks.weights import layers_in
 
 _MODELS = ("network", "actor", "critic")  # Options that are functions `(spec, outputs)`.
 
@@ -24,8 +26,15 @@ def to_plain(config: Any, networks: Sequence[Network]) -> dict[str, Any]:
     shared = shared_layers([*encoders, *(x.model for x in networks if x.model is not None)])
 
     def made(layer: keras.Layer) -> dict[str, Json]:
-        places = places_of(shared, layer)
-        return _described(layer) | ({"shared": places} if places else {})
+        more = {
+            "shared": places_of(shared, layer),
+            # A layer's config has neither of these.
+            "frozen": [i for i, weight in enumerate(layer.weights) if not weight.trainable],
+            "vocabularies": [
+                np.array(x.get_vocabulary(include_special_tokens=False)).tolist() for x in _lookups(layer)
+            ],
+        }
+        return _described(layer) | {key: value for key, value in more.items() if value}
 
     if options.get("encoder") is not None and encoders:
         plain["encoder"] = made(encoders[0])
@@ -94,6 +103,12 @@ def _maker(name: str, stored: Mapping[str, Json], shared: dict[int, keras.Layer]
 def _relinked(name: str, described: Mapping[str, Json], shared: dict[int, keras.Layer]) -> Any:
     """`_rebuilt`, but a layer that several networks had is the one in `shared`, which holds the first of each."""
     value = _rebuilt(name, described)
+    for i, weight in enumerate(value.weights if "frozen" in described else ()):
+        weight.trainable = i not in described["frozen"]
+    for lookup, words in zip(
+        _lookups(value) if "vocabularies" in described else (), described.get("vocabularies", ()), strict=False
+    ):
+        lookup.set_vocabulary(words)
     try:
         return with_shared(value, described["shared"], shared) if "shared" in described else value
     except (ValueError, LookupError) as error:
@@ -101,6 +116,10 @@ def _relinked(name: str, described: Mapping[str, Json], shared: dict[int, keras.
             f"The agent's {name} ({described.get('name')}) is a class with a shared, frozen layer inside, which "
             f"tfrl.load can't put back. Hand it over, as in tfrl.load(path, {name}=...)."
         ) from error
+
+
+def _lookups(layer: keras.Layer) -> list[keras.Layer]:
+    return [part for part in layers_in(layer) if isinstance(part, keras.layers.IntegerLookup)]
 
 
 def _rebuilt(name: str, described: Mapping[str, Json]) -> Any:

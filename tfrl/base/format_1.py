@@ -95,7 +95,7 @@ def upgraded_arrays(
         if name in _COUNTERS:
             renamed[name] = np.zeros((), np.int64)
         elif isinstance(part, Preprocessor):
-            variances = {names[id(raw(variable))] for variable in part.statistics[2::3]}
+            variances = {names[id(moments.variance)] for moments in filter(None, children(part).values())}  # type: ignore[attr-defined]
             renamed |= {key: renamed[key] + _EPSILON for key in variances & renamed.keys()}
     return renamed
 

@@ -17,7 +17,7 @@ from tfrl.internal.runtime.state import State
 from tfrl.internal.runtime.variables import zeros
 from tfrl.networks._layers import Hidden, ImageEncoder, Parallel, Statistics, hidden_blocks
 from tfrl.networks.preprocessor import Preprocessor
-from tfrl.networks.reading import RawInputs, first_layer, reading_for
+from tfrl.networks.reading import FirstLayer, RawInputs, reading_for
 from tfrl.networks.users_models import CriticInputs, call_encoder, call_model, joined
 from tfrl.networks.weights import refresh, tracked
 from tfrl.specs.nests import map_leaves
@@ -52,6 +52,7 @@ class Network(keras.Model):
         raw_inputs: The keys of leaves that skip the preprocessor, besides those that the first Keras model takes as
             ids. With False every leaf is preprocessed, whatever that model does with it.
         varying_actions: `[action_size]`, with 0 for each entry of the action to ignore.
+        statistics: More variables to end its weights with, such as those of the unit that its outputs are in.
         name: The Keras model's name.
 
     Attributes:
@@ -82,6 +83,7 @@ class Network(keras.Model):
         model: Callable[[Spec, int], keras.Layer] | None = None,
         raw_inputs: RawInputs = (),
         varying_actions: np.ndarray | None = None,
+        statistics: Sequence[keras.Variable] = (),
         name: str | None = None,
     ) -> None:
         super().__init__(name=name, autocast=False)
@@ -100,10 +102,11 @@ class Network(keras.Model):
                 if self.heads is None
                 else Parallel(self.heads, outputs, None, name="head")
             )
-        self.statistics = Statistics(self.preprocessor.statistics)
+        self.statistics = Statistics([*self.preprocessor.statistics, *self.reading.standardizes.values(), *statistics])
         options: dict[str, Any] = {"hidden_sizes": hidden_sizes, "activation": activation, "dropout": dropout}
         options |= {"encoder": encoder, "model": model, "raw_inputs": raw_inputs, "normalization": normalization}
         options |= {"action_size": action_size, "varying_actions": varying_actions, "heads": heads, "name": name}
+        options["statistics"] = statistics
         self.like = functools.partial(Network, self.preprocessor, outputs, **options)  # Makes another of its kind.
         self.built = True
         self(self._blank(), tf.zeros([1, action_size]) if action_size else None)
@@ -152,7 +155,8 @@ class Network(keras.Model):
         """Internal: what a save holds."""
         layers = {layer.name: layer for layer in [*self.blocks, self.head] if layer is not None}
         named = {name: {variable.name: variable for variable in layer.variables} for name, layer in layers.items()}
-        users = {"encoder": self.encoder, "model": self.model}
+        switches = {".".join(map(str, ("observation", *path))): x for path, x in self.reading.standardizes.items()}
+        users = {"encoder": self.encoder, "model": self.model, "standardizes": switches}
         return {"normalizer": self.preprocessor, **users, **named, "other": self.variables}
 
     def model_kind(self) -> str:
@@ -176,9 +180,10 @@ class Network(keras.Model):
         if encoder_of is not None:
             self.reading, self.encoder = encoder_of.reading, encoder_of.encoder
         elif encoder is not None:
-            self.encoder, self.reading = first_layer(
+            first = FirstLayer(
                 lambda spec: _require_layer("encoder", encoder(spec)), call_encoder, self.preprocessor, self.reading
             )
+            self.encoder, self.reading = first.layer, first.reading
         elif function is None and any(map(is_image, specs := tf.nest.flatten(self.observation_spec))):
             self.encoder = ImageEncoder([tuple(spec.shape) if is_image(spec) else None for spec in specs])
         if function is None:
@@ -188,7 +193,8 @@ class Network(keras.Model):
             return _require_layer("The function of a model", function(spec, self._output_size * (self.heads or 1)))
 
         if self.encoder is None:
-            self.model, self.reading = first_layer(make, call_model, self.preprocessor, self.reading, action_spec)
+            first = FirstLayer(make, call_model, self.preprocessor, self.reading, action_spec)
+            self.model, self.reading = first.layer, first.reading
         else:
             spec = map_leaves(lambda x: tf.TensorSpec(x.shape[1:], x.dtype), self._encoded(self._blank(), False))
             self.model = make(spec if action_spec is None else CriticInputs(spec, action_spec))

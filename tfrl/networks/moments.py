@@ -68,6 +68,6 @@ class Moments(tf.Module):
             own.count.assign(tf.zeros_like(own.count))
 
     def standardize(self, values: tf.Tensor) -> tf.Tensor:
-        # The floor follows the mean, so that it suits any unit. A spread below it is float32's rounding.
-        variance = tf.maximum(self.variance, tf.square(1e-7 * self.mean) + 1e-60)
+        # The floor follows the mean, so that it suits any unit. A spread below it is the rounding of that mean.
+        variance = tf.maximum(self.variance, tf.square(1e-12 * self.mean) + 1e-60)
         return tf.clip_by_value((tf.cast(values, tf.float64) - self.mean) * tf.math.rsqrt(variance), -CLIP, CLIP)

@@ -13,7 +13,7 @@ from tfrl.internal.runtime.programs import outside_strategy
 from tfrl.networks._layers import Hidden, ImageEncoder, Parallel
 from tfrl.networks._network import Network, WithPrior
 from tfrl.networks.users_models import call_encoder, call_model, joined
-from tfrl.networks.weights import refresh
+from tfrl.networks.weights import cloned, refresh
 from tfrl.specs import CategoricalSpec
 from tfrl.specs.nests import distinct
 from tfrl.specs.validation import Schema
@@ -76,16 +76,17 @@ def _coded(leaf: keras.KerasTensor, spec: tf.TensorSpec) -> keras.KerasTensor:
 
 def _copied(layer: keras.Layer) -> keras.Layer:
     """With weights of its own."""
-    if not layer.weights and not isinstance(layer, keras.Model):  # A Lambda can't be made again from its config.
-        return layer if isinstance(layer, keras.layers.Lambda) else type(layer).from_config(_unnamed(layer))
+    if not layer.weights and not isinstance(layer, keras.Model):
+        lacking = isinstance(layer, keras.layers.Lambda) or hasattr(layer, "get_vocabulary")  # In their configs.
+        return layer if lacking else _from_config(layer)
     if isinstance(layer, Hidden):
         copy = keras.layers.Dense(layer.units, layer.activation)
     elif getattr(layer, "inputs", None):
-        copy = keras.models.clone_model(layer, clone_function=_copied)
+        copy = cloned(layer, _copied)
         copy.name = keras.layers.Layer().name.replace("layer", layer.name)
         return copy
     else:
-        copy = type(layer).from_config(_unnamed(layer))
+        copy = _from_config(layer)
     if not copy.built:
         copy.build_from_config(layer.get_build_config())
     copy.set_weights(layer.get_weights())
@@ -93,9 +94,15 @@ def _copied(layer: keras.Layer) -> keras.Layer:
     return copy
 
 
-def _unnamed(layer: keras.Layer) -> dict[str, object]:
-    """Its config without its name, which another network's layer may have too."""
-    return {key: value for key, value in layer.get_config().items() if key != "name"}
+def _from_config(layer: keras.Layer) -> keras.Layer:
+    """With a new name, since another network's layer may have the old one too."""
+    try:
+        return type(layer).from_config({key: value for key, value in layer.get_config().items() if key != "name"})
+    except (NotImplementedError, TypeError) as error:
+        raise ValueError(
+            f"to_keras: {type(layer).__name__} can't be made again from its config, as a .keras file needs. Give it a "
+            "get_config, or use tfrl.export."
+        ) from error
 
 
 def _heads_of(layer: Parallel, x: keras.KerasTensor) -> keras.KerasTensor:

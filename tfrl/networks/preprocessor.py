@@ -23,13 +23,14 @@ class Reading:
 
     Attributes:
         raw: These stay as they are, except that a string becomes its position in its spec.
-        unscaled: These numbers aren't standardised.
+        standardizes: For numbers, a variable that is 0 if they aren't to be standardised. It is among the network's
+            weights, so that layers which are copied with `set_weights` get the inputs that they were fitted to.
         id_limits: For leaves that an `Embedding` looks up, how many ids each entry may take.
         adapts: Whether the network's first layer may add to those.
     """
 
     raw: frozenset[Path] = frozenset()
-    unscaled: frozenset[Path] = frozenset()
+    standardizes: Mapping[Path, keras.Variable] = dataclasses.field(default_factory=dict)
     id_limits: Mapping[Path, np.ndarray] = dataclasses.field(default_factory=dict)
     adapts: bool = True
 
@@ -143,9 +144,10 @@ class Preprocessor(tf.Module):
             values = tf.where(tf.math.is_nan(values), moments.mean, tf.cast(values, tf.float64))
         if path in reading.raw:
             return category_index(spec, values) if spec.dtype == tf.string else tf.cast(values, spec.dtype)
-        if moments is not None and self._normalize and path not in reading.unscaled:
-            return tf.cast(moments.standardize(values), tf.float32)
-        return as_floats(values, spec, tf.float32)
+        if moments is None or not self._normalize:
+            return as_floats(values, spec, tf.float32)
+        scores, switch = tf.cast(moments.standardize(values), tf.float32), reading.standardizes.get(path)
+        return scores if switch is None else tf.where(switch.value > 0, scores, tf.cast(values, tf.float32))
 
 
 def is_category(spec: tf.TensorSpec) -> bool:

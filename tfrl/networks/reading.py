@@ -1,17 +1,19 @@
 """Choosing which leaves of an observation a network's preprocessor leaves alone."""
 
 import dataclasses
-from collections.abc import Callable, Sequence
-from typing import Literal, TypeAlias
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Literal, TypeAlias, TypeVar
 
 import keras
 import tensorflow as tf
 
 from tfrl.internal.aliases import Nest, Spec
-from tfrl.networks.preprocessor import Preprocessor, Reading, is_category
-from tfrl.networks.users_models import CriticInputs, declared_inputs, find_uses
+from tfrl.networks.preprocessor import Preprocessor, Reading
+from tfrl.networks.probing import embedded_leaves, fitted_leaves
+from tfrl.networks.users_models import CriticInputs, declared_inputs
 from tfrl.specs.nests import Path, leaves_by_path
 
+T = TypeVar("T")
 RawInputs: TypeAlias = Sequence[str | int] | Literal[False]
 
 
@@ -30,47 +32,69 @@ def _keys(path: Path) -> set[str]:
     return {".".join(map(str, path[:length])) for length in range(1, len(path) + 1)} or {"observation"}
 
 
-def first_layer(
-    make: Callable[[Spec], keras.Layer],
-    call: Callable[[keras.Layer, Nest, bool], object],
-    preprocessor: Preprocessor,
-    reading: Reading,
-    action_spec: tf.TensorSpec | None = None,
-) -> tuple[keras.Layer, Reading]:
-    """Makes the user's layer that follows the preprocessor. Returns it, and the reading that gives it what it wants.
+class FirstLayer:
+    """Makes the user's layer that follows the preprocessor, and finds the reading that gives it what it wants.
 
     A leaf is raw if its `keras.Input` is an integer one, or has a category's own shape, or if it goes straight into an
     `Embedding`. That may change the shape that `make` should have been told, and then it is called again.
+
+    Attributes:
+        layer: What `make` gave last.
+        reading: The given one, with those leaves.
     """
-    root = () if action_spec is None else ("observation",)
-    given = dict(leaves_by_path(preprocessor.observation_spec, root))
-    numbers = [root + path for path in preprocessor.standardized_paths]
 
-    def spec_for(reading: Reading) -> Spec:
-        spec = preprocessor.spec_for(reading)
-        return spec if action_spec is None else CriticInputs(spec, action_spec)
+    def __init__(
+        self,
+        make: Callable[[Spec], keras.Layer],
+        call: Callable[[keras.Layer, Nest, bool], object],
+        preprocessor: Preprocessor,
+        reading: Reading,
+        action_spec: tf.TensorSpec | None = None,
+    ) -> None:
+        self._make, self._call, self._preprocessor, self._action_spec = make, call, preprocessor, action_spec
+        self._root = () if action_spec is None else ("observation",)
+        self._given = dict(leaves_by_path(preprocessor.observation_spec))
+        self.reading = reading
+        self.layer = make(self._spec())
+        if not reading.adapts:
+            return
+        self._add_raw(self._declared_ids())
+        while (
+            not (limits := self._own(embedded_leaves(self.layer, self._run, self._spec()))).keys() <= self.reading.raw
+        ):
+            self._add_raw(limits)
+        numbers = [self._root + path for path in preprocessor.standardized_paths if path not in self.reading.raw]
+        fitted = self._own(dict.fromkeys(fitted_leaves(self.layer, self._run, self._spec(), numbers)))
+        standardizes = {
+            path: keras.Variable(float(path not in fitted), dtype="float32", trainable=False, autocast=False)
+            for path in preprocessor.standardized_paths
+        }
+        self.reading = dataclasses.replace(self.reading, id_limits=limits, standardizes=standardizes)
 
-    def shapes(reading: Reading) -> dict[Path, tf.TensorShape]:
-        return {path: leaf.shape for path, leaf in leaves_by_path(spec_for(reading))}
+    def _spec(self) -> Spec:
+        spec = self._preprocessor.spec_for(self.reading)
+        return spec if self._action_spec is None else CriticInputs(spec, self._action_spec)
 
-    def own(paths: Sequence[Path] | set[Path]) -> frozenset[Path]:
-        return frozenset(path[len(root) :] for path in paths if path in given)
+    def _run(self, batch: Nest) -> object:
+        return self._call(self.layer, batch, False)
 
-    def with_raw(layer: keras.Layer, before: Reading, paths: set[Path]) -> tuple[keras.Layer, Reading]:
-        after = dataclasses.replace(before, raw=before.raw | own(paths))
-        return layer if shapes(after) == shapes(before) else make(spec_for(after)), after
+    def _own(self, by_path: Mapping[Path, T]) -> dict[Path, T]:
+        """From paths in the layer's input to paths in the observation. The action is left out."""
+        return {path: by_path[self._root + path] for path in self._given if self._root + path in by_path}
 
-    layer = make(spec_for(reading))
-    if not reading.adapts:
-        return layer, reading
-    declared = {path: x for path, x in declared_inputs(layer, spec_for(reading)).items() if path in given}
-    integers = {path for path, x in declared.items() if "int" in x.dtype}
-    unencoded = {path for path, x in declared.items() if is_category(given[path]) and x.shape[1:] == given[path].shape}
-    one_hot = {path for path in unencoded if declared[path].shape[1:] == shapes(reading)[path]}
-    layer, reading = with_raw(layer, reading, integers | (unencoded - one_hot))
-    while True:
-        uses = find_uses(layer, lambda batch, layer=layer: call(layer, batch, False), spec_for(reading), numbers)  # type: ignore[misc]
-        if own(uses.embedded) <= reading.raw:
-            limits = {path[len(root) :]: rows for path, rows in uses.limits.items() if path in given}
-            return layer, dataclasses.replace(reading, unscaled=own(uses.fitted), id_limits=limits)
-        layer, reading = with_raw(layer, reading, uses.embedded)
+    def _shapes(self) -> dict[Path, tf.TensorShape]:
+        return {path: leaf.shape for path, leaf in self._own(dict(leaves_by_path(self._spec()))).items()}
+
+    def _declared_ids(self) -> list[Path]:
+        one_hot = self._shapes()
+        return [
+            path
+            for path, x in self._own(declared_inputs(self.layer, self._spec())).items()
+            if "int" in x.dtype or one_hot[path] != x.shape[1:] == self._given[path].shape
+        ]
+
+    def _add_raw(self, paths: Iterable[Path]) -> None:
+        before = self._shapes()
+        self.reading = dataclasses.replace(self.reading, raw=self.reading.raw | set(paths))
+        if self._shapes() != before:
+            self.layer = self._make(self._spec())

@@ -1,19 +1,17 @@
-"""Calling a user's Keras layer or model on observations, and finding out in what form it wants each leaf."""
+"""Calling a user's Keras layer or model on observations."""
 
 import contextlib
+import inspect
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import keras
-import numpy as np
 import tensorflow as tf
 
 from tfrl.internal.aliases import Nest
-from tfrl.networks.weights import layers_in
-from tfrl.specs.nests import Path, leaves_by_path, pack
-
-_SCALES = (keras.layers.Normalization, keras.layers.Rescaling)
+from tfrl.networks.weights import intercepted, layers_in, refresh
+from tfrl.specs.nests import Path, leaves_by_path
 
 
 class CriticInputs(NamedTuple):
@@ -41,8 +39,29 @@ def joined(parts: Nest) -> tf.Tensor:
 
 
 def call_encoder(encoder: keras.Layer, inputs: Nest, training: bool | None) -> Nest:
-    """A frozen layer is never in training mode, or its dropout would be on."""
-    return encoder(inputs, **({} if training is None else {"training": training and encoder.trainable}))
+    """`training` is None for symbolic inputs. A frozen layer is never in training mode, or its dropout would be on."""
+    if training is None:
+        return encoder(inputs)
+    parts = layers_in(encoder)
+    frozen = [x for x in parts if training and not x.trainable and "training" in inspect.signature(x.call).parameters]
+    with intercepted(frozen, _not_training), _reading_weights(parts):
+        return encoder(inputs, training=training)
+
+
+def _not_training(layer: keras.Layer, *inputs: Any, **options: Any) -> Nest:
+    return type(layer).call(layer, *inputs, **options | {"training": False})
+
+
+@contextlib.contextmanager
+def _reading_weights(layers: Sequence[keras.Layer]) -> Iterator[None]:
+    """A `Normalization` computes with copies of its weights. Made in the graph, those follow any later assignment."""
+    kept = [(x, x.mean, x.variance) for x in layers if isinstance(x, keras.layers.Normalization) and x.built]
+    try:
+        refresh(*(layer for layer, *_ in kept))
+        yield
+    finally:
+        for layer, mean, variance in kept:
+            layer.mean, layer.variance = mean, variance
 
 
 def call_model(model: keras.Layer, inputs: Nest, training: bool | None) -> tf.Tensor:
@@ -79,83 +98,3 @@ def _inputs(layer: keras.Layer) -> Sequence[keras.KerasTensor]:
 
 def _structure(model: keras.Model) -> Nest:
     return model.inputs[0] if isinstance(model, keras.Sequential) else model.input
-
-
-class Uses(NamedTuple):
-    """Which leaves go, with their values unchanged, into which kind of layer.
-
-    Attributes:
-        embedded: Into an `Embedding`.
-        limits: For those of them, how many ids each entry may take: the embedding's rows, or infinity.
-        fitted: Into a layer that was fitted to them as they are: a frozen one, or one that rescales.
-    """
-
-    embedded: set[Path]
-    limits: dict[Path, np.ndarray]
-    fitted: set[Path]
-
-
-def find_uses(layer: keras.Layer, call: Callable[[Nest], object], spec: Nest, numbers: Sequence[Path]) -> Uses:
-    """Gives every entry of the input a number of its own, and sees where those arrive. That works for any layer.
-
-    Args:
-        layer: What to look into.
-        call: Calls it on a batch.
-        spec: That of the batch's rows.
-        numbers: The only leaves for which `fitted` matters.
-    """
-    uses, specs = Uses(set(), {}, set()), dict(leaves_by_path(spec))
-    watched = {id(x): x for x in layers_in(layer) if isinstance(x, keras.layers.Embedding) or (numbers and _fitted(x))}
-    if not watched:
-        return uses
-    ends = np.cumsum([math.prod(leaf.shape) for leaf in specs.values()])
-    entries = np.arange(ends[-1])
-
-    def arrivals(factor: int, shift: int) -> list[tuple[keras.Layer, np.ndarray]]:
-        """Each watched layer's inputs, as the entries that they would be."""
-        pairs = zip(np.split(factor * entries + shift, ends[:-1]), specs.values(), strict=True)
-        batch = [tf.constant(x.reshape(1, *s.shape), tf.float32 if s.dtype.is_floating else tf.int64) for x, s in pairs]
-        with _recording(watched) as seen, contextlib.suppress(tf.errors.InvalidArgumentError):  # It may look them up.
-            call(pack(spec, iter(batch)))
-        return [(part, (values - shift) / factor) for part, values in seen]
-
-    # A computed value may pass for an entry once, but not for the same one twice. The third has ids beyond any clip.
-    first, second, far = arrivals(1, 2), arrivals(3, 7), arrivals(1, 10**6)
-    for i, ((part, found), (_, again)) in enumerate(zip(first, second, strict=False)):
-        if not (np.array_equal(found, again) and np.isin(found, entries).all()):
-            continue
-        for (path, leaf), reached in zip(specs.items(), np.split(np.isin(entries, found), ends[:-1]), strict=True):
-            if reached.any():
-                (uses.embedded if isinstance(part, keras.layers.Embedding) else uses.fitted).add(path)
-                if isinstance(part, keras.layers.Embedding) and i < len(far) and np.array_equal(found, far[i][1]):
-                    rows = np.where(reached, part.input_dim, np.inf).reshape(leaf.shape)
-                    uses.limits[path] = np.minimum(uses.limits.get(path, np.inf), rows)
-    return uses
-
-
-def _fitted(layer: keras.Layer) -> bool:
-    return isinstance(layer, _SCALES) or bool(layer.weights and not layer.trainable)
-
-
-@contextlib.contextmanager
-def _recording(layers: Mapping[int, keras.Layer]) -> Iterator[list[tuple[keras.Layer, np.ndarray]]]:
-    """Inside, these layers list what they are given. An `Embedding` looks up row 0, since it may lack the others."""
-    seen: list[tuple[keras.Layer, np.ndarray]] = []
-
-    def watch(layer: keras.Layer) -> None:
-        def call(inputs: Nest, *others: Any, **options: Any) -> Nest:
-            if tf.executing_eagerly():  # Keras also traces a layer, to build it.
-                given = [x for x in tf.nest.flatten(inputs) if tf.is_tensor(x) and x.dtype != tf.string]
-                seen.extend((layer, x.numpy().astype(np.float64).ravel()) for x in given)
-            embeds = isinstance(layer, keras.layers.Embedding)
-            return type(layer).call(layer, tf.zeros_like(inputs) if embeds else inputs, *others, **options)
-
-        layer.call = call
-
-    for layer in layers.values():
-        watch(layer)
-    try:
-        yield seen
-    finally:
-        for layer in layers.values():
-            del layer.call

@@ -1,6 +1,9 @@
-"""Keras's variables as TensorFlow's own."""
+"""Reaching into Keras's layers: their variables as TensorFlow's own, and the layers inside them."""
 
-from collections.abc import Sequence
+import contextlib
+import functools
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
 
 import keras
 import tensorflow as tf
@@ -26,6 +29,24 @@ def tracked(*parts: keras.Layer | tf.Module) -> tf.Module:
 def layers_in(*layers: keras.Layer) -> list[keras.Layer]:
     """These and all the layers inside them. Keras has a public way to list those only for a model."""
     return [part for layer in layers for part in layer._flatten_layers()]  # noqa: SLF001
+
+
+def cloned(model: keras.Model, copy: Callable[[keras.Layer], keras.Layer]) -> keras.Model:
+    """A Sequential or functional model again, with what `copy` gives for each of its layers."""
+    return keras.models.clone_model(model, clone_function=lambda x: copy(x) if isinstance(x, keras.Layer) else x)
+
+
+@contextlib.contextmanager
+def intercepted(layers: Iterable[keras.Layer], call: Callable[..., Any]) -> Iterator[None]:
+    """Inside, `call(layer, ...)` stands in for each of these layers' own `call`."""
+    distinct = {id(layer): layer for layer in layers}.values()
+    for layer in distinct:
+        layer.call = functools.partial(call, layer)
+    try:
+        yield
+    finally:
+        for layer in distinct:
+            del layer.call
 
 
 def refresh(*layers: keras.Layer) -> None:

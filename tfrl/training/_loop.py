@@ -152,7 +152,7 @@ class EnvLoop(Loop):
     def take_means(self, *, last: bool) -> dict[str, float]:
         if last:
             self._tally.warn_of_missing_keys()
-        return self._tally.take_stretch()
+        return self._tally.take_stretch(self.latest)
 
     def agreed(self) -> dict[str, Json]:
         return {"num_envs": self.size, **super().agreed(), "the steps of a rollout": self._held}
@@ -173,5 +173,5 @@ class EnvLoop(Loop):
         self._tally.add_infos(outcome.infos)
         for episode in self._env.finished:
             regret = () if regrets is None else regrets[episode.env]
-            metrics = self.latest | self.noted | self._tally.take_episode(episode.env)
+            metrics = self.latest | self.noted | self._tally.take_episode(episode.env, self.latest)
             self.history.add_episodes(self.env_steps, episode.total, episode.length, metrics, regret)

@@ -22,7 +22,7 @@ from tfrl.training._evaluate import MAX_EPISODE_STEPS
 from tfrl.training._history import History
 from tfrl.training._loop import Loop
 from tfrl.training._signals import held_signals
-from tfrl.training._tally import TAKEN, as_number
+from tfrl.training._tally import as_number, renamed
 from tfrl.training.run_folder import RunFolder
 
 Callback = Callable[[Any, Metrics], Any]
@@ -155,28 +155,23 @@ class Run:
         if self._folder is not None and crossed(plan.checkpoint_every):
             self._folder.write()
         row = loop.take_means(last=last) if plan.log_every and (last or crossed(plan.log_every)) else {}
-        metrics, go_on = loop.metrics() if row or crossed(plan.callback_every) else Metrics(), True
+        go_on = True
         if crossed(plan.callback_every):
-            go_on, noted = self._call_back(Metrics(row | metrics))
-            if plan.log_every and not go_on:
-                row |= loop.take_means(last=False)
-            row |= noted
+            go_on, noted = self._call_back(Metrics(loop.metrics(), **row))
+            row |= noted | (loop.take_means(last=False) if plan.log_every and not go_on else {})
         if row:
-            loop.history.step_rows.append({name: x for name, x in metrics.items() if name != "episodes"} | row)
+            loop.history.step_rows.append({name: x for name, x in loop.metrics().items() if name != "episodes"} | row)
         return go_on
 
     def _call_back(self, metrics: Metrics) -> tuple[bool, dict[str, float]]:
-        """Returns whether to go on, and the new numbers in the dicts that the callbacks returned."""
+        """Returns whether to go on, and the numbers in the dicts that the callbacks returned, but for those given."""
         loop = self._loop
         if loop.history.evaluation_rows:
             metrics["evaluation_return"] = loop.history.evaluation_rows[-1]["mean_return"]
         answers = [callback(self._agent, Metrics(metrics)) for callback in self._plan.functions]
-        given = {str(k): as_number(x) for answer in answers if isinstance(answer, Mapping) for k, x in answer.items()}
-        noted = {
-            f"callback_{name}" if name in metrics or name in TAKEN else name: number
-            for name, number in given.items()
-            if number is not None and not (name in metrics and np.array_equal(number, metrics[name], equal_nan=True))
-        }
+        pairs = [pair for answer in answers if isinstance(answer, Mapping) for pair in answer.items()]
+        found = {str(name): as_number(x) for name, x in pairs if x is not metrics.get(name)}
+        noted = renamed({name: x for name, x in found.items() if x is not None}, metrics, "callback")
         loop.noted |= noted
         return not any(answer is False or answer is np.False_ for answer in answers), noted
 

@@ -3,14 +3,13 @@
 import collections
 import numbers
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-# The columns of a history that every run has. A user's number with such a name gets "info_" or "callback_" in front.
-TAKEN = ("env_steps", "gradient_steps", "episodes", "episode_return", "episode_length", "reward", "regret", "loss")
+_COLUMNS = ("env_steps", "gradient_steps", "episodes", "episode_return", "episode_length", "reward", "regret", "loss")
 
 
 class _Means:
@@ -30,43 +29,44 @@ class _Means:
 
 
 class Tally:
-    """A key's mean is over the steps whose `info` has it."""
+    """A key's mean is over the steps whose `info` has it. It gets a name that isn't among the `taken`."""
 
     def __init__(self, info_keys: Sequence[str], num_envs: int) -> None:
-        self._names = {key: f"info_{key}" if key in TAKEN else key for key in info_keys}
-        self._stretch, self._episodes = _Means(), [_Means() for _ in range(num_envs * bool(info_keys))]
-        self._seen: set[str] = set()
+        self._keys, self._seen = info_keys, set[str]()
+        self._rewards, self._stretch = _Means(), _Means()
+        self._episodes = [_Means() for _ in range(num_envs * bool(info_keys))]
 
     def add_rewards(self, total: float, count: int) -> None:
-        self._stretch.add("reward", total, count)
+        self._rewards.add("reward", total, count)
 
     def add_infos(self, infos: Sequence[Mapping[str, Any]]) -> None:
         for episode, info in zip(self._episodes, infos, strict=False):
             self._seen.update(map(str, info))
-            for key, name in self._names.items():
-                if (given := info.get(key)) is None:
-                    continue
-                if (number := as_number(given)) is None:
-                    raise TypeError(
-                        f"info_keys has {key!r}, but the environment gives {given!r} for it, not one number."
-                    )
+            for key in (key for key in self._keys if info.get(key) is not None):
+                if (number := as_number(info[key])) is None:
+                    raise TypeError(f"info_keys has {key!r}, but the environment gives {info[key]!r}, not one number.")
                 if not np.isnan(number):
-                    self._stretch.add(name, number)
-                    episode.add(name, number)
+                    self._stretch.add(key, number)
+                    episode.add(key, number)
 
-    def take_stretch(self) -> dict[str, float]:
+    def take_stretch(self, taken: Container[str]) -> dict[str, float]:
         """The means since the last call; nothing if there has been no step."""
-        return self._stretch.take()
+        return self._rewards.take() | renamed(self._stretch.take(), taken, "info")
 
-    def take_episode(self, env: int) -> dict[str, float]:
+    def take_episode(self, env: int, taken: Container[str]) -> dict[str, float]:
         """The means since that environment's last episode ended."""
-        return self._episodes[env].take() if self._episodes else {}
+        return renamed(self._episodes[env].take(), taken, "info") if self._episodes else {}
 
     def warn_of_missing_keys(self) -> None:
-        if missing := [key for key in self._names if key not in self._seen]:
+        if missing := [key for key in self._keys if key not in self._seen]:
             warnings.warn(
                 f"info_keys has {missing}, but the environment's info has had only {sorted(self._seen)}.", stacklevel=6
             )
+
+
+def renamed(numbers: Mapping[str, float], taken: Container[str], source: str) -> dict[str, float]:
+    """A user's numbers, with their source in front of any name that is taken, or that every history has."""
+    return {f"{source}_{name}" if name in taken or name in _COLUMNS else name: x for name, x in numbers.items()}
 
 
 def as_number(value: object) -> float | None:
