@@ -247,3 +247,11 @@ def test_every_option_in_the_migration_table_is_named_in_the_error():
     assert tried > 80
     with pytest.raises(TypeError, match=r"SAC has no option 'ent_coef'. In tfrl, use 'alpha'\. "):
         small_sac(ent_coef=0.1)
+
+
+def test_a_time_step_in_place_of_an_observation_is_named():
+    for kind in (DQN, tfrl.bandits.LinUCB):
+        with pytest.raises(TypeError, match=r"Give time_step_spec\.observation"):
+            kind(TimeStep(SIGNS, UNIT, UNIT, UNIT), SIGNS)
+    with pytest.raises(TypeError, match=r"Call policy\.action"):
+        small_dqn().policy.act(TimeStep.restart([0.5]))

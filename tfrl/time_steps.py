@@ -118,6 +118,12 @@ def policy_step(policy: Any, time_step: TimeStep, state: Nest) -> PolicyStep:
     return PolicyStep(tf.convert_to_tensor(action, policy.action_spec.dtype), (), info)
 
 
+def refuse_time_step(given: object, remedy: str) -> None:
+    """For a call that takes an observation, or its spec."""
+    if getattr(given, "_fields", None) == TimeStep._fields:
+        raise TypeError(f"Expected an observation or its spec, but got a TimeStep. {remedy}")
+
+
 def restarted(ended: np.ndarray, state: Nest, start: Nest) -> Nest:
     """A batch of states, with `start` in the rows whose episode has `ended`."""
     return map_leaves(lambda now, new: np.where(ended.reshape(-1, *[1] * (new.ndim - 1)), new, now), state, start)
@@ -154,6 +160,8 @@ class TimeStepEnv(gymnasium.Env[Any, Any]):
 
     def step(self, action: Array) -> tuple[Nest, Any, bool, bool, dict[str, Any]]:
         found = self.inner.step(np.asarray(action)[None] if self._batched else action)
+        if not hasattr(found, "step_type"):
+            raise TypeError(f"{type(self.inner).__name__}.step must return a TimeStep, but returned {found!r}.")
         step_type, reward, discount = self._one((found.step_type, found.reward, found.discount))
         last = bool(step_type == StepType.LAST)
         if not (last or discount == 1 or self._warned):

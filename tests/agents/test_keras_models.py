@@ -95,6 +95,11 @@ def test_a_critics_inputs_go_by_name_or_are_joined():
         ({"network": keras.Sequential()}, TypeError, r"network must be a function \(spec, outputs\)"),
         ({"actor": lambda spec, outputs: None}, TypeError, "must return a Keras 3 layer or model"),
         ({"actor": lambda spec, outputs: whole(spec, 1)}, ValueError, r"must give one tensor \[B, 2\].*\(1, 1\)"),
+        (
+            {"critic": lambda spec, outputs: whole(spec.action, 1)},
+            ValueError,
+            "with any action, joined in a vector of 2",
+        ),
         ({"share_encoder": True}, ValueError, "needs an encoder to share"),
         (
             {"raw_inputs": ["user"]},
@@ -134,6 +139,11 @@ def test_a_shared_encoder_learns_from_the_critics_alone_and_its_target_moves_onc
     loaded = tfrl.load(tmp_path)
     assert loaded.actor.encoder is loaded.critics[1].encoder
     assert same(values(loaded.learner.target_variables), values(agent.learner.target_variables))
+
+
+def test_a_model_that_squashes_its_own_outputs_gets_a_warning():
+    with pytest.warns(UserWarning, match="ends in tanh"):
+        small(TD3, actor=lambda spec, outputs: keras.Sequential([layers.Dense(outputs, "tanh")]))
 
 
 def test_ppo_shares_the_convolutions_of_an_image():

@@ -4,6 +4,7 @@ import sys
 import pandas as pd
 import pytest
 
+import tfrl
 from tfrl.cli import main
 
 MODULE = """
@@ -85,3 +86,16 @@ def test_a_bandit_of_your_own_is_fitted(capsys, tmp_path):
 def test_a_wrong_name_is_one_message(names, message, capsys):
     assert main(["train", *names.split()]) == 2
     assert message in capsys.readouterr().err
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:An evaluation's episode didn't end")
+@pytest.mark.parametrize("flags", ["", "--out run"])
+def test_a_task_that_never_ends_is_trained_to_the_end_without_evaluations(flags, capsys, monkeypatch):
+    monkeypatch.setattr("tfrl.training._run.MAX_EPISODE_STEPS", 5)
+    monkeypatch.setitem(tfrl.evaluate.__kwdefaults__, "max_episode_steps", 5)
+    command = f"train my_project:Moody my_project:Clock --steps 1100 --learning-starts 2000 {flags}"
+    found = result(capsys, command)
+    assert (found["steps"], found["episodes"], found["mean"]) == (1100, 0, None)
+    assert not flags or pd.read_csv("run/step_metrics.csv").env_steps.tolist() == [1000, 1100]
+    assert main([*command.split(), "--episodes", "1", "--overwrite"]) == 2

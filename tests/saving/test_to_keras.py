@@ -52,6 +52,11 @@ def residual(spec, outputs):
     return keras.Model(inputs, layers.Dense(outputs)(x + keras.ops.tanh(layers.Dense(4)(x))))
 
 
+def columns(spec):
+    inputs = {key: keras.Input([1], name=key) for key in spec}
+    return keras.Model(inputs, layers.concatenate(list(inputs.values())))
+
+
 def agents():
     base = frozen()
     for name, (observation_spec, action_spec, options) in kinds.DEEP.items():
@@ -59,6 +64,7 @@ def agents():
     yield "frozen", small_sac(encoder=lambda spec: base, hidden_sizes=())
     yield "whole", small(tfrl.agents.BootstrappedDQN, kinds.NUMBERS, SIGNS, network=whole)
     yield "residual", small(tfrl.agents.TD3, kinds.NUMBERS, network=residual)
+    yield "scalars", small_sac(dict.fromkeys("ab", spaces.Box(0, 9, ())), encoder=columns, hidden_sizes=())
     yield "dueling", small_dqn(kinds.NUMBERS, dueling=True)
     yield "ids", small_dqn(IDS, encoder=lambda spec: embedding())
     yield "unbounded", small(tfrl.agents.PPO, spaces.MultiDiscrete([3, 2]), spaces.Box(-np.inf, np.inf, (2, 2)))

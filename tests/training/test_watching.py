@@ -110,13 +110,22 @@ def test_the_numbers_that_a_callback_returns_are_logged(tmp_path):
     def measure(agent, metrics):
         return {**metrics, "twice": tf.constant(2 * metrics.env_steps), "reward": 9, "note": "not a number"}
 
-    history = train(collector(), Clock(4), 12, out=tmp_path, log_every=6, callbacks=measure, callback_every=4)
+    with pytest.warns(UserWarning, match="A callback's 'note' isn't logged"):
+        history = train(collector(), Clock(4), 12, out=tmp_path, log_every=6, callbacks=measure, callback_every=4)
     rows = history.step_metrics.fillna(-1)
     expected = [[4, 8, -1, 9], [6, -1, 13 / 6, -1], [8, 16, -1, 9], [12, 24, 17 / 6, 9]]
     np.testing.assert_allclose(rows[["env_steps", "twice", "reward", "callback_reward"]], expected)
     assert set(rows) == {"env_steps", "gradient_steps", "episode_return", "reward", "twice", "callback_reward"}
     assert history.to_frame().twice.fillna(-1).tolist() == [-1, 8, 16]
     assert scalars(tmp_path, "steps/twice") == [(4, 8), (8, 16), (12, 24)]
+
+
+def test_the_row_that_is_due_is_kept_if_a_callback_raises_and_a_tensor_can_stop_the_run(tmp_path):
+    with pytest.raises(ZeroDivisionError):
+        train(collector(), Clock(), 9, out=tmp_path, log_every=3, callbacks=lambda *_: 1 / 0, callback_every=6)
+    assert pd.read_csv(tmp_path / "step_metrics.csv").reward.tolist() == [2, 5]
+    history = train(collector(), Clock(), 9, callbacks=lambda *_: tf.constant(False), callback_every=5)
+    assert history.step_metrics[["env_steps", "reward"]].values.tolist() == [[5, 3]]
 
 
 def test_render_and_call_reach_every_environment():

@@ -97,9 +97,9 @@ class Networks(tf.Module):
         }
         if new & {id(w) for other in self._made for w in other.weights}:
             raise ValueError(
-                "Two networks would share weights that are trained. activation may have none, and a function that "
-                "makes an encoder or a model must make new layers each time it is called. To start from a trained "
-                "model, use keras.models.clone_model and set_weights; to keep it as it is, set its trainable to False."
+                "Two networks would share weights that are trained. A function that makes an encoder or a model must "
+                "make new layers each time it is called, and an activation may have no weights. To start from a "
+                "trained model, use keras.models.clone_model and set_weights. To share one, set its trainable to False."
             )
         self._made.append(network)
         if name is not None and name not in self._named:

@@ -196,5 +196,7 @@ def _fields(record: Any, names: Sequence[str], caller: str) -> dict[str, Any]:
         raise TypeError(
             f"{caller}: expected a tfrl.{'Trajectory' if 'step_type' in names else 'Transition'}, "
             f"but got {type(record).__name__}, which has no {missing[0]!r}."
+            + " A buffer gives a pair: the experience, and its ids."
+            * (type(record) is tuple and len(record) == 2)
         )
     return {name: getattr(record, name) for name in names}

@@ -53,7 +53,7 @@ def chosen_policy(
     if arguments.agent:
         agent_class(arguments.agent)
     elif holds_agent(path) and ":" in (name := str(manifest_of(path).get("agent"))) and not _is_imported(name):
-        raise ValueError(f"The agent in {path} is of your own class. Name it, as in --agent {name}.")
+        raise ValueError(f"The agent in {path} is of your own class. Name it, as in --agent {name}, and so any --env.")
     agent = tfrl.load(path / "best" if arguments.best else path, seed=seed)
     if arguments.greedy:
         return agent, getattr(agent, "greedy_policy", agent.policy)

@@ -27,7 +27,10 @@ def env_maker(arguments: argparse.Namespace, action_mask: str | None, recipe: Js
     if name is None and recipe is None:
         raise ValueError("The saved agent doesn't say which environment it was trained on, so name one.")
     if name is None and ":" in (name := recipe["id"]):
-        raise ValueError(f"The agent was trained on {name}. A saved file may not import a module, so name it yourself.")
+        flag = "" if "steps" in arguments else "--env "
+        raise ValueError(
+            f"The agent was trained on {name}. A saved file may not import a module, so name it yourself: {flag}{name}"
+        )
     if ":" in name:
         search_this_folder()
     saved = recipe["options"] if recipe is not None and recipe["id"] == name else {}

@@ -7,6 +7,8 @@ import contextlib
 import json
 import sys
 import time
+import warnings
+from collections.abc import Iterator
 from typing import Any
 
 import tfrl
@@ -111,7 +113,15 @@ def _train_and_evaluate(arguments: argparse.Namespace) -> dict[str, Json]:
             watch["eval_env"] = make(num_envs=_tasks.evaluation_envs(settings["eval_episodes"]))
             stack.callback(watch["eval_env"].close)
         start, before = time.perf_counter(), int(agent.env_steps)
-        _agents.run(tfrl.train, agent, env, max(settings["steps"] - before, 0), arguments, **watch)
+
+        def train(**options: Any) -> None:
+            _agents.run(tfrl.train, agent, env, max(settings["steps"] - int(agent.env_steps), 0), arguments, **options)
+
+        with _unless_endless(arguments, settings):
+            train(**watch)
+        if "eval_env" in watch and not settings["eval_every"]:
+            agent.provenance.settings = dict(settings)
+            train(**{name: setting for name, setting in watch.items() if not name.startswith("eval_")})
     result = {
         "agent": type(agent).__name__,
         "env": arguments.env or (recipe or {})["id"],
@@ -126,9 +136,24 @@ def _train_and_evaluate(arguments: argparse.Namespace) -> dict[str, Json]:
         "std": None,
     }
     if settings["episodes"]:
-        evaluation = _tasks.evaluation(agent.policy, make, settings["episodes"], seed)
-        result.update(mean=evaluation.mean, std=evaluation.std)
+        with _unless_endless(arguments, result):
+            evaluation = _tasks.evaluation(agent.policy, make, settings["episodes"], seed)
+            result.update(mean=evaluation.mean, std=evaluation.std)
     return result
+
+
+@contextlib.contextmanager
+def _unless_endless(arguments: argparse.Namespace, settings: dict[str, Json]) -> Iterator[None]:
+    """Evaluations that no flag asked for mustn't end a run whose task never ends. They are turned off in `settings`."""
+    from tfrl.envs.rollout import EndlessEpisode
+
+    try:
+        yield
+    except EndlessEpisode:
+        if arguments.episodes or arguments.eval_every:
+            raise
+        warnings.warn("An evaluation's episode didn't end, so this run has none. --episodes 0 says so.", stacklevel=1)
+        settings.update({name: 0 for name in ("episodes", "eval_every") if name in settings})
 
 
 def _require_same_task(arguments: argparse.Namespace, recipe: Json) -> None:

@@ -27,6 +27,10 @@ from tfrl.time_steps import restarted
 _ONE = Layout({"": "one action"})
 
 
+class EndlessEpisode(ValueError):
+    """An episode has outlasted `max_episode_steps`."""
+
+
 def require_match(policy: Policy, env: Environment, who: str) -> None:
     """Refuses a policy that was built for other observations or actions than the environment's."""
     pairs = {
@@ -104,7 +108,7 @@ class Rollout:
                     owed[episode.env] -= 1
                     self.finished.append(episode)
             if np.any((env.episode_steps >= self._limit) & (owed > 0)):
-                raise ValueError(
+                raise EndlessEpisode(
                     f"An episode didn't end within max_episode_steps={self._limit:,}. Wrap the environment "
                     "in gymnasium.wrappers.TimeLimit, or raise max_episode_steps."
                 )

@@ -118,5 +118,5 @@ class Metrics(dict[str, Any]):
 
     def __getattr__(self, name: str) -> Any:
         if name not in self:
-            raise AttributeError(f"There is no metric {name!r}, only {list(self)}.")
+            raise AttributeError(f"There is no metric {name!r}, only {[*self, *vars(self)]}.")
         return self[name]

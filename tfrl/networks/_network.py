@@ -18,7 +18,7 @@ from tfrl.internal.runtime.variables import zeros
 from tfrl.networks._layers import Hidden, ImageEncoder, Parallel, Statistics, hidden_blocks
 from tfrl.networks.preprocessor import Preprocessor
 from tfrl.networks.reading import FirstLayer, RawInputs, reading_for
-from tfrl.networks.users_models import CriticInputs, call_encoder, call_model, joined
+from tfrl.networks.users_models import CriticInputs, call_encoder, call_model, joined, warn_of_squashing
 from tfrl.networks.weights import refresh, tracked
 from tfrl.specs.nests import map_leaves
 from tfrl.specs.types import is_image
@@ -198,6 +198,7 @@ class Network(keras.Model):
         else:
             spec = map_leaves(lambda x: tf.TensorSpec(x.shape[1:], x.dtype), self._encoded(self._blank(), False))
             self.model = make(spec if action_spec is None else CriticInputs(spec, action_spec))
+        warn_of_squashing(self.model)
 
     def _blank(self) -> Nest:
         return map_leaves(lambda spec: zeros([1, *spec.shape], spec.dtype), Schema(self.observation_spec).coded_spec)

@@ -1,5 +1,6 @@
 """Networks again, as snapshots that are made of Keras's own layers alone."""
 
+import itertools
 from collections.abc import Callable, Sequence
 
 import keras
@@ -12,10 +13,10 @@ from tfrl.internal.runtime.keras_settings import float32_by_default
 from tfrl.internal.runtime.programs import outside_strategy
 from tfrl.networks._layers import Hidden, ImageEncoder, Parallel
 from tfrl.networks._network import Network, WithPrior
-from tfrl.networks.users_models import call_encoder, call_model, joined
+from tfrl.networks.users_models import call_encoder, call_model, declared_inputs, joined
 from tfrl.networks.weights import cloned, refresh
 from tfrl.specs import CategoricalSpec
-from tfrl.specs.nests import distinct
+from tfrl.specs.nests import Path, distinct, leaves_by_path, pack
 from tfrl.specs.validation import Schema
 
 Symbols = list[keras.KerasTensor]
@@ -44,7 +45,7 @@ def plain_outputs(network: keras.Layer | WithPrior, schema: Schema, leaves: Symb
         trained, prior = (plain_outputs(part, schema, leaves) for part in (network.network, network.prior))
         return trained + network.scale * prior
     if not isinstance(network, Network):
-        return _copied(network)(schema.pack(leaves))
+        return _copied(network)(_as_declared(network, schema.pack(leaves)))
 
     def preprocess(*given: tf.Tensor) -> Nest:
         observations = schema.pack(given)
@@ -56,14 +57,25 @@ def plain_outputs(network: keras.Layer | WithPrior, schema: Schema, leaves: Symb
             _copied(stack)(x) for stack, x in zip(network.encoder.stacks, tf.nest.flatten(features), strict=True)
         ]
     elif network.encoder is not None:
-        features = call_encoder(_copied(network.encoder), features, None)
+        features = call_encoder(_copied(network.encoder), _as_declared(network.encoder, features), None)
     if network.model is not None:
-        outputs = call_model(_copied(network.model), features, None)
+        outputs = call_model(_copied(network.model), _as_declared(network.model, features), None)
         return keras.ops.reshape(keras.ops.cast(outputs, "float32"), [-1, *network.output_shape[1:]])
     x = joined([features, flags])
     for layer in [*network.blocks, network.head]:
         x = _heads_of(layer, x) if isinstance(layer, Parallel) else _copied(layer)(x)
     return x
+
+
+def _as_declared(layer: keras.Layer, inputs: Nest) -> Nest:
+    """Keras adds or drops a last axis of 1 to suit a `keras.Input`, but only for a real tensor."""
+    declared = declared_inputs(layer, inputs)
+
+    def shaped(path: Path, x: keras.KerasTensor) -> keras.KerasTensor:
+        wanted = declared[path].shape if path in declared else x.shape
+        return keras.ops.reshape(x, [-1, *wanted[1:]]) if len(wanted) != len(x.shape) else x
+
+    return pack(inputs, itertools.starmap(shaped, leaves_by_path(inputs)))
 
 
 def _coded(leaf: keras.KerasTensor, spec: tf.TensorSpec) -> keras.KerasTensor:

@@ -3,6 +3,7 @@
 import contextlib
 import inspect
 import math
+import warnings
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -48,6 +49,22 @@ def call_encoder(encoder: keras.Layer, inputs: Nest, training: bool | None) -> N
         return encoder(inputs, training=training)
 
 
+def warn_of_squashing(model: keras.Layer) -> None:
+    """Agents apply their own tanh or softmax, and a second one silently narrows what the policy can do."""
+    last = model.layers[-1] if _inputs(model) or isinstance(model, keras.Sequential) else None
+    name = (
+        "softmax"
+        if isinstance(last, keras.layers.Softmax)
+        else getattr(getattr(last, "activation", None), "__name__", "")
+    )
+    if name in ("tanh", "sigmoid", "softmax"):
+        warnings.warn(
+            f"A model ends in {name}, which limits its outputs. tfrl takes them as values, logits or actions before "
+            "tanh, so the last layer should have no activation.",
+            stacklevel=2,
+        )
+
+
 def _not_training(layer: keras.Layer, *inputs: Any, **options: Any) -> Nest:
     return type(layer).call(layer, *inputs, **options | {"training": False})
 
@@ -69,6 +86,11 @@ def call_model(model: keras.Layer, inputs: Nest, training: bool | None) -> tf.Te
     leaves, declared = dict(leaves_by_path(inputs)), declared_inputs(model, inputs)
     if len(leaves) > 1 and not declared and (isinstance(model, keras.Sequential) or len(_inputs(model)) == 1):
         inputs = joined(inputs)
+        for shape in (x.shape[1:] for x in _inputs(model) if x.shape[1:] != tuple(inputs.shape[1:])):
+            raise ValueError(
+                f"The model {model.name!r} has one input, so it gets all {len(leaves)} leaves, with any action, joined "
+                f"in a vector of {inputs.shape[1]}. But that input has the shape {shape}."
+            )
     elif isinstance(model, keras.Sequential):
         inputs = leaves[next(iter(declared or leaves))]
     elif declared:

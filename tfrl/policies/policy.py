@@ -29,7 +29,7 @@ from tfrl.tables.fields import is_table
 from tfrl.tables.matching import is_plain, observations_from
 from tfrl.tables.names import ColumnNames
 from tfrl.tables.spec_names import is_named
-from tfrl.time_steps import PolicyStep, TimeStep, policy_step
+from tfrl.time_steps import PolicyStep, TimeStep, policy_step, refuse_time_step
 
 CHUNK = 1024  # The most rows in one compiled call.
 
@@ -80,6 +80,7 @@ class Policy(tf.Module, metaclass=abc.ABCMeta):
         self, observation_spec: Spec, action_spec: Spec, *, seed: int | None = None, jit_compile: bool = True
     ) -> None:
         super().__init__()
+        refuse_time_step(observation_spec, "Give time_step_spec.observation.")
         self.observation_schema = Schema(observation_spec, "observation")
         self.action_coding = Actions(action_spec)
         self._action_schema = Schema(self.action_coding.spec, "action")
@@ -221,6 +222,7 @@ class Policy(tf.Module, metaclass=abc.ABCMeta):
         """The actions; if `scored`, their probabilities; and the next values of any leaves of `state`."""
         if not tf.executing_eagerly():
             raise TypeError(f"{caller} returns NumPy values. Inside a tf.function, call policy(observations).")
+        refuse_time_step(observation, "Call policy.action with it.")
         given = self.observation_schema.flatten(self.from_table(observation), caller)
         leaves = self.observation_schema.check(given, caller, ONE_OR_BATCH)
         if self.legal_mask is not None:

@@ -4,10 +4,12 @@ import contextlib
 import dataclasses
 import math
 import os
+import warnings
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
+import tensorflow as tf
 from tqdm.auto import tqdm
 
 from tfrl.base.agent import BaseAgent
@@ -47,7 +49,9 @@ class Plan:
     log_every: int | None = None
 
     def __post_init__(self) -> None:
-        self.functions = [self.callbacks] if callable(self.callbacks) else list(self.callbacks)
+        self.functions = (
+            [self.callbacks] if callable(self.callbacks) or not np.iterable(self.callbacks) else list(self.callbacks)
+        )
         if wrong := [callback for callback in self.functions if not callable(callback)]:
             raise TypeError(f"A callback must be a function f(agent, metrics), but got {wrong[0]!r}.")
         every = checks.count("callback_every", self.callback_every)
@@ -150,18 +154,20 @@ class Run:
         def crossed(every: int | None) -> bool:
             return every is not None and now // every > start // every
 
-        if self.workers.is_chief and plan.eval_every and (last or crossed(plan.eval_every)):
-            self._evaluate()
-        if self._folder is not None and crossed(plan.checkpoint_every):
-            self._folder.write()
         row = loop.take_means(last=last) if plan.log_every and (last or crossed(plan.log_every)) else {}
-        go_on = True
-        if crossed(plan.callback_every):
+        try:
+            if self.workers.is_chief and plan.eval_every and (last or crossed(plan.eval_every)):
+                self._evaluate()
+            if self._folder is not None and crossed(plan.checkpoint_every):
+                self._folder.write()
+            if not crossed(plan.callback_every):
+                return True
             go_on, noted = self._call_back(Metrics(loop.metrics(), **row))
             row |= noted | (loop.take_means(last=False) if plan.log_every and not go_on else {})
-        if row:
-            loop.history.step_rows.append({name: x for name, x in loop.metrics().items() if name != "episodes"} | row)
-        return go_on
+            return go_on
+        finally:  # After the callbacks, since a row that has been written can't gain their numbers.
+            if row:
+                loop.history.step_rows.append({k: x for k, x in loop.metrics().items() if k != "episodes"} | row)
 
     def _call_back(self, metrics: Metrics) -> tuple[bool, dict[str, float]]:
         """Returns whether to go on, and the numbers in the dicts that the callbacks returned, but for those given."""
@@ -172,8 +178,11 @@ class Run:
         pairs = [pair for answer in answers if isinstance(answer, Mapping) for pair in answer.items()]
         found = {str(name): as_number(x) for name, x in pairs if x is not metrics.get(name)}
         noted = renamed({name: x for name, x in found.items() if x is not None}, metrics, "callback")
+        for name in (name for name, number in found.items() if number is None):
+            warnings.warn(f"A callback's {name!r} isn't logged, since it isn't one number.", stacklevel=6)
         loop.noted |= noted
-        return not any(answer is False or answer is np.False_ for answer in answers), noted
+        plain = [answer.numpy() if tf.is_tensor(answer) else answer for answer in answers]
+        return not any(answer is False or answer is np.False_ for answer in plain), noted
 
     def _evaluate(self) -> None:
         """Every evaluation has the same episodes, so that scores compare, and leaves no trace on the agent."""
