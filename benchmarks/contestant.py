@@ -14,17 +14,15 @@ import harness
 import peers
 
 # tfrl's options for what the peers don't do.
-PLAIN = {
-    "DQN": {"double": False, "huber_delta": 1},
-    "PPO": {"normalize_observations": False, "normalize_rewards": False},
-}
+PLAIN = {"normalize_observations": False, "normalize_rewards": False}
+PLAIN_DQN = {"double": False, "huber_delta": 1}
 
 
 def tfrl_agent(_: str, work: dict[str, Any]) -> peers.Trainer:
     import tfrl
 
     env = tfrl.envs.make(work["env"], work["num_envs"], work["seed"], work["backend"])
-    options = {**work["options"], **PLAIN.get(work["agent"], {}), "seed": work["seed"]}
+    options = {**work["options"], **PLAIN, **(PLAIN_DQN if work["agent"] == "DQN" else {}), "seed": work["seed"]}
     agent = getattr(tfrl.agents, work["agent"])(env.observation_spec, env.action_spec, **options)
 
     def train(steps: int) -> int:

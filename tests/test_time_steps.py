@@ -153,7 +153,7 @@ def test_an_on_policy_agents_rows_have_their_log_probabilities():
 
 @pytest.mark.parametrize("steps_per_update", [1, 3])
 def test_epsilon_falls_as_fast_as_the_users_steps(steps_per_update):
-    agent, env = small_dqn(epsilon_steps=100, epsilon_end=0), tfrl.envs.make(lambda: Match(SIGNS), 2)
+    agent, env = small_dqn(epsilon_steps=100, epsilon_end=0), tfrl.envs.make(lambda: Match(SIGNS), 3)
     observations = env.reset()
     for _ in range(5):
         for _ in range(steps_per_update):
@@ -163,7 +163,7 @@ def test_epsilon_falls_as_fast_as_the_users_steps(steps_per_update):
     agent.train(transition)
     agent.collect_policy(observations)  # This one counts at the next update.
     least = agent.collect_policy.distribution(observations).probs_parameter().numpy().min()
-    assert 3 * least == pytest.approx(1 - 10 * steps_per_update / 100)
+    assert 3 * least == pytest.approx(1 - 15 * steps_per_update / 100)
 
 
 def sgd_dqn():

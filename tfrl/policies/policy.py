@@ -14,7 +14,7 @@ import tensorflow_probability as tfp
 from tfrl.internal import checks
 from tfrl.internal.aliases import Array, Nest, Seed, Spec
 from tfrl.internal.ledger import Ledger, fingerprints
-from tfrl.internal.runtime.compiled import Compiled, in_chunks
+from tfrl.internal.runtime.compiled import Compiled, bucket, in_chunks
 from tfrl.internal.runtime.in_keras import as_keras_ops
 from tfrl.internal.runtime.random import Salt, Stream
 from tfrl.internal.runtime.state import State
@@ -232,8 +232,8 @@ class Policy(tf.Module, metaclass=abc.ABCMeta):
         with self.call_lock:
             self.random_salt.follow_fork()
             results = in_chunks(functools.partial(self._run_chunk, scored=scored), [*leaves, *state], CHUNK)
-            if self.draw_counter is not None:
-                self.draw_counter.assign_add(len(leaves[0]), read_value=False)
+            if self.draw_counter is not None and (padding := -len(leaves[0]) % min(bucket(len(leaves[0])), CHUNK)):
+                self.draw_counter.assign_sub(padding)
         with np.errstate(under="ignore"):
             results[1:2] = [np.exp(log_prob, dtype=np.float64) for log_prob in results[1:2]]
         if self._action_schema.has_strings:
@@ -272,6 +272,8 @@ class Policy(tf.Module, metaclass=abc.ABCMeta):
     def _decide_ops(self, *leaves: tf.Tensor, scored: bool, salted: bool) -> list[tf.Tensor]:
         observations, distribution, state = self._forward_ops(leaves)
         actions = self.sample_ops(distribution, observations, salted=salted)
+        if self.draw_counter is not None:  # Here it costs no call of its own. `_run` takes back any padding.
+            self.draw_counter.assign_add(leaves[0].shape[0])
         return [actions, *([self._score(distribution, actions)] if scored else []), *state]
 
     def _rescore_ops(self, actions: tf.Tensor, *leaves: tf.Tensor) -> list[tf.Tensor]:
