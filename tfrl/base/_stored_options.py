@@ -12,7 +12,8 @@ import numpy as np
 from tfrl.base._keras_objects import forbidden, without_compiling
 from tfrl.base._shared_layers import places_of, shared_layers, with_shared
 from tfrl.internal.aliases import Json, Spec
-from tfrl.networks import CriticInputs, Network, kind_of_model
+from tfrl.networks import CriticInputs, Network
+from tfrl.networks.users_models import kind_of_model
 from tfrl.networks.weights import layers_in
 
 _MODELS = ("network", "actor", "critic")  # Options that are functions `(spec, outputs)`.
@@ -105,10 +106,8 @@ def _relinked(name: str, described: Mapping[str, Json], shared: dict[int, keras.
     value = _rebuilt(name, described)
     for i, weight in enumerate(value.weights if "frozen" in described else ()):
         weight.trainable = i not in described["frozen"]
-    for lookup, words in zip(
-        _lookups(value) if "vocabularies" in described else (), described.get("vocabularies", ()), strict=False
-    ):
-        lookup.set_vocabulary(words)
+    for i, words in enumerate(described.get("vocabularies", ())):
+        _lookups(value)[i].set_vocabulary(words)
     try:
         return with_shared(value, described["shared"], shared) if "shared" in described else value
     except (ValueError, LookupError) as error:

@@ -19,6 +19,7 @@ from tfrl.internal.storage import checksum
 from tfrl.learners import Learner
 from tfrl.learners.optimizers import FlatAdam
 from tfrl.networks import Network, Preprocessor
+from tfrl.networks.moments import Moments
 from tfrl.networks.weights import layers_in, raw
 
 if TYPE_CHECKING:
@@ -95,7 +96,7 @@ def upgraded_arrays(
         if name in _COUNTERS:
             renamed[name] = np.zeros((), np.int64)
         elif isinstance(part, Preprocessor):
-            variances = {names[id(moments.variance)] for moments in filter(None, children(part).values())}  # type: ignore[attr-defined]
+            variances = {names[id(x.variance)] for x in children(part).values() if isinstance(x, Moments)}
             renamed |= {key: renamed[key] + _EPSILON for key in variances & renamed.keys()}
     return renamed
 

@@ -52,8 +52,10 @@ def chosen_policy(
         raise ValueError(f"--best needs a run that was evaluated as it went, but {path} has no folder best.")
     if arguments.agent:
         agent_class(arguments.agent)
-    elif holds_agent(path) and ":" in (name := str(manifest_of(path).get("agent"))) and not _is_imported(name):
-        raise ValueError(f"The agent in {path} is of your own class. Name it, as in --agent {name}, and so any --env.")
+    elif holds_agent(path):
+        name = str(manifest_of(path).get("agent"))
+        if ":" in name and name.partition(":")[0] not in sys.modules:
+            raise ValueError(f"The agent in {path} is your own. Name its class, with --agent {name}, and any --env.")
     agent = tfrl.load(path / "best" if arguments.best else path, seed=seed)
     if arguments.greedy:
         return agent, getattr(agent, "greedy_policy", agent.policy)
@@ -110,10 +112,6 @@ def agent_class(name: str) -> type[AnyAgent]:
 
 def is_own_class(word: str) -> bool:
     return re.fullmatch(r"[^\W\d][\w.]*:\w+", word) is not None
-
-
-def _is_imported(name: str) -> bool:
-    return name.partition(":")[0] in sys.modules.keys() - {"__main__"}
 
 
 def new_agent(

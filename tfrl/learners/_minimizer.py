@@ -65,10 +65,11 @@ class Minimizer:
         on_multiples(step, every, lambda: self.optimizer.apply(gradients, step // every))
 
     def _penalties(self) -> list[tf.Tensor]:
-        """The layers' regularisers. Those of an encoder that several share count once."""
+        """The layers' regularisers. A shared encoder's count once, and a spared layer's not at all."""
         encoders = [layer.encoder for layer in self.layers if isinstance(layer, Network) and layer.encoder is not None]
         repeats = [x for i, x in enumerate(encoders) if any(x is earlier for earlier in encoders[:i])]
-        return [term for x in self.layers for term in x.losses] + [-term for x in repeats for term in x.losses]
+        uncounted = [term for layer in [*repeats, *self.objective.spares] for term in layer.losses]
+        return [term for layer in self.layers for term in layer.losses] + [-term for term in uncounted]
 
     def _differentiate(self, batch: Any, seed: tf.Tensor) -> Proposal:
         name, sources = self.objective.name, [raw(variable) for variable in self.variables]

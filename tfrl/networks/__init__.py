@@ -3,7 +3,7 @@
 from tfrl.internal.runtime import keras_settings  # noqa: F401
 
 # isort: split
-from tfrl.networks._network import Network, WithPrior, kind_of_model  # noqa: F401
+from tfrl.networks._network import Network, WithPrior
 from tfrl.networks.preprocessor import Preprocessor
 from tfrl.networks.users_models import CriticInputs
 

@@ -18,7 +18,7 @@ from tfrl.internal.runtime.variables import zeros
 from tfrl.networks._layers import Hidden, ImageEncoder, Parallel, Statistics, hidden_blocks
 from tfrl.networks.preprocessor import Preprocessor
 from tfrl.networks.reading import FirstLayer, RawInputs, reading_for
-from tfrl.networks.users_models import CriticInputs, call_encoder, call_model, joined, warn_of_squashing
+from tfrl.networks.users_models import CriticInputs, call_encoder, call_model, joined, kind_of_model, warn_of_squashing
 from tfrl.networks.weights import refresh, tracked
 from tfrl.specs.nests import map_leaves
 from tfrl.specs.types import is_image
@@ -222,11 +222,6 @@ class Network(keras.Model):
                 f"outputs={width}, but for one row it gives {found}."
             )
         return tf.reshape(tf.cast(outputs, tf.float32), [-1, *self.output_shape[1:]])
-
-
-def kind_of_model(outputs: int, takes_actions: bool) -> str:
-    """Tells apart the models that one function may make for an agent. A save holds one of each kind."""
-    return f"{outputs} from observation{' and action' * takes_actions}"
 
 
 def _require_layer(who: str, made: object) -> keras.Layer:

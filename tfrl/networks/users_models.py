@@ -32,6 +32,11 @@ class CriticInputs(NamedTuple):
         return (sum(math.prod(spec.shape) for spec in tf.nest.flatten(self)),)
 
 
+def kind_of_model(outputs: int, takes_actions: bool) -> str:
+    """Tells apart the models that one function may make for an agent. A save holds one of each kind."""
+    return f"{outputs} from observation{' and action' * takes_actions}"
+
+
 def joined(parts: Nest) -> tf.Tensor:
     """The leaves of a batch side by side, as float32 `[B, width]`. They may be Keras's symbolic tensors."""
     ops = keras.ops
