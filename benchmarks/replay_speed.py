@@ -12,6 +12,7 @@ import tfrl
 
 SIZES, BATCH, TURNS = (10_000, 1_000_000), 256, 15
 SEEN, ACTIONS = spaces.Box(-1, 1, (4,)), spaces.Discrete(2)
+PLAIN = {"hidden_sizes": (64, 64), "normalize_observations": False, "normalize_rewards": False}
 
 
 def calls(size: int) -> dict[str, tuple[Callable[[], object], int]]:
@@ -20,7 +21,7 @@ def calls(size: int) -> dict[str, tuple[Callable[[], object], int]]:
     seen, never = rng.uniform(-1, 1, (size, 4)).astype(np.float32), np.zeros(size, bool)
     steps = tfrl.Transition(seen, rng.integers(2, size=size), rng.normal(size=size), seen, never, never)
     agents = [
-        tfrl.agents.DQN(SEEN, ACTIONS, seed=0, buffer_size=size, batch_size=BATCH, hidden_sizes=(64, 64), **options)
+        tfrl.agents.DQN(SEEN, ACTIONS, seed=0, buffer_size=size, batch_size=BATCH, **PLAIN, **options)
         for options in ({}, {"prioritized": True}, {"prioritized": True, "n_step": 3})
     ]
     for agent in agents:
