@@ -11,7 +11,7 @@ tf.config.set_logical_device_configuration(
 import tfrl  # noqa: E402
 from tests.devices import learners  # noqa: E402
 from tests.ope.problems import bandit_rows, judged  # noqa: E402
-from tests.probes import SIGNS, noisy_encoder, same, small_dqn, transitions, values  # noqa: E402
+from tests.probes import AS_THEY_ARE, SIGNS, noisy_encoder, same, small_dqn, transitions, values  # noqa: E402
 from tfrl.internal.runtime import devices  # noqa: E402
 from tfrl.testing import GraphMatch, Match  # noqa: E402
 
@@ -46,7 +46,9 @@ def test_an_update_equals_one_devices_and_a_probe_is_learnt(kind, tmp_path):
 
 def test_moving_statistics_priorities_and_a_batch_from_a_distributed_dataset():
     with STRATEGY.scope():
-        agent = small_dqn(encoder=noisy_encoder, prioritized=True, batch_size=31, learning_rate=0, optimizer="sgd")
+        agent = small_dqn(
+            encoder=noisy_encoder, prioritized=True, batch_size=31, learning_rate=0, optimizer="sgd", **AS_THEY_ARE
+        )
     steps = transitions(4, action_space=SIGNS)
     agent.observe(steps._replace(reward=[0, 0, -1e4, 0]))
     agent.learn(3)
