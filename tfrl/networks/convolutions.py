@@ -5,7 +5,6 @@ long as the same sums written as a matrix product. Every round of learning is su
 """
 
 import contextlib
-import functools
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -14,21 +13,15 @@ import numpy as np
 import tensorflow as tf
 
 from tfrl.internal.runtime.programs import under_xla
-from tfrl.networks.weights import layers_in
+from tfrl.networks.weights import intercepted, layers_in
 
 
 @contextlib.contextmanager
 def quick_convolutions(layers: Iterable[keras.Layer]) -> Iterator[None]:
     """While XLA traces these layers for a CPU, their plain `Conv2D`s are matrix products."""
     parts = layers_in(*layers) if under_xla() else []
-    plain = list({id(part): part for part in parts if _is_plain(part)}.values())
-    for layer in plain:
-        layer.convolution_op = functools.partial(_convolve, layer)
-    try:
+    with intercepted(filter(_is_plain, parts), _convolve, "convolution_op"):
         yield
-    finally:
-        for layer in plain:
-            del layer.convolution_op
 
 
 def _is_plain(layer: Any) -> bool:

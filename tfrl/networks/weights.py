@@ -37,16 +37,16 @@ def cloned(model: keras.Model, copy: Callable[[keras.Layer], keras.Layer]) -> ke
 
 
 @contextlib.contextmanager
-def intercepted(layers: Iterable[keras.Layer], call: Callable[..., Any]) -> Iterator[None]:
-    """Inside, `call(layer, ...)` stands in for each of these layers' own `call`."""
+def intercepted(layers: Iterable[keras.Layer], stand_in: Callable[..., Any], method: str = "call") -> Iterator[None]:
+    """Inside, `stand_in(layer, ...)` takes the place of that method of each of these layers."""
     distinct = {id(layer): layer for layer in layers}.values()
     for layer in distinct:
-        layer.call = functools.partial(call, layer)
+        setattr(layer, method, functools.partial(stand_in, layer))
     try:
         yield
     finally:
         for layer in distinct:
-            del layer.call
+            delattr(layer, method)
 
 
 def refresh(*layers: keras.Layer) -> None:

@@ -82,9 +82,8 @@ def train(
     def make_loop() -> Loop:
         loop = _loop(agent, as_environment(env), checks.integer("steps", steps), keys)
         if plan.log_every is None and (isinstance(agent, Agent) or keys):
-            plan.log_every = 1000 * -(
-                -loop.size // 10
-            )  # Each row is a pause, and many environments take steps quickly.
+            # Each row is a pause, and many environments take steps quickly.
+            plan.log_every = 1000 * -(-loop.size // 10)
         return loop
 
     return run(make_loop, agent, plan)
