@@ -18,10 +18,7 @@ SETTINGS = [
     "--squarecb --gamma_scale 1000",
     "--squarecb --gamma_scale 100",
     "--squarecb --gamma_scale 10",
-    "--squarecb --gamma_scale 1000 -l 0.1",
     "--squarecb --gamma_scale 1000 -l 2",
-    "--squarecb --gamma_scale 100 -l 2",
-    "--epsilon 0.05",
 ]
 # The setting is chosen on a seed that isn't reported, or the best of many would also be the luckiest.
 TUNING_SEED = 100

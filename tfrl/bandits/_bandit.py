@@ -4,28 +4,33 @@ import abc
 import functools
 import operator
 from collections.abc import Mapping, Sequence
-from typing import Any, ClassVar, cast
+from typing import Any, ClassVar, Literal, cast
 
 import numpy as np
 import pandas as pd
 import tensorflow as tf
 
+from tfrl.bandits._arms import with_more_arms, without_arms
 from tfrl.bandits._config import BanditConfig
 from tfrl.bandits._indicators import Indicator
+from tfrl.bandits._inputs import Inputs
 from tfrl.bandits._intake import Intake
-from tfrl.bandits._model import Model, state
+from tfrl.bandits._model import Belief, Model, chunk_rows, state
 from tfrl.bandits._policy import OUTGROWN, BanditPolicy
+from tfrl.bandits._positions import Positions
 from tfrl.bandits._probabilities import at_least, best
-from tfrl.bandits._problem import Problem
+from tfrl.bandits._problem import Problem, Reading
 from tfrl.base.agent import BaseAgent, ProgramCache
 from tfrl.data import Trajectory, Transition
 from tfrl.internal.aliases import Array, Json, Nest, Spec
-from tfrl.internal.runtime.compiled import Compiled, Numbers
+from tfrl.internal.runtime.compiled import Compiled, Numbers, in_chunks
 from tfrl.internal.runtime.random import derive
 from tfrl.internal.runtime.state import State
 from tfrl.internal.runtime.variables import gather, unmirrored
 from tfrl.learners import Metrics
 from tfrl.policies import Decision
+from tfrl.specs import ItemsSpec
+from tfrl.specs.ids import dense, is_sequence
 from tfrl.specs.types import categories
 from tfrl.specs.validation import BATCH, ONE_OR_BATCH
 from tfrl.tables.column import as_column
@@ -34,6 +39,7 @@ from tfrl.tables.names import ColumnNames
 from tfrl.tables.spec_names import names_given
 
 _NOT_FINITE, _INVALID, _OUTGROWN = 1, 2, 3  # What went wrong in `train`, inside a graph.
+_SIZES = ("room", "gained", "removed")
 
 
 class Bandit(BaseAgent):
@@ -41,7 +47,8 @@ class Bandit(BaseAgent):
 
     Args:
         observation_spec: One context, as any nest of specs or spaces, or the number of features.
-        action_spec: A scalar integer spec, a `CategoricalSpec` of names or ids, or the number of arms.
+        action_spec: A scalar integer spec, a `CategoricalSpec` of names or ids, or the number of arms. Or a table
+            of items: a DataFrame whose index names the arms, and whose columns are their features.
         **options: The fields of `config_class`.
 
     Attributes:
@@ -58,22 +65,24 @@ class Bandit(BaseAgent):
 
     config_class: ClassVar[type[BanditConfig]]
     policy: BanditPolicy
+    _learns_from: ClassVar[Literal["listed", "hashed", "none"]] = "listed"
 
     def __init__(self, observation_spec: Spec, action_spec: Spec, **options: Any) -> None:
         super().__init__(options)
-        arms_key = getattr(self.config, "arm_features", None)
-        problem = Problem(observation_spec, action_spec, self.config.action_mask, arms_key)
+        config = self.config
+        keys = config.action_mask, getattr(config, "arm_features", None), config.candidates
+        problem = Problem(observation_spec, action_spec, Reading(*keys, self._learns_from))
 
         def policy(rule: Any, purpose: str) -> BanditPolicy:
             seed = derive(self.config.seed, purpose)
-            made = BanditPolicy(problem, self._model, rule, seed=seed, jit_compile=self.config.jit_compile)
+            made = BanditPolicy(self.inputs, self._model, rule, seed=seed, jit_compile=self.config.jit_compile)
             self._own(made, operator.attrgetter(purpose))
             return made
 
         with unmirrored():
             self.env_steps, self._numbers = state(0, tf.int64), Numbers(tf.float64, **vars(self.config))
             self._require_floor(problem)
-            self.problem = problem
+            self.problem, self.inputs, self._positions = problem, Inputs(problem), Positions()
             self._require_saveable_specs()
             self._adopt(problem, self._build(problem))
             self.policy, self.greedy_policy = (
@@ -82,7 +91,7 @@ class Bandit(BaseAgent):
             )
         self.greedy_policy.only_breaks_ties = True
         self.collect_policy = self.policy
-        self._follow(problem)
+        self._take_up(problem)
         for own in (self.policy, self.greedy_policy) if self.workers.index else ():
             own.random_stream.fork(self.workers.index)  # Workers draw apart, but their models must stay alike.
 
@@ -91,7 +100,7 @@ class Bandit(BaseAgent):
         """The model of rewards."""
 
     @abc.abstractmethod
-    def _explore(self, features: Nest, legal: tf.Tensor) -> tf.Tensor:
+    def _explore(self, belief: Belief, legal: tf.Tensor) -> tf.Tensor:
         """Each arm's probability, `[B, K]`. It isn't asked if `exploration` is 0."""
 
     @property
@@ -101,6 +110,22 @@ class Bandit(BaseAgent):
     @property
     def action_spec(self) -> Spec:
         return self.problem.actions.spec
+
+    @property
+    def items(self) -> pd.DataFrame:
+        """The arms that may be chosen, as the index of a table with their features, if they have any."""
+        problem, spec = self.problem, self.action_spec
+        frame = (
+            spec.to_frame()
+            if isinstance(spec, ItemsSpec)
+            else pd.DataFrame(index=categories(spec, np.arange(problem.arms)))
+        )
+        return frame[problem.live[: problem.arms]]
+
+    @property
+    def position_effects(self) -> np.ndarray:
+        """How much each position of a page is looked at, as learnt from pages. That of the first is 1."""
+        return self._positions.effects()
 
     def choose(self, contexts: Nest) -> Decision:
         """Draws an arm for one context, or for each of a batch.
@@ -113,13 +138,24 @@ class Bandit(BaseAgent):
         self.begin_call("choose")
         return Decision(*self.policy.draw(contexts, "choose"))
 
+    def rank(self, contexts: Nest, k: int) -> Decision:
+        """Draws a page of k different arms for one context or a batch, each from those that the slots above have left.
+
+        Returns:
+            The arms `[B, k]`, and the exact probability of each given the slots above. Their product is the page's.
+
+        Example:
+            >>> page = bandit.rank(visits, 3)
+            >>> bandit.update(visits, page.action, clicks)
+        """
+        self.begin_call("rank")
+        return self.policy.rank(contexts, k)
+
     def predict(self, contexts: Nest) -> np.ndarray:
-        """Each arm's expected reward, legal or not: `[B, K]`, or `[K]` for one context."""
+        """Each arm's expected reward, legal or not, at the top of a page: `[B, K]`, or `[K]` for one context."""
         with self.call_lock:
             self.begin_call("predict")
-            leaves, single = self.problem.contexts(
-                self.policy.from_table(contexts), "predict", ONE_OR_BATCH, masked=False
-            )
+            leaves, single = self.inputs.features(self.policy.from_table(contexts), "predict", ONE_OR_BATCH)
             (rewards,) = self.policy.call_in_chunks(self._predict, leaves)
             rewards = rewards[:, : self.problem.arms]
         return rewards[0] if single else rewards
@@ -132,73 +168,95 @@ class Bandit(BaseAgent):
 
         Args:
             contexts: One context, or a batch.
-            actions: The arms that were chosen for them.
-            rewards: What those paid.
+            actions: The arms that were chosen for them: one each, or a page `[B, k]`.
+            rewards: What those paid, in the same shape.
         """
         # An empty list has no width to check.
         empty = all(isinstance(given, list) and not given for given in (contexts, actions, rewards))
         with self.call_lock:
             with self.workers.all_or_none():
                 self.begin_call("update")
-                problem = self.problem
+                inputs, slots = self.inputs, None
                 contexts, names = self._as_contexts(contexts)
-                outcomes = contexts, *self._as_outcomes(actions, rewards)
-                leaves = problem.no_outcomes() if empty else problem.outcomes(*outcomes, "update")
+                actions, rewards = self._as_outcomes(actions, rewards)
+                if empty:
+                    leaves = inputs.no_outcomes()
+                elif inputs.are_pages(contexts, actions):
+                    leaves, slots = inputs.pages(contexts, actions, rewards, "update")
+                else:
+                    leaves = inputs.outcomes(contexts, actions, rewards, "update")
+                inputs.require_known_candidates(contexts, "update")
                 self.require_rewards(leaves[-1], "update")
-            self.grow(features=problem.lacking(contexts, leaves, any_vocabulary=False))
-            self.intake.learn(leaves)
-            self.ledger.note_live(leaves, problem.fingerprints)
+            self.grow(self.problem, inputs.lacking(contexts, leaves, any_vocabulary=False))
+            self.intake.learn(leaves, slots=slots)
+            self.ledger.note_live(leaves, inputs.fingerprints)
             if names:
                 self.provenance.columns["observation"] = names
 
     def add_arms(self, count_or_names: Any) -> None:
-        """Adds that many numbered arms, or arms with these names, and keeps what is learnt.
+        """Adds arms, or brings removed ones back, and keeps what is learnt.
 
         It replaces `action_spec`, and the specs of a mask and of arm features. The model keeps room for arms up to the
         next power of two, and compiles again only when that runs out.
         A `tf.function` of your own that has called `train` or a policy must be made anew.
 
         Args:
-            count_or_names: A number of arms or, if the arms have names or ids, a list of new ones.
+            count_or_names: A number of arms; a list of names or ids; or a table of items, in which a name that is
+                known gets its new features.
         """
         with self.call_lock:
             self.begin_call("add_arms")
-            problem = self.problem.with_more_arms(count_or_names)
-            if problem.arms > self.problem.arms:
-                self._follow(problem)
+            self._follow(with_more_arms(self.problem, count_or_names))
 
-    def grow(self, arms: Any = None, features: Sequence[Indicator] = ()) -> None:
-        """Internal: gains arms, as `add_arms` takes them, and the features that any worker lacks: all, or none."""
+    def remove_arms(self, names: Any) -> None:
+        """Retires these arms, so that they are never chosen. Late rewards for them still teach.
+
+        They keep their places in `action_spec`, in a mask and in `predict`, and `add_arms` brings them back.
+        """
+        with self.call_lock:
+            self.begin_call("remove_arms")
+            self._follow(without_arms(self.problem, names))
+
+    def predict_arms(self, leaves: Sequence[np.ndarray], arms: np.ndarray, slots: np.ndarray) -> np.ndarray:
+        """Internal: the expected rewards of the `arms` `[B, C]`, for checked features and in these `slots` `[B]`."""
+        size = chunk_rows(self._model.row_size(arms.shape[1], leaves))
+        (rewards,) = (
+            in_chunks(lambda *x: self._predict(*dense(x)), [*leaves, arms], size, size) if len(arms) else [arms]
+        )
+        return np.asarray(rewards * self._positions.effects(slots)[:, None])
+
+    def inputs_with(self, inputs: Inputs, arms: Any) -> Inputs:
+        """Internal: those checks, as they would be after `add_arms(arms)`."""
+        return inputs if (problem := with_more_arms(inputs.problem, arms)) is inputs.problem else Inputs(problem)
+
+    def grow(self, problem: Problem, features: Sequence[Indicator]) -> None:
+        """Internal: takes up a problem with its arms or more, and gains the features that any worker lacks."""
         if self.workers.count > 1:
             features = [one for found in self.workers.poll(list(features)) for one in found]
-        if arms or features:
-            problem = self.problem.with_more_arms(arms) if arms else self.problem
-            self._follow(problem.with_features(features))
+        self._follow(problem.with_features(features))
 
     def expect_blanks(self, contexts: Nest) -> None:
         """Internal: gains an indicator for each blank in these contexts, if any, before a compiled loop meets one."""
         features = []
         if contexts is not None and not self.problem.blind:
-            leaves, _ = self.problem.contexts(contexts, "train", BATCH, masked=False)
-            features = [
-                one for one in self.problem.lacking(contexts, leaves, any_vocabulary=False) if one.category is None
-            ]
-        self.grow(features=features)
+            leaves, _ = self.inputs.features(contexts, "train", BATCH)
+            features = [x for x in self.inputs.lacking(contexts, leaves, any_vocabulary=False) if x.category is None]
+        self.grow(self.problem, features)
 
     def __repr__(self) -> str:
         if not hasattr(self, "problem"):
             return f"{type(self).__name__}(not built)"
         with tf.init_scope():
-            return f"{type(self).__name__}(arms={self.problem.arms}, env_steps={int(self.env_steps)})"
+            return f"{type(self).__name__}(arms={self.problem.live.sum()}, env_steps={int(self.env_steps)})"
 
     def act_ops(self, observations: Nest, episode_steps: tf.Tensor) -> tuple[tf.Tensor, Nest]:
-        indices, _ = self.policy.draw_ops(*self.problem.coded_leaves(observations))
+        indices = self.policy.draw_ops(*self.inputs.from_loop(observations))[0][:, 0]
         if self.action_spec.dtype == tf.string:
             return indices, {"index": indices}
         return gather(categories(self.action_spec, np.arange(self.problem.arms)), indices), {"index": indices}
 
     def check_ops(self, transitions: Transition) -> dict[str, tf.Tensor]:
-        _, legal = self.problem.split(self.problem.coded_leaves(transitions.observation))
+        _, legal = self.policy.legal_ops(self.inputs.from_loop(transitions.observation))
         low, high = self._model.reward_range
         outside = f"'reward' is outside {low:g} to {high:g}, the range that {type(self).__name__} takes"
         return {
@@ -207,7 +265,7 @@ class Bandit(BaseAgent):
         }
 
     def store_ops(self, transitions: Transition, count: tf.Tensor) -> None:
-        features = self.problem.coded_leaves(transitions.observation)[: len(self.problem.features.specs)]
+        features = self.inputs.from_loop(transitions.observation)[: len(self.problem.features.specs)]
         self.intake.add_ops(
             count, count > 0, *features, transitions.extras["index"], tf.cast(transitions.reward, tf.float64)
         )
@@ -229,7 +287,13 @@ class Bandit(BaseAgent):
 
     def named_state(self) -> State:
         policies = {"policy": self.policy, "greedy_policy": self.greedy_policy}
-        return {"model": self._model, "env_steps": self.env_steps, "fault": self._fault, **policies}
+        return {
+            "model": self._model,
+            "env_steps": self.env_steps,
+            "fault": self._fault,
+            "positions": self._positions.sums,
+            **policies,
+        }
 
     def _train_on(self, experience: Transition | Trajectory, weights: Array | None = None) -> Metrics:
         if weights is not None:
@@ -242,7 +306,7 @@ class Bandit(BaseAgent):
             )
         with self.call_lock:
             with self.workers.all_or_none():
-                leaves = self.problem.outcomes(experience.observation, experience.action, experience.reward, "train")
+                leaves = self.inputs.outcomes(experience.observation, experience.action, experience.reward, "train")
                 if leaves[0].shape[0] == 0:
                     raise ValueError("train: the batch is empty.")
                 if tf.executing_eagerly():
@@ -253,17 +317,16 @@ class Bandit(BaseAgent):
                 self._in_callers_graph = True
                 return self._learn_in_graph(leaves)
             self.begin_call("train")
-            self.grow(features=self.problem.lacking(experience.observation, leaves, any_vocabulary=False))
+            self.grow(self.problem, self.inputs.lacking(experience.observation, leaves, any_vocabulary=False))
             loss = self.intake.squared_error(leaves)
             metrics = Metrics(self.intake.learn(leaves), loss=loss)
-            self.ledger.note_live(leaves, self.problem.fingerprints)
+            self.ledger.note_live(leaves, self.inputs.fingerprints)
             return metrics
 
     def _require_floor(self, problem: Problem) -> None:
-        if (floor := self.config.min_probability) * problem.arms > 1 + 1e-12:
-            raise ValueError(
-                f"min_probability is {floor}, but with {problem.arms} arms it can be at most {1 / problem.arms:.6g}."
-            )
+        floor, arms = self.config.min_probability, problem.live.sum()
+        if floor * arms > 1 + 1e-12 and problem.candidates_key is None:
+            raise ValueError(f"min_probability is {floor}, but with {arms} arms it can be at most {1 / arms:.6g}.")
 
     def _as_contexts(self, given: Nest) -> tuple[Nest, ColumnNames | None]:
         """Contexts to learn from and, if they bring the first names for a vector, all the names that it will lend."""
@@ -276,6 +339,7 @@ class Bandit(BaseAgent):
 
     def _as_outcomes(self, actions: Array, rewards: Array) -> tuple[Array, Array]:
         """A table's columns mean what they do in a log, such as the arm "9.99" for 9.99, and 1 for "yes"."""
+        actions, rewards = (x.tolist() if _holds_pages(x) else x for x in (actions, rewards))
         if isinstance(actions, pd.Series) or (self.action_spec.dtype == tf.string and not isinstance(actions, str)):
             actions = cells_for(actions, self.action_spec, "the action")
         if isinstance(rewards, pd.Series) and rewards.dtype.kind == "O" and len(rewards):
@@ -286,56 +350,60 @@ class Bandit(BaseAgent):
         return self.problem.built_spec
 
     def saved_sizes(self) -> dict[str, Json]:
-        return {"room": self.problem.room, "gained": self.problem.gained}
+        return {name: getattr(self.problem, name) for name in _SIZES}
 
     def restore_sizes(self, sizes: Mapping[str, Json]) -> None:
-        problem = self.problem.with_room(int(sizes.get("room", 0))).with_features(sizes.get("gained", ()))
-        self._follow(problem, solve=False)
+        problem, before = self.problem.changed(**{name: sizes[name] for name in _SIZES if name in sizes}), self.problem
+        if (problem.room, problem.indicator_rooms()) != (before.room, before.indicator_rooms()):
+            with unmirrored(), tf.device(self.env_steps.device):
+                self._adopt(problem, self._build(problem))
+        self._model.catalog.follow(problem)
+        self._take_up(problem)
 
-    def _follow(self, problem: Problem, *, solve: bool = True) -> None:
+    def _follow(self, problem: Problem) -> None:
         """Takes up a problem with as many arms and features or more, in a larger model if it needs more room."""
+        if problem is (before := self.problem):
+            return
         self._require_floor(problem)
-        model, before = self._model, self.problem
+        model = self._model
         with unmirrored(), tf.device(self.env_steps.device):
             if problem.indicator_rooms() != before.indicator_rooms():
-                model, narrower = self._build(before.with_features(problem.gained).filled()), model
+                model, narrower = self._build(before.with_features(problem.gained)), model
                 model.widen(narrower)
-            if problem.room > before.room:
-                model, smaller = self._build(problem.filled()), model
+            if problem.room > before.room or not model.catalog.follow(problem):
+                model, smaller = self._build(problem), model
                 model.take_over(smaller)
             if model is not self._model:
-                self._adopt(problem.filled(), model)
-        model.follow(problem.gained)
-        if self.intake.pool is not None:
-            self.intake.pool.follow(problem.gained)
-        self.problem = problem
-        self.program_cache = ProgramCache()
-        for policy in (self.policy, self.greedy_policy):
-            policy.follow(problem, self._model)
-        self.policy.probability_floor = self._floor() or None
-        if solve and problem.gained != before.gained:
+                self._adopt(problem, model)
+        self._take_up(problem)
+        if problem.gained != before.gained:
             self.intake.settle()
+
+    def _take_up(self, problem: Problem) -> None:
+        self._model.follow(problem.gained)
+        if self.intake.pool is not None:
+            self.intake.pool.follow(problem)
+        self.problem, self.inputs, self.program_cache = problem, Inputs(problem), ProgramCache()
+        for policy in (self.policy, self.greedy_policy):
+            policy.follow(self.inputs, self._model)
+        self.policy.probability_floor = min(self._floor(), 1 / int(problem.live.sum())) or None
 
     def _adopt(self, problem: Problem, model: Model) -> None:
         self._model = model
-        blank = functools.partial(self._build, problem)
-        self.intake = Intake(problem, model, blank, self.config, self._numbers, self.env_steps, self.workers)
+        blank, counts = functools.partial(self._build, problem), (self.env_steps, self._positions)
+        self.intake = Intake(problem, model, blank, self.config, self._numbers, *counts, self.workers)
         self._predict = Compiled(self._predict_ops, jit_compile=self.config.jit_compile)
 
-    def _probabilities(self, features: Nest, legal: tf.Tensor) -> tf.Tensor:
-        probabilities = (self._explore if getattr(self.config, "exploration", 1) else self._exploit)(features, legal)
-        return (
-            at_least(probabilities, legal, self._numbers.min_probability)
-            if self.config.min_probability
-            else probabilities
-        )
+    def _probabilities(self, belief: Belief, legal: tf.Tensor) -> tf.Tensor:
+        found = (self._explore if getattr(self.config, "exploration", 1) else self._exploit)(belief, legal)
+        return at_least(found, legal, self._numbers.min_probability) if self.config.min_probability else found
 
     def _floor(self) -> float:
         """The least probability that a legal arm can have."""
         return float(self.config.min_probability)
 
-    def _exploit(self, features: Nest, legal: tf.Tensor) -> tf.Tensor:
-        return best(self._model.belief(features).mean, legal)
+    def _exploit(self, belief: Belief, legal: tf.Tensor) -> tf.Tensor:
+        return best(belief.mean, legal)
 
     def _fault_error(self, code: int) -> Exception:
         if code == _NOT_FINITE:
@@ -358,8 +426,8 @@ class Bandit(BaseAgent):
 
     def _learn_in_graph(self, leaves: Sequence[tf.Tensor]) -> Metrics:
         current = self.policy.is_current_ops()
-        sound = current & self.problem.is_sound(leaves) & self._in_range(leaves[-1])
-        finite = self.problem.is_finite(leaves)
+        sound = current & self.inputs.is_sound(leaves) & self._in_range(leaves[-1])
+        finite = self.inputs.is_finite(leaves)
         loss, report = self.intake.learn_ops(leaves, sound & finite)
         finite &= ~tf.reduce_any(tf.math.is_nan(report))
         fault = tf.where(current, tf.where(finite, tf.where(sound, 0, _INVALID), _NOT_FINITE), _OUTGROWN)
@@ -372,5 +440,11 @@ class Bandit(BaseAgent):
         return tf.reduce_all((rewards >= low) & (rewards <= high))
 
     def _predict_ops(self, *leaves: tf.Tensor) -> list[tf.Tensor]:
-        rewards = self._model.belief(self.problem.features.pack(leaves)).mean
-        return [tf.broadcast_to(rewards, [leaves[0].shape[0], self.problem.room])]
+        """For the leaves of features, and after them any arms `[B, C]`."""
+        count = len(self.problem.features.specs)
+        rewards = self._model.rewards(self._model.belief(self.problem.features.pack(leaves[:count]), *leaves[count:]))
+        return [tf.broadcast_to(rewards, [leaves[0].shape[0], rewards.shape[1]])]
+
+
+def _holds_pages(column: object) -> bool:
+    return isinstance(column, pd.Series) and len(column) > 0 and is_sequence(column.iloc[0])

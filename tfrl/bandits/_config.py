@@ -7,6 +7,10 @@ from tfrl.base.options import Options, option, share
 from tfrl.internal.checks import flag, fraction, key, mask_key, non_negative, optional, positive
 
 
+def _candidates_key(name: str, value: object) -> str | bool | None:
+    return value if value is None or isinstance(value, bool) else key(name, value)
+
+
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class BanditConfig(Options):
     """The options of every bandit."""
@@ -15,6 +19,11 @@ class BanditConfig(Options):
     forgetting: float = option(1.0, share, "Earlier evidence shrinks by this factor in each call that learns.")
     min_probability: float = option(0.0, fraction, "Each legal arm gets at least this probability.")
     action_mask: str | None = option(None, mask_key, "The observation's key that holds the legal arms, [K].")
+    candidates: str | bool | None = option(
+        None,
+        _candidates_key,
+        "The observation's key that lists the arms on offer. By default 'candidates', if it has that.",
+    )
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -7,10 +7,10 @@ import tensorflow as tf
 from tfrl.bandits._bandit import Bandit
 from tfrl.bandits._config import LinearConfig
 from tfrl.bandits._linear import LinearModel
+from tfrl.bandits._model import Belief
 from tfrl.bandits._probabilities import uniform
 from tfrl.bandits._problem import Problem
 from tfrl.base.options import option
-from tfrl.internal.aliases import Nest
 from tfrl.internal.checks import fraction
 
 
@@ -29,9 +29,9 @@ class EpsilonGreedy(Bandit):
     def _build(self, problem: Problem) -> LinearModel:
         return LinearModel(problem, self.config)
 
-    def _explore(self, features: Nest, legal: tf.Tensor) -> tf.Tensor:
+    def _explore(self, belief: Belief, legal: tf.Tensor) -> tf.Tensor:
         epsilon = self._numbers.epsilon
-        return (1 - epsilon) * self._exploit(features, legal) + epsilon * uniform(legal)
+        return (1 - epsilon) * self._exploit(belief, legal) + epsilon * uniform(legal)
 
     def _floor(self) -> float:
-        return float(max(self.config.min_probability, self.config.epsilon / self.problem.arms))
+        return float(max(self.config.min_probability, self.config.epsilon / self.problem.live.sum()))

@@ -24,6 +24,14 @@ class Indicator(NamedTuple):
     category: str | int | None
 
 
+def lacking_in(leaf: int, spec: tf.TensorSpec, values: np.ndarray) -> list[Indicator]:
+    """Those that a leaf's values `[N, ...]` call for: for each entry with a blank, or each category not in its spec."""
+    if not isinstance(spec, CategoricalSpec):
+        return [Indicator(leaf, entry, None) for entry in np.flatnonzero(np.isnan(values).any(axis=0)).tolist()]
+    names = {x.decode() if isinstance(x, bytes) else x for x in set(values.tolist())}
+    return [Indicator(leaf, 0, name) for name in sorted(names - spec.positions.keys())]
+
+
 def room_for(count: int) -> int:
     """How many indicators a model has a place for, so that gaining one seldom compiles."""
     return bucket(max(count, _LEAST_ROOM)) if count else 0

@@ -7,17 +7,20 @@ import numpy as np
 import tensorflow as tf
 
 from tfrl.bandits._config import BanditConfig
-from tfrl.bandits._model import Model, counted, repeat
-from tfrl.bandits._policy import chunk_rows
+from tfrl.bandits._model import Model, chunk_rows, counted, repeat, with_looks
 from tfrl.bandits._pool import Pool
+from tfrl.bandits._positions import Positions
 from tfrl.bandits._problem import Problem
 from tfrl.bandits._ridge import ROW_BY_ROW
+from tfrl.internal.aliases import Array
 from tfrl.internal.runtime.compiled import Compiled, Numbers, pad
 from tfrl.internal.runtime.variables import gather
 from tfrl.internal.runtime.workers import Workers
 from tfrl.learners import Metrics
+from tfrl.specs.ids import dense
 
 _MOST_ROWS = 256  # The most rows that one call learns from.
+_FIRST_SLOTS = 64  # The fewest rows between two estimates of the positions' effects.
 
 
 class Intake:
@@ -35,43 +38,75 @@ class Intake:
         config: BanditConfig,
         numbers: Numbers,
         env_steps: tf.Variable,
+        positions: Positions,
         workers: Workers,
     ) -> None:
         self._rows, self._model, self._config, self._numbers = problem.rows, model, config, numbers
-        self._env_steps, self._workers = env_steps, workers
-        self._chunk_rows = min(chunk_rows(model.row_size), _MOST_ROWS)
+        self._env_steps, self._positions, self._workers = env_steps, positions, workers
         compiled = functools.partial(Compiled, jit_compile=config.jit_compile)
         self._take, self._settle, self._score = map(compiled, (self._take_ops, self._settle_ops, self._score_ops))
+        self._expect = compiled(lambda *leaves: [model.expected(self._rows.pack(leaves))])
         shared = workers.count > 1 and model.evidence()
         self.pool = Pool(workers, problem, model, blank(), jit_compile=config.jit_compile) if shared else None
 
-    def squared_error(self, leaves: Sequence[np.ndarray]) -> float:
-        """The mean squared error of the model's predictions."""
-        return sum(float(self._score(*chunk)[0]) for chunk in self._chunks(leaves)) / max(len(leaves[-1]), 1)
+    def expected(self, leaves: Sequence[np.ndarray]) -> np.ndarray:
+        """The model's prediction for each row."""
+        parts = [self._expect(*chunk)[0].numpy() for _, *chunk in self._chunks(leaves)]
+        return np.concatenate([np.zeros(0), *parts])[: len(leaves[-1])]
 
-    def learn(self, leaves: Sequence[np.ndarray], earlier: int = 0, steps: int | None = None) -> Metrics:
-        """Learns from rows, after `earlier` ones that count as the same call.
+    def squared_error(self, leaves: Sequence[np.ndarray], slots: np.ndarray | None = None) -> float:
+        """The mean squared error of those predictions, in these slots of pages."""
+        errors = leaves[-1] - self.expected(leaves) * (1 if slots is None else self._positions.effects(slots))
+        return float(errors @ errors / max(len(errors), 1))
+
+    def learn(
+        self, leaves: Sequence[np.ndarray], earlier: int = 0, steps: int | None = None, slots: np.ndarray | None = None
+    ) -> Metrics:
+        """Learns from rows, after `earlier` ones that count as the same call. They may be these `slots` of pages.
 
         A model with a network takes that many gradient `steps`, or by default those that the rows have earned.
         """
+        if slots is None:
+            return self._learn(leaves, earlier, steps)
+        start = 0
+        while True:  # The positions' effects and the model each rest on the other, so they take turns.
+            size = len(slots) if self._workers.count > 1 else max(self._positions.rows // 4, _FIRST_SLOTS)
+            part, some = [leaf[start : start + size] for leaf in leaves], slots[start : start + size]
+            self._positions.update(some, part[-1], self.expected(part))
+            last = start + size >= len(slots)
+            metrics = self._learn(
+                [*part, self._positions.effects(some)], earlier + start, steps if last else steps and 0
+            )
+            if last:
+                return metrics
+            start += size
+
+    def _learn(self, leaves: Sequence[np.ndarray], earlier: int, steps: int | None) -> Metrics:
         due = False
         if self.pool is not None:
             rows = self.pool.share(self._chunks(leaves), len(leaves[-1]), self._config.forgetting)
             self._env_steps.assign_add(rows)
             due = rows > 0
         else:
-            if self._workers.count > 1:  # No sums stand for the rows that a network learns from.
-                leaves = list(map(np.concatenate, zip(*self._workers.collect(leaves), strict=True)))
-            for chunk in self._chunks(leaves, earlier):
+            for chunk in self._chunks(leaves if self._workers.count == 1 else self._everyones(leaves), earlier):
                 due = self._take(*chunk)[0].numpy()
         return self.settle(steps) if due or steps is not None else Metrics()
+
+    def _everyones(self, leaves: Sequence[np.ndarray]) -> list[np.ndarray]:
+        """All workers' rows, for a model that no sums stand for."""
+        parts, count = self._workers.collect(dense(leaves)), len(self._rows.specs)
+        if any(len(part) > count for part in parts):
+            parts = [[*part, np.ones(len(part[0]))][: count + 1] for part in parts]
+        lists = [i for i, leaf in enumerate(leaves) if leaf.dtype == object]
+        parts = [[np.fromiter(x, object, len(x)) if i in lists else x for i, x in enumerate(part)] for part in parts]
+        return list(map(np.concatenate, zip(*parts, strict=True)))
 
     def settle(self, steps: int | None = None) -> Metrics:
         return self._model.metrics(*self._settle(np.True_, *([] if steps is None else [np.int64(steps)])))
 
     def learn_ops(self, leaves: Sequence[tf.Tensor], sound: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         """In a caller's graph, learns from rows if they are `sound`. Returns the error before, and the report."""
-        size, rows = self._chunk_size(leaves[0].shape[0]), tf.size(leaves[-1], tf.int64)
+        size, rows = self._chunk_size(leaves), tf.size(leaves[-1], tf.int64)
 
         def sum_over_chunks(function: Compiled) -> tf.Tensor:
             def advance(start: tf.Tensor, total: tf.Tensor) -> list[tf.Tensor]:
@@ -91,21 +126,24 @@ class Intake:
         if self._config.forgetting < 1:
             repeat(first, lambda _: self._model.forget(self._numbers.forgetting))
         self._env_steps.assign_add(count)
-        self._model.add(self._rows.pack(leaves), count)
+        rows, looks = with_looks(self._rows, leaves)
+        self._model.add(rows, count, looks)
 
-    def _chunk_size(self, rows: int | None) -> int:
+    def _chunk_size(self, leaves: Sequence[Array]) -> int:
         """Rows are learnt from in chunks of three sizes, so that few programs are compiled."""
-        return next((size for size in (1, ROW_BY_ROW) if rows is not None and rows <= size), self._chunk_rows)
+        if (rows := leaves[0].shape[0]) is not None and rows <= ROW_BY_ROW:
+            return 1 if rows <= 1 else ROW_BY_ROW
+        return min(chunk_rows(self._model.row_size(1, leaves)), _MOST_ROWS)
 
     def _chunks(self, leaves: Sequence[np.ndarray], earlier: int = 0) -> Iterator[list[np.ndarray]]:
         """Each chunk's place, which is its first row and the number of all rows, and then its padded leaves.
 
         The places count `earlier` rows, which the same call has learnt from.
         """
-        size = self._chunk_size(rows := len(leaves[-1]))
+        size, rows = self._chunk_size(leaves), len(leaves[-1])
         for start in range(0, rows, size):
             place = np.array([earlier + start, earlier + rows], np.int64)
-            yield [place, *(pad(leaf[start : start + size], size) for leaf in leaves)]
+            yield [place, *(pad(leaf, size) for leaf in dense([leaf[start : start + size] for leaf in leaves]))]
 
     def _score_ops(self, place: tf.Tensor, *leaves: tf.Tensor) -> list[tf.Tensor]:
         """A chunk's summed squared errors."""

@@ -7,9 +7,9 @@ import tensorflow as tf
 from tfrl.bandits._bandit import Bandit
 from tfrl.bandits._config import LinearConfig, exploration
 from tfrl.bandits._linear import LinearModel
+from tfrl.bandits._model import Belief
 from tfrl.bandits._probabilities import normal_thompson
 from tfrl.bandits._problem import Problem
-from tfrl.internal.aliases import Nest
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -31,5 +31,5 @@ class LinearThompson(Bandit):
     def _build(self, problem: Problem) -> LinearModel:
         return LinearModel(problem, self.config)
 
-    def _explore(self, features: Nest, legal: tf.Tensor) -> tf.Tensor:
-        return normal_thompson(self._model.belief(features), self._numbers.exploration, legal)
+    def _explore(self, belief: Belief, legal: tf.Tensor) -> tf.Tensor:
+        return normal_thompson(belief, self._numbers.exploration, legal)

@@ -7,9 +7,9 @@ import tensorflow as tf
 from tfrl.bandits._bandit import Bandit
 from tfrl.bandits._config import LinearConfig, exploration
 from tfrl.bandits._linear import LinearModel
+from tfrl.bandits._model import Belief
 from tfrl.bandits._probabilities import best
 from tfrl.bandits._problem import Problem
-from tfrl.internal.aliases import Nest
 
 _STANDARD_ERRORS = 2.0
 
@@ -35,6 +35,6 @@ class LinUCB(Bandit):
     def _build(self, problem: Problem) -> LinearModel:
         return LinearModel(problem, self.config)
 
-    def _explore(self, features: Nest, legal: tf.Tensor) -> tf.Tensor:
-        mean, width = self._model.belief(features)
+    def _explore(self, belief: Belief, legal: tf.Tensor) -> tf.Tensor:
+        mean, width = belief
         return best(mean + _STANDARD_ERRORS * self._numbers.exploration * width, legal)

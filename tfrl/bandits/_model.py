@@ -8,12 +8,19 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
+from tfrl.bandits._catalog import Catalog
 from tfrl.bandits._indicators import Indicator, Indicators
-from tfrl.bandits._problem import Rows
+from tfrl.bandits._problem import Problem, Rows
 from tfrl.base.state import entries
 from tfrl.internal.aliases import Array, Nest
+from tfrl.internal.runtime.compiled import bucket
 from tfrl.internal.runtime.state import State
 from tfrl.learners import Metrics
+from tfrl.policies.policy import CHUNK
+from tfrl.specs.validation import Schema
+
+CELLS = 64  # Of the quadrature for Thompson sampling.
+_CHUNK_NUMBERS = 2**21  # About the most that one call computes at a time.
 
 
 class Belief(NamedTuple):
@@ -21,6 +28,12 @@ class Belief(NamedTuple):
 
     mean: tf.Tensor
     width: tf.Tensor
+
+    def of(self, arms: tf.Tensor | None) -> "Belief":
+        """That of the `arms` `[B, C]` alone, if there are any."""
+        if arms is None:
+            return self
+        return Belief(*(tf.gather(x[0], arms) if x.shape[0] == 1 else tf.gather(x, arms, batch_dims=1) for x in self))
 
 
 class Model(tf.Module, metaclass=abc.ABCMeta):
@@ -30,16 +43,30 @@ class Model(tf.Module, metaclass=abc.ABCMeta):
 
     Attributes:
         reward_range: The rewards that it can learn from.
-        row_size: About how many numbers it computes for each row, which bounds the rows in one call.
+        cells: How many numbers a rule of exploring may compute for each arm.
+        catalog: The arms, and their features.
         indicators: Its places for the features that it gains: the context's, and any for the arms' features.
     """
 
     reward_range = (-math.inf, math.inf)
-    row_size: int
+    cells = CELLS
     indicators: Sequence[Indicators] = ()
 
+    def __init__(self, problem: Problem) -> None:
+        super().__init__()
+        self.catalog = Catalog(problem)
+
     @abc.abstractmethod
-    def belief(self, features: Nest) -> Belief: ...
+    def belief(self, features: Nest, arms: tf.Tensor | None = None) -> Belief:
+        """For the `arms` `[B, C]` or, without them, for all."""
+
+    def rewards(self, belief: Belief) -> tf.Tensor:
+        """The expected rewards, for a model whose beliefs are in another unit."""
+        return belief.mean
+
+    @abc.abstractmethod
+    def row_size(self, arms: int, leaves: Sequence[Array]) -> int:
+        """About how many numbers it computes for that many arms in a row of these leaves. It bounds a call's rows."""
 
     @abc.abstractmethod
     def expected(self, rows: Rows) -> tf.Tensor:
@@ -54,8 +81,11 @@ class Model(tf.Module, metaclass=abc.ABCMeta):
         """Shrinks the evidence so far."""
 
     @abc.abstractmethod
-    def add(self, rows: Rows, count: tf.Tensor) -> None:
-        """Takes in the first `count` rows; the rest are padding."""
+    def add(self, rows: Rows, count: tf.Tensor, looks: tf.Tensor | None = None) -> None:
+        """Takes in the first `count` rows; the rest are padding.
+
+        `looks` `[B]` is how much each was looked at. A row then counts as that share of one with its reward over that.
+        """
 
     def evidence(self) -> list[tf.Variable]:
         """The sums that stand for all its rows, if there are any such."""
@@ -112,8 +142,19 @@ class Model(tf.Module, metaclass=abc.ABCMeta):
         raise NotImplementedError
 
 
+def chunk_rows(row_size: int) -> int:
+    """How many rows one call should take, as a power of two."""
+    return min(bucket(_CHUNK_NUMBERS // max(row_size, 1)), CHUNK)
+
+
 def state(value: Any, dtype: tf.DType = tf.float64) -> tf.Variable:
     return tf.Variable(tf.cast(value, dtype), trainable=False)
+
+
+def with_looks(schema: Schema, leaves: Sequence[tf.Tensor]) -> tuple[Rows, tf.Tensor | None]:
+    """`Rows` from their leaves, and the `looks` that follow those if the rows are slots of pages."""
+    count = len(schema.specs)
+    return schema.pack(leaves[:count]), next(iter(leaves[count:]), None)
 
 
 def counted(count: tf.Tensor, like: tf.Tensor) -> tf.Tensor:

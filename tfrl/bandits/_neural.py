@@ -1,21 +1,21 @@
 """Rewards that are linear in a network's features."""
 
 import math
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
-from tfrl.bandits._model import Belief, Model, counted, repeat, state
-from tfrl.bandits._policy import chunk_rows
-from tfrl.bandits._problem import Problem, Rows, with_rows
+from tfrl.bandits._catalog import flat_pairs, size_of
+from tfrl.bandits._model import Belief, Model, chunk_rows, counted, repeat, state
+from tfrl.bandits._problem import Problem, Rows
 from tfrl.bandits._ridge import Ridge, require_room
 from tfrl.base.state import names_by_id
 from tfrl.buffers.ring import Ring
 from tfrl.internal.aliases import Array, Nest
 from tfrl.internal.runtime.random import seeded_layers
 from tfrl.internal.runtime.state import State
-from tfrl.internal.runtime.variables import gather
 from tfrl.learners import Learner, Metrics, Objective
 from tfrl.losses.bandit import build_reward_loss
 from tfrl.networks import Network, Preprocessor
@@ -27,7 +27,7 @@ _GROWTH = 32  # A round waits until the rows held have grown by one part in this
 
 class _StoredRow(NamedTuple):
     row: Rows
-    log_forgetting: Array  # As it was when the row came.
+    log_forgetting: Array  # As it was when the row came, less the logarithm of how much the row was looked at.
 
 
 class NeuralModel(Model):
@@ -37,11 +37,14 @@ class NeuralModel(Model):
     """
 
     def __init__(self, problem: Problem, config: Any) -> None:
-        super().__init__()
-        self._config, self._key, self._arms = config, problem.arms_key, problem.arms
-        spec, groups = problem.features.spec, problem.arms
-        if self._key is not None:
-            spec, groups = {**spec, self._key: with_rows(spec[self._key], None)}, 1
+        super().__init__(problem)
+        self._config, self._features, self._shared = config, problem.features, bool(problem.arm_specs)
+        spec, groups = problem.features.spec, 1 if self._shared else problem.room
+        if (leaf := problem.arm_leaf) is not None:
+            spec = {**spec, problem.arms_key: problem.arm_specs[leaf]}
+        if problem.item_names:
+            specs = [problem.arm_specs[i] for i in problem.item_values]
+            spec = {"context": spec, "item": dict(zip(problem.item_names, specs, strict=True))}
         remedy = "Describe the arms with arm_features, so that they share one model, or narrow the last hidden layer."
         require_room(groups, config.hidden_sizes[-1] if config.hidden_sizes else 0, remedy)
         # The network's normaliser moves only in rounds, or the last layer's evidence would go out of date.
@@ -77,26 +80,29 @@ class NeuralModel(Model):
         self._clock = state(0)  # The logarithm of all forgetting so far.
         self._next_round = state(config.train_every, tf.int64)
         inputs = gained + sum(math.prod(leaf.shape) for leaf in tf.nest.flatten(self._frozen.output_spec))
-        self.row_size = max(problem.arms * width, (problem.arms // groups) * max(inputs, *config.hidden_sizes, 1))
+        self._widest = max(inputs, *config.hidden_sizes, 1)
 
-    def belief(self, features: Nest) -> Belief:
-        if self._key is None:
-            return self._ridge.belief(self._hidden(features)[:, None])
-        arms = features[self._key]
-        pairs = tf.nest.map_structure(lambda leaf: tf.repeat(leaf, self._arms, 0), {**features, self._key: ()})
-        hidden = self._hidden({**pairs, self._key: tf.reshape(arms, [-1, *arms.shape[2:]])})
-        return self._ridge.belief(tf.reshape(hidden, [-1, self._arms, hidden.shape[-1]]))
+    def row_size(self, arms: int, leaves: Sequence[Array]) -> int:
+        return int(
+            arms * self._widest if self._shared else max(self._ridge.counts.shape[0] * self._ridge.size, self._widest)
+        )
+
+    def belief(self, features: Nest, arms: tf.Tensor | None = None) -> Belief:
+        if not self._shared:
+            return self._ridge.belief(self._hidden(features)[:, None]).of(arms)
+        pairs, each = self._pairs(features, arms)
+        return self._ridge.belief(tf.reshape(self._hidden(pairs), [-1, each, self._ridge.size]))
 
     def forget(self, factor: tf.Tensor) -> None:
         self._ridge.forget(factor)
         self._clock.assign_add(tf.math.log(factor))
 
-    def add(self, rows: Rows, count: tf.Tensor) -> None:
-        rows = self._pulled(rows)
-        leaves = self._stored.flatten(_StoredRow(rows, tf.ones_like(rows.reward) * self._clock), "add")
-        self._ring.write([leaf[None] for leaf in leaves], count)
+    def add(self, rows: Rows, count: tf.Tensor, looks: tf.Tensor | None = None) -> None:
+        rows, shares = self._pulled(rows), tf.ones_like(rows.reward) if looks is None else looks
+        stored = _StoredRow(rows._replace(reward=rows.reward / shares), self._clock - tf.math.log(shares))
+        self._ring.write([leaf[None] for leaf in self._stored.flatten(stored, "add")], count)
         self._running.update(rows.observation, counted(count, rows.reward))
-        self._ridge.add(self._hidden(rows.observation), rows.action, rows.reward, count)
+        self._ridge.add(self._hidden(rows.observation), rows.action, rows.reward, count, looks)
 
     def expected(self, rows: Rows) -> tf.Tensor:
         rows = self._pulled(rows)
@@ -158,10 +164,16 @@ class NeuralModel(Model):
         return {"normalizer": self._frozen, "network": self._network}
 
     def _pulled(self, rows: Rows) -> Rows:
-        if self._key is None:
+        if not self._shared:
             return rows
-        pulled = gather(rows.observation[self._key], rows.action, batch_dims=1)
-        return Rows({**rows.observation, self._key: pulled}, tf.zeros_like(rows.action), rows.reward)
+        return Rows(self._pairs(rows.observation, rows.action[:, None])[0], tf.zeros_like(rows.action), rows.reward)
+
+    def _pairs(self, features: Nest, arms: tf.Tensor | None) -> tuple[Nest, int | tf.Tensor]:
+        """The network's input `[B * C, ...]`, for each context with each of its C arms; and C."""
+        leaves = self._features.flatten(features, "features")
+        described, each = flat_pairs(self.catalog.describe(leaves, arms), size_of(leaves[0], 0))
+        pairs = {i: tf.repeat(leaf, each, 0) for i, leaf in enumerate(leaves) if i not in described} | described
+        return self._schema.pack([pairs[i] for i in sorted(pairs)]), each
 
     def _gained(self, features: Nest) -> tf.Tensor | None:
         leaves = self._schema.flatten(features, "features")
@@ -204,7 +216,7 @@ class NeuralModel(Model):
 
     def _refit(self) -> None:
         """Replaces the last layer's evidence with the buffer's, as the network now sees it."""
-        (start, end), size = self._ring.span(), min(chunk_rows(self.row_size), 256)
+        (start, end), size = self._ring.span(), min(chunk_rows(self.row_size(1, ())), 256)
 
         def merge(i: tf.Tensor) -> None:
             ids = start + i * size + tf.range(size, dtype=tf.int64)

@@ -7,11 +7,11 @@ from keras.optimizers.schedules import LearningRateSchedule
 
 from tfrl.bandits._bandit import Bandit
 from tfrl.bandits._config import ContextualConfig, exploration
+from tfrl.bandits._model import Belief
 from tfrl.bandits._neural import NeuralModel
 from tfrl.bandits._probabilities import normal_thompson
 from tfrl.bandits._problem import Problem
 from tfrl.base.options import NetworkOptions, option
-from tfrl.internal.aliases import Nest
 from tfrl.internal.checks import count
 from tfrl.internal.runtime.random import derive
 
@@ -46,5 +46,5 @@ class NeuralLinear(Bandit):
             config = dataclasses.replace(config, seed=self.workers.poll(own)[0])
         return NeuralModel(problem, config)
 
-    def _explore(self, features: Nest, legal: tf.Tensor) -> tf.Tensor:
-        return normal_thompson(self._model.belief(features), self._numbers.exploration, legal)
+    def _explore(self, belief: Belief, legal: tf.Tensor) -> tf.Tensor:
+        return normal_thompson(belief, self._numbers.exploration, legal)

@@ -5,8 +5,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 import tensorflow as tf
 
-from tfrl.bandits._indicators import Indicator
-from tfrl.bandits._model import Model
+from tfrl.bandits._model import Model, with_looks
 from tfrl.bandits._problem import Problem
 from tfrl.internal.runtime.compiled import Compiled
 from tfrl.internal.runtime.workers import Workers
@@ -25,8 +24,9 @@ class Pool:
             Compiled(ops, jit_compile=jit_compile) for ops in (self._add_ops, self._take_ops, self._merge_ops)
         )
 
-    def follow(self, gained: Sequence[Indicator]) -> None:
-        self._news.follow(gained)
+    def follow(self, problem: Problem) -> None:
+        self._news.catalog.follow(problem)
+        self._news.follow(problem.gained)
 
     def share(self, chunks: Iterable[Sequence[np.ndarray]], rows: int, forgetting: float) -> int:
         """Takes in this worker's `rows`, as chunks, and the others'. Returns how many those are in all."""
@@ -41,7 +41,8 @@ class Pool:
         return total
 
     def _add_ops(self, place: tf.Tensor, *leaves: tf.Tensor) -> list[tf.Tensor]:
-        self._news.add(self.problem.rows.pack(leaves), tf.minimum(place[1] - place[0], leaves[0].shape[0]))
+        rows, looks = with_looks(self.problem.rows, leaves)
+        self._news.add(rows, tf.minimum(place[1] - place[0], leaves[0].shape[0]), looks)
         return []
 
     def _take_ops(self) -> list[tf.Tensor]:

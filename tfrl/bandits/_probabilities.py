@@ -6,10 +6,10 @@ from collections.abc import Callable
 import numpy as np
 import tensorflow as tf
 
-from tfrl.bandits._model import Belief
+from tfrl.bandits._catalog import size_of
+from tfrl.bandits._model import CELLS, Belief
 
-CELLS = 64  # Of the quadrature.
-_OUTER_CELLS = 12  # Of those, how many lie where only one posterior reaches.
+_OUTER_CELLS = 12  # Of the quadrature's cells, how many lie where only one posterior reaches.
 _REACH = 5  # How many standard deviations a posterior is taken to reach from its mean.
 
 
@@ -29,7 +29,7 @@ def highest(scores: tf.Tensor, legal: tf.Tensor) -> tf.Tensor:
 
 def at_least(probabilities: tf.Tensor, legal: tf.Tensor, floor: tf.Tensor) -> tf.Tensor:
     """Raises each legal arm to `floor`, at the cost of the others in proportion to their lead over it."""
-    floors = floor * tf.cast(legal, tf.float64)
+    floors = tf.minimum(floor, uniform(legal))  # There may be more candidates than the floor allows for.
     lead, spare = tf.maximum(probabilities - floors, 0), tf.maximum(1 - tf.reduce_sum(floors, -1, keepdims=True), 0)
     return floors + lead * tf.math.divide_no_nan(spare, tf.reduce_sum(lead, -1, keepdims=True))
 
@@ -45,7 +45,7 @@ def normal_thompson(belief: Belief, exploration: tf.Tensor, legal: tf.Tensor) ->
 
 
 def beta_thompson(a: tf.Tensor, b: tf.Tensor, legal: tf.Tensor) -> tf.Tensor:
-    """The probability that an arm's draw from Beta(a, b), each `[1, K]`, is the highest.
+    """The probability that an arm's draw from Beta(a, b), each `[B or 1, K]`, is the highest.
 
     It compares the draws' log-odds, which are nearly normal. Their densities are integrated by Simpson's
     rule, since the incomplete beta function takes hundreds of iterations at large counts.
@@ -90,7 +90,7 @@ def _grid(mean: tf.Tensor, width: tf.Tensor, legal: tf.Tensor) -> tf.Tensor:
     start = highest(mean - _REACH * width, legal)
     reach = tf.where(legal, mean + _REACH * width - start, 0)
     knee, end = -2 * highest(-width, reach > 0), tf.reduce_max(reach, -1, keepdims=True)
-    others = tf.one_hot(tf.argmax(reach, -1), reach.shape[-1], False, True)
+    others = tf.one_hot(tf.argmax(reach, -1), size_of(reach, -1), False, True)
     contested = tf.maximum(highest(reach, others), knee)
     inner = knee * tf.math.expm1(tf.math.log1p(contested / knee) * np.linspace(0, 1, CELLS - _OUTER_CELLS + 1))
     return start + tf.concat([inner, contested + (end - contested) * np.linspace(0, 1, _OUTER_CELLS + 1)[1:]], -1)

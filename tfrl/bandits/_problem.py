@@ -1,26 +1,32 @@
-"""What a bandit's two specs mean, and the validation of contexts and rewards."""
+"""What a bandit's two specs mean, and how they change as it gains arms and features."""
 
 import math
 import numbers
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
-from tfrl.bandits._indicators import Indicator, Indicators, codes, room_for
+from tfrl.bandits._indicators import Indicator, Indicators, lacking_in, room_for
 from tfrl.internal import checks
 from tfrl.internal.aliases import Array, Nest, Spec
-from tfrl.internal.ledger import fingerprints
-from tfrl.internal.runtime.compiled import bucket, pad
-from tfrl.networks.preprocessor import is_category
-from tfrl.specs import Actions, BoundedTensorSpec, CategoricalSpec, DiscreteSpec, FeatureSpec, MultiBinarySpec
+from tfrl.internal.runtime.compiled import bucket
+from tfrl.networks.preprocessor import FOR_IDS, is_category
+from tfrl.specs import (
+    Actions,
+    BoundedTensorSpec,
+    CategoricalSpec,
+    DiscreteSpec,
+    FeatureSpec,
+    IdSpec,
+    ItemsSpec,
+    MultiBinarySpec,
+)
 from tfrl.specs.nests import label, leaves_by_path, map_leaves
-from tfrl.specs.types import LARGEST, NOTHING, as_spec, category_index, columns_in, positions
-from tfrl.specs.validation import ONE_OR_BATCH, Layout, Schema, unboxed_shape
-from tfrl.tables.fields import is_table
-
-_ROWS = Layout({"": "one", "B": "a batch", "BT": "B sequences of T steps"})
+from tfrl.specs.types import CANDIDATES, NOTHING, as_spec, columns_in, is_list_spec
+from tfrl.specs.validation import Schema
+from tfrl.tables.items import as_action_spec
 
 
 class Rows(NamedTuple):
@@ -31,279 +37,173 @@ class Rows(NamedTuple):
     reward: Any
 
 
-class Problem:
-    """A context is features and perhaps a mask. It travels as flat leaves without strings, the mask last.
+class Reading(NamedTuple):
+    """How a bandit reads its specs. The first three are its options, which name keys of a context.
 
     Attributes:
-        arms: How many there are, K.
+        model: What its model learns from: features that can be listed, any features as hashed ids, or none.
+    """
+
+    mask: str | None = None
+    arm_features: str | None = None
+    candidates: str | bool | None = None
+    model: Literal["listed", "hashed", "none"] = "listed"
+
+
+class Problem:
+    """A context is features, and perhaps a mask and candidates. It travels as flat leaves without strings, in that order.
+
+    Attributes:
+        arms: How many there are, K, with any that have been removed.
         room: How many the model has a place for, so that adding one seldom compiles. Checked leaves that have a row for
             each arm are padded to this.
+        live: bool `[room]`, true for an arm that may be chosen.
         built_spec: The observation spec that the bandit was built with, but for the arms that it has now.
         gained: The features that have been added to that, in order. `observation_spec` has their categories.
-        features: The schema of a context without its mask, from `built_spec`. Any float in it may be missing.
+        features: The schema of a context's features, from `built_spec`. Any float in it may be missing.
         blind: Whether there are no features. Any contexts will then do, and only their rows are counted.
+        context_specs: The leaves that say the same of every arm, by their place among the features' leaves.
+        arm_specs: Those that describe an arm, each for one arm: any `arm_features`, and then the columns of a table
+            of items, which are numbered as if they followed the features' leaves.
+        item_values: Those columns `[K, ...]`, by the same numbers.
     """
 
     def __init__(
         self,
         observation_spec: Spec,
         action_spec: Spec,
-        mask_key: str | None,
-        arms_key: str | None,
-        room: int = 0,
+        reading: Reading,
+        room: int | None = None,
         gained: Iterable[Indicator] = (),
+        removed: Iterable[int] = (),
     ) -> None:
         if isinstance(observation_spec, numbers.Number):
             observation_spec = tf.TensorSpec([checks.integer("The number of features", observation_spec)])
-        if isinstance(action_spec, numbers.Number):
-            action_spec = DiscreteSpec((), tf.int64, 0, checks.count("The number of arms", action_spec) - 1)
-        self.built_spec, self.actions, self.gained = as_spec(observation_spec), Actions(action_spec), tuple(gained)
-        self.actions.require("A bandit", "discrete")
-        self.arms, self.mask_key, self.arms_key = self.actions.choices, mask_key, arms_key
-        self.room = max(room, self.arms)
-        if mask_key is not None and mask_key == arms_key:
-            raise ValueError(f"action_mask and arm_features must be different keys, but both are {mask_key!r}.")
-        self._require_key("action_mask", mask_key, rank=1)
-        self._require_key("arm_features", arms_key, rank=2)
+        self.built_spec, self.actions, self.reading = as_spec(observation_spec), arms_of(action_spec), reading
+        self.arms, self.hashed, self.removed = self.actions.choices, reading.model == "hashed", sorted(removed)
+        spare = max(self.arms // 8, 8) * isinstance(self.actions.spec, ItemsSpec)  # A catalogue is expected to grow.
+        self.room = self.arms + spare if room is None else max(room, self.arms)
+        self.live = np.arange(self.room) < self.arms
+        self.live[self.removed] = False
+        self._find_keys()
 
-        features = self._without_mask(self.built_spec)
+        features = self.features_of(self.built_spec)
         self.blind = not any(math.prod(spec.shape) for _, spec in leaves_by_path(features))
-        self.features = Schema(NOTHING if self.blind else map_leaves(_with_blanks, features), "observation")
-        for spec in self.features.specs:
-            if spec.dtype == tf.string and not is_category(spec):
-                raise TypeError(f"A bandit can't read free text. List the values of {spec!r} in a CategoricalSpec.")
-        self.arm_leaf = None if arms_key is None or self.blind else self.features.paths.index(("observation", arms_key))
-        self._mask = (
-            None if mask_key is None else Schema({mask_key: _without_blanks(self.built_spec[mask_key])}, "observation")
-        )
+        self.features = Schema(NOTHING if self.blind else map_leaves(self._as_read, features), "observation")
         self.rows = Schema(Rows(self.features.spec, self.actions.spec, tf.TensorSpec((), tf.float64)))
-        self._vocabularies = {
+        self._split_features()
+        of_items = [] if self.hashed else [x for i in self.item_values for x in self._lacking_in_items(i)]
+        self.gained = tuple(dict.fromkeys([*(Indicator(*one) for one in gained), *of_items]))
+        self.vocabularies = {
             i: spec.with_values(new) if (new := [x.category for x in self.gained if x.leaf == i]) else spec
             for i, spec in enumerate(self.features.specs)
             if isinstance(spec, CategoricalSpec)
         }
-        own = [leaf for _, leaf in leaves_by_path(features)]
-        self.observation_spec = self._with_leaves([self._vocabularies.get(i, leaf) for i, leaf in enumerate(own)])
-        self.checked_spec = self._with_leaves([self._vocabularies.get(i, x) for i, x in enumerate(self.features.specs)])
-        if self._mask is not None:
-            self.checked_spec = self.checked_spec | self._mask.spec
+        self.own_specs = [leaf for _, leaf in leaves_by_path(features)]
+        self.observation_spec = self._with_leaves(self.own_specs)
+        self.checked_spec = self._with_leaves(self.features.specs)
+        if self.mask_key is not None:
+            self.checked_spec = self.checked_spec | {self.mask_key: _without_blanks(self.built_spec[self.mask_key])}
 
-    def contexts(self, given: Nest, caller: str, layout: Layout, *, masked: bool = True) -> tuple[list[Any], bool]:
-        """The checked leaves `[B, ...]`, and whether one context was given without a batch axis."""
-        found = self.features.flatten(self._features_of(given), caller)
-        leaves = self.features.check(found, caller, layout)
-        single = tf.executing_eagerly() and len(unboxed_shape(found[0])) < leaves[0].ndim
-        _require_modest(self.features, leaves, caller)
-        leaves = self.padded(self._coded(leaves))
-        if masked and self._mask is not None:
-            same_rows = layout._replace(sizes={"B": leaves[0].shape[0]})
-            (legal,) = self._mask.conform(self._mask_of(given), caller, same_rows)
-            if tf.executing_eagerly() and not (some := legal.any(axis=1)).all():
-                raise ValueError(f"{caller}: {label(self._mask.paths[0])} allows no arm in row {some.argmin()}.")
-            leaves.append(self.with_spare_rows(legal))
-        return leaves, single
-
-    def outcomes(self, contexts: Nest, actions: Array, rewards: Array, caller: str) -> list[Array]:
-        """The checked leaves `[B, ...]` of `Rows`. A mask matters only to decisions, so none is needed.
-
-        In a graph values aren't checked, and an unknown action's index is outside 0 to K - 1.
-        """
-        features = _blank(_shape(rewards)) if self.blind else self._features_of(contexts)
-        eager, given = tf.executing_eagerly(), [*self.features.flatten(features, caller), actions, rewards]
-        flat = eager and np.ndim(actions) <= 1 and np.ndim(rewards) <= 1  # Quicker to check.
-        leaves = self.rows.check(given, caller, ONE_OR_BATCH if flat else _ROWS)
-        if eager:
-            leaves = leaves if flat else [leaf.reshape(leaves[-1].size, *leaf.shape[2:]) for leaf in leaves]
-            self.actions.check(leaves[-2], caller)
-            _require_modest(self.rows, leaves, caller)
-            arms = positions(self.actions.spec, leaves[-2])
-        else:
-            rows = tf.size(leaves[-1]) if leaves[-1].shape.num_elements() is None else leaves[-1].shape.num_elements()
-            leaves = [tf.reshape(leaf, [rows, *leaf.shape[2:]]) for leaf in leaves]
-            arms = category_index(self.actions.spec, leaves[-2])
-        return [*self.padded(self._coded(leaves[:-2])), arms, leaves[-1]]
-
-    def lacking(self, contexts: Nest, leaves: Sequence[np.ndarray], *, any_vocabulary: bool) -> list[Indicator]:
-        """The features that rows call for, given as they came and as `outcomes` gave them.
-
-        Without `any_vocabulary`, only one that was made from a table grows. A user's own list is taken to be whole.
-        """
-        found = []
-        for i, (spec, leaf) in enumerate(zip(self.features.specs, leaves, strict=False)):
-            if spec.dtype.is_floating and (blank := np.isnan(leaf)).any():
-                entries = blank.any(axis=(0, 1) if i == self.arm_leaf else 0)
-                found += [Indicator(i, entry, None) for entry in np.flatnonzero(entries).tolist()]
-            elif i in self._vocabularies and (any_vocabulary or columns_in(spec)):
-                if spec.dtype == tf.string:
-                    if not (new := leaf < 0).any():
-                        continue
-                    leaf = np.asarray(self.features.flatten(self._features_of(contexts), "")[i], object).ravel()[new]
-                values = {x.decode() if isinstance(x, bytes) else x for x in set(leaf.tolist())}
-                found += [Indicator(i, 0, x) for x in sorted(values - self._vocabularies[i].positions.keys())]
-        return [one for one in found if one.category is not None or one not in self.gained]
-
-    def with_features(self, more: Iterable[Indicator]) -> "Problem":
-        gained = dict.fromkeys([*self.gained, *(Indicator(*one) for one in more)])
-        return Problem(self.built_spec, self.actions.spec, self.mask_key, self.arms_key, self.room, gained)
+    def features_of(self, nest: Nest) -> Nest:
+        """Contexts, or their spec, without the keys that only limit a decision."""
+        if not (self.limit_keys and isinstance(nest, Mapping)):
+            return nest
+        return {key: value for key, value in nest.items() if key not in self.limit_keys}
 
     def indicator_rooms(self) -> list[int]:
         """How many gained features the model has a place for: the context's, and any of the arms' features."""
-        of_arms = sum(one.leaf == self.arm_leaf for one in self.gained)
-        return [room_for(len(self.gained) - of_arms), *[room_for(of_arms)] * (self.arm_leaf is not None)]
+        of_arms = sum(one.leaf in self.arm_specs for one in self.gained)
+        return [room_for(len(self.gained) - of_arms), *[room_for(of_arms)] * bool(self.arm_specs)]
 
     def new_indicators(self) -> tuple[Indicators, ...]:
         """Empty places of those sizes."""
-        sides = [{i: spec for i, spec in enumerate(self.features.specs) if i != self.arm_leaf}]
-        if self.arm_leaf is not None:
-            sides.append({self.arm_leaf: with_rows(self.features.specs[self.arm_leaf], None)})
-        return tuple(map(Indicators, sides, self.indicator_rooms()))
+        return tuple(map(Indicators, [self.context_specs, self.arm_specs], self.indicator_rooms()))
 
-    def no_outcomes(self) -> list[np.ndarray]:
-        """What `outcomes` gives for no rows."""
-        specs = [*Schema(self.features.coded_spec).specs, tf.TensorSpec((), tf.int64), self.rows.specs[-1]]
-        return self.padded([np.zeros([0, *spec.shape], spec.dtype.as_numpy_dtype) for spec in specs])
+    def with_features(self, more: Iterable[Indicator]) -> "Problem":
+        return self.changed(gained=[*self.gained, *more]) if (more := list(more)) else self
 
-    def padded(self, leaves: Sequence[Array]) -> list[Array]:
-        """Leaves that start with the features', with any arm features padded to `room`."""
-        return [self.with_spare_rows(leaf) if i == self.arm_leaf else leaf for i, leaf in enumerate(leaves)]
+    def with_arms(self, action_spec: tf.TensorSpec, removed: Iterable[int]) -> "Problem":
+        """The same problem with these arms, which start with its own."""
+        spec, arms = self.built_spec, Actions(action_spec).choices
+        for key in {self.mask_key, self.arms_key} - {None} if arms > self.arms else ():
+            spec = {**spec, key: with_rows(spec[key], arms)}
+        room = self.room if arms <= self.room else bucket(arms)
+        return Problem(spec, action_spec, self.reading, room, self.gained, removed)
 
-    def with_spare_rows(self, leaf: Array) -> Any:
-        """From `[B, K, ...]` to `[B, room, ...]`, by repeating the last arm."""
-        if self.room == self.arms:
-            return leaf
-        if isinstance(leaf, np.ndarray):
-            return pad(leaf, self.room, axis=1)
-        return tf.concat([leaf, tf.repeat(leaf[:, -1:], self.room - self.arms, axis=1)], 1)
+    def changed(self, **changes: Any) -> "Problem":
+        """The same problem with another `room`, `gained` or `removed`."""
+        fields: dict[str, Any] = {"room": self.room, "gained": self.gained, "removed": self.removed}
+        return Problem(self.built_spec, self.actions.spec, self.reading, **fields | changes)
 
-    def fingerprints(self, leaves: Sequence[np.ndarray]) -> np.ndarray:
-        """Of `outcomes`. Of arm features only the pulled arm's count, so that adding arms changes none."""
-        *contexts, arms, rewards = leaves
-        pulled = (
-            []
-            if self.arm_leaf is None
-            else [contexts.pop(self.arm_leaf)[np.arange(len(arms)), arms.clip(0, self.arms - 1)]]
-        )
-        return fingerprints(contexts, [arms, *pulled], [rewards])
-
-    def is_finite(self, leaves: Sequence[tf.Tensor]) -> tf.Tensor:
-        """In a graph, whether the numbers of `outcomes` are. No feature can be gained there, so a new blank isn't."""
-        checks = [tf.math.is_finite(leaves[-1])]
-        for i, leaf in enumerate(leaves[:-2]):
-            if leaf.dtype.is_floating:
-                known = np.zeros(leaf.shape[1 + (i == self.arm_leaf) :], bool)
-                known.flat[[one.entry for one in self.gained if one.leaf == i]] = True
-                checks.append(tf.math.is_finite(leaf) | (tf.math.is_nan(leaf) & known))
-        return tf.reduce_all(list(map(tf.reduce_all, checks)))
-
-    def is_sound(self, leaves: Sequence[tf.Tensor]) -> tf.Tensor:
-        """In a graph, whether the values of `outcomes` would have passed the checks made eagerly."""
-        features = [leaf[:, : self.arms] if i == self.arm_leaf else leaf for i, leaf in enumerate(leaves[:-2])]
-        checks = [*self.features.inspect(features), leaves[-2] >= 0, leaves[-2] < self.arms]
-        checks += [~(tf.abs(leaf) > LARGEST) for leaf in leaves if leaf.dtype == tf.float64]
-        return tf.reduce_all([tf.reduce_all(check) for check in checks])
-
-    def split(self, leaves: Sequence[tf.Tensor]) -> tuple[Any, tf.Tensor]:
-        """The nest of features, and which arms the mask allows: `[B, room]`, or `[1, room]` without one."""
-        if self._mask is None:
-            return self.features.pack(leaves), tf.ones([1, self.room], tf.bool)
-        return self.features.pack(leaves[:-1]), tf.cast(leaves[-1], tf.bool)
-
-    def coded_leaves(self, observations: Nest) -> list[tf.Tensor]:
-        """The leaves that `contexts` would give, for a batch that a loop has checked and put positions in."""
-        rows = tf.nest.flatten(observations)[0].shape[0]
-        features = _blank([rows]) if self.blind else self._without_mask(observations)
-        masks = [] if self.mask_key is None else [self.with_spare_rows(observations[self.mask_key])]
-        return self.padded(self._coded(self.features.flatten(features, "train"), loop=True)) + masks
-
-    def relevant(self, observations: Nest, rows: int) -> Nest:
-        """The part of a batch of `rows` observations that is read."""
-        if not self.blind:
-            return observations
-        return _blank([rows]) if self._mask is None else self._mask_of(observations)
-
-    def with_more_arms(self, count_or_names: Any) -> "Problem":
-        """The same problem with more arms, after those that it has."""
-        spec = self.actions.spec
-        if isinstance(spec, CategoricalSpec):
-            if isinstance(count_or_names, str) or not isinstance(count_or_names, Iterable):
-                raise TypeError(f"add_arms: the arms have names, so give a list of new ones, not {count_or_names!r}.")
-            try:
-                spec = spec.with_values(count_or_names)
-            except (TypeError, ValueError) as error:
-                raise type(error)(f"add_arms: with the arms that there are, {error}") from None
-        elif np.ndim(count_or_names):
-            raise TypeError(
-                f"add_arms: the arms are numbered, so give a count, not {count_or_names!r}. "
-                "For arms with names or ids, build the bandit with a CategoricalSpec."
+    def _find_keys(self) -> None:
+        self.mask_key, self.arms_key, candidates, _ = self.reading
+        specs = self.built_spec if isinstance(self.built_spec, Mapping) else {}
+        if candidates is None:
+            candidates = is_list_spec(specs.get(CANDIDATES))
+        self.candidates_key = CANDIDATES if candidates is True else candidates or None
+        self.limit_keys = [key for key in (self.mask_key, self.candidates_key) if key is not None]
+        if self.mask_key is not None and self.mask_key == self.arms_key:
+            raise ValueError(f"action_mask and arm_features must be different keys, but both are {self.mask_key!r}.")
+        for option, key, rank in [("action_mask", self.mask_key, 1), ("arm_features", self.arms_key, 2)]:
+            spec = specs.get(key)
+            if key is not None and not (
+                isinstance(spec, tf.TensorSpec) and spec.shape.rank == rank and spec.shape[0] == self.arms
+            ):
+                example = f"[{self.arms}], tf.bool" if rank == 1 else f"[{self.arms}, d]"
+                raise ValueError(
+                    f"{option} is {key!r}, so the observation spec must be a dict such as {{{key!r}: "
+                    f"tf.TensorSpec({example}), ...}}, with a row for each arm, but is {self.built_spec!r}."
+                )
+        if (key := self.candidates_key) is not None and not is_list_spec(specs.get(key)):
+            raise ValueError(
+                f"candidates is {key!r}, so the observation spec must be a dict such as {{{key!r}: IdSpec(many=True), "
+                f"...}}, but is {self.built_spec!r}."
             )
-        else:
-            last = int(spec.maximum) + checks.integer("add_arms: the count", count_or_names)
-            spec = type(spec)((), spec.dtype, spec.minimum, last, spec.name)
-        arms = Actions(spec).choices
-        return self._with_arms(spec, self.room if arms <= self.room else bucket(arms))
 
-    def with_room(self, room: int) -> "Problem":
-        return self._with_arms(self.actions.spec, room)
+    def _split_features(self) -> None:
+        specs, paths, table = dict(enumerate(self.features.specs)), list(self.features.paths), self.actions.spec
+        self.arm_leaf = None if self.arms_key is None or self.blind else paths.index(("observation", self.arms_key))
+        self.arm_specs = {} if self.arm_leaf is None else {self.arm_leaf: with_rows(specs.pop(self.arm_leaf), None)}
+        self.context_specs, self.item_values = specs, dict[int, np.ndarray]()
+        self.item_names = (
+            sorted(table.features) if isinstance(table, ItemsSpec) and self.reading.model != "none" else []
+        )
+        for i, name in enumerate(self.item_names, len(paths)):
+            self.arm_specs[i], self.item_values[i] = self._as_read(table.feature_specs[name]), table.features[name]
+            paths.append(("items", name))
+        for i, spec in (self.context_specs | self.arm_specs).items():
+            if isinstance(spec, IdSpec) and not self.hashed:
+                raise TypeError(f"This bandit can't read {label(paths[i])}. {FOR_IDS}")
+            if spec.dtype == tf.string and not (is_category(spec) or isinstance(spec, IdSpec)):
+                raise TypeError(
+                    f"A bandit can't read free text. List the values of {spec!r} in a CategoricalSpec, or give "
+                    "CatalogBandit an IdSpec."
+                )
 
-    def filled(self) -> "Problem":
-        """As the model sees it, with an arm in every place."""
-        return self if self.room == self.arms else self._with_arms(DiscreteSpec((), tf.int64, 0, self.room - 1), 0)
+    def _as_read(self, spec: tf.TensorSpec) -> tf.TensorSpec:
+        if self.hashed and isinstance(spec, CategoricalSpec):
+            return IdSpec(dtype=spec.dtype, columns=spec.columns)
+        return FeatureSpec(spec.shape, spec.dtype, spec.name, columns_in(spec)) if spec.dtype.is_floating else spec
 
-    def _with_arms(self, action_spec: tf.TensorSpec, room: int) -> "Problem":
-        spec = self.built_spec
-        for key in {self.mask_key, self.arms_key} - {None}:
-            spec = {**spec, key: with_rows(spec[key], Actions(action_spec).choices)}
-        return Problem(spec, action_spec, self.mask_key, self.arms_key, room, self.gained)
+    def _lacking_in_items(self, leaf: int) -> list[Indicator]:
+        return lacking_in(leaf, self.arm_specs[leaf], self.item_values[leaf])
 
     def _with_leaves(self, leaves: Sequence[tf.TensorSpec]) -> Spec:
-        """`built_spec`, with these in place of the features' leaves."""
+        """`built_spec`, with these in place of the features' leaves, and with the categories that have been gained."""
         if self.blind:
             return self.built_spec
-        features = self.features.pack(leaves)
-        return features if self.mask_key is None else self.built_spec | features
+        features = self.features.pack([self.vocabularies.get(i, leaf) for i, leaf in enumerate(leaves)])
+        return self.built_spec | features if self.limit_keys else features
 
-    def _coded(self, leaves: Sequence[Array], *, loop: bool = False) -> list[Array]:
-        """The features' leaves, with `codes` for strings. A `loop` has put positions in `observation_spec` for them."""
-        coded = list(leaves)
-        for i, spec in self._vocabularies.items():
-            if spec.dtype != tf.string:
-                continue
-            if not loop and tf.executing_eagerly():
-                coded[i] = codes(self.features.specs[i], leaves[i])
-            else:
-                coded[i] = category_index(spec, leaves[i])
-                if spec is not self.features.specs[i]:
-                    coded[i] = tf.gather(np.append(-1, codes(self.features.specs[i], spec.array)), coded[i] + 1)
-        return coded
 
-    def _require_key(self, option: str, key: str | None, rank: int) -> None:
-        if key is None:
-            return
-        spec = self.built_spec.get(key) if isinstance(self.built_spec, Mapping) else None
-        if not (isinstance(spec, tf.TensorSpec) and spec.shape.rank == rank and spec.shape[0] == self.arms):
-            example = f"[{self.arms}], tf.bool" if rank == 1 else f"[{self.arms}, d]"
-            raise ValueError(
-                f"{option} is {key!r}, so the observation spec must be a dict such as {{{key!r}: "
-                f"tf.TensorSpec({example}), ...}}, with a row for each arm, but is {self.built_spec!r}."
-            )
-
-    def _features_of(self, contexts: Nest) -> Nest:
-        if self.blind:
-            return _blank(_outer_shape(contexts) if self._mask is None else self._mask_shape(contexts))
-        return self._without_mask(contexts)
-
-    def _without_mask(self, nest: Nest) -> Nest:
-        if self.mask_key is None or not isinstance(nest, Mapping):
-            return nest
-        return {key: value for key, value in nest.items() if key != self.mask_key}
-
-    def _mask_of(self, contexts: Nest) -> dict[Any, Any]:
-        present = hasattr(contexts, "keys") and self.mask_key in contexts
-        return {self.mask_key: contexts[self.mask_key]} if present else {}
-
-    def _mask_shape(self, contexts: Nest) -> list[Any]:
-        mask = self._mask_of(contexts).get(self.mask_key, ())
-        return list(_shape(mask) if tf.is_tensor(mask) else unboxed_shape(mask))[:-1][:1]
+def arms_of(action_spec: Spec) -> Actions:
+    """From a spec, a table of items, or a number of arms."""
+    if isinstance(action_spec, numbers.Number):
+        action_spec = DiscreteSpec((), tf.int64, 0, checks.count("The number of arms", action_spec) - 1)
+    actions = Actions(as_action_spec(action_spec))
+    actions.require("A bandit", "discrete")
+    return actions
 
 
 def with_rows(spec: tf.TensorSpec, rows: int | None) -> tf.TensorSpec:
@@ -320,37 +220,5 @@ def with_rows(spec: tf.TensorSpec, rows: int | None) -> tf.TensorSpec:
     return type(spec)(shape, spec.dtype, low.min(axis=0), high.max(axis=0), spec.name)
 
 
-def _require_modest(schema: Schema, leaves: Sequence[Array], caller: str) -> None:
-    for path, leaf in zip(schema.paths, leaves, strict=True):
-        if isinstance(leaf, np.ndarray) and leaf.dtype == np.float64 and (np.abs(leaf) > LARGEST).any():
-            raise ValueError(f"{caller}: {label(path)} reaches {np.nanmax(np.abs(leaf)):g}, but must fit in a float32.")
-
-
-def _with_blanks(spec: tf.TensorSpec) -> tf.TensorSpec:
-    return FeatureSpec(spec.shape, spec.dtype, spec.name, columns_in(spec)) if spec.dtype.is_floating else spec
-
-
 def _without_blanks(spec: tf.TensorSpec) -> tf.TensorSpec:
     return tf.TensorSpec(spec.shape, spec.dtype, spec.name) if isinstance(spec, FeatureSpec) else spec
-
-
-def _shape(value: Any) -> list[Any]:
-    if not tf.is_tensor(value):
-        return list(np.shape(value))
-    return [tf.shape(value)[i] if size is None else size for i, size in enumerate(value.shape)]
-
-
-def _outer_shape(contexts: Nest) -> list[Any]:
-    """`[B]` or `[]`, for contexts without a spec: a table or a mapping of columns is a batch, and a vector is not."""
-
-    if isinstance(contexts, list) and is_table(contexts):
-        return [len(contexts)]
-
-    def shortest(nest: Nest) -> list[Any]:
-        return min(map(shortest, nest.values()), key=len, default=[]) if isinstance(nest, Mapping) else _shape(nest)
-
-    return (shortest(contexts) if isinstance(contexts, Mapping) else _shape(contexts)[:-1])[:1]
-
-
-def _blank(outer: Sequence[Any]) -> Any:
-    return np.zeros([*outer, 0], np.float32) if tf.executing_eagerly() else tf.zeros([*outer, 0])

@@ -107,10 +107,20 @@ class Ridge(tf.Module):
         pooled = (_PRIOR_ROWS * self.spread() + tf.reduce_sum(self._errors)) / (_PRIOR_ROWS + tf.reduce_sum(rows))
         return tf.maximum((_PRIOR_ROWS * self.scales() + self._errors) / (_PRIOR_ROWS + rows), pooled)
 
-    def add(self, features: tf.Tensor, groups: tf.Tensor, rewards: tf.Tensor, count: tf.Tensor) -> None:
-        """Takes in the first `count` rows of features `[B, D]`."""
+    def add(
+        self,
+        features: tf.Tensor,
+        groups: tf.Tensor,
+        rewards: tf.Tensor,
+        count: tf.Tensor,
+        looks: tf.Tensor | None = None,
+    ) -> None:
+        """Takes in the first `count` rows of features `[B, D]`. `looks` is as for `Model.add`."""
+        rewards = rewards if looks is None else rewards / looks
         rows, real = tf.concat([features, rewards[:, None]], 1), counted(count, rewards)
-        if rows.shape[0] == 1:
+        if looks is not None:
+            self.merge(features, groups, rewards, tf.where(real, looks, 0))
+        elif rows.shape[0] == 1:
             self._add_row(rows[0], groups[0], real[0])
         elif rows.shape[0] <= ROW_BY_ROW:
             repeat(count, lambda i: self._add_row(tf.gather(rows, i), tf.gather(groups, i), tf.constant(True)))

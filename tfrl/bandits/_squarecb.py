@@ -7,9 +7,9 @@ import tensorflow as tf
 from tfrl.bandits._bandit import Bandit
 from tfrl.bandits._config import LinearConfig, exploration
 from tfrl.bandits._linear import LinearModel
+from tfrl.bandits._model import Belief
 from tfrl.bandits._probabilities import best, highest
 from tfrl.bandits._problem import Problem
-from tfrl.internal.aliases import Nest
 
 _GREED = 3.0
 
@@ -34,11 +34,11 @@ class SquareCB(Bandit):
     def _build(self, problem: Problem) -> LinearModel:
         return LinearModel(problem, self.config)
 
-    def _explore(self, features: Nest, legal: tf.Tensor) -> tf.Tensor:
-        ridge, mean = self._model.ridge, self._model.belief(features).mean
+    def _explore(self, belief: Belief, legal: tf.Tensor) -> tf.Tensor:
+        ridge, mean = self._model.ridge, belief.mean
         greedy = best(mean, legal)
         arms = tf.reduce_sum(tf.cast(legal, tf.float64), -1, keepdims=True)
-        real = tf.cast(self.policy.real_arms_ops(), tf.float64)
+        real = tf.cast(self._model.catalog.live(), tf.float64)
         evidence = arms * tf.reduce_sum(ridge.counts) * tf.reduce_sum(real) / tf.reduce_sum(real * ridge.scales())
         gamma = _GREED / self._numbers.exploration * tf.sqrt(evidence)
         others = tf.where(legal & (greedy == 0), 1 / (arms + gamma * (highest(mean, legal) - mean)), 0)

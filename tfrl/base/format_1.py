@@ -55,7 +55,8 @@ NAMES = {
 }
 _DROPPED = ("policy/_arms", "greedy_policy/_arms")  # The action spec says as much.
 _OPTIONS = {"normalize_rewards": False, "raw_inputs": False}  # What an agent did before it had these options.
-_COUNTERS = ("exploration/drawn", "exploration/counted", "trainer/unmeasured")  # They have come since, and start at 0.
+# These have come since, and start at 0.
+_COUNTERS = ("exploration/drawn", "exploration/counted", "trainer/unmeasured", "positions")
 _EPSILON = 1e-8  # A normaliser of observations added this to each variance.
 _SMALL = 2**13  # The default Adam kept the moments of all weights up to this size in two vectors.
 
@@ -94,7 +95,7 @@ def upgraded_arrays(
             renamed[path] = array
     for name, part in walk(children(agent), agent):
         if name in _COUNTERS:
-            renamed[name] = np.zeros((), np.int64)
+            renamed[name] = np.zeros_like(part)
         elif isinstance(part, Preprocessor):
             variances = {names[id(x.variance)] for x in children(part).values() if isinstance(x, Moments)}
             renamed |= {key: renamed[key] + _EPSILON for key in variances & renamed.keys()}

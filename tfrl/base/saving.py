@@ -31,11 +31,13 @@ _FIXED = (
     "action_mask",
     "activation",
     "arm_features",
+    "candidates",
     "optimizer",
     "prior_scale",
     "priority_exponent",
     "raw_inputs",
     "regularization",
+    "table_size",
 )
 
 

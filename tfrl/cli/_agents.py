@@ -17,7 +17,15 @@ from tfrl.internal.aliases import Json, Spec
 from tfrl.internal.extras import imported
 
 AnyAgent: TypeAlias = "tfrl.agents.Agent | tfrl.bandits.Bandit"
-BANDITS = ["LinUCB", "LinearThompson", "SquareCB", "EpsilonGreedy", "NeuralLinear", "BernoulliThompson"]
+BANDITS = [
+    "LinUCB",
+    "LinearThompson",
+    "SquareCB",
+    "EpsilonGreedy",
+    "NeuralLinear",
+    "BernoulliThompson",
+    "CatalogBandit",
+]
 
 
 def holds_agent(path: str | Path) -> bool:

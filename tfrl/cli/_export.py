@@ -6,7 +6,7 @@ from pathlib import Path
 
 import tfrl
 from tfrl.cli._agents import add_policy_flags, chosen_policy
-from tfrl.cli._flags import Commands, add_subparser, add_switch, local
+from tfrl.cli._flags import Commands, add_number, add_subparser, add_switch, local
 from tfrl.cli._startup import quietly
 from tfrl.internal.aliases import Json, Spec
 
@@ -19,6 +19,7 @@ def add_command(commands: Commands, arguments: list[str]) -> None:
     parser.add_argument(
         "--format", choices=["saved_model", "tflite"], help="Default: tflite if the path ends so, else saved_model."
     )
+    add_number(parser, "--k", "For a bandit: serve pages with this many slots.")
     add_switch(parser, "--json", "Print the model's inputs and outputs as JSON.")
     add_policy_flags(parser)
     parser.set_defaults(run=_run)
@@ -26,14 +27,15 @@ def add_command(commands: Commands, arguments: list[str]) -> None:
 
 def _run(arguments: argparse.Namespace) -> None:
     agent, policy = chosen_policy(arguments.folder, arguments)
+    from tfrl.internal import checks
     from tfrl.serving.signature import input_specs, serving_function
 
     kind = arguments.format or ("tflite" if arguments.path.suffix == ".tflite" else "saved_model")
     with quietly():
-        function = serving_function(policy, checked=False)
+        function = serving_function(policy, checked=False, k=checks.optional(checks.count)("--k", arguments.k))
         if kind == "tflite" and "probability" in function.structured_outputs:
             raise ValueError("TFLite can't draw random actions, and this policy explores. Use --greedy.")
-        tfrl.export(policy, arguments.path, kind)
+        tfrl.export(policy, arguments.path, kind, k=arguments.k)
 
     def described(tensors: dict[str, Spec]) -> dict[str, Json]:
         narrow = {"float64": "float32"} if kind == "tflite" else {}

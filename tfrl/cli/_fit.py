@@ -45,6 +45,7 @@ def _run(arguments: argparse.Namespace) -> None:
         agent = _agents.new_agent(arguments, log.observation_spec, _action_spec(arguments, log))
     agent.provenance.reading = reading_flags(arguments, agent)
     start, arms, before = time.perf_counter(), _arms(agent), int(agent.env_steps)
+    refreshed = source is not None and arguments.items is not None and _refresh_items(agent, log)
     _fit(agent, log, arguments, source)
     result: dict[str, Json] = {"agent": type(agent).__name__, "rows": len(log), "seconds": time.perf_counter() - start}
     if isinstance(agent, tfrl.bandits.Bandit):
@@ -52,7 +53,7 @@ def _run(arguments: argparse.Namespace) -> None:
         result |= {"total_rows": int(agent.env_steps), "arms": len(_arms(agent)), "new_arms": _arms(agent)[len(arms) :]}
         if rows < len(log):
             some = f"{len(log) - rows:,} of these rows already, and skipped them"
-            skipped = some if rows else "this log already, so nothing changed"
+            skipped = some if rows else f"this log already, so {'only its items' if refreshed else 'nothing'} changed"
             print(f"tfrl: the bandit had learnt {skipped}. --again would count them twice.", file=sys.stderr)
         news = f"{result['total_rows']:,} rows in all, and has {result['arms']:,} arms"
         news += f", {len(result['new_arms']):,} of them new" * bool(result["new_arms"])
@@ -79,6 +80,14 @@ def _fit(agent: _agents.AnyAgent, log: AnyLog, arguments: argparse.Namespace, so
             )
         train(out=None)
         agent.save(arguments.out)
+
+
+def _refresh_items(agent: _agents.AnyAgent, log: AnyLog) -> bool:
+    """Gives a saved bandit's arms the features that `--items` has now. A removed arm stays removed."""
+    if not (isinstance(agent, tfrl.bandits.Bandit) and len((before := agent.items).columns)):
+        return False
+    agent.add_arms(log.action_spec.to_frame().loc[before.index])
+    return not agent.items.equals(before)
 
 
 def _source(arguments: argparse.Namespace) -> Path | None:

@@ -50,7 +50,7 @@ def add_names(group: Flags, flag: str, text: str | None = None, metavar: str = "
 def add_config_flags(parser: argparse.ArgumentParser, config_class: type) -> None:
     group = parser.add_argument_group("options of the agent")
     hints = typing.get_type_hints(config_class)
-    for field in dataclasses.fields(config_class):
+    for field in _flagged(config_class):
         hint = hints[field.name]
         union = typing.get_origin(hint) in (types.UnionType, typing.Union)
         members = typing.get_args(hint) if union else [hint]
@@ -72,12 +72,17 @@ def add_config_flags(parser: argparse.ArgumentParser, config_class: type) -> Non
 
 def given_options(arguments: argparse.Namespace, config_class: type) -> dict[str, Json]:
     """The options whose flags were given."""
-    names = {field.name for field in dataclasses.fields(config_class)}
+    names = {field.name for field in _flagged(config_class)}
     return {
         name: [number for part in given for number in part] if isinstance(given, list) else given
         for name, given in vars(arguments).items()
         if name in names
     }
+
+
+def _flagged(config_class: type) -> list[dataclasses.Field[Any]]:
+    """--candidates names a column of the log. A bandit finds that by itself."""
+    return [field for field in dataclasses.fields(config_class) if field.name != "candidates"]
 
 
 def as_flag(name: str, setting: object) -> str:

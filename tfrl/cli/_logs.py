@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import Any, TypeAlias
 
 import tfrl
@@ -13,12 +14,12 @@ from tfrl.internal import checks
 from tfrl.internal.aliases import Json
 
 AnyLog: TypeAlias = "tfrl.logs.Log | tfrl.logs.ScannedLog"
-LOG_HELP = "CSV, JSON Lines, .xlsx or Parquet files, archives or folders."
+LOG_HELP = "CSV, JSON Lines, DSJSON, .xlsx or Parquet files, archives or folders."
 
 _SEVERAL = ["observation", "action", "next_observation"]
-_SINGLE = ["reward", "probability", "episode", "step", "terminated", "truncated"]
+_SINGLE = ["reward", "probability", "episode", "step", "terminated", "truncated", "slate", "position", "candidates"]
 _LASTING = ["scaled_actions", "time_limit", "separator", "decimal", "encoding", "sheet"]
-_PLAIN = [*_LASTING, "categorical", "numeric", "max_bytes"]
+_PLAIN = [*_LASTING, "categorical", "numeric", "ids", "items", "max_bytes"]
 _REMEMBERED = [*_LASTING, "without"]  # By a saved agent.
 
 
@@ -32,6 +33,8 @@ def add_log_flags(parser: argparse.ArgumentParser) -> None:
     add_names(columns, "--without", "Roles not to look for, such as episode.", "ROLE", choices=roles)
 
     facts = parser.add_argument_group("what the log doesn't say")
+    facts.add_argument("--items", type=Path, metavar="FILE", help="A row for each item: its name, and its features.")
+    add_names(facts, "--ids", "Columns of ids or words with no fixed vocabulary.", default=[])
     actions = facts.add_mutually_exclusive_group()
     actions.add_argument(
         "--num-actions", type=value, metavar="K", help="Actions are 0 to K - 1. Default: as in the log."
@@ -47,7 +50,7 @@ def add_log_flags(parser: argparse.ArgumentParser) -> None:
 def add_table_flags(parser: argparse.ArgumentParser) -> Any:
     """Adds the flags that hold for any table, and returns their group."""
     files = parser.add_argument_group("reading the files", "What isn't given is found out, or is an error.")
-    add_names(files, "--categorical", "Number columns that are ids.", default=[])
+    add_names(files, "--categorical", "Number columns that are categories.", default=[])
     add_names(files, "--numeric", "Columns that look like ids, but are numbers.", default=[])
     files.add_argument("--separator", metavar="TEXT", help="What is between cells.")
     files.add_argument("--decimal", choices=[".", ","], metavar=".|,", help="The decimal mark.")

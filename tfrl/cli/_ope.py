@@ -28,7 +28,9 @@ def add_command(commands: Commands, arguments: list[str]) -> None:
     )
     add_switch(parser, "--json", "Print each estimator's metrics, and the verdict, as JSON.")
     group = parser.add_argument_group("estimating")
-    add_names(group, "--estimators", "Of is, wis, dm and dr. Default: all that apply.", metavar="NAME")
+    add_names(
+        group, "--estimators", "Of is, wis, dm, dr and, for pages, iips. Default: all that apply.", metavar="NAME"
+    )
     add_number(group, "--gamma", "The discount. Default: 1.", default=1.0)
     add_number(group, "--confidence", "The level of the intervals. Default: 0.95.", default=0.95)
     add_number(group, "--max-weight", "A bound on the importance weights, logged or not.")

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from tfrl.logs.files import FileOptions, read_tables
-from tfrl.specs import CategoricalSpec
+from tfrl.specs import CategoricalSpec, IdSpec
 from tfrl.tables.column import listed
 from tfrl.tables.features import typed_observations
 from tfrl.tables.names import column_named
@@ -54,13 +54,13 @@ def read_table(
             spec, values = typed_observations(column := table.column(name, categorical=kinds.get(name)), None)
         except ValueError as error:
             raise ValueError(f"{error} To leave the column out, pass it to --ignore.") from None
-        if not isinstance(spec, CategoricalSpec):
+        if not isinstance(spec, CategoricalSpec | IdSpec):
             numbers[name] = column.one_each(values)
-        elif len(spec.values) <= _MOST_CATEGORIES:
+        elif isinstance(spec, CategoricalSpec) and len(spec.values) <= _MOST_CATEGORIES:
             categories[name] = pd.Categorical(list(map(str, values)))
         else:
             raise ValueError(
-                f"The column {name!r} has {len(spec.values):,} different texts, too many to be categories (the most "
+                f"The column {name!r} has {len(set(values)):,} different texts, too many to be categories (the most "
                 f"is {_MOST_CATEGORIES:,}). Leave it out with --ignore."
             )
     frames = (pd.DataFrame(columns, labels.index) for columns in (numbers, categories))

@@ -17,7 +17,7 @@ from tfrl.internal.runtime.variables import moved, storable, unmirrored
 from tfrl.internal.storage import checksum
 from tfrl.specs import CategoricalSpec, DiscreteSpec
 from tfrl.specs.nests import leaves_by_path, rows_of
-from tfrl.specs.types import category_counts, category_index, positions
+from tfrl.specs.types import category_counts, category_index, is_list_spec, positions
 from tfrl.specs.validation import BATCH, Schema
 from tfrl.tables.column import as_column
 from tfrl.tables.features import nest_of_columns, typed_observations
@@ -88,6 +88,10 @@ class _Table(TableTask):
         if isinstance(contexts, np.ndarray) and contexts.ndim < 2:
             raise ValueError(f"contexts must be [N, d], or a mapping of columns, but have shape {contexts.shape}.")
         self._schema = Schema(self.observation_spec, "contexts")
+        if any(map(is_list_spec, self._schema.specs)):
+            raise TypeError(
+                "A TableBandit can't hold lists of ids, whose lengths vary. Call choose and update instead."
+            )
         columns = self._schema.coded(self._schema.conform(contexts, "TableBandit", BATCH))
         self.rows = len(columns[0])
         self.rows_with_blanks = _rows_with_blanks(contexts)

@@ -3,7 +3,7 @@
 It is a plain table. The first cell of its first column, `tfrl`, is JSON that says what a table can't:
 
     format_version      2
-    observation_spec    and action_spec, as `specs.serialization` writes them
+    observation_spec    and action_spec, as `specs.serialization` writes them, with any table of items
     guessed             whether the action spec began as a guess
     time_limit          in steps, or null
     masses              whether the probability of a continuous action at its bound is a mass; null if unknown
@@ -139,8 +139,10 @@ def _layout(log: "Log") -> tuple[dict[str, np.ndarray], dict[str, Json]]:
     """The columns to write, by name, and the header that describes them."""
     episodes = log.episodes
     arrays = {
-        "episode": log.episode_ids,
-        "step": None if log.episode_ids is None else episodes.unordered(episodes.steps),
+        "episode": None if log.has_pages else log.episode_ids,
+        "step": None if log.episode_ids is None or log.has_pages else episodes.unordered(episodes.steps),
+        "slate": log.episode_ids if log.has_pages else None,
+        "position": None if log.positions is None else log.positions + 1,
         "observation": log.observations,
         "action": log.actions,
         "probability": log.probabilities,
@@ -157,7 +159,7 @@ def _layout(log: "Log") -> tuple[dict[str, np.ndarray], dict[str, Json]]:
     extras = {}
     for key, values in log.extras.items():
         name = escaped(str(key).strip())
-        while name in (HEADER, *columns) or name.casefold().partition(".")[0] in arrays:
+        while name in (HEADER, *columns) or name.casefold().partition(".")[0] in arrays.keys() - {"slate", "position"}:
             name = f"extra.{name}"
         extras[str(key)], columns[name] = name, values
     header = {

@@ -1,6 +1,7 @@
-"""JSON Lines, with a step on each line or, as RLlib writes it, a batch of steps."""
+"""JSON Lines, with a step on each line or, as RLlib writes it, a batch of steps; or with Vowpal Wabbit's decisions."""
 
 import io
+import itertools
 import json
 import unicodedata
 from collections.abc import Iterator, Mapping
@@ -8,6 +9,7 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 
 from tfrl.internal.aliases import Json
+from tfrl.logs._dsjson import is_decision, read_decisions
 from tfrl.logs._format import HEADER
 from tfrl.logs._packed import is_packed, unpack
 from tfrl.logs._sources import Budget, FileOptions, LogFile
@@ -20,7 +22,11 @@ def read_json(file: LogFile, options: FileOptions, budget: Budget) -> RawTable:
     records: list[dict[str, Json]] = []
     batches: list[dict[str, np.ndarray]] = []
     unit, written, policies = "line", False, set[str]()
-    for unit, number, record in _records(file, options.encoding):
+    lines = _records(file, options.encoding)
+    head = list(itertools.islice(lines, 10))
+    if any(isinstance(record, dict) and is_decision(record) for *_, record in head):
+        return read_decisions(file.name, itertools.chain(head, lines))
+    for unit, number, record in itertools.chain(head, lines):
         where = f"{unit} {number} of {file.name}"
         if not isinstance(record, dict):
             raise ValueError(f"Expected a JSON object in {where}, but there is a {type(record).__name__}.")

@@ -10,14 +10,17 @@ import tensorflow as tf
 
 from tfrl.internal import checks
 from tfrl.internal.aliases import Nest, Spec
+from tfrl.logs._dsjson import decision_roles, items_of
 from tfrl.logs._format import AS_PLAIN_TABLE, HEADER, parse_header
 from tfrl.logs._roles import OBSERVED, USUAL, Roles, as_list, assign_roles, find_columns, pair_columns
 from tfrl.logs._sources import FileOptions, Piece
 from tfrl.logs._written import Header, as_written, joint, with_header
-from tfrl.logs.build import EPISODE_ROLES, LogFacts, build
+from tfrl.logs.build import EPISODE_ROLES, PAGE_ROLES, LogFacts, build
 from tfrl.logs.files import read_tables
+from tfrl.logs.items import Items, read_items
 from tfrl.logs.log import Log, columns_like
 from tfrl.specs.nests import leaves_by_path, pack
+from tfrl.specs.types import CANDIDATES
 from tfrl.tables.column import Column, listed
 from tfrl.tables.features import arranged, stacked
 from tfrl.tables.matching import columns_for
@@ -41,6 +44,11 @@ def read(
     next_observation: Names = None,
     terminated: Names = None,
     truncated: Names = None,
+    slate: Names = None,
+    position: Names = None,
+    candidates: Names = None,
+    items: Items | None = None,
+    ids: str | Sequence[str] = (),
     categorical: str | Sequence[str] = (),
     numeric: str | Sequence[str] = (),
     like: object = None,
@@ -61,14 +69,21 @@ def read(
 
     Args:
         source: A DataFrame, or a path or a list of paths: CSV, TSV, JSON Lines, RLlib's JSON batches,
-            Parquet, .xlsx, gzip or zip of these, or a folder of them.
+            Vowpal Wabbit's DSJSON, Parquet, .xlsx, gzip or zip of these, or a folder of them.
         observation, action, next_observation: A column, a list of columns, or a pattern with `*`.
         reward: The column of rewards.
         probability: The column of the probabilities with which the actions were drawn.
         episode: The column of episode ids.
         step: The column that orders an episode's rows: numbers, or ISO 8601 times.
         terminated, truncated: The columns of end flags.
-        categorical: Columns of numbers that are ids.
+        slate: The column that says which rows form a page. A probability is then one given the slots above.
+        position: The column of positions on the page, from 0 or 1. Without `slate`, a probability is that of the
+            item in that position.
+        candidates: The column that lists the items on offer, which becomes the observation's "candidates". A column
+            of that name is found by itself if `items`, `ids`, `slate` or `position` is given.
+        items: A file or a DataFrame with a row for each item: its name, and its features.
+        ids: Columns of ids with no fixed vocabulary, or of lists of them such as words. Each gets an `IdSpec`.
+        categorical: Columns of numbers that are categories.
         numeric: Columns of numbers that could be taken for ids, such as "41" stored as text, or the months 01 to 12.
         like: A log, an agent or an environment, whose specs decide the columns' types. New categories and
             actions are appended to them. A log or an agent also lends the names of its columns.
@@ -94,6 +109,7 @@ def read(
     given = {"observation": observation, "action": action, "reward": reward, "probability": probability}
     given |= {"episode": episode, "step": step, "next_observation": next_observation}
     given |= {"terminated": terminated, "truncated": truncated, "done": False if terminated is False else None}
+    given |= {"slate": slate, "position": position}
     facts = like, action_spec, scaled_actions, time_limit, min_probability
     known = LogFacts().overridden_by(*facts)
     if decimal not in (None, ".", ","):
@@ -101,12 +117,15 @@ def read(
     options = FileOptions(separator, encoding, sheet)
     parts, header = _read_parts(source, options, checks.optional(checks.count)("max_bytes", max_bytes))
     table, earlier = Table(parts, decimal), _names_like(like, known.observation_spec)
+    if describes_actions := any(part.items is not None for part in parts):
+        found_roles = decision_roles(parts, known.observation_spec)
+        given |= {role: found_roles[role] for role in given.keys() & found_roles.keys() if given[role] is None}
     names = columns_like(like).get("observation")
 
     if header is not None:
-        if as_list(categorical) and observation is None:
+        if (as_list(categorical) or as_list(ids)) and observation is None:
             raise ValueError(
-                f"tfrl wrote {table.name} with its specs. To change one by categorical, name the observation."
+                f"tfrl wrote {table.name} with its specs. To change one by categorical or ids, name the observation."
             )
         renamed: dict[str, Spec] = {
             f"{role}_spec": None for role in ("observation", "action") if given[role] is not None
@@ -123,9 +142,26 @@ def read(
     if isinstance(found := roles.get("action"), dict) and isinstance(before := earlier.get("action"), dict):
         roles["action"] = {key: found[key] for key in (before if before.keys() == found.keys() else found)}
 
+    typed = {"numeric": as_list(numeric), "categorical": as_list(categorical), "ids": as_list(ids)}
+    if items is not None:
+        catalog = read_items(items, known.action_spec, str(roles["action"]), typed, decimal, encoding)
+        known = known.with_items(catalog)
+        of_items = [name for names in typed.values() for name in names if column_named(list(catalog.features), name)]
+        typed = {
+            kind: [x for x in names if x not in of_items or column_named(table.names, x)]
+            for kind, names in typed.items()
+        }
+    elif describes_actions:
+        known = known.with_items(items_of(parts, known.action_spec))
+    table.ids.update(columns_of(find_columns(table, "ids", typed["ids"])))
+    if candidates is None and (items is not None or describes_actions or table.ids or roles.keys() & PAGE_ROLES):
+        has_none = known.observation_spec is not None and CANDIDATES not in leaves_by_key(known.observation_spec)
+        candidates = None if has_none or header else column_named(table.names, CANDIDATES)
+    if as_list(candidates):
+        roles["observation"] = _with_candidates(table, roles.get("observation", {}), candidates)
     table.used += columns_of(*roles.values())
-    kinds = dict.fromkeys(columns_of(find_columns(table, "numeric", as_list(numeric))), False)
-    kinds |= dict.fromkeys(columns_of(find_columns(table, "categorical", as_list(categorical))), True)
+    kinds = dict.fromkeys(columns_of(find_columns(table, "numeric", typed["numeric"])), False)
+    kinds |= dict.fromkeys(columns_of(find_columns(table, "categorical", typed["categorical"])), True)
     columns = {role: _column(table, found, kinds) for role, found in roles.items() if role not in OBSERVED}
     written = header.known.observation_spec if header is not None and observation is None else None
     for role in roles.keys() & OBSERVED:
@@ -149,7 +185,7 @@ def read(
     kept = {
         role: Column(x.cells, x.label, x.where, x.categorical)
         for role, x in columns.items()
-        if role in EPISODE_ROLES and isinstance(source, Piece)
+        if role in (*EPISODE_ROLES, *PAGE_ROLES) and isinstance(source, Piece)
     }
     return dataclasses.replace(log, meta=dataclasses.replace(log.meta, sources=files, episode_columns=kept))
 
@@ -158,6 +194,14 @@ def _names_like(like: object, spec: Spec) -> Roles:
     """The column names to expect: those of an earlier log or, for the observation, those in its spec."""
     names = columns_like(like)
     return names if spec is None else {"observation": names_in(spec) or "observation"} | names
+
+
+def _with_candidates(table: Table, observed: ColumnNames, given: Names) -> dict[str, str]:
+    """The observation's columns, with that of the candidates under its usual key."""
+    table.ids.add(name := str(find_columns(table, "candidates", given)))
+    table.lists.add(name)
+    others = {observed: observed} if isinstance(observed, str) else observed
+    return {key: column for key, column in others.items() if column != name} | {CANDIDATES: name}
 
 
 def _column(table: Table, found: ColumnNames, kinds: Mapping[str, bool]) -> Column:
@@ -186,7 +230,11 @@ def observation_columns(
     def column(name: str, twin: str, key: str = "") -> Column:
         one = table.column(name, categorical=kinds.get(name, kinds.get(twin)))
         one = dataclasses.replace(one, names=(key if column_named([twin], key) else twin,))  # As the user typed it.
-        return dataclasses.replace(one, categorical=False) if quoted and not one.holds_categories() else one
+        return (
+            dataclasses.replace(one, categorical=False)
+            if quoted and not one.ids and not one.holds_categories()
+            else one
+        )
 
     if isinstance(found, str):
         only = column(found, current if isinstance(current, str) else found)

@@ -15,7 +15,7 @@ from tfrl.tables.table import Table
 Roles: TypeAlias = dict[str, ColumnNames]
 
 # For each role, groups of usual names. An earlier group wins, and two columns in one group are an error.
-USUAL = {
+USUAL: dict[str, list[str]] = {
     "action": ["action actions arm action_id chosen_action item item_id"],
     "reward": ["reward rewards", "click clicks clicked"],
     "probability": [
@@ -24,6 +24,8 @@ USUAL = {
         "action_logp action_log_prob",
         "probability probabilities prob",
     ],
+    "slate": [],
+    "position": [],
     "episode": ["episode episodes episode_id episode_ids eps_id", "trajectory trajectory_id"],
     "terminated": ["terminated terminateds terminal terminals is_terminal"],
     "truncated": ["truncated truncateds timeout timeouts"],
@@ -35,7 +37,7 @@ USUAL = {
 OBSERVED = ("observation", "next_observation")
 OF_EPISODES = ("episode", "terminated", "truncated", "done")
 
-_SEVERAL = (*OBSERVED, "action", "categorical", "numeric")
+_SEVERAL = (*OBSERVED, "action", "categorical", "numeric", "ids")
 _NEEDS = {"step": set(OF_EPISODES), "next_observation": {"observation"}}  # One of these.
 _RLLIBS = ("eps_id", "dones", "terminateds", "truncateds")  # No other table has these.
 _LIKE_A_PROBABILITY = re.compile(r"prob(?!lem|e|at)|propens|pscore|log_?p\b|likelihood")
@@ -71,6 +73,8 @@ def assign_roles(table: Table, given: Mapping[str, object], earlier: Roles, *, g
                 if "reward" not in earlier:
                     raise _two_readings(table, lone, roles[lone])
                 roles = {kept: found for kept, found in roles.items() if kept not in (lone, "step")}  # As before.
+        if role in (*OF_EPISODES, "next_observation") and given[role] is None and roles.keys() & {"slate", "position"}:
+            continue
         if role in patterns:
             of_next = as_list(given["next_observation"]) if role == "observation" else []
             later = [name for name in table.names if matches_any(name, of_next)]

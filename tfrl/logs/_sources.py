@@ -20,7 +20,7 @@ from tfrl.internal.files import local_path
 BLOCK = 2**24
 FORMATS = {
     **dict.fromkeys([".csv", ".tsv", ".tab", ".txt", ""], "text"),
-    **dict.fromkeys([".jsonl", ".ndjson", ".json"], "json"),
+    **dict.fromkeys([".jsonl", ".ndjson", ".json", ".dsjson"], "json"),
     **dict.fromkeys([".parquet", ".pq"], "parquet"),
     **dict.fromkeys([".xlsx", ".xlsm"], "sheet"),
 }

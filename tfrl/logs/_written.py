@@ -11,12 +11,13 @@ from tfrl.internal.aliases import Json, Nest, Spec
 from tfrl.logs._format import HEADER, restored
 from tfrl.logs._roles import Roles
 from tfrl.logs.build import LogFacts
-from tfrl.specs import CategoricalSpec, DiscreteSpec
+from tfrl.specs import CategoricalSpec, DiscreteSpec, ItemsSpec
 from tfrl.specs.nests import leaves_by_path, map_leaves
 from tfrl.specs.serialization import from_plain
 from tfrl.specs.types import columns_in
 from tfrl.tables.column import listed
 from tfrl.tables.features import named_columns, typed_observations
+from tfrl.tables.items import items_in_frame
 from tfrl.tables.matching import columns_for
 from tfrl.tables.names import ColumnNames
 from tfrl.tables.spec_names import is_named
@@ -73,6 +74,10 @@ def _merged(specs: Sequence[Spec]) -> Spec:
             raise ValueError(
                 f"The files' observations have different columns, {listed(sorted(orders))}. Read them apart."
             )
+        if isinstance(first, ItemsSpec):
+            for other in alike[1:]:
+                first = first.updated(items_in_frame(other.to_frame(), first))
+            return first
         if isinstance(first, CategoricalSpec):
             return first.with_values(
                 dict.fromkeys(x for spec in alike for x in spec.values if x not in first.positions)

@@ -3,28 +3,34 @@
 import dataclasses
 import numbers
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Self
 
 import numpy as np
+import pandas as pd
 import tensorflow as tf
 from numpy.typing import ArrayLike
 
 from tfrl.internal import checks
 from tfrl.internal.aliases import Array, Nest, Spec
 from tfrl.internal.memory import require_memory
+from tfrl.logs._pages import as_slots, by_slates, require_sound_pages, slots_in, with_candidates
+from tfrl.logs._roles import as_list
 from tfrl.logs.actions import typed_actions
 from tfrl.logs.episodes import Episodes, by_ends, by_ids, require_in_order, require_whole
+from tfrl.logs.items import Items, joined_items, read_items
 from tfrl.logs.log import Log, LogMeta, columns_like, in_memory
-from tfrl.specs import Actions, DiscreteSpec
+from tfrl.specs import Actions, DiscreteSpec, ItemsSpec
 from tfrl.specs.nests import leaves_by_path
-from tfrl.specs.types import NOTHING, as_spec, bounds
+from tfrl.specs.types import CANDIDATES, NOTHING, as_spec, bounds, is_list_spec
 from tfrl.tables.column import Column, as_column
 from tfrl.tables.features import nest_of_columns, typed_observations
+from tfrl.tables.items import as_action_spec
 from tfrl.tables.matching import columns_for
 from tfrl.tables.names import ColumnNames
 
 EPISODE_ROLES = ("episode", "step", "terminated", "truncated", "done")
+PAGE_ROLES = ("slate", "position")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -67,8 +73,14 @@ class LogFacts:
             require_memory(f"A log with {arms:,} actions", 64 * arms, "For ids, give a CategoricalSpec.")
             action_spec = DiscreteSpec((), tf.int64, 0, arms - 1)
         if action_spec is not None:
-            known = dataclasses.replace(known, action_spec=Actions(action_spec).spec, grows=False, guessed=False)
+            known = dataclasses.replace(
+                known, action_spec=Actions(as_action_spec(action_spec)).spec, grows=False, guessed=False
+            )
         return known
+
+    def with_items(self, items: ItemsSpec) -> Self:
+        """A copy whose actions are these items, and any that it knew."""
+        return dataclasses.replace(self, action_spec=joined_items(self.action_spec, items), grows=False, guessed=False)
 
 
 def from_arrays(
@@ -82,6 +94,10 @@ def from_arrays(
     truncated: ArrayLike | None = None,
     *,
     extras: Mapping[str, ArrayLike] | None = None,
+    slates: bool = False,
+    positions: ArrayLike | None = None,
+    items: Items | None = None,
+    ids: str | Sequence[str] = (),
     like: object = None,
     action_spec: Spec = None,
     scaled_actions: bool = False,
@@ -100,7 +116,10 @@ def from_arrays(
         terminated: `[N]`, true where the task ended.
         truncated: `[N]`, true where the episode was cut off.
         extras: Other columns to keep, by name.
-        like, action_spec, scaled_actions, time_limit, min_probability: As for `read`.
+        slates: Whether actions, rewards and probabilities are pages `[N, k]`, as from `rank`. The log has a row for each
+            slot.
+        positions: `[N]`, for rows that are single slots, each with the probability of its item in its position.
+        items, ids, like, action_spec, scaled_actions, time_limit, min_probability: As for `read`.
 
     Returns:
         The log.
@@ -109,10 +128,15 @@ def from_arrays(
         >>> log = tfrl.logs.from_arrays([[0.1], [0.7]], actions=[0, 1], rewards=[1, 0], probabilities=[0.5, 0.5])
     """
     arrays = {"action": actions, "reward": rewards, "probability": probabilities, "episode": episode_ids}
-    arrays |= {"terminated": terminated, "truncated": truncated}
+    arrays |= {"terminated": terminated, "truncated": truncated, "position": positions}
     columns: dict[str, Nest] = {role: as_column(x, f"the {role}") for role, x in arrays.items() if x is not None}
     known = LogFacts().overridden_by(like, action_spec, scaled_actions, time_limit, min_probability)
     spec, lent = known.observation_spec, columns_like(like).get("observation")
+    if items is not None:
+        known = known.with_items(read_items(items, known.action_spec))
+    if spec is None:
+        of_catalog = checks.flag("slates", slates) or items is not None or positions is not None
+        observations = _with_ids(observations, as_list(ids), of_catalog=of_catalog)
     for role, values in [("observation", observations), ("next_observation", next_observations)]:
         if role == "next_observation" and spec is None and columns["observation"] is not None and values is not None:
             spec = typed_observations(columns["observation"], None).spec
@@ -122,7 +146,22 @@ def from_arrays(
         raise TypeError(f"extras must map names to arrays, but is {type(extras).__name__}.")
     pairs = () if extras is None else extras.items()
     more = {name: as_column(array, f"the extra {name!r}") for name, array in pairs if array is not None}
+    if slates and columns.keys() >= {"action", "reward"}:
+        columns, more = as_slots({role: x for role, x in columns.items() if x is not None}, more)
     return build(columns, known, more, {"observation": lent} if lent else {})
+
+
+def _with_ids(observations: Nest, names: list[str], *, of_catalog: bool) -> Nest:
+    """A table whose columns with these names, and any column of candidates, are marked as ids."""
+    table = dict(observations.items()) if isinstance(observations, Mapping | pd.DataFrame) else {}
+    if lacking := [name for name in names if name not in table]:
+        raise ValueError(f"ids names {lacking[0]!r}, but the observations have no such column.")
+    for name in (marked := [*names, *[CANDIDATES] * (CANDIDATES in table and (of_catalog or bool(names)))]):
+        column = (
+            table[name] if isinstance(table[name], Column) else as_column(table[name], f"the column {name!r}", (name,))
+        )
+        table[name] = dataclasses.replace(column, ids=True, lists=name == CANDIDATES)
+    return table if marked else observations
 
 
 def build(
@@ -134,6 +173,10 @@ def build(
     densities = "probability" in columns and columns["probability"].numeric and columns["probability"].cells.max() > 1
     bandit = not (densities or known.time_limit or columns.keys() & {*EPISODE_ROLES, "next_observation"})
     how = {"grows": known.grows, "scaled": known.scaled_actions, "bandit": bandit}
+    if columns.keys() & PAGE_ROLES and (known.time_limit or columns.keys() & {*EPISODE_ROLES, "next_observation"}):
+        raise ValueError(
+            "Pages can't be steps of episodes too. Leave out slate and position, or what marks the episodes."
+        )
     actions = typed_actions(columns["action"], known.action_spec, **how)
     guessed = known.guessed or known.action_spec is None
     spec, observations, following = NOTHING, None, None
@@ -143,11 +186,21 @@ def build(
             spec, following = typed_observations(columns["next_observation"], spec)
     elif "next_observation" in columns:
         raise ValueError("There are next observations, but no observations. Name those too.")
-    rewards = columns["reward"].scalars()
+    rewards, where = columns["reward"].scalars(), columns["reward"].where
+    offers = isinstance(spec, Mapping) and is_list_spec(spec.get(CANDIDATES))
+    if offers or columns.keys() & PAGE_ROLES:
+        Actions(actions.spec).require("A log with candidates or positions", "discrete")
+    if offers:
+        grows = known.grows or known.action_spec is None
+        actions = actions._replace(
+            spec=with_candidates(actions.spec, observations[CANDIDATES], actions.values, where, grows=grows)
+        )
     probabilities = None
     if "probability" in columns:
         probabilities = _probabilities(columns["probability"], actions.spec, guessed, known)
     ids, episodes, terminated, truncated = episodes_from(columns, len(rewards), known.time_limit)
+    if "slate" in columns:
+        require_sound_pages(episodes, actions.values, observations, where)
     meta = LogMeta(
         guessed=guessed,
         time_limit=known.time_limit,
@@ -155,7 +208,7 @@ def build(
         min_probability=known.min_probability,
         sources=in_memory(len(rewards)),
         columns=names,
-        where=columns["reward"].where,
+        where=where,
     )
     return Log(
         observations=observations,
@@ -166,6 +219,7 @@ def build(
         next_observations=following,
         terminated=terminated,
         truncated=truncated,
+        positions=positions_from(columns, episodes),
         extras={name: column.as_found() for name, column in extras.items()},
         observation_spec=spec,
         action_spec=actions.spec,
@@ -203,6 +257,12 @@ def _probabilities(column: Column, spec: tf.TensorSpec, guessed: bool, known: Lo
     return values
 
 
+def positions_from(columns: Mapping[str, Column], episodes: Episodes) -> np.ndarray | None:
+    if "slate" in columns:
+        return episodes.unordered(episodes.steps)
+    return slots_in(columns["position"]) if "position" in columns else None
+
+
 def episodes_from(
     columns: Mapping[str, Column], rows: int, time_limit: int | None
 ) -> tuple[Array, Episodes, Array, Array]:
@@ -213,7 +273,9 @@ def episodes_from(
     )
     flags = [flag for flag in (terminated, truncated, done) if flag is not None]
     ended = np.any(flags, axis=0) if flags else np.zeros(rows, bool)
-    if "episode" in columns:
+    if "slate" in columns:
+        ids, episodes = by_slates(columns["slate"], columns.get("position"))
+    elif "episode" in columns:
         codes, distinct = columns["episode"].categories()
         ids, episodes = distinct[codes], by_ids(codes, distinct, columns.get("step"))
         require_whole(episodes, ended, time_limit, columns["episode"].where)

@@ -28,7 +28,7 @@ def read_tables(source: object, options: FileOptions, max_bytes: int | None = No
             part = read_parquet(file, budget)
         else:
             part = (read_json if file.format == "json" else read_sheet)(file, options, budget)
-        if HEADER not in part.columns:
+        if HEADER not in part.columns and part.items is None:
             unpack_columns(part, budget)
         for name, value in file.partitions.items():
             cells = pa.array([value], pa.string()).take(np.zeros(len(part.numbers), np.int32))

@@ -14,7 +14,7 @@ from tfrl.logs.actions import as_amounts
 from tfrl.logs.log import Log, digest, origin_of
 from tfrl.policies import Policy
 from tfrl.specs.nests import leaves_by_path, map_leaves, rows_of
-from tfrl.specs.types import NOTHING, columns_in
+from tfrl.specs.types import NOTHING, columns_in, is_list_spec
 from tfrl.tables.features import named_columns
 from tfrl.tables.matching import observations_from
 from tfrl.tables.names import ColumnNames
@@ -62,11 +62,18 @@ def observations_for(policy: Policy, log: Log, *, following: bool = False) -> Ne
             return values.reshape(rows, *spec.shape) if single else values
         return values
 
-    if (observations := policy.relevant_part(given, rows)) is given:
-        spec, lent = policy.observation_spec, policy.lent_names()
+    spec, lent = policy.observation_spec, policy.lent_names()
+    has_lists = any(is_list_spec(leaf) for _, leaf in leaves_by_path(spec))
+    if (observations := policy.relevant_part(given, rows)) is given or has_lists:
         table = _as_table(log.observation_spec, given, spec, lent, {} if following else log.extras)
+        if has_lists and isinstance(table, Mapping):  # Or a column of texts would be taken for one list.
+            table = {key: pd.Series(x, dtype=object) if _is_text(x) else x for key, x in table.items()}
         observations = observations_from(table, spec, lent)
     return fitted(policy.observation_spec, observations)
+
+
+def _is_text(values: Nest) -> bool:
+    return isinstance(values, np.ndarray) and values.dtype == object and values.ndim == 1
 
 
 def _as_table(

@@ -7,6 +7,7 @@ import secrets
 from collections.abc import Mapping, Sequence
 
 import numpy as np
+import pandas as pd
 
 from tfrl.internal import checks
 from tfrl.internal.aliases import Nest, Spec
@@ -15,6 +16,7 @@ from tfrl.internal.runtime.random import derive
 from tfrl.logs._format import write
 from tfrl.logs.episodes import Episodes
 from tfrl.policies import Policy
+from tfrl.specs import ItemsSpec
 from tfrl.specs.nests import leaves_by_path, rows_of
 from tfrl.tables.column import Column, Where, by_position
 from tfrl.tables.names import ColumnNames
@@ -28,6 +30,7 @@ ARRAYS = (
     "next_observations",
     "terminated",
     "truncated",
+    "positions",
 )
 
 
@@ -73,6 +76,7 @@ class Log:
         next_observations: Like `observations`.
         terminated: bool `[N]`, true where the task ended.
         truncated: bool `[N]`, true where the episode was cut off.
+        positions: int64 `[N]`, each row's slot in its page, from 0. If there are episode ids too, those are the pages.
         extras: The other columns, by name.
         observation_spec: The spec of one observation. Without observations, that of an empty vector.
         action_spec: The spec of one action.
@@ -86,6 +90,7 @@ class Log:
     next_observations: Nest
     terminated: np.ndarray | None
     truncated: np.ndarray | None
+    positions: np.ndarray | None = None
     extras: dict[str, np.ndarray]
     observation_spec: Spec
     action_spec: Spec
@@ -97,8 +102,23 @@ class Log:
 
     @property
     def num_episodes(self) -> int:
-        """The number of episodes. In a bandit log, that is the number of rows."""
+        """The number of episodes. In a bandit log, that is the number of rows, or of pages."""
         return self.episodes.count
+
+    @property
+    def items(self) -> pd.DataFrame | None:
+        """The table of items that it was read with, if any. `action_spec` has the same."""
+        return self.action_spec.to_frame() if isinstance(self.action_spec, ItemsSpec) else None
+
+    @property
+    def has_pages(self) -> bool:
+        """Internal: whether each episode is a page."""
+        return self.positions is not None and self.episode_ids is not None
+
+    @property
+    def slots(self) -> np.ndarray:
+        """Internal: the positions or, if there are none, zeros."""
+        return np.zeros(len(self), np.int64) if self.positions is None else self.positions
 
     def split(self, fraction: float, seed: int | None = None) -> tuple["Log", "Log"]:
         """Divides the episodes at random between two logs, which both keep the specs.

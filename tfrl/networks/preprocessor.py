@@ -11,10 +11,15 @@ import tensorflow as tf
 from tfrl.internal.aliases import Nest, Spec
 from tfrl.internal.runtime.state import State
 from tfrl.networks.moments import Moments
-from tfrl.specs import BoundedTensorSpec, CategoricalSpec, DiscreteSpec
-from tfrl.specs.nests import Path
+from tfrl.specs import BoundedTensorSpec, CategoricalSpec, DiscreteSpec, IdSpec
+from tfrl.specs.nests import Path, label
 from tfrl.specs.types import category_counts, category_index, is_image, takes_blanks
 from tfrl.specs.validation import Schema
+
+FOR_IDS = (
+    "It is an IdSpec, which only CatalogBandit learns from. Use that, leave the column out, or if its values can be "
+    "listed, name it in the option categorical."
+)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -61,7 +66,9 @@ class Preprocessor(tf.Module):
             raise TypeError(
                 f"A network needs each dict's keys to be of one type, but got {self._schema.spec!r}."
             ) from None
-        for spec in self._schema.specs:
+        for path, spec in zip(self._schema.paths, self._schema.specs, strict=True):
+            if isinstance(spec, IdSpec):
+                raise TypeError(f"A network can't read {label(path)}. {FOR_IDS}")
             if spec.dtype == tf.string and not isinstance(spec, CategoricalSpec):
                 raise TypeError(f"A network can't read free text. List the values of {spec!r} in a CategoricalSpec.")
         mask = None if action_mask is None else ("observation", action_mask)

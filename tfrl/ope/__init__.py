@@ -3,6 +3,7 @@
 from tfrl.ope._compare import EstimateCallback, Report, compare
 from tfrl.ope._estimator import OffPolicyEstimate, OffPolicyEstimator
 from tfrl.ope._importance import ImportanceSampling, WeightedImportanceSampling
+from tfrl.ope._independent import IndependentImportanceSampling
 from tfrl.ope._modelled import DirectMethod, DoublyRobust
 from tfrl.ope._replay import Replay, replay
 
@@ -11,6 +12,7 @@ __all__ = [
     "DoublyRobust",
     "EstimateCallback",
     "ImportanceSampling",
+    "IndependentImportanceSampling",
     "OffPolicyEstimate",
     "OffPolicyEstimator",
     "Replay",

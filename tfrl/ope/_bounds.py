@@ -21,7 +21,7 @@ class ReturnRange(NamedTuple):
     high: np.ndarray
 
 
-def _reward_range(weighted: WeightedLog, given: tuple[float, float] | None) -> tuple[float, float]:
+def reward_range_of(weighted: WeightedLog, given: tuple[float, float] | None) -> tuple[float, float]:
     """The given range, checked, or else the log's. If all rewards are equal it reaches to 0, or from 0 to 1."""
     rewards = weighted.log.rewards
     low, high = weighted.cached("rewards", lambda: (float(rewards.min()), float(rewards.max())))
@@ -41,8 +41,8 @@ def possible_returns(
     Unless a range is `given`, rewards that came only in last steps, such as that for reaching a goal, count once.
     """
     episodes, gamma = weighted.episodes, weighted.gamma
-    last = running = _reward_range(weighted, given)
-    if given is None and episodes.longest > 1 and not weighted.cut_short.any():
+    last = running = reward_range_of(weighted, given)
+    if given is None and episodes.longest > 1 and not (weighted.cut_short.any() or weighted.log.has_pages):
         before = np.delete(weighted.rewards, episodes.lasts)
         running = (before.min(), before.max()) if weighted.rewards.any() else last
     left = np.maximum((horizon or weighted.horizon) - np.arange(episodes.longest + 1), 1)

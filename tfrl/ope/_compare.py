@@ -20,6 +20,7 @@ from tfrl.ope._batch import BatchLike, PolicyLike
 from tfrl.ope._bounds import possible_returns
 from tfrl.ope._estimator import OffPolicyEstimator
 from tfrl.ope._importance import ImportanceSampling, StandardEstimator, WeightedImportanceSampling, metrics_of
+from tfrl.ope._independent import IndependentImportanceSampling
 from tfrl.ope._intervals import episode_weights
 from tfrl.ope._modelled import DirectMethod, DoublyRobust
 from tfrl.ope._scanned import weigh_pieces
@@ -34,9 +35,11 @@ ESTIMATORS: dict[str, type[StandardEstimator]] = {
     "wis": WeightedImportanceSampling,
     "dm": DirectMethod,
     "dr": DoublyRobust,
+    "iips": IndependentImportanceSampling,
 }
 Estimators: TypeAlias = Sequence[str | type[OffPolicyEstimator]]
 _TRUSTED = ["dr", "wis", "is"]  # The first that was run gives the verdict.
+_ENOUGH_PAGES = 100  # With a smaller effective sample size than this, iips gives it instead.
 _UNSURE, _CONFIDENCE = "can't tell", 0.95
 _MODEL_OPTIONS = ("model", "folds", "hidden_sizes")
 
@@ -56,9 +59,13 @@ class Report:
     """
 
     def __init__(
-        self, metrics: dict[str, dict[str, dict[str, Json]]], verdicts: Mapping[str, _Verdict], confidence: float
+        self,
+        metrics: dict[str, dict[str, dict[str, Json]]],
+        verdicts: Mapping[str, _Verdict],
+        confidence: float,
+        pages: bool = False,
     ) -> None:
-        self.metrics, self._confidence = metrics, confidence
+        self.metrics, self._confidence, self._pages = metrics, confidence, pages
         self.verdicts = {name: verdict.word for name, verdict in verdicts.items()}
         self._grounds = {name: verdict.grounds for name, verdict in verdicts.items()}
         named = (one["cluster"] for found in metrics.values() for one in found.values() if "cluster" in one)
@@ -102,9 +109,10 @@ class Report:
             rows.append([str(row.policy), row.estimator, *value, *delta, size])
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
         earned = _number(frame.v_behavior[0])
-        lines = [f"The logging policy earned {earned} an episode, over {frame.episodes[0]:,} episodes."]
+        one, many = ("a page", "pages") if self._pages else ("an episode", "episodes")
+        lines = [f"The logging policy earned {earned} {one}, over {frame.episodes[0]:,} {many}."]
         if self.cluster is not None:
-            lines.append(f"The intervals allow for episodes with the same {self.cluster!r} being alike.")
+            lines.append(f"The intervals allow for {many} with the same {self.cluster!r} being alike.")
         lines.append("")
         for cells in rows:
             pairs = enumerate(zip(cells, widths, strict=True))
@@ -133,13 +141,14 @@ def compare(
     A policy is better or worse if the interval of its difference leaves out 0. That interval is doubly robust's, or
     failing that the weighted or the plain estimate's. With several policies it is widened, so that the probability of
     any wrong verdict is at most 1 - `confidence`. There is no verdict on rows that the policy was trained on, nor from
-    the direct method, unless that alone is asked for.
+    the direct method, unless that alone is asked for. For pages it is that of "iips" where the others' effective sample
+    size is below 100.
 
     Args:
         log: A `Log`; or for "is" and "wis", the result of `tfrl.logs.scan`.
         policies: Maps names to policies, in any form that `OffPolicyEstimator` takes.
         gamma: The discount.
-        estimators: Some of "is", "wis", "dm" and "dr", or classes. By default, all that can judge from this log.
+        estimators: Some of "is", "wis", "dm", "dr" and for pages "iips", or classes. By default, all that can judge from this log.
         **options: Passed to the estimators, such as `confidence`, `reward_range` and `cluster`.
 
     Returns:
@@ -151,13 +160,16 @@ def compare(
     """
     if not (isinstance(policies, Mapping) and policies):
         raise TypeError(f"policies must map names to policies, as in {{'new': bandit.policy}}, but is {policies!r}.")
-    kinds = list(ESTIMATORS.values()) if estimators is None else estimator_classes(estimators)
+    pages = log.has_pages if isinstance(log, Log) else "slate" in getattr(log, "roles", ())
+    kinds = estimator_classes(
+        [name for name in ESTIMATORS if pages or name != "iips"] if estimators is None else estimators
+    )
     metrics, verdicts = {}, {}
     for name, policy in policies.items():
         trial = _Trial(log, policy, gamma, options)
         metrics[name] = trial.run(kinds, optional=estimators is None)
         verdicts[name] = trial.verdict(rivals=len(policies))
-    return Report(metrics, verdicts, options.get("confidence", _CONFIDENCE))
+    return Report(metrics, verdicts, options.get("confidence", _CONFIDENCE), pages)
 
 
 def estimator_classes(estimators: Estimators | str | type) -> list[type[OffPolicyEstimator]]:
@@ -197,10 +209,13 @@ class _Trial:
     def verdict(self, rivals: int) -> _Verdict:
         """The verdict after `run`. `rivals` is how many policies are being compared, this one included."""
         judge = next((name for name in [*_TRUSTED, *self._found] if name in self._found and name != "dm"), "dm")
+        if "iips" in self._found and self._found[judge]["effective_sample_size"] < _ENOUGH_PAGES:
+            judge = "iips"
         kind, word = self._kinds[judge], _word(self._found[judge])
         if issubclass(kind, StandardEstimator) and (objection := self._objection(judge)):
             return _Verdict(_UNSURE, objection)
         grounds = f"by {judge}" + ", whose interval leaves out the model's bias" * (judge == "dm")
+        grounds += ", which takes a page's slots as independent" * (judge == "iips")
         if rivals > 1 and word != _UNSURE:  # Bonferroni's correction.
             confidence = 1 - (1 - self._options.get("confidence", _CONFIDENCE)) / rivals
             _, joint = self._estimate(self._estimator(kind, confidence=confidence))

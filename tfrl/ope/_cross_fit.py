@@ -16,7 +16,7 @@ from tfrl.ope._weighted_log import WeightedLog
 
 _CHUNK_NUMBERS = 2**21  # About the most values that are predicted at once.
 _WIDEST_TABLE = 256  # With more numbers in an observation, model="auto" doesn't try the table.
-_COMPARED = 4096  # The most starts on which the folds' models are compared.
+COMPARED = 4096  # The most starts on which the folds' models are compared.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -52,21 +52,14 @@ class CrossFit:
 
     def __init__(self, weighted: WeightedLog, options: ModelOptions) -> None:
         episodes = weighted.episodes
-        if episodes.count < 2:
-            raise ValueError(
-                "A model is fitted to other episodes than the one that it judges, but there is only one. "
-                "Call fit(log) on a larger log first."
-            )
         self._seed, self._task = derive(options.seed, "cross-fit"), _task(weighted, options)
+        self._folds = folds_of(weighted, options, self._seed)
         self._steps = steps = model_data(weighted, self._task.time_limit, self._seed)
-        self.source, self._ids = weighted, pd.Index(_ids(weighted))
+        self.source, self._ids = weighted, episode_ids(weighted)
         self._model = _model(self._task, steps, options, self._seed)
         self._support = self._model.support(steps)
-        clusters = clusters_of(weighted, options.cluster)
-        groups = clusters.codes if clusters and clusters.count > 1 else np.arange(episodes.count)
-        count = min(options.folds, int(groups.max()) + 1)
-        self._folds = np.random.default_rng(self._seed).permutation(groups.max() + 1)[groups] % count
-        trained = [np.flatnonzero(episodes.spread(self._folds != fold) & steps.known) for fold in range(count)]
+        folds = range(self._folds.max() + 1)
+        trained = [np.flatnonzero(episodes.spread(self._folds != fold) & steps.known) for fold in folds]
         if not all(map(len, trained)):
             raise ValueError(
                 "No step of the log says what followed it: its episodes are cut off, without next observations."
@@ -81,7 +74,7 @@ class CrossFit:
             if steps.candidates is None and steps.probs.shape[1] != self._steps.probs.shape[1]:
                 raise ValueError("The policy has other actions than when the model was fitted. Call fit again.")
             steps = _from_first_times(steps, weighted)
-            folds = folds[self._ids.get_indexer(_ids(weighted))]  # Any fold will do for a new episode.
+            folds = folds[self._ids.get_indexer(episode_ids(weighted))]  # Any fold will do for a new episode.
         rows, onward = len(steps.rewards), steps.following >= 0
         owners = np.concatenate([episodes.spread(folds), episodes.spread(folds)[steps.following >= rows]])
         found = np.empty((4, len(owners)))
@@ -91,7 +84,7 @@ class CrossFit:
         expected, taken, least, most = found
         td_errors = steps.rewards + weighted.gamma * np.where(onward, expected[steps.following], 0) - taken[:rows]
         starts = np.arange(rows)[episodes.firsts]
-        compared = starts[:: -(-len(starts) // _COMPARED)]
+        compared = starts[:: -(-len(starts) // COMPARED)]
         by_fold = np.array([self._evaluate(fitted, steps, compared)[0].mean() for fitted in self._fitted])
         td_errors = np.where(steps.known, td_errors, 0)
         return ModelValues(expected[starts], td_errors, least[:rows], most[:rows], by_fold, self._support)
@@ -114,6 +107,19 @@ class CrossFit:
                 of_candidates.max(axis=1, where=possible, initial=-np.inf),
             ]
         return found
+
+
+def folds_of(weighted: WeightedLog, options: ModelOptions, seed: int) -> np.ndarray:
+    """Each episode's fold `[n]`. A cluster stays in one."""
+    if weighted.episodes.count < 2:
+        raise ValueError(
+            "A model is fitted to other episodes than the one that it judges, but there is only one. "
+            "Call fit(log) on a larger log first."
+        )
+    clusters = clusters_of(weighted, options.cluster)
+    groups = clusters.codes if clusters and clusters.count > 1 else np.arange(weighted.episodes.count)
+    count = min(options.folds, int(groups.max()) + 1)
+    return np.asarray(np.random.default_rng(seed).permutation(groups.max() + 1)[groups] % count)
 
 
 def _task(weighted: WeightedLog, options: ModelOptions) -> ValueTask:
@@ -144,6 +150,6 @@ def _from_first_times(steps: ModelData, weighted: WeightedLog) -> ModelData:
     return steps._replace(times=steps.times + np.concatenate([offsets, offsets[steps.following >= rows]]))
 
 
-def _ids(weighted: WeightedLog) -> np.ndarray:
+def episode_ids(weighted: WeightedLog) -> pd.Index:
     ids, episodes = weighted.log.episode_ids, weighted.episodes
-    return np.arange(episodes.count) if ids is None else episodes.ordered(ids)[episodes.firsts]
+    return pd.Index(np.arange(episodes.count) if ids is None else episodes.ordered(ids)[episodes.firsts])

@@ -14,11 +14,15 @@ from numpy.typing import ArrayLike
 from tfrl.internal.aliases import Array, Nest
 from tfrl.logs import Log
 from tfrl.ope._batch import BatchLike, PolicyLike, RLlibBatch, as_batch
-from tfrl.ope.targets import Candidates, TargetPolicy, log_of, own_rows, policy_chunks
+from tfrl.ope.targets import Candidates, Draws, TargetPolicy, log_of, own_rows, policy_chunks, thinned
+from tfrl.policies import Policy
 from tfrl.specs import Actions, CategoricalSpec
-from tfrl.specs.nests import leaves_by_path
+from tfrl.specs.nests import leaves_by_path, rows_of
 from tfrl.specs.types import categories, category_counts
 from tfrl.tables.column import Column
+
+MANY_ARMS = 256  # With more, a number for each arm in each row costs too much.
+_CHUNK_NUMBERS = 2**22
 
 
 def log_likelihoods(policy: PolicyLike, batch: BatchLike) -> np.ndarray:
@@ -39,6 +43,47 @@ def log_likelihoods(policy: PolicyLike, batch: BatchLike) -> np.ndarray:
     values = values.reshape(rows)
     Column(values, "the policy's log-likelihood").require(values < np.inf, values, "a number below infinity")
     return values
+
+
+def places_in(spec: tf.TensorSpec, log: Log) -> np.ndarray:
+    """Each logged action's index in a policy's spec, or a number outside its range."""
+    actions = log.actions
+    fractional = actions.dtype.kind == "f" and np.any(actions % 1)
+    if actions.size != len(actions) or (actions.dtype == object) != (spec.dtype == tf.string) or fractional:
+        raise ValueError(
+            f"The policy's actions are {spec!r}, but the log's are {log.action_spec!r}. If they are the same "
+            "actions, read the log with like= set to the agent."
+        )
+    actions = actions.reshape(-1)
+    if isinstance(spec, CategoricalSpec):
+        codes, distinct = pd.factorize(actions)
+        return pd.Index(spec.values).get_indexer(distinct)[codes]
+    numbers = actions.astype(np.int64, copy=False)
+    return numbers - int(spec.minimum) if spec.minimum else numbers
+
+
+def checked_probabilities(given: ArrayLike, rows: int) -> np.ndarray:
+    """What a user's function gave."""
+    probs = np.asarray(given, np.float64)
+    if probs.ndim != 2 or len(probs) != rows:
+        raise ValueError(f"The policy must give [N, K] probabilities for N = {rows} rows, but gave {probs.shape}.")
+    column, totals = Column(probs, "the policy's probability"), probs.sum(axis=1)
+    column.require(probs >= 0, probs, "at least 0")
+    Column(totals, "the sum of the policy's probabilities").require(np.abs(totals - 1) <= 1e-3, totals, "1")
+    return probs
+
+
+def probabilities_of(policy: Policy, observations: Nest) -> np.ndarray:
+    """`[B, K]`, for a batch."""
+    distribution = policy.check_distribution(policy.distribution(observations))
+    if isinstance(distribution, tfp.distributions.Categorical):
+        probs = np.asarray(distribution.probs_parameter(), np.float64)
+    else:
+        each = [distribution.prob(tf.cast(i, distribution.dtype)) for i in range(policy.action_coding.choices)]
+        probs = np.stack(each, axis=-1).astype(np.float64)
+    if not np.isfinite(probs).all():
+        raise ValueError("The policy gives probabilities that aren't finite.")
+    return np.broadcast_to(probs, (len(next(leaves_by_path(observations))[1]), probs.shape[-1]))
 
 
 class _EnumeratedTarget(TargetPolicy):
@@ -79,26 +124,18 @@ class _EnumeratedTarget(TargetPolicy):
         chunks = list(self._probs(following))
         return Candidates(chunks[0] if len(chunks) == 1 else np.concatenate(chunks), None)
 
+    def draws(self) -> tuple[Draws, Draws]:
+        rng, parts = np.random.default_rng(0), list[Draws]()
+        for probs in self._probs(None):
+            size = _CHUNK_NUMBERS // probs.shape[1] + 1
+            parts += [thinned(probs[start : start + size], rng) for start in range(0, len(probs), size)]
+        return (draws := Draws(*map(np.concatenate, zip(*parts, strict=True)))), draws
+
     def _known(self, count: int) -> np.ndarray:
         numbers = self._numbers(count)
         if numbers.min() >= 0 and numbers.max() < count:
             return numbers
         return np.where((numbers < 0) | (numbers >= count), count, numbers)
-
-    def _places_in(self, spec: tf.TensorSpec) -> np.ndarray:
-        actions = self._log.actions
-        fractional = actions.dtype.kind == "f" and np.any(actions % 1)
-        if actions.size != len(actions) or (actions.dtype == object) != (spec.dtype == tf.string) or fractional:
-            raise ValueError(
-                f"The policy's actions are {spec!r}, but the log's are {self._log.action_spec!r}. If they are the same "
-                "actions, read the log with like= set to the agent."
-            )
-        actions = actions.reshape(-1)
-        if isinstance(spec, CategoricalSpec):
-            codes, distinct = pd.factorize(actions)
-            return pd.Index(spec.values).get_indexer(distinct)[codes]
-        numbers = actions.astype(np.int64, copy=False)
-        return numbers - int(spec.minimum) if spec.minimum else numbers
 
 
 class FunctionTarget(_EnumeratedTarget):
@@ -114,13 +151,13 @@ class FunctionTarget(_EnumeratedTarget):
 
     def _probs(self, following: np.ndarray | None) -> Iterator[np.ndarray]:
         observations, rows = self.observations(following)
-        probs = np.asarray(self._call(observations), np.float64)
-        if probs.ndim != 2 or len(probs) != rows:
-            raise ValueError(f"The policy must give [N, K] probabilities for N = {rows} rows, but gave {probs.shape}.")
-        column, totals = Column(probs, "the policy's probability"), probs.sum(axis=1)
-        column.require(probs >= 0, probs, "at least 0")
-        Column(totals, "the sum of the policy's probabilities").require(np.abs(totals - 1) <= 1e-3, totals, "1")
-        yield probs
+        size = _CHUNK_NUMBERS // int(category_counts(self._log.action_spec)) + 1
+        if rows <= size or not callable(self._policy) or category_counts(self._log.action_spec) <= MANY_ARMS:
+            yield checked_probabilities(self._call(observations), rows)
+            return
+        for start in range(0, rows, size):
+            part = rows_of(observations, slice(start, start + size))
+            yield checked_probabilities(self._call(part), min(size, rows - start))
 
     def _call(self, observations: Nest) -> ArrayLike:
         return self._policy(observations)
@@ -128,7 +165,7 @@ class FunctionTarget(_EnumeratedTarget):
     def _numbers(self, count: int) -> np.ndarray:
         actions, spec = self._log.actions, self._log.action_spec
         if not self._log.meta.guessed or count == category_counts(spec):
-            return self._places_in(spec)
+            return places_in(spec, self._log)
         # The guessed spec has another number of actions than the policy. Try the actions as column numbers.
         if actions.dtype != object and actions.min() >= 0 and (actions.min() == 0 or actions.max() < count):
             return actions
@@ -165,7 +202,7 @@ class RLlibTarget(_EnumeratedTarget):
         return self._numbers(0)
 
     def _numbers(self, count: int) -> np.ndarray:
-        return self._places_in(self._log.action_spec)
+        return places_in(self._log.action_spec, self._log)
 
     def _probs(self, following: np.ndarray | None) -> Iterator[np.ndarray]:
         batch, spec = self._batch, self._log.action_spec
@@ -191,21 +228,11 @@ class DiscreteTarget(_EnumeratedTarget):
     """A tfrl policy."""
 
     def _probs(self, following: np.ndarray | None) -> Iterator[np.ndarray]:
-        policy = self._policy
-        for _, observations in policy_chunks(policy, self._log, following):
-            distribution = policy.check_distribution(policy.distribution(observations))
-            if isinstance(distribution, tfp.distributions.Categorical):
-                probs = np.asarray(distribution.probs_parameter(), np.float64)
-            else:
-                each = [distribution.prob(tf.cast(i, distribution.dtype)) for i in range(policy.action_coding.choices)]
-                probs = np.stack(each, axis=-1).astype(np.float64)
-            if not np.isfinite(probs).all():
-                raise ValueError("The policy gives probabilities that aren't finite.")
-            rows = len(next(leaves_by_path(observations))[1])
-            yield np.broadcast_to(probs, (rows, probs.shape[-1]))
+        for _, observations in policy_chunks(self._policy, self._log, following):
+            yield probabilities_of(self._policy, observations)
 
     def _numbers(self, count: int) -> np.ndarray:
-        return self._places_in(self._policy.action_spec)
+        return places_in(self._policy.action_spec, self._log)
 
 
 class UniformTarget(DiscreteTarget):

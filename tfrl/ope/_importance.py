@@ -1,6 +1,6 @@
 """Per-decision importance sampling and its weighted form (Precup, Sutton and Singh, 2000).
 
-Their base, `StandardEstimator`, has the options and the metrics of all four built-in estimators.
+Their base, `StandardEstimator`, has the options and the metrics of all the built-in estimators.
 """
 
 import abc

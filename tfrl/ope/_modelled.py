@@ -9,10 +9,12 @@ from tfrl.internal import checks
 from tfrl.ope import _diagnostics
 from tfrl.ope._batch import BatchLike, PolicyLike, require_batch
 from tfrl.ope._bounds import ReturnRange
+from tfrl.ope._catalog_fit import CatalogFit, has_ids, suits_catalog_model
 from tfrl.ope._cross_fit import CrossFit, ModelOptions, ModelValues
 from tfrl.ope._estimator import OffPolicyEstimate
 from tfrl.ope._importance import StandardEstimator
 from tfrl.ope._intervals import Intervals, episode_weights, model_intervals, weighted_intervals, with_remainders
+from tfrl.ope._offers import OfferTarget
 from tfrl.ope._weighted_log import WeightedLog
 
 
@@ -35,7 +37,7 @@ class _ModelledEstimator(StandardEstimator):
         sizes = tuple(checks.count("hidden_sizes", size) for size in hidden_sizes)
         folds, settings = checks.integer("folds", folds, 2), self._settings
         self._model_options = ModelOptions(model, folds, sizes, settings.reward_range, self._seed, settings.cluster)
-        self._fitted: CrossFit | None = None
+        self._fitted: CrossFit | CatalogFit | None = None
 
     @np.errstate(under="ignore")
     def fit(self, log: BatchLike) -> Self:
@@ -49,14 +51,28 @@ class _ModelledEstimator(StandardEstimator):
         """
         require_batch(log)
         weighted = WeightedLog(self.policy, log, self.gamma)
-        if weighted.target.no_candidates:
-            raise ValueError(weighted.target.no_candidates)
-        self._fitted = CrossFit(weighted, self._model_options)
+        if obstacle := self._model_obstacle(weighted):
+            raise ValueError(obstacle)
+        self._fitted = self._fit(weighted)
         return self
 
     def weighted_log_obstacle(self, weighted: WeightedLog) -> str | None:
         """Internal: a model needs the policy's other actions too."""
-        return weighted.target.no_candidates
+        return self._model_obstacle(weighted)
+
+    def _model_obstacle(self, weighted: WeightedLog) -> str | None:
+        log = weighted.log
+        if weighted.target.no_candidates or self._uses_catalog_model(weighted):
+            return weighted.target.no_candidates
+        if has_ids(log) or log.positions is not None or isinstance(weighted.target, OfferTarget):
+            return "Only model='auto' reads ids, candidates and pages, and only for a tfrl policy or a function on a bandit's log."
+        return None
+
+    def _uses_catalog_model(self, weighted: WeightedLog) -> bool:
+        return self._model_options.model == "auto" and suits_catalog_model(weighted)
+
+    def _fit(self, weighted: WeightedLog) -> CrossFit | CatalogFit:
+        return (CatalogFit if self._uses_catalog_model(weighted) else CrossFit)(weighted, self._model_options)
 
     def _weigh(self, batch: BatchLike) -> WeightedLog:
         return WeightedLog(self.policy, batch, self.gamma, None if self._fitted is None else self._fitted.source.log)
@@ -64,9 +80,7 @@ class _ModelledEstimator(StandardEstimator):
     def _values(self, weighted: WeightedLog) -> ModelValues:
         def compute() -> ModelValues:
             single = weighted.episodes.count == 1
-            return (self._fitted if single and self._fitted else CrossFit(weighted, self._model_options)).values(
-                weighted
-            )
+            return (self._fitted if single and self._fitted else self._fit(weighted)).values(weighted)
 
         return weighted.cached(self._model_options, compute)
 
@@ -88,7 +102,8 @@ class DirectMethod(_ModelledEstimator):
     Args:
         policy: The policy to judge, in any form that `OffPolicyEstimator` takes but an array `[N]`.
         gamma: The discount.
-        model: "table" or "network". "auto" takes the table where the log has ten rows for each of its cells.
+        model: "table" or "network". "auto" takes the table where the log has ten rows for each of its cells,
+            and `CatalogBandit`'s model where a bandit's log has items, ids, candidates, pages or over 256 arms.
         folds: How many parts the episodes are split into. Each is judged by a model of the others.
         hidden_sizes: The widths of the network's layers.
         **options: `confidence`, `reward_range`, `max_weight`, `cluster` and `seed`, as for `ImportanceSampling`.
@@ -132,7 +147,7 @@ class DoublyRobust(_ModelledEstimator):
 
     def weighted_log_obstacle(self, weighted: WeightedLog) -> str | None:
         """Internal: this needs both weights and a model."""
-        return weighted.target.no_weights or weighted.target.no_candidates
+        return weighted.target.no_weights or self._model_obstacle(weighted)
 
     def _episode_values(self, weighted: WeightedLog) -> np.ndarray:
         values = self._values(weighted)

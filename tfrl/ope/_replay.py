@@ -61,12 +61,12 @@ def replay(bandit: Bandit, log: Log, *, batch_size: int = 1) -> Replay:
         raise TypeError(f"replay takes a bandit and a Log, but got {type(bandit).__name__} and {type(log).__name__}.")
     if log.num_episodes < len(log) or log.probabilities is None:
         raise ValueError("replay needs a bandit log, with one step in each episode, and with its probabilities.")
-    arms, probs = bandit.problem.arms, log.probabilities
+    arms, probs = int(bandit.problem.live.sum()), log.probabilities
     remedy = " Replay needs a uniform log. To judge a fixed policy from another, use tfrl.ope.compare."
     uniform = np.abs(probs * arms - 1) < 0.02
     Column(probs, "the probability", log.meta.where).require(uniform, probs, f"1/{arms}", remedy)
     contexts = observations_for(bandit.policy, log)
-    bandit.problem.outcomes(contexts, log.actions, log.rewards, "replay")  # Refuses a bad row before any is learnt.
+    bandit.inputs.outcomes(contexts, log.actions, log.rewards, "replay")  # Refuses a bad row before any is learnt.
 
     played: list[int] = []
     start = learnt = 0

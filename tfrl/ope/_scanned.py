@@ -8,7 +8,7 @@ import pandas as pd
 
 from tfrl.internal.ledger import hash_rows
 from tfrl.logs import Log, ScannedLog
-from tfrl.logs.build import episodes_from
+from tfrl.logs.build import episodes_from, positions_from
 from tfrl.ope._batch import PolicyLike
 from tfrl.ope._clusters import ClusterOption, candidate_columns, clusters_of
 from tfrl.ope._weighted_log import WeightedLog
@@ -75,6 +75,7 @@ def weigh_pieces(policy: PolicyLike, log: ScannedLog, gamma: float, cluster: Clu
         next_observations=None,
         terminated=terminated,
         truncated=truncated,
+        positions=positions_from(columns, episodes),
         extras=clusters,
         observation_spec=log.observation_spec,
         action_spec=log.action_spec,

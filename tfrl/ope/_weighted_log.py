@@ -7,11 +7,13 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from tfrl.bandits import BanditPolicy
 from tfrl.logs import Log
 from tfrl.logs.episodes import Episodes
 from tfrl.logs.for_agents import row_prints
 from tfrl.ope._batch import BatchLike, PolicyLike, as_log
 from tfrl.ope._discrete_targets import DiscreteTarget, FunctionTarget, MatrixTarget, RLlibTarget, UniformTarget
+from tfrl.ope._offers import OfferTarget, has_candidates
 from tfrl.ope.targets import ArrayTarget, SampledTarget, TargetPolicy
 from tfrl.policies import Policy, UniformPolicy
 
@@ -42,7 +44,7 @@ class WeightedLog:
     ) -> None:
         self.batch, self.log = batch, as_log(batch, policy, like)
         self.target, self.gamma = target or as_target(policy, self.log, batch), gamma
-        self._policy = policy
+        self.policy = policy
         self.episodes = episodes = self.log.episodes
         self.rewards = episodes.ordered(self.log.rewards)
         self.discounts = gamma ** np.arange(episodes.longest)
@@ -54,7 +56,9 @@ class WeightedLog:
         self.cut_short = unfinished | ~(self.terminated | longest)
         ended = np.count_nonzero(longest & ~unfinished)
         stopped = longest & ~self.terminated & (~unfinished | (gamma == 1))
-        self.limited = bool(stopped.any()) or ended >= max(episodes.count / 20, min(episodes.count, 2))
+        self.limited = (
+            self.log.has_pages or bool(stopped.any()) or ended >= max(episodes.count / 20, min(episodes.count, 2))
+        )
         self._cache: dict[Hashable, Any] = {}
 
     def cached(self, key: Hashable, compute: Callable[[], _T]) -> _T:
@@ -108,7 +112,7 @@ class WeightedLog:
     @functools.cached_property
     def trained_on(self) -> bool:
         """Whether the policy's agent has learnt from any of these rows."""
-        policy, log = self._policy, self.log
+        policy, log = self.policy, self.log
         if not isinstance(policy, Policy) or policy.ledger is None:
             return False
         with policy.call_lock:
@@ -167,6 +171,23 @@ def require_policy(policy: PolicyLike) -> None:
 def as_target(policy: PolicyLike, log: Log, batch: BatchLike) -> TargetPolicy:
     """Wraps a policy, in any of the forms that the estimators take, for this log."""
     require_policy(policy)
+    pages, is_array = log.episodes, not (callable(policy) or hasattr(policy, "compute_log_likelihoods"))
+    if is_array and log.has_pages and np.ndim(policy) == 2:
+        if np.shape(policy) == (pages.count, pages.longest) and np.size(policy) == len(log):
+            return ArrayTarget(pages.unordered(np.ravel(policy)), log, batch)
+        if len(policy) != pages.count:
+            raise ValueError(
+                f"For {pages.count:,} pages, an array must be [N, k] with the logged items' new probabilities, or [N, K] "
+                f"with the first slot's, but has shape {np.shape(policy)}."
+            )
+    lists = isinstance(policy, BanditPolicy) and policy.problem.candidates_key is not None
+    offers = lists or log.positions is not None or (type(policy) is UniformPolicy and has_candidates(log))
+    if offers and (callable(policy) or (is_array and np.ndim(policy) == 2 and np.shape(policy)[1] > 1)):
+        if pages.longest > 1 and not log.has_pages:
+            raise ValueError(
+                "Candidates are for a bandit's log, but this one has episodes. If they are pages, give slate."
+            )
+        return OfferTarget(policy, log, batch)
     if isinstance(policy, Policy):
         if policy.action_coding.kind != "discrete":
             return SampledTarget(policy, log, batch)

@@ -21,6 +21,7 @@ from tfrl.tables.column import Column
 
 _CHUNK_NUMBERS = 2**22  # About the most observed numbers that a policy is given at once.
 _DRAWS = 8  # Of a policy whose actions can't be listed, in each context.
+_ARMS = 16  # Of a catalogue, in each context.
 
 
 class Candidates(NamedTuple):
@@ -33,6 +34,28 @@ class Candidates(NamedTuple):
 
     probs: np.ndarray
     actions: np.ndarray | None
+
+
+class Draws(NamedTuple):
+    """A few arms `[N, D]` with probabilities, over which a mean is unbiased for the policy's."""
+
+    arms: np.ndarray
+    probs: np.ndarray
+
+    @classmethod
+    def empty(cls, rows: int) -> "Draws":
+        return cls(np.zeros([rows, _ARMS], np.int32), np.zeros([rows, _ARMS]))
+
+
+def thinned(probs: np.ndarray, rng: np.random.Generator) -> Draws:
+    """For probabilities `[B, C]`: all of the C if they are few, and otherwise a systematic sample."""
+    rows, count = probs.shape
+    if count <= _ARMS:
+        return Draws(np.tile(np.arange(_ARMS) % count, (rows, 1)), np.pad(probs, [(0, 0), (0, _ARMS - count)]))
+    totals, starts = np.cumsum(probs, axis=1), np.arange(rows)[:, None]
+    points = (rng.random([rows, 1]) + np.arange(_ARMS)) / _ARMS
+    places = np.searchsorted((totals / totals[:, -1:] + starts).ravel(), points + starts, side="right") - count * starts
+    return Draws(places.clip(0, count - 1), np.full([rows, _ARMS], 1 / _ARMS))
 
 
 class TargetPolicy(abc.ABC):
@@ -68,6 +91,10 @@ class TargetPolicy(abc.ABC):
 
     def candidates(self, following: np.ndarray | None, seed: int) -> Candidates:
         """The policy's actions in the logged contexts or, given the rows `following`, in their next contexts."""
+        raise NotImplementedError
+
+    def draws(self) -> tuple[Draws, Draws]:
+        """Its arms in each row's slot: given the logged slots above, and whatever is above."""
         raise NotImplementedError
 
     def observations(self, following: np.ndarray | None) -> tuple[Nest, int]:

@@ -20,7 +20,7 @@ class Labels(tf.train.experimental.PythonState):
     def follow(
         self, observation_spec: Spec, action_spec: Spec, arms: int = 0, room: int = 0, gained: Sequence[object] = ()
     ) -> None:
-        """`room` is the number of arms for which a bandit's variables have a place, and `gained` its added features."""
+        """A bandit's variables have `room` for that many arms. `gained` lists its added features and removed arms."""
         self._gained = _digest(gained) if gained else None
         self._specs, self._arms, self._room = {"observation": observation_spec, "action": action_spec}, arms, room
 
@@ -34,7 +34,7 @@ class Labels(tf.train.experimental.PythonState):
         if gained != self._gained:
             raise ValueError(
                 "The checkpoint's bandit and this one have gained different features, from new categories or from "
-                "blanks. Use save and tfrl.load, which keep those."
+                "blanks, or have removed different arms. Use save and tfrl.load, which keep those."
             )
         for name in digests.keys() & ours.keys():
             if digests[name] != ours[name]:

@@ -24,8 +24,9 @@ from tfrl.policies._labels import Labels
 from tfrl.policies.distributions import NEVER, is_certain
 from tfrl.specs import Actions
 from tfrl.specs.actions import ActionMask
-from tfrl.specs.validation import BATCH, ONE_OR_BATCH, Schema, unboxed_shape
+from tfrl.specs.validation import BATCH, ONE_OR_BATCH, Schema
 from tfrl.tables.fields import is_table
+from tfrl.tables.items import as_action_spec
 from tfrl.tables.matching import is_plain, observations_from
 from tfrl.tables.names import ColumnNames
 from tfrl.tables.spec_names import is_named
@@ -39,6 +40,18 @@ class Decision(NamedTuple):
 
     action: Array
     probability: Array
+
+
+class Offer(NamedTuple):
+    """What a policy would do in B contexts, whichever of their C arms on offer were left.
+
+    Attributes:
+        arms: Their indices `[B, C]`, with -1 where there is none.
+        probabilities: From some of the rows `[P]`, and the arms that are left in them `[P, C]`, to `[P, C]`.
+    """
+
+    arms: np.ndarray
+    probabilities: Callable[[np.ndarray, np.ndarray], np.ndarray]
 
 
 class Policy(tf.Module, metaclass=abc.ABCMeta):
@@ -82,7 +95,7 @@ class Policy(tf.Module, metaclass=abc.ABCMeta):
         super().__init__()
         refuse_time_step(observation_spec, "Give time_step_spec.observation.")
         self.observation_schema = Schema(observation_spec, "observation")
-        self.action_coding = Actions(action_spec)
+        self.action_coding = Actions(as_action_spec(action_spec))
         self._action_schema = Schema(self.action_coding.spec, "action")
         self.random_stream, self.random_salt = Stream(seed, "policy"), Salt()
         self._labels = Labels(self.observation_schema.spec, self.action_coding.spec)
@@ -223,15 +236,18 @@ class Policy(tf.Module, metaclass=abc.ABCMeta):
         if not tf.executing_eagerly():
             raise TypeError(f"{caller} returns NumPy values. Inside a tf.function, call policy(observations).")
         refuse_time_step(observation, "Call policy.action with it.")
-        given = self.observation_schema.flatten(self.from_table(observation), caller)
-        leaves = self.observation_schema.check(given, caller, ONE_OR_BATCH)
+        schema = self.observation_schema
+        given = schema.flatten(self.from_table(observation), caller)
+        leaves = schema.check(given, caller, ONE_OR_BATCH)
         if self.legal_mask is not None:
-            self.legal_mask.check(self.observation_schema.pack(leaves), caller)
+            self.legal_mask.check(schema.pack(leaves), caller)
         if not len(leaves[0]):
             return [np.empty((0, *self.action_spec.shape), self.action_spec.dtype.as_numpy_dtype), np.empty(0), *state]
         with self.call_lock:
             self.random_salt.follow_fork()
-            results = in_chunks(functools.partial(self._run_chunk, scored=scored), [*leaves, *state], CHUNK)
+            results = in_chunks(
+                functools.partial(self._run_chunk, scored=scored), [*schema.rectangular(leaves), *state], CHUNK
+            )
             if self.draw_counter is not None and (padding := -len(leaves[0]) % min(bucket(len(leaves[0])), CHUNK)):
                 self.draw_counter.assign_sub(padding)
         with np.errstate(under="ignore"):
@@ -240,7 +256,7 @@ class Policy(tf.Module, metaclass=abc.ABCMeta):
             results[0] = np.array([name.decode() for name in results[0]], dtype=object)
         elif self.action_coding.discrete:
             self.action_coding.check(results[0], f"{type(self).__name__}.distribution")
-        if len(unboxed_shape(given[0])) == leaves[0].ndim:
+        if schema.outer_rank(given):
             return results
         # A Box wants an array even of shape (); a Discrete environment may use its action as a key.
         return [

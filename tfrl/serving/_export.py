@@ -6,6 +6,7 @@ from pathlib import Path
 import tensorflow as tf
 from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
+from tfrl.internal import checks
 from tfrl.internal.files import local_path, staged
 from tfrl.internal.runtime.programs import outside_strategy
 from tfrl.internal.storage import writing
@@ -14,14 +15,14 @@ from tfrl.serving._lite import to_lite
 from tfrl.serving.signature import function_by_columns, input_specs, serving_function
 
 
-def export(policy: Policy, path: str | os.PathLike[str], format: str = "saved_model") -> None:
-    """Writes a snapshot of a policy that needs only TensorFlow, with its normalisers, vocabularies and masks inside.
+def export(policy: Policy, path: str | os.PathLike[str], format: str = "saved_model", *, k: int | None = None) -> None:
+    """Writes a snapshot of a policy that needs only TensorFlow, with its normalisers, vocabularies and items inside.
 
     The signature `serving_default` takes a batch of any size, named `observation`. A nest has an input for each
     leaf, named by its path joined with `_`. It returns `action` and, if the policy explores, the float64
     `probability` with which that was drawn. Its random numbers differ in every call and process.
     If the observation was made from a table, the signature `columns` is the same with an input for each column.
-    NaN is a missing value wherever the policy takes one.
+    NaN is a missing value wherever the policy takes one. Lists of ids are a matrix, padded with "" or with repeats.
 
     The write is atomic. Of several workers, only the chief writes.
 
@@ -29,6 +30,7 @@ def export(policy: Policy, path: str | os.PathLike[str], format: str = "saved_mo
         policy: Such as `agent.policy` or `agent.collect_policy`.
         path: The folder, or for TFLite the file. It must not exist.
         format: "saved_model", or "tflite" for a policy that doesn't explore.
+        k: For a bandit's policy, the slots of a page. It then serves `rank`, and its outputs are `[B, k]`.
 
     Example:
         >>> tfrl.export(agent.policy, "serving/1")
@@ -37,7 +39,7 @@ def export(policy: Policy, path: str | os.PathLike[str], format: str = "saved_mo
         raise TypeError(f"policy must be a tfrl policy, such as agent.policy, but is {policy!r}.")
     if format not in ("saved_model", "tflite"):
         raise ValueError(f"format must be 'saved_model' or 'tflite', but is {format!r}.")
-    path = local_path(path)
+    path, k = local_path(path), checks.optional(checks.count)("k", k)
     if not policy.workers.is_chief:
         return
     if os.path.lexists(path):
@@ -45,7 +47,7 @@ def export(policy: Policy, path: str | os.PathLike[str], format: str = "saved_mo
             f"{path} exists, and an export replaces nothing. Choose a new path, such as the next version's."
         )
     with policy.call_lock, outside_strategy():
-        function = serving_function(policy, checked=format == "saved_model")
+        function = serving_function(policy, checked=format == "saved_model", k=k)
         lite = to_lite(function, list(input_specs(policy).values())) if format == "tflite" else None
         with staged(path, replace=False) as stage, writing(path):
             if lite is None:

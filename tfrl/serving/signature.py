@@ -7,9 +7,10 @@ from typing import Any
 
 import tensorflow as tf
 
+from tfrl.bandits import BanditPolicy
 from tfrl.policies import Policy
 from tfrl.specs.nests import Path
-from tfrl.specs.types import NOTHING
+from tfrl.specs.types import NOTHING, is_list_spec
 from tfrl.specs.validation import Schema
 from tfrl.tables.spec_names import is_named, leaves_by_key, names_for
 
@@ -19,12 +20,14 @@ def input_specs(policy: Policy) -> dict[str, tf.TensorSpec]:
     schema, inputs = Schema(policy.observation_spec, "observation"), {}
     for name, spec in zip(_distinct(list(map(_input_name, schema.paths))), schema.specs, strict=True):
         # A policy that reads nothing still needs to be told how many rows there are.
-        inputs[name] = tf.TensorSpec([None, None] if spec == NOTHING else [None, *spec.shape], spec.dtype, name)
+        inputs[name] = tf.TensorSpec([None, None] if spec == NOTHING else [None, *_row_shape(spec)], spec.dtype, name)
     return inputs
 
 
-def serving_function(policy: Policy, *, checked: bool) -> Any:
+def serving_function(policy: Policy, *, checked: bool, k: int | None = None) -> Any:
     """A concrete function without XLA. If `checked`, it refuses the values that the policy itself would."""
+    if k is not None and not isinstance(policy, BanditPolicy):
+        raise TypeError(f"k is for a bandit's policy, which can rank, but this is a {type(policy).__name__}.")
     schema, specs = Schema(policy.checked_spec, "observation"), input_specs(policy)
     schema.limit_ids(policy.observation_schema.id_limits, "observation")
 
@@ -34,7 +37,7 @@ def serving_function(policy: Policy, *, checked: bool) -> Any:
         leaves = [tf.zeros([tf.shape(leaf)[0], 0]) if spec == NOTHING else leaf for leaf, spec in pairs]
         with tf.control_dependencies(_checks(policy, schema, dict(zip(specs, leaves, strict=True))) if checked else []):
             observations = schema.pack(list(map(tf.identity, leaves)))
-        return policy.serve_ops(observations, _fresh_seed)
+        return policy.serve_ops(observations, _fresh_seed, *([] if k is None else [k]))
 
     return tf.function(serve, autograph=False).get_concrete_function(*specs.values())
 
@@ -49,7 +52,7 @@ def function_by_columns(policy: Policy, served: Any) -> Any:
     for key, leaf in leaves_by_key(spec).items():
         names = names_for(leaf, key, lent)
         counts.append(len(names) if leaf.shape == [len(names)] else 0)
-        whole = [(names[0] if len(names) == 1 else key, leaf.shape, leaf.dtype)]
+        whole = [(names[0] if len(names) == 1 else key, _row_shape(leaf), leaf.dtype)]
         inputs += [(name, tf.TensorShape([]), leaf.dtype) for name in names] if counts[-1] else whole
 
     def serve(*columns: tf.Tensor) -> dict[str, tf.Tensor]:
@@ -61,6 +64,10 @@ def function_by_columns(policy: Policy, served: Any) -> Any:
         tf.TensorSpec([None, *shape], dtype, name) for name, (_, shape, dtype) in zip(distinct, inputs, strict=True)
     ]
     return tf.function(serve, autograph=False).get_concrete_function(*specs)
+
+
+def _row_shape(spec: tf.TensorSpec) -> tf.TensorShape:
+    return tf.TensorShape([None]) if is_list_spec(spec) else spec.shape
 
 
 def _fresh_seed() -> tf.Tensor:

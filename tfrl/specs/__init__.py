@@ -6,7 +6,16 @@ Wherever tfrl takes a spec, it also takes a gymnasium space, a TF-Agents spec, o
 from tensorflow import TensorSpec
 
 from tfrl.specs.actions import Actions
-from tfrl.specs.types import BoundedTensorSpec, CategoricalSpec, DiscreteSpec, FeatureSpec, MultiBinarySpec, from_space
+from tfrl.specs.items import ItemsSpec
+from tfrl.specs.types import (
+    BoundedTensorSpec,
+    CategoricalSpec,
+    DiscreteSpec,
+    FeatureSpec,
+    IdSpec,
+    MultiBinarySpec,
+    from_space,
+)
 
 __all__ = [
     "Actions",
@@ -14,6 +23,8 @@ __all__ = [
     "CategoricalSpec",
     "DiscreteSpec",
     "FeatureSpec",
+    "IdSpec",
+    "ItemsSpec",
     "MultiBinarySpec",
     "TensorSpec",
     "from_space",

@@ -9,7 +9,17 @@ import numpy as np
 import tensorflow as tf
 
 from tfrl.internal.aliases import Json, Spec
-from tfrl.specs.types import BoundedTensorSpec, CategoricalSpec, DiscreteSpec, FeatureSpec, MultiBinarySpec, columns_in
+from tfrl.specs.items import ItemsSpec
+from tfrl.specs.types import (
+    BoundedTensorSpec,
+    CategoricalSpec,
+    DiscreteSpec,
+    FeatureSpec,
+    IdSpec,
+    MultiBinarySpec,
+    columns_in,
+    is_list_spec,
+)
 
 _KINDS = {
     "discrete": DiscreteSpec,
@@ -33,6 +43,11 @@ def to_plain(spec: Spec, *, named_tuples: bool = False) -> dict[str, Any]:
     if isinstance(spec, list | tuple):
         return {"kind": "list" if isinstance(spec, list) else "tuple", "items": list(map(branch, spec))}
     named = {"columns": list(columns)} if (columns := columns_in(spec)) else {}
+    if isinstance(spec, ItemsSpec):
+        features = [[name, to_plain(x), _plain_cells(spec.features[name])] for name, x in spec.feature_specs.items()]
+        return {"kind": "items", "values": list(spec.values), "features": features, "index_name": spec.index_name}
+    if isinstance(spec, IdSpec):
+        return {"kind": "ids", "many": spec.many, "dtype": spec.dtype.name, "name": spec.name, **named}
     if isinstance(spec, CategoricalSpec):
         return {"kind": "categorical", "values": list(spec.values), "name": spec.name, **named}
     kind = next(kind for kind, cls in _KINDS.items() if isinstance(spec, cls))
@@ -55,9 +70,26 @@ def from_plain(plain: Mapping[str, Json]) -> Any:
             return (list if kind == "list" else tuple)(map(from_plain, fields["items"]))
         case "categorical":
             return CategoricalSpec(**fields)
+        case "ids":
+            return IdSpec(**fields)
+        case "items":
+            specs = {name: from_plain(spec) for name, spec, _ in fields["features"]}
+            features = {name: _cells(specs[name], cells) for name, _, cells in fields["features"]}
+            return ItemsSpec(fields["values"], specs, features, fields["index_name"])
     for name in fields.keys() & {"minimum", "maximum"}:
         fields[name] = np.array(fields[name], object).astype(fields["dtype"])
     return _KINDS[kind](**fields)
+
+
+def _plain_cells(values: np.ndarray) -> Json:
+    """JSON has no NaN."""
+    return (np.where(np.isnan(values), np.array(None), values) if values.dtype.kind == "f" else values).tolist()
+
+
+def _cells(spec: tf.TensorSpec, cells: Json) -> np.ndarray:
+    if is_list_spec(spec):
+        return np.fromiter(map(tuple, cells), object, len(cells))
+    return np.array(cells, spec.dtype.as_numpy_dtype)
 
 
 def _plain_key(key: Any) -> Any:

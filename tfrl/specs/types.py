@@ -1,5 +1,6 @@
 """The kinds of spec. Each is a `tf.TensorSpec`, so it also serves as an input signature."""
 
+import functools
 import operator
 from collections import Counter
 from collections.abc import Iterable, Mapping
@@ -10,8 +11,10 @@ import tensorflow as tf
 from gymnasium import spaces
 from numpy.typing import ArrayLike
 
+from tfrl.internal import checks
 from tfrl.internal.aliases import Spec
 
+CANDIDATES = "candidates"  # The usual key of the list of arms on offer.
 NOTHING = tf.TensorSpec((0,), tf.float32)  # The observation of a bandit or a log that has none.
 LARGEST = float(np.finfo(np.float32).max)  # Squares of products of such numbers still fit in float64.
 
@@ -179,9 +182,48 @@ class FeatureSpec(tf.TensorSpec):
         return f"FeatureSpec(shape={self.shape}, dtype={self.dtype.name}{columns})"
 
 
+class IdSpec(tf.TensorSpec):
+    """Strings or integers with no fixed vocabulary, such as users' ids. 17 and "17" are the same id.
+
+    Only `CatalogBandit` learns from them.
+
+    Args:
+        many: Whether each cell is a list of any length, such as words or candidates. Their order and any repeats
+            don't count. In a tensor, lists are ragged, or padded with "" or with repeats.
+        dtype: What an export and a buffer take: `tf.string` or `tf.int64`. Other calls take either.
+        columns: If it was made from a table, the name of its column.
+
+    Example:
+        >>> visit = {"user": IdSpec(), "query": IdSpec(many=True)}
+    """
+
+    def __init__(
+        self, many: bool = False, *, dtype: Any = tf.string, name: str | None = None, columns: Iterable[str] = ()
+    ) -> None:
+        super().__init__((), dtype, name)
+        if self.dtype not in (tf.string, tf.int64):
+            raise TypeError(f"An IdSpec holds tf.string or tf.int64, but dtype is {self.dtype.name}.")
+        self.many, self.columns = checks.flag("many", many), tuple(columns)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, IdSpec) and (self.many, self.dtype) == (other.many, other.dtype)
+
+    __hash__ = tf.TensorSpec.__hash__
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return functools.partial(type(self), dtype=self.dtype, name=self.name, columns=self.columns), (self.many,)
+
+    def __repr__(self) -> str:
+        return f"IdSpec({'many=True' * self.many})"
+
+
+def is_list_spec(spec: object) -> bool:
+    return isinstance(spec, IdSpec) and spec.many
+
+
 def columns_in(spec: tf.TensorSpec) -> tuple[str, ...]:
     """The names of the columns that a leaf was made from, if it was."""
-    return spec.columns if isinstance(spec, FeatureSpec | CategoricalSpec) else ()
+    return spec.columns if isinstance(spec, FeatureSpec | CategoricalSpec | IdSpec) else ()
 
 
 def takes_blanks(spec: tf.TensorSpec) -> bool:
@@ -283,7 +325,7 @@ def as_spec(spec: Spec) -> Spec:
         )
     if not tf.TensorShape(spec.shape).is_fully_defined():
         raise ValueError(f"A spec needs a fixed shape, without a batch dimension, but got {spec!r}.")
-    if isinstance(spec, BoundedTensorSpec | CategoricalSpec | FeatureSpec):
+    if isinstance(spec, BoundedTensorSpec | CategoricalSpec | FeatureSpec | IdSpec):
         return spec
     name = getattr(spec, "name", None)
     if hasattr(spec, "minimum"):

@@ -7,14 +7,16 @@ import numpy as np
 import tensorflow as tf
 
 from tfrl.internal.aliases import Array, Nest, Spec
-from tfrl.specs import nests
+from tfrl.specs import ids, nests
 from tfrl.specs.types import (
     BoundedTensorSpec,
     DiscreteSpec,
+    IdSpec,
     as_spec,
     bounds,
     categories,
     category_index,
+    is_list_spec,
     positions,
     takes_blanks,
 )
@@ -58,10 +60,13 @@ class Schema:
             raise ValueError(f"The {name or 'data'} spec has no leaves: {spec!r}.")
         self.paths = list(found)
         self.specs: list[tf.TensorSpec] = list(found.values())
-        self.has_strings = any(leaf.dtype == tf.string for leaf in self.specs)
+        self.has_strings = any(leaf.dtype == tf.string or isinstance(leaf, IdSpec) for leaf in self.specs)
         self.id_limits: Mapping[nests.Path, np.ndarray] = {}
         self._single = isinstance(self.spec, tf.TensorSpec)
-        self._leaves = [_Leaf(nests.label(path), leaf, finite, bounded) for path, leaf in found.items()]
+        self._leaves = [
+            (_IdLeaf if isinstance(leaf, IdSpec) else _Leaf)(nests.label(path), leaf, finite, bounded)
+            for path, leaf in found.items()
+        ]
 
     @property
     def names(self) -> list[str]:
@@ -82,8 +87,8 @@ class Schema:
         Eagerly this gives NumPy arrays. In a graph it gives tensors, and can't look at their values.
         """
         eager = tf.executing_eagerly()
-        convert = _Leaf.array if eager else _Leaf.tensor
-        values = [convert(leaf, given, caller) for leaf, given in zip(self._leaves, leaves, strict=True)]
+        pairs = zip(self._leaves, leaves, strict=True)
+        values = [leaf.array(given, caller) if eager else leaf.tensor(given, caller) for leaf, given in pairs]
         if eager and self._in_longest_form(values, layout):
             return values
         axes = layout.axes
@@ -102,6 +107,12 @@ class Schema:
                 value = value[(slice(None),) * axis + (None,)]
             checked.append(value if eager else tf.ensure_shape(value, outer + leaf.shape))
         return checked
+
+    def outer_rank(self, given: Sequence[Array]) -> int:
+        """How many axes, such as a batch's, the first of these leaves has besides those of its spec."""
+        if is_list_spec(spec := self.specs[0]):
+            return ids.as_lists(given[0]).ndim if ids.is_sequence(given[0]) else 0
+        return int(len(unboxed_shape(given[0])) - spec.shape.rank)
 
     def limit_ids(self, limits: Mapping[nests.Path, np.ndarray], *fields: str) -> None:
         """From now on, refuses an id that an `Embedding` lacks.
@@ -125,20 +136,26 @@ class Schema:
 
     def cast(self, arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
         """Casts arrays, already validated against compatible specs, to the dtypes of these."""
-        return [array.astype(leaf.dtype, copy=False) for array, leaf in zip(arrays, self._leaves, strict=True)]
+        pairs = zip(arrays, self._leaves, strict=True)
+        return [x if isinstance(leaf, _IdLeaf) else x.astype(leaf.dtype, copy=False) for x, leaf in pairs]
 
     def coded(self, leaves: Sequence[Array]) -> list[Array]:
-        """Checked leaves, with each string replaced by its position in its `CategoricalSpec`. XLA has no strings."""
+        """Checked leaves, with each string replaced by its position in its spec or, for an id, by its code."""
         if not self.has_strings:
             return list(leaves)
         look_up = positions if tf.executing_eagerly() else category_index
         pairs = zip(self.specs, leaves, strict=True)
-        return [look_up(spec, leaf) if spec.dtype == tf.string else leaf for spec, leaf in pairs]
+        return [
+            coded_ids(spec, x) if isinstance(spec, IdSpec) else look_up(spec, x) if spec.dtype == tf.string else x
+            for spec, x in pairs
+        ]
 
     def decoded(self, arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
-        """The inverse of `coded`."""
+        """The inverse of `coded`. An id's code stays, and stands for it wherever the id could."""
         pairs = zip(self.specs, arrays, strict=True)
-        return [categories(spec, array) if spec.dtype == tf.string else array for spec, array in pairs]
+        return [
+            categories(spec, x) if spec.dtype == tf.string and not isinstance(spec, IdSpec) else x for spec, x in pairs
+        ]
 
     @property
     def coded_spec(self) -> Spec:
@@ -155,10 +172,17 @@ class Schema:
         checked = self.check(leaves, caller, BATCH)
         return self.pack(
             [
-                tf.cast(given, spec.dtype) if tf.is_tensor(given) else tf.convert_to_tensor(value, spec.dtype)
-                for given, value, spec in zip(leaves, checked, self.specs, strict=True)
+                tf.cast(given, spec.dtype)
+                if tf.is_tensor(given) and not isinstance(spec, IdSpec)
+                else tf.convert_to_tensor(value, None if isinstance(spec, IdSpec) else spec.dtype)
+                for given, value, spec in zip(leaves, self.rectangular(checked), self.specs, strict=True)
             ]
         )
+
+    def rectangular(self, leaves: Sequence[Array]) -> list[Array]:
+        """Checked leaves, with any lists of ids as matrices of text."""
+        pairs = zip(self.specs, leaves, strict=True)
+        return [ids.as_texts(x) if is_list_spec(spec) and not tf.is_tensor(x) else x for spec, x in pairs]
 
     def _in_longest_form(self, arrays: list[np.ndarray], layout: Layout) -> bool:
         """A fast check for the usual case, in which the arrays need no reshaping."""
@@ -176,13 +200,17 @@ class _Leaf:
     def __init__(self, label: str, spec: tf.TensorSpec, finite: bool, bounded: bool) -> None:
         self.label = label
         self.spec = spec
-        self.shape = tuple(spec.shape)
+        self._shape = tuple(spec.shape)
         self.dtype = np.dtype(spec.dtype.as_numpy_dtype)
         self.finite = finite and spec.dtype.is_floating
         self.blanks = takes_blanks(spec)
         enforced = isinstance(spec, BoundedTensorSpec if bounded else DiscreteSpec) and spec.dtype.is_integer
         self.bounds = bounds(spec) if enforced else None
         self.id_limits: np.ndarray | None = None
+
+    @property
+    def shape(self) -> tuple[Any, ...]:
+        return self._shape
 
     def array(self, given: Nest, caller: str) -> np.ndarray:
         try:
@@ -271,6 +299,40 @@ class _Leaf:
         index = tuple(np.argwhere(wrong)[0].tolist())
         where = f" at index {list(index)}" if array.size > 1 else ""
         return ValueError(f"{caller}: {self.label} is {array[index]}{where}, but must be {expected}.")
+
+
+class _IdLeaf(_Leaf):
+    """Text or integers. A list is one cell of an array, but an axis of a tensor."""
+
+    @property
+    def shape(self) -> tuple[Any, ...]:
+        return (None,) if self.spec.many and not tf.executing_eagerly() else ()
+
+    def array(self, given: Nest, caller: str) -> np.ndarray:
+        try:
+            return ids.as_lists(given) if self.spec.many else ids.as_ids(given)
+        except ValueError as error:
+            raise ValueError(f"{caller}: {self.label} {error}.") from None
+
+    def tensor(self, given: Nest, caller: str) -> tf.Tensor:
+        if not any(map(tf.is_tensor, tf.nest.flatten(given))):
+            array = self.array(given, caller)
+            return tf.constant(ids.as_texts(np.atleast_1d(array)) if self.spec.many else array)
+        if not isinstance(given, tf.RaggedTensor):
+            given = tf.convert_to_tensor(given)
+        if not (given.dtype == tf.string or given.dtype.is_integer):
+            raise TypeError(f"{caller}: {self.label} is {given.dtype.name}, but ids are strings or integers.")
+        given = given if given.dtype == tf.string else tf.cast(given, tf.int64)
+        if isinstance(given, tf.RaggedTensor):
+            return given.to_tensor("" if given.dtype == tf.string else ids.NO_ID)
+        return given
+
+
+def coded_ids(spec: IdSpec, leaf: Array) -> Array:
+    """The codes of a checked leaf."""
+    if not tf.is_tensor(leaf):
+        return ids.list_codes(leaf) if spec.many else ids.codes_of(leaf)
+    return ids.distinct_ops(ids.code_ops(leaf), ids.NO_ID) if spec.many else ids.code_ops(leaf)
 
 
 def unboxed(given: Nest) -> np.ndarray:

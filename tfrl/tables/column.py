@@ -13,6 +13,7 @@ from scipy import sparse
 
 from tfrl.internal.aliases import Array
 from tfrl.internal.memory import require_memory
+from tfrl.specs.ids import NO_ID
 from tfrl.tables import spelling
 from tfrl.tables.kinds import are_names
 
@@ -20,7 +21,6 @@ Cells: TypeAlias = np.ndarray | pd.Categorical  # `[N, ...]`. A Categorical is t
 Where: TypeAlias = Callable[[int], str]  # From a row's position to what a message calls it.
 
 AS_CATEGORIES = " If these are categories, list the column in the option categorical."
-BLANK_ID = -(2**63)  # The category of a blank cell among integer ids.
 LONG = 10**15  # From here on, a whole number is taken for an id.
 _TIMES = (datetime.date, datetime.time, datetime.timedelta, pd.Period)
 _PLAIN = ("integer", "floating", "boolean")
@@ -41,6 +41,8 @@ class Column:
         names: The table's columns that it came from: one, or for a vector several. A bare array has none.
         decimal: For numbers that are still text.
         spelt: Gives a file's own text, if the cells are numbers that were parsed from it.
+        ids: Whether the user says that it holds ids without a vocabulary, or lists of them.
+        lists: Whether those are known to be lists.
     """
 
     cells: Cells
@@ -50,6 +52,8 @@ class Column:
     names: tuple[str, ...] = ()
     decimal: spelling.Decimal = spelling.PLAIN
     spelt: Callable[[], pd.Categorical] | None = None
+    ids: bool = False
+    lists: bool = False
 
     def __len__(self) -> int:
         return len(self.cells)
@@ -121,7 +125,7 @@ class Column:
     def categories(self, *, text: bool | None = None, blank: bool = False) -> tuple[np.ndarray, np.ndarray]:
         """Each row's place among the distinct values, and those values: all `str`, or int64.
 
-        `text` says which they must be. With `blank`, a missing value is the text "", or `BLANK_ID`.
+        `text` says which they must be. With `blank`, a missing value is the text "", or `NO_ID`.
         """
         column = dataclasses.replace(self, categorical=True).unboxed().as_spelt()
         codes, distinct = (
@@ -144,7 +148,7 @@ class Column:
             )
             text = text or (bool(self.categorical) and any(isinstance(x, float) and x % 1 for x in values))
         name_of = spelling.as_text if text else spelling.as_id
-        names = [BLANK_ID if blank and not text and spelling.is_missing(x) else name_of(x) for x in values]
+        names = [NO_ID if blank and not text and spelling.is_missing(x) else name_of(x) for x in values]
         wrong = [type(name) is not (str if text else int) or (name == "" and not blank) for name in names]
         if any(wrong):
             row = int(np.array(wrong)[codes].argmax())

@@ -11,17 +11,19 @@ import pandas as pd
 import tensorflow as tf
 
 from tfrl.internal.aliases import Nest, Spec
-from tfrl.specs import BoundedTensorSpec, CategoricalSpec, DiscreteSpec, FeatureSpec
+from tfrl.specs import BoundedTensorSpec, CategoricalSpec, DiscreteSpec, FeatureSpec, IdSpec
 from tfrl.specs.nests import label, leaves_by_path, pack
 from tfrl.specs.types import LARGEST, bounds, columns_in
 from tfrl.tables import spelling
-from tfrl.tables.column import AS_CATEGORIES, Column, as_column, listed
+from tfrl.tables.column import AS_CATEGORIES, Column, as_column
 from tfrl.tables.fields import has_names
+from tfrl.tables.ids import holds_words, id_spec, id_values
 from tfrl.tables.spec_names import leaves_by_key
 from tfrl.tables.table import by_key, frame_series
 
 _FEW = 12  # Up to this many numbers, stored as text, lose little as categories.
 _MANY = 1000  # More categories than this, if most rows have their own, are ids or free text.
+_TOO_MANY = 4096  # More than this always are.
 _TIME_NAME = re.compile(r"(?i:time|stamp|date|epoch|(^|_)(ts|at|us|ns)$)|[a-z]At$")
 _MEASURE = re.compile(r"[^\d\s]{1,3} -?[\d.,' ]+|-?[\d.,' ]+ [^\d\s]{1,4}")  # Such as R$ 12,50 or 3.5 kg.
 _AS_NUMBERS = " If these are numbers, convert them, or list the column in the option numeric."
@@ -56,7 +58,7 @@ def nest_of_columns(values: Nest, path: tuple[Hashable, ...]) -> Nest:
 
 def arranged(columns: Mapping[str, Column]) -> Nest:
     """Columns without a spec make a vector if all are numbers, or else a dict."""
-    if any(column.holds_lists() or _is_categorical(column) for column in columns.values()):
+    if any(_are_ids(column) or column.holds_lists() or _is_categorical(column) for column in columns.values()):
         return dict(columns)
     return stacked(list(columns.values()), blanks=True) if columns else None
 
@@ -84,6 +86,8 @@ def typed_observations(columns: Nest, like: Spec) -> TypedValues:
 
 def values_for(column: Column, spec: tf.TensorSpec) -> np.ndarray:
     """A column's values `[N, ...]` for one leaf of a spec. A missing number is NaN."""
+    if isinstance(spec, IdSpec):
+        return id_values(column, spec)
     if isinstance(spec, CategoricalSpec):
         codes, distinct = known_categories(column, spec, blank=True)
         return np.asarray(distinct[codes])
@@ -142,6 +146,9 @@ def shaped(column: Column, values: np.ndarray, spec: tf.TensorSpec) -> np.ndarra
 
 
 def _typed(column: Column, spec: tf.TensorSpec | None) -> TypedValues:
+    if isinstance(spec, IdSpec) or (spec is None and _are_ids(column)):
+        spec = spec or id_spec(column)
+        return TypedValues(spec, id_values(column, spec))
     if isinstance(spec, CategoricalSpec) or (spec is None and _is_categorical(column)):
         return typed_categories(column, spec, *known_categories(column, spec, blank=True))
     if spec is None:
@@ -206,12 +213,16 @@ def _is_categorical(column: Column) -> bool:
         raise refusal("a number or a category, and not a time", " Make numbers of it, such as the hour of the day.")
     elif len(present) > _FEW and all(_MEASURE.fullmatch(str(x)) for x in present[:100]):
         raise refusal("a number without its unit", "")
-    if len(present) > max(_MANY, len(column) / 2):
-        raise ValueError(
-            f"In {len(column):,} rows, {column.label} has {len(present):,} different values, such as "
-            f"{listed(present[:2])}, so it seems to be ids or free text. Leave it out.{AS_CATEGORIES}"
-        )
     return True
+
+
+def _are_ids(column: Column) -> bool:
+    """Whether the user says so; or it has lists of words, or text with too many values to list."""
+    if column.ids or column.categorical is not None:
+        return column.ids
+    if holds_words(column):
+        return True
+    return _is_categorical(column) and len(column.distinct[1]) > min(max(_MANY, len(column) / 2), _TOO_MANY)
 
 
 def named_columns(spec: Spec, observations: Nest) -> dict[str, np.ndarray]:

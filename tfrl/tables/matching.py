@@ -11,7 +11,8 @@ import tensorflow as tf
 from scipy import sparse
 
 from tfrl.internal.aliases import Array, Nest, Spec
-from tfrl.specs import CategoricalSpec
+from tfrl.specs import CategoricalSpec, IdSpec
+from tfrl.specs.ids import is_sequence
 from tfrl.tables.column import Column, as_column, by_position, listed, typed_cells
 from tfrl.tables.features import nest_of_columns, stacked, values_for
 from tfrl.tables.fields import Fields, has_names, is_record, is_table
@@ -46,6 +47,8 @@ def is_plain(given: object, spec: Spec) -> bool:
     """A quick test for observations that are just as the spec has them, so that matching would change nothing."""
     if type(given) is dict and type(spec) is dict:
         return given.keys() == spec.keys() and all(is_plain(value, spec[key]) for key, value in given.items())
+    if isinstance(spec, IdSpec):
+        return type(given) in ((list,) if spec.many else (str, int))
     if isinstance(spec, CategoricalSpec):
         return type(given) in (str, int) and given in spec.positions
     if type(given) is np.ndarray:
@@ -70,6 +73,8 @@ class _Picked:
         values = self.values
         if any(map(tf.is_tensor, values)):
             return tf.stack([tf.cast(x, spec.dtype) for x in values], -1) if len(values) > 1 else values[0]
+        if isinstance(spec, IdSpec):
+            return self._ids(spec)
         if not any(isinstance(x, Column) or sparse.issparse(x) for x in values):
             arrays = list(map(_as_array, values))
             if (ready := self._without_parsing(arrays, spec)) is not None:
@@ -80,6 +85,17 @@ class _Picked:
         if not len(column := self._column(values)):
             return np.zeros([0, *spec.shape], spec.dtype.as_numpy_dtype)
         return values_for(column, spec)
+
+    def _ids(self, spec: IdSpec) -> Array:
+        """Validation takes ids and lists as they are. Only a list that is written as text needs parsing."""
+        (value,) = self.values
+        if not (self._many or isinstance(value, Column)):
+            is_cell = spec.many and not is_sequence(value)
+            return values_for(self._column([typed_cells([value])]), spec).reshape(()) if is_cell else value
+        cells = None if isinstance(value, Column) else _as_array(value)
+        if cells is not None and (not spec.many or all(map(is_sequence, cells))):
+            return cells
+        return values_for(self._column([value]), spec)
 
     @property
     def _many(self) -> bool:

@@ -36,6 +36,8 @@ class RawTable:
         numbers: Each row's number in the file, for errors.
         unit: What those numbers count: "row", "line" or "item".
         categorical: The columns whose type says that they are categories.
+        ids: Those whose type says that they are ids.
+        items: If it describes its actions, the features of each by its name.
         may_have_commas: Whether its separator is one that goes with decimal commas.
         headed: Whether it names its columns. If not, they are named by their positions from 0.
     """
@@ -47,6 +49,8 @@ class RawTable:
     categorical: frozenset[str] = frozenset()
     may_have_commas: bool = False
     headed: bool = True
+    ids: frozenset[str] = frozenset()
+    items: Mapping[str, Mapping[str, Json]] | None = None
 
 
 class NoRows(ValueError):
@@ -70,6 +74,7 @@ class Table:
 
     Attributes:
         used: The columns that have a role, once that is known. Only those may show the decimal mark.
+        ids: The columns that hold ids, and `lists` those of them that are known to hold lists.
     """
 
     def __init__(self, parts: Sequence[RawTable], decimal: str | None = None) -> None:
@@ -77,8 +82,9 @@ class Table:
         if not self._parts:
             raise NoRows(f"{parts[0].name} {'has no rows' if parts[0].columns else 'is empty'}.")
         self.name, self._columns = self._parts[0].name, dict[str, Column]()
-        self.where = _RowLocator([dataclasses.replace(part, columns={}) for part in self._parts])
+        self.where = _RowLocator([dataclasses.replace(part, columns={}, items=None) for part in self._parts])
         self.used: list[str] = []
+        self.ids, self.lists = {name for part in parts for name in part.ids}, set[str]()
         used = self.used  # So that no column refers back to the table, which would delay freeing it.
 
         def shown() -> spelling.Shown:
@@ -105,6 +111,8 @@ class Table:
                 cells, f"the column {name!r}", self.where, typed, (name,), self._decimal, spelt
             )
         column = self._columns[name]
+        if name in self.ids and categorical is None:
+            return dataclasses.replace(column, ids=True, lists=name in self.lists)
         return column if categorical is None else dataclasses.replace(column, categorical=categorical)
 
     def parse_all(self) -> None:

@@ -15,17 +15,19 @@ from tfrl.internal.ledger import RowMatch, RowPrints
 from tfrl.learners import Metrics
 from tfrl.logs import Log, ScannedLog
 from tfrl.logs.for_agents import observations_for, row_prints
-from tfrl.specs import CategoricalSpec
+from tfrl.specs import CategoricalSpec, ItemsSpec
+from tfrl.specs.nests import rows_of
 from tfrl.training._log_loops import STRETCHES, LogLoop
 
 _FEWEST_ROWS = 1024  # In a stretch.
 
 
 class _Checked(NamedTuple):
-    """A piece's validated rows, and which of them the ledger has."""
+    """A piece's validated rows, which of them the ledger has, and their positions if they are from pages."""
 
     leaves: list[np.ndarray]
     match: RowMatch
+    slots: np.ndarray | None
 
 
 class _Task(NamedTuple):
@@ -64,7 +66,7 @@ class BanditLogLoop(LogLoop):
             found = agent.workers.poll(self._arms)
             self._check(max(found) if isinstance(self._arms, int) else list(dict.fromkeys(chain(*found))))
             self.total = max(self.total, 1)  # A worker with no new rows must still learn the others'.
-        agent.grow(self._arms, self._features)
+        agent.grow(self._inputs.problem, self._features)
         self.problem = agent.problem
         super().begin()
 
@@ -82,9 +84,10 @@ class BanditLogLoop(LogLoop):
             rows, self._rows = self._rows[:size], self._rows[size:]
             part, self._done = [leaf[rows] for leaf in self._checked.leaves], done + len(rows)
             steps = self._steps and _share(self._steps, self._done, count) - _share(self._steps, done, count)
-            loss = agent.intake.squared_error(part)
+            slots = rows_of(self._checked.slots, rows)
+            loss = agent.intake.squared_error(part, slots)
             with self._noting():
-                latest = Metrics(agent.intake.learn(part, done, steps), loss=loss)
+                latest = Metrics(agent.intake.learn(part, done, steps, slots), loss=loss)
         counts = {"env_steps": self.counter(), "gradient_steps": agent.count_gradient_steps()}
         self.history.updates.append(counts | latest)
         return max(len(rows), 1)
@@ -107,15 +110,15 @@ class BanditLogLoop(LogLoop):
     def _check(self, arms: Any) -> None:
         """Checks the log's rows for a bandit with these further arms and its own, and picks those to learn."""
         agent, log = self.agent, self._log
-        problem = agent.problem.with_more_arms(arms)
+        inputs = self._with_arms(agent.inputs, arms)
         self._features: list[Any] = []
         self._rows, self._done, rows = np.zeros(0, int), 0, 0
         new, tasks = list[_Task](), list[_Task]()  # They differ with `again`.
         for number, piece in enumerate([log] if isinstance(log, Log) else log.pieces("Finding the new rows")):
-            problem, arms = problem.with_more_arms(more := _new_arms(problem.actions.spec, piece)), arms + more
+            inputs, arms = self._with_arms(inputs, more := _new_arms(inputs.problem.actions.spec, piece)), arms + more
             contexts, rows = observations_for(agent.policy, piece), rows + len(piece)
-            self._held, self._checked = number, self._validated(piece, contexts, problem)
-            self._features += problem.lacking(contexts, self._checked.leaves, any_vocabulary=True)
+            self._held, self._checked = number, self._validated(piece, contexts, inputs)
+            self._features += inputs.lacking(contexts, self._checked.leaves, any_vocabulary=True)
             # Training that stopped in this log goes on as the same call, so that it forgets only once.
             reached = agent.ledger.reached(self._checked.match.rows)
             if reached and (reached < len(piece) or rows < len(log)):
@@ -124,15 +127,23 @@ class BanditLogLoop(LogLoop):
             left = np.arange(len(piece)) >= (reached if self._done else 0)
             for found, wanted in [(new, unknown), (tasks, unknown | (self._again & left))]:
                 found.append(_Task(number, int(wanted.sum()), np.packbits(wanted)))
-        self._arms, self._tasks = arms, [task for task in tasks if task.size]
+        self._inputs, self._arms, self._tasks = inputs, arms, [task for task in tasks if task.size]
         self.total = sum(task.size for task in tasks)
         self._count = self._done + self.total
 
-    def _validated(self, piece: Log, contexts: Any, problem: Any) -> _Checked:
+    def _with_arms(self, inputs: Any, arms: Any) -> Any:
+        """The bandit's checks once it has these arms. If it reads items' features, they come from the log's table."""
+        table, ours = self._log.action_spec, inputs.problem.actions.spec
+        if arms and all(isinstance(spec, ItemsSpec) and spec.features for spec in (table, ours)):
+            arms = table.with_values(name for name in arms if name not in table.positions).to_frame().loc[arms]
+        return self.agent.inputs_with(inputs, arms)
+
+    def _validated(self, piece: Log, contexts: Any, inputs: Any) -> _Checked:
         agent = self.agent
-        leaves = problem.outcomes(contexts, piece.actions, piece.rewards, "train_offline")
+        leaves = inputs.outcomes(contexts, piece.actions, piece.rewards, "train_offline")
         agent.require_rewards(leaves[-1], "train_offline")
-        return _Checked(leaves, agent.ledger.find(row_prints(piece, agent.policy, problem.fingerprints(leaves))))
+        match = agent.ledger.find(row_prints(piece, agent.policy, inputs.fingerprints(leaves)))
+        return _Checked(leaves, match, piece.positions)
 
     def _known(self, piece: Log) -> np.ndarray:
         """Which rows of the piece in hand the bandit has learnt."""
@@ -150,7 +161,7 @@ class BanditLogLoop(LogLoop):
         if isinstance(self._log, ScannedLog) and task.number != self._held:
             del self._checked
             piece, self._held = self._log.piece(task.number), task.number
-            self._checked = self._validated(piece, observations_for(self.agent.policy, piece), self.problem)
+            self._checked = self._validated(piece, observations_for(self.agent.policy, piece), self.agent.inputs)
         self._rows = np.flatnonzero(np.unpackbits(task.wanted))
 
 

@@ -44,7 +44,7 @@ class BanditLoop(EnvLoop):
         step, _ = env.step(actions)
         with bandit.call_lock:
             caller = f"Step {env.steps_taken} of the environment"
-            leaves = bandit.problem.outcomes(contexts, step.action, step.reward, caller)
+            leaves = bandit.inputs.outcomes(contexts, step.action, step.reward, caller)
             bandit.require_rewards(leaves[-1], caller)
             metrics = bandit.intake.learn(leaves)
         self.env_steps += self.stride

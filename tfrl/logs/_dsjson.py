@@ -1,0 +1,175 @@
+"""Vowpal Wabbit's DSJSON: a decision on each line, with the features of its context and of each action on offer."""
+
+import json
+import warnings
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import TypeAlias
+
+import numpy as np
+import tensorflow as tf
+
+from tfrl.internal.aliases import Json, Spec
+from tfrl.specs import ItemsSpec
+from tfrl.specs.types import CANDIDATES
+from tfrl.tables.column import typed_cells
+from tfrl.tables.items import typed_items
+from tfrl.tables.names import columns_of
+from tfrl.tables.spec_names import names_in
+from tfrl.tables.table import RawTable, Table, by_key
+
+Features: TypeAlias = dict[str, Json]  # By dotted name: a number, a text, a list of numbers or a tuple of words.
+
+_OWN = ("action", "reward", "probability", "slate", CANDIDATES, "EventId", "Timestamp", "pdrop")
+_WORDS = 50  # More features than this in one namespace, if all are 1, are a list of words.
+_CATEGORIES = 1000  # A text with more values than this is an id.
+
+
+def is_decision(record: Mapping[str, Json]) -> bool:
+    return isinstance(context := record.get("c", record), dict) and "_multi" in context
+
+
+def read_decisions(name: str, records: Iterable[tuple[str, int, Json]]) -> RawTable:
+    """A row for each decision or, where it has slots, for each of those. The reward is minus the cost."""
+    rows, contexts, numbers = list[Features](), list[Features](), list[int]()
+    items, changed, skipped, unit = dict[str, Features](), set[str](), Counter[str](), "line"
+    for unit, number, record in records:
+        where = f"{unit} {number} of {name}"
+        if isinstance(record, dict) and (record.get("_skipLearn") or ("RewardValue" in record and "c" not in record)):
+            skipped["marked _skipLearn" if record.get("_skipLearn") else "with a reward but no decision"] += 1
+            continue
+        try:
+            shared = record.get("c", record)
+            offered = _named(shared["_multi"])
+            context, outcomes = _features(shared), list(_outcomes(record, list(offered)))
+        except (LookupError, TypeError, AttributeError, ValueError) as error:
+            cause = f"it lacks {error}" if isinstance(error, KeyError) else error
+            raise ValueError(f"There is no decision of Vowpal Wabbit's in {where}: {cause}.") from None
+        changed.update(key for key, features in offered.items() if items.get(key, features) != features)
+        items |= offered
+        about = {CANDIDATES: tuple(offered)} | {key: record[key] for key in _OWN[-3:] if key in record}
+        page = {"slate": str(record.get("EventId", where))} if "_outcomes" in record else {}
+        rows += [outcome | about | page for outcome in outcomes]
+        contexts += [{f"c.{key}" if key in _OWN else key: x for key, x in context.items()}] * len(outcomes)
+        numbers += [number] * len(outcomes)
+    for cause, count in skipped.items():
+        warnings.warn(f"{name} has {count:,} lines {cause}. As in Vowpal Wabbit, they don't count.", stacklevel=6)
+    if changed:
+        warnings.warn(
+            f"In {name}, the features of {len(changed):,} actions such as {min(changed)!r} change between decisions. "
+            "An item has one row of features, so each has its latest.",
+            stacklevel=6,
+        )
+    if len({row.get("pdrop", 0) for row in rows}) > 1:
+        raise ValueError(
+            f"In {name}, pdrop differs between decisions, so they aren't a fair sample. Read each rate apart."
+        )
+    table = _table(name, contexts, np.array(numbers), unit)
+    table.columns |= {key: typed_cells(cells) for key, cells in by_key(rows).items()}
+    table.items = items
+    return table
+
+
+def decision_roles(parts: Sequence[RawTable], like: Spec) -> dict[str, object]:
+    """The options of `read` for such files. A feature that the observation spec `like` has, and they lack, is blank."""
+    names = list(dict.fromkeys(name for part in parts for name in part.columns))
+    roles: dict[str, object] = {role: role in names and role for role in _OWN[:5]}
+    features = [name for name in names if name not in _OWN] if like is None else columns_of(names_in(like) or {})
+    for part in parts:
+        part.columns |= {name: np.full(len(part.numbers), np.nan) for name in features if name not in part.columns}
+    return roles | {"observation": features or False, "episode": False, "terminated": False, "truncated": False}
+
+
+def items_of(parts: Sequence[RawTable], like: tf.TensorSpec | None) -> ItemsSpec:
+    """The actions of such files, typed as those of the spec `like`."""
+    items = {name: features for part in parts for name, features in (part.items or {}).items()}
+    raw = _table("the actions", list(items.values()), np.arange(1, len(items) + 1), "item")
+    for name in like.features if isinstance(like, ItemsSpec) else ():
+        raw.columns.setdefault(name, np.full(len(items), np.nan))
+    names = Table([RawTable(raw.name, {"item": np.array(list(items), object)}, raw.numbers)]).column("item")
+    table = Table([raw])
+    return typed_items(names, {name: table.column(name) for name in table.names}, like)
+
+
+def _outcomes(record: Mapping[str, Json], names: Sequence[str]) -> Iterator[Features]:
+    """`a` numbers the actions from 1, and a slot's `_a` from 0. Each lists the one that was taken first."""
+    if any("_slot_id" in action for action in record.get("c", record)["_multi"]):
+        raise ValueError("its slots share one cost, as with --slates, but a page needs a reward for each slot")
+    if "_outcomes" in record:
+        found = [(np.ravel(x["_a"])[0], x["_label_cost"], np.ravel(x["_p"])[0]) for x in record["_outcomes"]]
+    else:
+        index = (
+            record["_labelIndex"] if "_labelIndex" in record else (record.get("_label_Action") or record["a"][0]) - 1
+        )
+        probability = record["_label_probability"] if "_label_probability" in record else record["p"][0]
+        found = [(index, record["_label_cost"], probability)]
+    for index, cost, probability in found:
+        if not 0 <= index < len(names):
+            raise ValueError(f"it takes action {index + 1}, but offers {len(names)}")
+        yield {"action": names[index], "reward": 0 - cost, "probability": probability}
+
+
+def _named(actions: Sequence[Mapping[str, Json]]) -> dict[str, Features]:
+    """An action's name is its `_tag`, or a feature `id` that tells it from the others, or else all its features."""
+    described = list(map(_features, actions))
+    keys = [key for key in described[0] if key.rpartition(".")[2].lower() == "id"] if described else []
+    for key, names in [
+        ("", [x.get("_tag") for x in actions]),
+        *((key, [x.get(key) for x in described]) for key in keys),
+    ]:
+        if None not in names and len(set(map(str, names))) == len(names):
+            return {
+                str(name): {k: x for k, x in one.items() if k != key}
+                for name, one in zip(names, described, strict=True)
+            }
+    named: dict[str, Features] = {}
+    for one in described:
+        name = stem = ",".join(f"{key}={x if isinstance(x, str) else json.dumps(x)}" for key, x in sorted(one.items()))
+        while not name or name in named:
+            name = f"{stem}#{len(named) + 1}" if name == stem else f"{name}#"
+        named[name] = one
+    return named
+
+
+def _features(fields: Mapping[str, Json], prefix: str = "") -> Features:
+    found: Features = {}
+    for key, value in fields.items():
+        if key == "_text":
+            found[f"{prefix}text"] = tuple(value.split())
+        elif key.startswith("_") or value is None:
+            continue
+        elif isinstance(value, dict) or (isinstance(value, list) and any(isinstance(x, dict) for x in value)):
+            for part in value if isinstance(value, list) else [value]:
+                found |= _features(part, f"{prefix}{key}.")
+        else:
+            is_words = isinstance(value, list) and any(isinstance(x, str) for x in value)
+            found[prefix + key] = tuple(value) if is_words else int(value) if isinstance(value, bool) else value
+    return found
+
+
+def _table(name: str, records: Sequence[Features], numbers: np.ndarray, unit: str) -> RawTable:
+    """To Vowpal Wabbit, a number that is absent is 0, and a text is always a category."""
+    ones: dict[str, bool] = {}
+    for record in records:
+        ones |= {key: ones.get(key, True) and value == 1 for key, value in record.items()}
+    spaces = {key: key.partition(".")[0] * ("." in key) for key, is_one in ones.items() if is_one}
+    sizes = Counter(spaces.values())
+    if words := {key: f"{space or 'default'}.words" for key, space in spaces.items() if sizes[space] > _WORDS}:
+        records = [_with_words(record, words) for record in records]
+    table, texts = RawTable(name, {}, numbers, unit), dict[str, int]()
+    for key, cells in by_key(records).items():
+        if any(isinstance(cell, str) for cell in cells):
+            texts[key] = len(set(map(str, cells)))
+        elif not any(isinstance(cell, list | tuple) for cell in cells):
+            cells = [cell or 0 for cell in cells]
+        table.columns[key] = typed_cells(cells)
+    table.ids = frozenset(key for key, count in texts.items() if count > _CATEGORIES)
+    table.categorical = frozenset(texts) - table.ids
+    return table
+
+
+def _with_words(record: Features, words: Mapping[str, str]) -> Features:
+    found: Features = {key: value for key, value in record.items() if key not in words}
+    for key in record.keys() & words.keys():
+        found[words[key]] = tuple(sorted([*found.get(words[key], ()), key]))
+    return found
