@@ -5,7 +5,7 @@ import tensorflow as tf
 
 import tfrl
 
-NAMES = ["LinUCB", "LinearThompson", "SquareCB", "EpsilonGreedy", "NeuralLinear", "BernoulliThompson"]
+NAMES = ["LinUCB", "LinearThompson", "SquareCB", "EpsilonGreedy", "NeuralLinear", "BernoulliThompson", "CatalogBandit"]
 FEATURES, ARMS, BEST = 3, 4, 2
 MASKED = {"x": tf.TensorSpec([FEATURES]), "legal": tf.TensorSpec([ARMS], tf.bool)}
 SMALL_NETWORK = {"hidden_sizes": (4,), "gradient_steps": 4, "batch_size": 16, "buffer_size": 4096}
@@ -13,7 +13,8 @@ SMALL_NETWORK = {"hidden_sizes": (4,), "gradient_steps": 4, "batch_size": 16, "b
 
 def build(name, observation_spec=FEATURES, action_spec=ARMS, **options):
     specs = [action_spec] if name == "BernoulliThompson" else [observation_spec, action_spec]
-    return getattr(tfrl.bandits, name)(*specs, **{"seed": 0, **(SMALL_NETWORK if "Neural" in name else {}), **options})
+    small = {"NeuralLinear": SMALL_NETWORK, "CatalogBandit": {"table_size": 2**14}}.get(name, {})
+    return getattr(tfrl.bandits, name)(*specs, **{"seed": 0, **small, **options})
 
 
 def contexts(count, seed=0):

@@ -162,3 +162,34 @@ def test_a_simulation_is_resumed(run):
     run(f"{command} --steps 30 --out split")
     whole, split = run(f"{command} --steps 70"), run(f"{command} --steps 70 --out split --resume")
     assert (split["steps"], split["regret"]) == (70, whole["regret"])
+
+
+@pytest.mark.slow
+def test_a_catalogue_goes_from_files_through_fit_and_ope_to_an_exported_ranker(run):
+    def write(name, seed, skus):
+        rng = np.random.default_rng(seed)
+        pages = rng.permuted(np.tile(skus, (300, 1)), axis=1)[:, :2].ravel()
+        rows = {
+            "page": np.arange(600) // 2,
+            "user": np.arange(600) // 2 % 50,
+            "item": pages,
+            "on offer": "|".join(skus),
+        }
+        rows |= {"click": 1 * (rng.random(600) < np.where(pages == "b", 0.8, 0.1)), "prob": [1 / 3, 1 / 2] * 300}
+        pd.DataFrame(rows).to_csv(name, index=False)
+
+    write("monday.csv", 0, list("abc"))
+    write("tuesday.csv", 1, list("bcd"))
+    pd.DataFrame({"item": list("abc"), "price": [1, 2, 3]}).to_csv("items.csv", index=False)
+    columns = "--observation user --ids user --slate page --candidates 'on offer' --items items.csv"
+    assert run(f"fit catalogbandit monday.csv {columns} --table-size 4096 --out shop")["arms"] == 3
+    assert run("ope monday.csv " + columns)["iips"]["effective_sample_size"] == pytest.approx(300)
+
+    assert "'d'" in run("fit shop tuesday.csv --items items.csv", 1)
+    pd.DataFrame({"item": list("bcd"), "price": [2, 30, 4]}).to_csv("items.csv", index=False)
+    assert run("fit shop tuesday.csv --items items.csv")["new_arms"] == ["d"]
+    assert tfrl.load("shop").items.price.to_dict() == {"a": 1, "b": 2, "c": 30, "d": 4}
+    write("wednesday.csv", 2, list("abd"))
+    assert run("ope wednesday.csv --policy shop --estimators is iips")["is"]["verdict"] == "better"
+    ends = run("export shop served --k 2")
+    assert ends["outputs"]["action"]["shape"] == [None, 2] and ends["inputs"]["candidates"]["shape"] == [None, None]

@@ -16,7 +16,7 @@ import pandas as pd
 import tensorflow as tf
 
 import tfrl
-from tfrl.specs import BoundedTensorSpec, CategoricalSpec, DiscreteSpec, TensorSpec
+from tfrl.specs import BoundedTensorSpec, CategoricalSpec, DiscreteSpec, IdSpec, TensorSpec
 from tfrl.testing import GraphMatch, random_values
 
 NUMBERS = BoundedTensorSpec([2], tf.float32, 0, 50)
@@ -25,6 +25,7 @@ SHOPPER = {"age": BoundedTensorSpec((), tf.float64, 18, 90), "country": Categori
 UNSORTED = collections.namedtuple("Seen", "z a")(NUMBERS, DiscreteSpec((), tf.int64, 1, 2))
 IMAGE = TensorSpec([3, 3, 1], tf.uint8)
 SIGNS, ITEMS = DiscreteSpec((), tf.int64, -1, 1), CategoricalSpec(["sku-1", "sku-2", "café"])
+CATALOG = pd.DataFrame({"price": [5, None, 12.5], "tags": [["new", "red"], [], ["red"]]}, ITEMS.values)
 UNEVEN = BoundedTensorSpec([2], tf.float32, [-2, 3], [1, 4])
 
 
@@ -51,6 +52,7 @@ BANDITS = {
     "EpsilonGreedy": (NUMBERS, SIGNS, {}),
     "NeuralLinear": (NUMBERS, ITEMS, {"hidden_sizes": (3,), "buffer_size": 6, "train_every": 4, "gradient_steps": 2}),
     "BernoulliThompson": (ITEMS, {}),
+    "CatalogBandit": (SHOPPER | {"user": IdSpec()}, CATALOG, {"table_size": 2**10, "forgetting": 0.9}),
 }
 NAMES = [*DEEP, *BANDITS]
 

@@ -33,7 +33,8 @@ def results(tmp_path_factory):
     went_on = {name: json.loads(json.dumps(kinds.go_on(agent, 5))) for name, agent in ours.items()}
     for name, agent in ours.items():
         greedy = getattr(agent, "greedy_policy", agent.policy)
-        for policy, file in [(greedy, name), (greedy, f"{name}.tflite"), (agent.collect_policy, f"{name}-exploring")]:
+        lite = [(greedy, f"{name}.tflite")] * (name != "CatalogBandit")  # TFLite can't hash.
+        for policy, file in [(greedy, name), *lite, (agent.collect_policy, f"{name}-exploring")]:
             tfrl.export(policy, exports / file, "tflite" if file.endswith("tflite") else "saved_model")
             np.savez(exports / f"{file}.npz", **inputs_of(kinds.observations(agent)))
     processes.finish(elsewhere, processes.start("tests/saving/serve.py", exports))
@@ -56,7 +57,7 @@ def test_exports_act_as_the_policy_does_with_tensorflow_alone(results, name):
     agent, served = results[0][name], results[3]
     seen, exploring = kinds.observations(agent), served[f"{name}-exploring"]
     expected = getattr(agent, "greedy_policy", agent.policy).act(seen)
-    for found in (served[name], served[f"{name}.tflite"]):
+    for found in [served[name]] if name == "CatalogBandit" else [served[name], served[f"{name}.tflite"]]:
         assert list(found) == ["action"]
         if expected.dtype.kind == "f":
             np.testing.assert_allclose(found["action"], expected, rtol=0, atol=1e-5)

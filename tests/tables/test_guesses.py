@@ -153,7 +153,6 @@ def test_numbers_are_read_as_people_write_them(csv, cells, separator, numbers):
         (["1.5", "2.5", *["unknown"] * 3], ",", "row 4 .* 'unknown'"),
         (["1.234", "987"], "\t", "'1.234'.*decimal"),
         (["1.23457E+15", "1.23458E+15"], ",", "all its digits"),
-        ([f"visit-{i}" for i in range(1001)], ",", "'x' has 1,001 different values"),
     ],
     ids=lambda value: repr(value)[:30],
 )

@@ -12,7 +12,7 @@ import tensorflow as tf
 from tfrl.bandits._problem import Problem
 from tfrl.internal import checks
 from tfrl.specs import CategoricalSpec, ItemsSpec, ids
-from tfrl.specs.types import categories, category_counts
+from tfrl.specs.types import all_categories
 from tfrl.tables.items import items_in_frame
 
 EMPTY, UNKNOWN = -1, -2  # In place of an arm's index.
@@ -62,11 +62,11 @@ class Names:
 
     @functools.cached_property
     def _names(self) -> frozenset[Any]:
-        return frozenset(categories(self._spec, np.arange(category_counts(self._spec))).tolist())
+        return frozenset(all_categories(self._spec).tolist())
 
     @functools.cached_property
     def _sorted(self) -> tuple[np.ndarray, np.ndarray]:
-        codes = ids.codes_of(categories(self._spec, np.arange(category_counts(self._spec))))
+        codes = ids.codes_of(all_categories(self._spec))
         order = codes.argsort()
         return codes[order], order
 

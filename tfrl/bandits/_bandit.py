@@ -31,7 +31,7 @@ from tfrl.learners import Metrics
 from tfrl.policies import Decision
 from tfrl.specs import ItemsSpec
 from tfrl.specs.ids import dense, is_sequence
-from tfrl.specs.types import categories
+from tfrl.specs.types import all_categories
 from tfrl.specs.validation import BATCH, ONE_OR_BATCH
 from tfrl.tables.column import as_column
 from tfrl.tables.matching import cells_for, is_plain, observations_from
@@ -115,11 +115,7 @@ class Bandit(BaseAgent):
     def items(self) -> pd.DataFrame:
         """The arms that may be chosen, as the index of a table with their features, if they have any."""
         problem, spec = self.problem, self.action_spec
-        frame = (
-            spec.to_frame()
-            if isinstance(spec, ItemsSpec)
-            else pd.DataFrame(index=categories(spec, np.arange(problem.arms)))
-        )
+        frame = spec.to_frame() if isinstance(spec, ItemsSpec) else pd.DataFrame(index=all_categories(spec))
         return frame[problem.live[: problem.arms]]
 
     @property
@@ -253,7 +249,7 @@ class Bandit(BaseAgent):
         indices = self.policy.draw_ops(*self.inputs.from_loop(observations))[0][:, 0]
         if self.action_spec.dtype == tf.string:
             return indices, {"index": indices}
-        return gather(categories(self.action_spec, np.arange(self.problem.arms)), indices), {"index": indices}
+        return gather(all_categories(self.action_spec), indices), {"index": indices}
 
     def check_ops(self, transitions: Transition) -> dict[str, tf.Tensor]:
         _, legal = self.policy.legal_ops(self.inputs.from_loop(transitions.observation))

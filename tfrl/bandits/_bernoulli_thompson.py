@@ -86,12 +86,12 @@ class _Tallies(Model):
 class BernoulliThompson(Bandit):
     """Takes each arm with the probability that its success rate is the highest. Rewards are from 0 to 1.
 
-    It ignores contexts, apart from a mask and candidates. Pass None or a vector for one decision, or a batch for one decision
-    per row. The prior is `regularization` successes and as many failures. For an arm with few rows, such as a new one,
-    the prior is shifted towards the success rate of all arms.
+    It ignores contexts, apart from a mask and candidates. Pass None or a vector for one decision, or a batch for one
+    decision per row. The prior is `regularization` successes and as many failures. For an arm with few rows, such as a
+    new one, the prior is shifted towards the success rate of all arms.
 
     Args:
-        action_spec: A scalar integer spec, a `CategoricalSpec` of names or ids, a table of items, or the number of arms.
+        action_spec: A scalar integer spec, a `CategoricalSpec`, a table of items, or the number of arms.
         **options: The fields of `config_class`.
 
     Example:

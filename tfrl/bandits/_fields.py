@@ -64,7 +64,7 @@ class Fields(tf.Module):
             self._moments.update(self._all_numbers(leaves, [counted.shape[0]]), counted)
 
     def __call__(self, leaves: Mapping[int, tf.Tensor], outer: list[int | tf.Tensor]) -> Features:
-        """For leaves whose leading axes broadcast to `outer`. Numbers come first, and all at once, as they may be many."""
+        """For leaves whose leading axes broadcast to `outer`. Numbers come first, all in one piece."""
         fields = {i: self._first + place for place, (i, _) in enumerate(self._specs)}
         parts = [(tf.zeros([*outer, 0], tf.int64), tf.zeros([*outer, 0]), tf.zeros([0], tf.int64))]
         if self._moments is not None:

@@ -139,7 +139,7 @@ class HashedModel(Model):
         changes = tf.stack([gained, moved * gained + (moved - means) / variances], -1)
         self._table.add(slots, tf.where((~first & (values != 0))[..., None], changes / self._scale, 0))
 
-        # A mean's derivative by the logarithm of its prior variance is the mean times the prior's share of its precision.
+        # A mean's slope by its log prior variance is the mean times the prior's share of its precision.
         slopes = step[0] / self.link.note(error * step[0] / curvature, target) * values * means * variances * priors
         self._priors.ascend(tf.where(first, np.float64(0), slopes), context, item_fields)
 

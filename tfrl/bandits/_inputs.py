@@ -40,7 +40,7 @@ class Inputs:
     def contexts(
         self, given: Nest, caller: str, layout: Layout, *, slots: int | np.ndarray = 1, all_on_offer: bool = False
     ) -> tuple[list[Any], bool]:
-        """`features`, followed by any mask and any candidates, which must leave an arm for each of that many `slots`."""
+        """`features`, then any mask and any candidates, which must leave an arm for each of that many `slots`."""
         problem, (leaves, single) = self.problem, self.features(given, caller, layout)
         same_rows = layout._replace(sizes={"B": leaves[0].shape[0]})
         if (key := problem.mask_key) is not None:

@@ -72,7 +72,7 @@ class Intake:
         while True:  # The positions' effects and the model each rest on the other, so they take turns.
             size = len(slots) if self._workers.count > 1 else max(self._positions.rows // 4, _FIRST_SLOTS)
             part, some = [leaf[start : start + size] for leaf in leaves], slots[start : start + size]
-            self._positions.update(some, part[-1], self.expected(part))
+            self._positions.update(some, part[-2], part[-1], self.expected(part))
             last = start + size >= len(slots)
             metrics = self._learn(
                 [*part, self._positions.effects(some)], earlier + start, steps if last else steps and 0

@@ -7,6 +7,7 @@ from tfrl.bandits._model import state
 from tfrl.internal.runtime.state import State
 
 _MOST_LOG_ODDS = 30.0
+_LEAST_SLOPE = 0.1  # After no clicks. On a flatter line, the first rows would outweigh thousands of later ones.
 
 
 class Link(tf.Module):
@@ -18,7 +19,7 @@ class Link(tf.Module):
 
     def __init__(self) -> None:
         super().__init__()
-        self._line = state([0, 0.5, 1])  # Whether it is on the line, where that touches, and the rewards' unit.
+        self._line = state([0, 0, 1, 1])  # Whether it is on the line; its offset and its slope; and the rewards' unit.
         self._clicks = state([0, 0])  # And how many slots were looked at.
         self._noise = state([1, 0])  # Its variance over the line's slope, and the rows that say so.
 
@@ -33,30 +34,32 @@ class Link(tf.Module):
         return self._noise[1]
 
     def rewards(self, scores: tf.Tensor) -> tf.Tensor:
-        linear, rate, unit = tf.unstack(self._line.read_value())
-        return unit * _curve(scores, linear > 0, rate)[0]
+        linear, offset, slope, unit = tf.unstack(self._line.read_value())
+        return unit * _curve(scores, linear > 0, offset, slope)[0]
 
     def targets(self, rewards: tf.Tensor, looks: tf.Tensor, real: tf.Tensor) -> tf.Tensor:
-        """Moves to the line if any of these rows `[B]` calls for it. Returns what `error` needs of each, `[B, 4]`."""
-        was_linear, rate, unit = tf.unstack(self._line.read_value())
+        """Moves to the line if any of these rows `[B]` calls for it. Returns what `error` needs of each, `[B, 5]`."""
+        was_linear = self._line[0] > 0
         other = tf.cast(real & (rewards != 0) & (rewards != 1), tf.float64)
-        linear = (was_linear > 0) | (tf.cumsum(other) > 0)
+        linear = was_linear | (tf.cumsum(other) > 0)
         self._clicks.assign_add(tf.reduce_sum(tf.where(real & ~linear, tf.stack([rewards, looks]), 0), 1))
         clicks, seen = tf.unstack(self._clicks.read_value())
-        first = tf.where(clicks > 0, np.float64(1), tf.abs(tf.gather(rewards, tf.argmax(other))))
-        touches = tf.minimum(clicks + 0.5, seen + 0.5) / (seen + 1)
-        self._line.assign(tf.where(linear[-1] & (was_linear == 0), tf.stack([1, touches, first]), self._line))
-        _, rate, unit = tf.unstack(self._line.read_value())
-        scaled = tf.where(linear, rewards / unit, rewards)
-        return tf.stack([tf.cast(linear, tf.float64), rate * tf.ones_like(rewards), scaled, looks], 1)
+        rate = (tf.minimum(clicks, seen) + 0.5) / (seen + 1)
+        slope = tf.maximum(rate * (1 - rate), _LEAST_SLOPE / (1 + tf.minimum(clicks, tf.abs(seen - clicks))))
+        unit = tf.where(clicks > 0, np.float64(1), tf.abs(tf.gather(rewards, tf.argmax(other))))
+        line = tf.stack([1, rate - slope * tf.math.log(rate / (1 - rate)), slope, unit])
+        self._line.assign(tf.where(linear[-1] & ~was_linear, line, self._line))
+        _, offset, slope, unit = tf.unstack(self._line.read_value())
+        ones, scaled = tf.ones_like(rewards), tf.where(linear, rewards / unit, rewards)
+        return tf.stack([tf.cast(linear, tf.float64), offset * ones, slope * ones, scaled, looks], 1)
 
     def is_linear(self, target: tf.Tensor) -> tf.Tensor:
         return target[0] > 0
 
     def error(self, score: tf.Tensor, target: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         """The first derivative of a row's log-likelihood by its score, and minus the second."""
-        _, rate, reward, look = tf.unstack(target)
-        expected, slope = _curve(score, self.is_linear(target), rate)
+        _, offset, line_slope, reward, look = tf.unstack(target)
+        expected, slope = _curve(score, self.is_linear(target), offset, line_slope)
         return reward - look * expected, look * slope
 
     def note(self, squared_error: tf.Tensor, target: tf.Tensor) -> tf.Tensor:
@@ -72,8 +75,7 @@ class Link(tf.Module):
         self._noise.assign(self._noise * tf.stack([1, factor]))
 
 
-def _curve(scores: tf.Tensor, linear: tf.Tensor, rate: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+def _curve(scores: tf.Tensor, linear: tf.Tensor, offset: tf.Tensor, slope: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
     """The expected rewards, and their slopes."""
-    rates = tf.where(linear, rate, tf.sigmoid(tf.clip_by_value(scores, -_MOST_LOG_ODDS, _MOST_LOG_ODDS)))
-    slopes = rates * (1 - rates)
-    return tf.where(linear, rate + slopes * (scores - tf.math.log(rate / (1 - rate))), rates), slopes
+    rates = tf.sigmoid(tf.clip_by_value(scores, -_MOST_LOG_ODDS, _MOST_LOG_ODDS))
+    return tf.where(linear, offset + slope * scores, rates), tf.where(linear, slope, rates * (1 - rates))

@@ -7,6 +7,7 @@ from tfrl.bandits._model import state
 
 _SLOTS = 64  # Any further position counts as the last of these.
 _PRIOR_CLICKS = 4  # How much evidence the belief that all positions are alike is worth.
+_ROUNDS = 8  # Of fitting the arms and the positions in turn.
 _MOST = 50  # No position is taken to be looked at more than this many times as much as the first, or as little.
 
 
@@ -25,18 +26,37 @@ class Positions(tf.Module):
     def rows(self) -> int:
         return int(self.sums.numpy()[0].sum())
 
-    def update(self, slots: np.ndarray, rewards: np.ndarray, expected: np.ndarray) -> None:
-        columns = [np.ones(len(slots)), np.where(expected < 0, -rewards, rewards), np.abs(expected), np.square(rewards)]
+    def update(self, slots: np.ndarray, arms: np.ndarray, rewards: np.ndarray, expected: np.ndarray) -> None:
+        """Where the model is wrong about an arm in all its positions alike, that isn't put down to the positions."""
+        slots, (_, arms) = slots.clip(max=_SLOTS - 1), np.unique(arms, return_inverse=True)
+        came, sizes = np.where(expected < 0, -rewards, rewards), np.abs(expected)
         kept = self.rows / max(self.rows + len(slots), 1)
-        added = [np.bincount(slots.clip(max=_SLOTS - 1), column, _SLOTS) for column in columns]
-        self.sums.assign(self.sums.numpy() * np.array([1, kept, kept, kept])[:, None] + added)
+        sums = self.sums.numpy() * np.array([1, kept, kept, kept])[:, None]
+        sums += [np.bincount(slots, x, _SLOTS) for x in (np.ones(len(slots)), came, sizes, np.square(rewards))]
+        if sums[1].sum() > 0 and sizes.sum() > 0:
+            before = sums[2] - np.bincount(slots, sizes, _SLOTS)
+            for _ in range(_ROUNDS):
+                fitted = sizes * _ratios(sums)[slots] * sums[1].sum() / sums[2].sum()
+                prior = _prior(sums)
+                factors = (np.bincount(arms, came).clip(0) + prior) / (np.bincount(arms, fitted) + prior)
+                sums[2] = before + np.bincount(slots, sizes * factors[arms], _SLOTS)
+        self.sums.assign(sums)
 
     def effects(self, slots: np.ndarray | None = None) -> np.ndarray:
         """The factor on the expected reward in these slots, or in all that it has seen. That of the first is 1."""
-        rows, came, expected, squares = self.sums.numpy()
-        ratios = np.ones(_SLOTS)
-        if came.sum() > 0 and expected.sum() > 0:
-            prior = _PRIOR_CLICKS * squares.sum() / came.sum()
-            ratios = (came.clip(0) + prior) / (expected * came.sum() / expected.sum() + prior)
-        slots = np.arange(np.flatnonzero(rows).max(initial=0) + 1) if slots is None else slots
+        ratios = _ratios(sums := self.sums.numpy())
+        slots = np.arange(np.flatnonzero(sums[0]).max(initial=0) + 1) if slots is None else slots
         return np.asarray(np.clip(ratios / ratios[0], 1 / _MOST, _MOST)[slots.clip(max=_SLOTS - 1)])
+
+
+def _ratios(sums: np.ndarray) -> np.ndarray:
+    """Each position's rewards over those expected, beside that ratio for all."""
+    _, came, expected, _ = sums
+    if came.sum() <= 0 or expected.sum() <= 0:
+        return np.ones(_SLOTS)
+    return np.asarray((came.clip(0) + _prior(sums)) / (expected * came.sum() / expected.sum() + _prior(sums)))
+
+
+def _prior(sums: np.ndarray) -> float:
+    """The reward that is as telling as `_PRIOR_CLICKS` clicks."""
+    return float(_PRIOR_CLICKS * sums[3].sum() / sums[1].sum())

@@ -11,6 +11,7 @@ import tensorflow as tf
 from tfrl.bandits._indicators import Indicator, Indicators, lacking_in, room_for
 from tfrl.internal import checks
 from tfrl.internal.aliases import Array, Nest, Spec
+from tfrl.internal.memory import require_memory
 from tfrl.internal.runtime.compiled import bucket
 from tfrl.networks.preprocessor import FOR_IDS, is_category
 from tfrl.specs import (
@@ -51,7 +52,7 @@ class Reading(NamedTuple):
 
 
 class Problem:
-    """A context is features, and perhaps a mask and candidates. It travels as flat leaves without strings, in that order.
+    """A context is features, and perhaps a mask and candidates. It travels as flat leaves without strings.
 
     Attributes:
         arms: How many there are, K, with any that have been removed.
@@ -83,6 +84,7 @@ class Problem:
         self.arms, self.hashed, self.removed = self.actions.choices, reading.model == "hashed", sorted(removed)
         spare = max(self.arms // 8, 8) * isinstance(self.actions.spec, ItemsSpec)  # A catalogue is expected to grow.
         self.room = self.arms + spare if room is None else max(room, self.arms)
+        require_memory(f"A bandit with {self.arms:,} arms", 8 * self.room, "Use fewer.")
         self.live = np.arange(self.room) < self.arms
         self.live[self.removed] = False
         self._find_keys()

@@ -130,10 +130,9 @@ def _action_spec(arguments: argparse.Namespace, log: AnyLog) -> Spec:
 
 
 def _arms(agent: _agents.AnyAgent) -> list[int | str]:
-    import numpy as np
 
-    from tfrl.specs.types import categories
+    from tfrl.specs.types import all_categories
 
     if not isinstance(agent, tfrl.bandits.Bandit):
         return []
-    return categories(agent.action_spec, np.arange(agent.problem.arms)).tolist()
+    return all_categories(agent.action_spec).tolist()

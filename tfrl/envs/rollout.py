@@ -17,9 +17,9 @@ from tfrl.internal import checks
 from tfrl.internal.aliases import EnvLike, Nest
 from tfrl.internal.runtime.random import derive
 from tfrl.policies import NetworkPolicy, Policy, RecurrentPolicy, UniformPolicy
-from tfrl.specs import Actions, BoundedTensorSpec, CategoricalSpec, DiscreteSpec
+from tfrl.specs import Actions, BoundedTensorSpec, CategoricalSpec, DiscreteSpec, IdSpec
 from tfrl.specs.nests import label, leaves_by_path
-from tfrl.specs.types import bounds, categories, category_counts, columns_in, is_image, positions
+from tfrl.specs.types import all_categories, bounds, category_counts, columns_in, is_image, positions
 from tfrl.specs.validation import Layout
 from tfrl.tables.spec_names import leaves_by_key, names_for
 from tfrl.time_steps import restarted
@@ -137,12 +137,14 @@ def _row_by_row(function: Callable[[Any], Any], env: Environment, batch: Any) ->
 
 
 def _fits(ours: tf.TensorSpec, theirs: BoundedTensorSpec, action: bool) -> bool:
+    if isinstance(ours, IdSpec):
+        return bool(theirs.shape == () and not (ours.many or theirs.dtype.is_floating))
     if ours.shape != theirs.shape or (ours.dtype == tf.string) != (theirs.dtype == tf.string):
         return False
     if action and (isinstance(ours, CategoricalSpec) or isinstance(theirs, CategoricalSpec)):
         if not Actions(ours).kind == Actions(theirs).kind == "discrete":
             return False
-        arms = positions(theirs, categories(ours, np.arange(int(category_counts(ours)))))
+        arms = positions(theirs, all_categories(ours))
         return bool(np.all((arms >= 0) & (arms < category_counts(theirs))))
     if not action and not isinstance(ours, DiscreteSpec):
         return is_image(theirs) or not is_image(ours)

@@ -70,10 +70,10 @@ def read_decisions(name: str, records: Iterable[tuple[str, int, Json]]) -> RawTa
     return table
 
 
-def decision_roles(parts: Sequence[RawTable], like: Spec) -> dict[str, object]:
+def decision_roles(parts: Sequence[RawTable], like: Spec) -> dict[str, Json]:
     """The options of `read` for such files. A feature that the observation spec `like` has, and they lack, is blank."""
     names = list(dict.fromkeys(name for part in parts for name in part.columns))
-    roles: dict[str, object] = {role: role in names and role for role in _OWN[:5]}
+    roles: dict[str, Json] = {role: role in names and role for role in _OWN[:5]}
     features = [name for name in names if name not in _OWN] if like is None else columns_of(names_in(like) or {})
     for part in parts:
         part.columns |= {name: np.full(len(part.numbers), np.nan) for name in features if name not in part.columns}
@@ -147,7 +147,7 @@ def _features(fields: Mapping[str, Json], prefix: str = "") -> Features:
     return found
 
 
-def _table(name: str, records: Sequence[Features], numbers: np.ndarray, unit: str) -> RawTable:
+def _table(name: str, records: Sequence[Mapping[str, Json]], numbers: np.ndarray, unit: str) -> RawTable:
     """To Vowpal Wabbit, a number that is absent is 0, and a text is always a category."""
     ones: dict[str, bool] = {}
     for record in records:
@@ -168,7 +168,7 @@ def _table(name: str, records: Sequence[Features], numbers: np.ndarray, unit: st
     return table
 
 
-def _with_words(record: Features, words: Mapping[str, str]) -> Features:
+def _with_words(record: Mapping[str, Json], words: Mapping[str, str]) -> Features:
     found: Features = {key: value for key, value in record.items() if key not in words}
     for key in record.keys() & words.keys():
         found[words[key]] = tuple(sorted([*found.get(words[key], ()), key]))

@@ -1,17 +1,14 @@
-"""Rows that are slots of pages, and rows that list their candidates."""
+"""Rows that are slots of pages."""
 
 import dataclasses
 from collections.abc import Mapping
 
 import numpy as np
 import pandas as pd
-import tensorflow as tf
 
 from tfrl.internal.aliases import Nest
 from tfrl.logs.episodes import Episodes, by_ids
-from tfrl.specs import CategoricalSpec, ids
 from tfrl.specs.nests import label, leaves_by_path, map_leaves
-from tfrl.specs.types import categories, category_counts
 from tfrl.tables.column import Column, Where
 
 
@@ -60,39 +57,17 @@ def require_sound_pages(pages: Episodes, actions: np.ndarray, observations: Nest
             )
 
 
-def with_candidates(
-    spec: tf.TensorSpec, lists: np.ndarray, actions: np.ndarray, where: Where, *, grows: bool
-) -> tf.TensorSpec:
-    """The action spec, with any candidates that it lacks if it `grows`. Each row's action must be a candidate."""
-    for row, (action, offered) in enumerate(zip(actions.tolist(), lists, strict=True)):
-        if str(action) not in offered:
-            raise ValueError(
-                f"In {where(row)}, the action {action!r} isn't among the candidates, {list(offered)!r:.100}. "
-                "Names with spaces or commas need a | between them, or a list as in JSON."
-            )
-    known = categories(spec, np.arange(category_counts(spec))).tolist()
-    if not (new := sorted(set(ids.flat(lists)[0]).difference(map(str, known)))):
-        return spec
-    numbered = [name for name in new if name == str(ids.codes_of([name])[0])] if spec.dtype != tf.string else new
-    if not grows or len(numbered) < len(new):
-        name = min(set(new).difference(numbered), default=new[0])
-        row = next(row for row, offered in enumerate(lists) if name in offered)
-        raise ValueError(f"In {where(row)}, the candidate {name!r} isn't in the catalogue, {spec!r}.")
-    spec = spec if isinstance(spec, CategoricalSpec) else CategoricalSpec(known)
-    return spec.with_values(new if spec.dtype == tf.string else sorted(map(int, new)))
-
-
 def as_slots(columns: Mapping[str, Nest], extras: Mapping[str, Column]) -> tuple[dict[str, Nest], dict[str, Column]]:
     """From columns with a row for each page, to those with a row for each slot."""
     shape = columns["action"].cells.shape
     of_slots = [role for role in ("action", "reward", "probability") if role in columns]
     for role in of_slots:
         if len(shape) != 2 or columns[role].cells.shape != shape:
-            found = " and ".join(
+            shapes = " and ".join(
                 f"{columns[one].label} has {columns[one].cells.shape}" for one in {"action": 0, role: 0}
             )
             raise ValueError(
-                f"With slates=True, actions, rewards and probabilities have one shape [N, k], but {found}."
+                f"With slates=True, actions, rewards and probabilities have one shape [N, k], but {shapes}."
             )
     pages, slots = shape
 

@@ -7,10 +7,10 @@ import numpy as np
 import pandas as pd
 import tensorflow as tf
 
-from tfrl.specs import Actions, CategoricalSpec, DiscreteSpec
-from tfrl.specs.types import LARGEST, bounds
+from tfrl.specs import Actions, CategoricalSpec, DiscreteSpec, ids
+from tfrl.specs.types import LARGEST, all_categories, bounds
 from tfrl.tables import spelling
-from tfrl.tables.column import AS_CATEGORIES, Column
+from tfrl.tables.column import AS_CATEGORIES, Column, Where
 from tfrl.tables.features import TypedValues, known_categories, shaped, typed_categories
 
 _MOST_CHOICES = 1000  # In one entry of a vector of integers that is taken for choices.
@@ -47,6 +47,28 @@ def typed_actions(
                 actions = Actions(type(spec)((), spec.dtype, low, new.max(), spec.name))
     column.require((values >= actions.lowest) & (values <= actions.highest), values, f"in {spec!r}")
     return TypedValues(actions.spec, values.astype(spec.dtype.as_numpy_dtype, copy=False))
+
+
+def with_candidates(
+    spec: tf.TensorSpec, lists: np.ndarray, actions: np.ndarray, where: Where, *, grows: bool
+) -> tf.TensorSpec:
+    """The action spec, with any candidates that it lacks if it `grows`. Each row's action must be a candidate."""
+    for row, (action, offered) in enumerate(zip(actions.tolist(), lists, strict=True)):
+        if str(action) not in offered:
+            raise ValueError(
+                f"In {where(row)}, the action {action!r} isn't among the candidates, {list(offered)!r:.100}. "
+                "Names with spaces or commas need a | between them, or a list as in JSON."
+            )
+    known = all_categories(spec).tolist()
+    if not (new := sorted(set(ids.flat(lists)[0]).difference(map(str, known)))):
+        return spec
+    numbered = [name for name in new if name == str(ids.codes_of([name])[0])] if spec.dtype != tf.string else new
+    if not grows or len(numbered) < len(new):
+        name = min(set(new).difference(numbered), default=new[0])
+        row = next(row for row, offered in enumerate(lists) if name in offered)
+        raise ValueError(f"In {where(row)}, the candidate {name!r} isn't in the catalogue, {spec!r}.")
+    spec = spec if isinstance(spec, CategoricalSpec) else CategoricalSpec(known)
+    return spec.with_values(new if spec.dtype == tf.string else sorted(map(int, new)))
 
 
 def as_amounts(actions: np.ndarray, spec: tf.TensorSpec) -> np.ndarray:

@@ -14,9 +14,9 @@ from numpy.typing import ArrayLike
 from tfrl.internal import checks
 from tfrl.internal.aliases import Array, Nest, Spec
 from tfrl.internal.memory import require_memory
-from tfrl.logs._pages import as_slots, by_slates, require_sound_pages, slots_in, with_candidates
+from tfrl.logs._pages import as_slots, by_slates, require_sound_pages, slots_in
 from tfrl.logs._roles import as_list
-from tfrl.logs.actions import typed_actions
+from tfrl.logs.actions import typed_actions, with_candidates
 from tfrl.logs.episodes import Episodes, by_ends, by_ids, require_in_order, require_whole
 from tfrl.logs.items import Items, joined_items, read_items
 from tfrl.logs.log import Log, LogMeta, columns_like, in_memory
@@ -116,8 +116,8 @@ def from_arrays(
         terminated: `[N]`, true where the task ended.
         truncated: `[N]`, true where the episode was cut off.
         extras: Other columns to keep, by name.
-        slates: Whether actions, rewards and probabilities are pages `[N, k]`, as from `rank`. The log has a row for each
-            slot.
+        slates: Whether actions, rewards and probabilities are pages `[N, k]`, as from `rank`. The log has a row
+            for each slot.
         positions: `[N]`, for rows that are single slots, each with the probability of its item in its position.
         items, ids, like, action_spec, scaled_actions, time_limit, min_probability: As for `read`.
 
@@ -179,7 +179,8 @@ def build(
         )
     actions = typed_actions(columns["action"], known.action_spec, **how)
     guessed = known.guessed or known.action_spec is None
-    spec, observations, following = NOTHING, None, None
+    spec, following = NOTHING, None
+    observations: Nest = None
     if "observation" in columns:
         spec, observations = typed_observations(columns["observation"], known.observation_spec)
         if "next_observation" in columns:

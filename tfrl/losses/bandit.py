@@ -1,4 +1,4 @@
-"""Regression on the rewards of the arms that were pulled (Riquelme et al., 2018, arXiv:1802.09127), and a Bayesian step."""
+"""Learning the rewards of the arms that were pulled: by regression, or by a Bayesian step for each row."""
 
 import tensorflow as tf
 from tensorflow import Tensor
@@ -11,7 +11,7 @@ __all__ = ["build_posterior_update", "build_reward_loss"]
 
 @tf.function(autograph=False)
 def build_reward_loss(predictions_t: Tensor, actions_t: Tensor, rewards_tp1: Tensor, weights: Tensor = 1.0) -> Tensor:
-    """Mean squared error of `predictions_t[action]`, where `predictions_t` is `[B, A]`.
+    """Mean squared error of `predictions_t[action]`, where `predictions_t` is `[B, A]` (Riquelme et al., 2018).
 
     No gradient reaches the rewards. An action outside 0 to A - 1 makes the loss NaN.
     """

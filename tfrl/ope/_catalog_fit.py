@@ -23,7 +23,7 @@ from tfrl.policies import Policy
 from tfrl.specs import Actions, DiscreteSpec, IdSpec, ItemsSpec
 from tfrl.specs.nests import leaves_by_path
 from tfrl.specs.serialization import from_plain, to_plain
-from tfrl.specs.types import categories, category_counts
+from tfrl.specs.types import all_categories, category_counts
 from tfrl.specs.validation import BATCH
 from tfrl.tables.items import items_in_frame
 
@@ -116,7 +116,7 @@ class CatalogFit:
 
 @functools.lru_cache(maxsize=1)
 def _blank_bandit(description: str) -> tuple[CatalogBandit, dict[str, np.ndarray]]:
-    """With its state before it learns. One serves every fold and policy, since tracing takes longer than a small fit."""
+    """With its state before it learns. One serves every fold and policy, as tracing is slower than a small fit."""
     observation_spec, action_spec, options = json.loads(description)
     bandit = CatalogBandit(from_plain(observation_spec), from_plain(action_spec), seed=0, **options)
     return bandit, _state(bandit)
@@ -138,7 +138,7 @@ def _arms(weighted: WeightedLog, count: int) -> tf.TensorSpec:
         return DiscreteSpec((), tf.int64, 0, count - 1)
     if _has_features(spec) or not _has_features(logged):
         return spec
-    names = categories(spec, np.arange(count)).tolist()
+    names = all_categories(spec).tolist()
     table = logged.with_values(name for name in names if name not in logged.positions)
     return items_in_frame(table.to_frame().loc[names], logged)
 

@@ -148,7 +148,8 @@ def compare(
         log: A `Log`; or for "is" and "wis", the result of `tfrl.logs.scan`.
         policies: Maps names to policies, in any form that `OffPolicyEstimator` takes.
         gamma: The discount.
-        estimators: Some of "is", "wis", "dm", "dr" and for pages "iips", or classes. By default, all that can judge from this log.
+        estimators: Some of "is", "wis", "dm", "dr" and for pages "iips", or classes. By default, all that can
+            judge from this log.
         **options: Passed to the estimators, such as `confidence`, `reward_range` and `cluster`.
 
     Returns:

@@ -18,7 +18,7 @@ from tfrl.ope.targets import Candidates, Draws, TargetPolicy, log_of, own_rows, 
 from tfrl.policies import Policy
 from tfrl.specs import Actions, CategoricalSpec
 from tfrl.specs.nests import leaves_by_path, rows_of
-from tfrl.specs.types import categories, category_counts
+from tfrl.specs.types import all_categories, category_counts
 from tfrl.tables.column import Column
 
 MANY_ARMS = 256  # With more, a number for each arm in each row costs too much.
@@ -211,7 +211,7 @@ class RLlibTarget(_EnumeratedTarget):
             moved = {"prev_actions": "actions", "prev_rewards": "rewards"}
             moved |= {key: key.replace("_in_", "_out_") for key in batch if str(key).startswith("state_in_")}
             batch = {key: np.asarray(batch[to])[following] for key, to in moved.items() if key in batch and to in batch}
-        actions = categories(spec, np.arange(int(category_counts(spec))))
+        actions = all_categories(spec)
         asked = (
             RLlibBatch(batch, obs=observations, actions=np.full(rows, action, actions.dtype)) for action in actions
         )

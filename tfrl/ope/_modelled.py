@@ -65,7 +65,7 @@ class _ModelledEstimator(StandardEstimator):
         if weighted.target.no_candidates or self._uses_catalog_model(weighted):
             return weighted.target.no_candidates
         if has_ids(log) or log.positions is not None or isinstance(weighted.target, OfferTarget):
-            return "Only model='auto' reads ids, candidates and pages, and only for a tfrl policy or a function on a bandit's log."
+            return "Only model='auto' reads ids, candidates and pages, for a policy or a function on a bandit's log."
         return None
 
     def _uses_catalog_model(self, weighted: WeightedLog) -> bool:

@@ -18,7 +18,7 @@ from tfrl.policies import Policy, UniformPolicy
 from tfrl.policies.policy import Offer
 from tfrl.specs import ids
 from tfrl.specs.nests import rows_of
-from tfrl.specs.types import CANDIDATES, categories, category_counts, is_list_spec
+from tfrl.specs.types import CANDIDATES, all_categories, category_counts, is_list_spec
 
 _CHUNK_NUMBERS = 2**21  # About the most probabilities that are held at once.
 _LISTED, _SAMPLED = 64, 16  # The ways to fill the slots above are listed if they are few, and otherwise sampled.
@@ -116,8 +116,8 @@ class OfferTarget(TargetPolicy):
 
     def _marginals(self, chunk: _Chunk, rng: np.random.Generator) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """The same, averaged over the ways to fill the slots above. A sample of those is unbiased."""
-        owners, left = np.arange(len(chunk.slots)), chunk.offer.arms >= 0
-        weights = np.ones(len(owners))
+        owners, left = np.flatnonzero(chunk.slots), chunk.offer.arms >= 0
+        weights: np.ndarray = np.ones(len(owners))
         for slot in range(chunk.rows.shape[1]):
             masses = weights[:, None] * chunk.offer.probabilities(owners, left)
             some, firsts = np.unique(owners, return_index=True)
@@ -128,7 +128,7 @@ class OfferTarget(TargetPolicy):
             elif goes_on.any():
                 parents, places = np.nonzero(masses * goes_on[:, None])
                 weights = _resampled(masses[parents, places], owners[parents], rng)
-                parents, places, weights = (x[weights > 0] for x in (parents, places, weights))
+                parents, places, weights = parents[kept := weights > 0], places[kept], weights[kept]
                 owners, left = owners[parents], left[parents]
                 left[np.arange(len(left)), places] = False
 
@@ -162,8 +162,8 @@ class OfferTarget(TargetPolicy):
         probs = 1.0 * (arms >= 0) if self._is_uniform else self._first_slot(observations, rows)
         for row in np.flatnonzero(np.count_nonzero(probs, axis=1) < slots)[:1]:
             raise ValueError(
-                f"In {log.meta.where(rows[row])}, the policy gives a probability to {np.count_nonzero(probs[row])} arms, "
-                f"so it can't fill {slots[row]} slots. Give a bandit's policy, or some probability to the runners-up."
+                f"In {log.meta.where(rows[row])}, the policy gives too few arms a probability to fill "
+                f"{slots[row]} slots. Give a bandit's policy, or some probability to the runners-up."
             )
 
         def probabilities(some: np.ndarray, left: np.ndarray) -> np.ndarray:
@@ -183,21 +183,23 @@ class OfferTarget(TargetPolicy):
         )
         if probs.shape[1] != self._count:
             raise ValueError(
-                f"The policy gives {probs.shape[1]} probabilities in each row, but the log has the actions {self._spec!r}. "
-                "Say which is which: read the log with items, or an action_spec, that lists the policy's actions in order."
+                f"The policy gives {probs.shape[1]} probabilities in each row, but the log has {self._spec!r}. "
+                "Say which is which: read the log with items, or an action_spec, in the policy's order."
             )
         return probs
 
     @functools.cached_property
     def _names(self) -> pd.Index:
-        return pd.Index(categories(self._spec, np.arange(self._count))).astype(str)
+        return pd.Index(all_categories(self._spec)).astype(str)
 
 
 def _resampled(masses: np.ndarray, owners: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """For owners in order, whose masses sum to 1: the same in expectation, with few above 0 (systematic sampling)."""
+    """For owners in order, whose masses sum to 1: the same in expectation, with few above 0.
+
+    Large masses stay, and the others are sampled systematically (Fearnhead and Clifford, 2003).
+    """
     sizes = np.bincount(owners)
-    totals = np.cumsum(masses)
-    before = (totals - masses)[np.minimum(np.cumsum(sizes) - sizes, len(masses) - 1)]
-    ends = (totals - before[owners]) * _SAMPLED + rng.random(len(sizes))[owners]
-    counts = np.floor(ends) - np.floor(ends - masses * _SAMPLED)
-    return np.where(sizes[owners] <= _LISTED, masses, counts / _SAMPLED)
+    stays = (sizes[owners] <= _LISTED) | (masses >= 1 / _SAMPLED)
+    steps = np.where(stays, 0, masses * _SAMPLED)
+    ends = np.cumsum(steps) + rng.random(len(sizes))[owners]
+    return np.where(stays, masses, (np.floor(ends) - np.floor(ends - steps)) / _SAMPLED)

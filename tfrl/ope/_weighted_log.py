@@ -177,8 +177,8 @@ def as_target(policy: PolicyLike, log: Log, batch: BatchLike) -> TargetPolicy:
             return ArrayTarget(pages.unordered(np.ravel(policy)), log, batch)
         if len(policy) != pages.count:
             raise ValueError(
-                f"For {pages.count:,} pages, an array must be [N, k] with the logged items' new probabilities, or [N, K] "
-                f"with the first slot's, but has shape {np.shape(policy)}."
+                f"For {pages.count:,} pages, an array must be [N, k] with the logged items' new probabilities, or "
+                f"[N, K] with the first slot's, but has shape {np.shape(policy)}."
             )
     lists = isinstance(policy, BanditPolicy) and policy.problem.candidates_key is not None
     offers = lists or log.positions is not None or (type(policy) is UniformPolicy and has_candidates(log))

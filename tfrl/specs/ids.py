@@ -7,6 +7,7 @@ fingerprints depend on the codes, so no formula here may change.
 import re
 from collections.abc import Iterable, Sequence
 from itertools import chain
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -38,7 +39,9 @@ def id_text(value: object) -> str:
         return "" if value == NO_ID else str(int(value))
     if not is_sequence(value) and pd.isna(value):
         return ""
-    if isinstance(value, float | np.floating) and abs(value) < 2**53 and not value % 1:  # Beside a blank, in pandas.
+    if (
+        isinstance(value, float | np.floating) and abs(float(value)) < 2**53 and not value % 1
+    ):  # Beside a blank, in pandas.
         return str(int(value))
     raise ValueError(f"holds {value!r:.60}, but an id is text, or a whole number that is stored exactly")
 
@@ -68,7 +71,7 @@ def as_lists(given: Array) -> np.ndarray:
     return np.fromiter([given], object, 1).reshape(())
 
 
-def flat(lists: np.ndarray) -> tuple[Iterable[object], np.ndarray]:
+def flat(lists: np.ndarray) -> tuple[Iterable[Any], np.ndarray]:
     """The members of lists `[B]`, one list after another, and their lengths."""
     if others := [cell for cell in lists if not is_sequence(cell)]:
         raise ValueError(f"holds {others[0]!r:.60}, but each row must be a list of ids")
@@ -76,7 +79,7 @@ def flat(lists: np.ndarray) -> tuple[Iterable[object], np.ndarray]:
 
 
 def padded(members: np.ndarray, lengths: np.ndarray, blank: object, *, closely: bool = False) -> np.ndarray:
-    """The inverse of `flat`, as a matrix whose width is a power of two, or with `closely` one of eight steps up to it."""
+    """The inverse of `flat`, as a matrix. Its width is a power of two or, with `closely`, some eighths of one."""
     longest = max(int(lengths.max(initial=0)), _NARROWEST)
     step = max(bucket(longest) // 8, _NARROWEST) if closely else bucket(longest)
     matrix = np.full([len(lengths), -(-longest // step) * step], blank, members.dtype)

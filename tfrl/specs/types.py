@@ -280,6 +280,11 @@ def categories(spec: tf.TensorSpec, indices: np.ndarray) -> np.ndarray:
     return (indices + spec.minimum.astype(np.int64)).astype(spec.minimum.dtype, copy=False)
 
 
+def all_categories(spec: tf.TensorSpec) -> np.ndarray:
+    """Every value of a scalar spec of choices, in order."""
+    return categories(spec, np.arange(int(category_counts(spec))))
+
+
 def _brief(values: np.ndarray) -> str:
     if values.size and values.dtype.kind != "U" and np.all(values == values.flat[0]):
         return str(values.flat[0])

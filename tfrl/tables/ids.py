@@ -4,6 +4,7 @@ import functools
 import json
 import re
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -58,23 +59,22 @@ def id_values(column: Column, spec: IdSpec) -> np.ndarray:
         codes, distinct = column.categories(blank=True)
         return np.array(list(map(id_text, distinct.tolist())), object)[codes]
     name = functools.lru_cache(None)(id_text)  # So that equal ids are one object.
-    cells = column.as_spelt().cells
-    codes, cells = (cells.codes, [*cells.categories, None]) if isinstance(cells, pd.Categorical) else (None, cells)
+    cells: Any = column.as_spelt().cells
+    rows = np.arange(len(cells))
+    if isinstance(cells, pd.Categorical):  # Each text is parsed once.
+        rows, cells = cells.codes, [*cells.categories, None]
     lists = np.empty(len(cells), object)
     for i, cell in enumerate(cells):
         try:
             found = members(cell) if isinstance(cell, str) else cell if is_sequence(cell) else [cell]
             lists[i] = tuple(filter(None, map(name, found.tolist() if isinstance(found, np.ndarray) else found)))
         except (TypeError, ValueError) as error:
-            row, cause = (
-                i if codes is None else int((codes == i).argmax()),
-                f" It {error}." * (type(error) is ValueError),
-            )
-            raise column.cell_error(row, cell, "a list of ids", cause) from None
-    return lists if codes is None else lists[codes]
+            cause = f" It {error}." * (type(error) is ValueError)
+            raise column.cell_error(int((rows == i).argmax()), cell, "a list of ids", cause) from None
+    return lists[rows]
 
 
-def _head(column: Column) -> list[object]:
+def _head(column: Column) -> list[Any]:
     cells = column.cells
     return list(cells[:_SAMPLE] if cells.ndim > 1 else cells[np.flatnonzero(~pd.isna(cells))[:_SAMPLE]])
 

@@ -44,9 +44,10 @@ def typed_items(names: Column, columns: Mapping[str, Column], like: tf.TensorSpe
     codes, distinct = known_categories(names, known, blank=False)
     if (again := pd.Index(values := distinct[codes]).duplicated()).any():
         row = int(again.argmax())
+        name, first = values.tolist()[row], int((values == values[row]).argmax())
         raise ValueError(
-            f"The item {values[row : row + 1].tolist()[0]!r} is in {names.where(int((values == values[row]).argmax()))} "
-            f"and again in {names.where(row)}. Each item needs a name of its own, and one row."
+            f"The item {name!r} is in {names.where(first)} and again in {names.where(row)}. "
+            "Each item needs a name of its own, and one row."
         )
     columns = {name: x for name, x in columns.items() if not _ROW_NUMBERS.fullmatch(name) and name not in names.names}
     if isinstance(like, ItemsSpec) and like.feature_specs:

@@ -147,7 +147,7 @@ class BanditLogLoop(LogLoop):
 
     def _known(self, piece: Log) -> np.ndarray:
         """Which rows of the piece in hand the bandit has learnt."""
-        (leaves, match), marks = self._checked, self.agent.provenance.log_checksums
+        (leaves, match, _), marks = self._checked, self.agent.provenance.log_checksums
         if match.unplaced and not self._again:
             raise ValueError(
                 "train_offline: the bandit has learnt some of these rows, but in another order and too long ago to "

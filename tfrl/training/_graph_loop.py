@@ -14,7 +14,8 @@ from tfrl.envs.in_graph import InGraph
 from tfrl.internal.aliases import Array, Nest
 from tfrl.internal.runtime.compiled import Compiled
 from tfrl.internal.runtime.variables import zeros
-from tfrl.specs import CategoricalSpec
+from tfrl.specs import CategoricalSpec, IdSpec
+from tfrl.specs.ids import codes_of
 from tfrl.specs.nests import label
 from tfrl.specs.types import positions
 from tfrl.specs.validation import Schema
@@ -188,6 +189,9 @@ class _Simulation:
 
 def _translated(leaf: tf.Tensor, source: tf.TensorSpec, target: tf.TensorSpec) -> tf.Tensor:
     """From one spec to a like one. Strings are positions in a vocabulary, and the two vocabularies may differ."""
+    if isinstance(target, IdSpec):
+        named = isinstance(source, CategoricalSpec) and source.dtype == tf.string
+        return tf.gather(codes_of(source.array), leaf) if named else tf.cast(leaf, tf.int64)
     if not (isinstance(source, CategoricalSpec) and target.dtype == tf.string):
         return tf.cast(leaf, target.dtype)
     return leaf if source == target else tf.gather(positions(target, np.array(source.values, object)), leaf)
