@@ -3,7 +3,7 @@ BIN := .venv/bin
 INSTALLED := .venv/.installed
 
 .PHONY: demo test test-quick docs notebooks lint format benchmark scores bandit-benchmark regret intervals log-benchmark
-.PHONY: test-oldest memory crashes races deep-sea pixels pong offline-scores replay-benchmark large-logs
+.PHONY: test-oldest memory crashes races deep-sea pixels pong offline-scores replay-benchmark large-logs catalog pages
 
 demo: $(INSTALLED)
 	@$(BIN)/tfrl train sac Pendulum-v1 --steps 8000 --seed 0 --episodes 100 --out runs/demo --overwrite
@@ -53,6 +53,12 @@ bandit-benchmark: $(INSTALLED)
 
 regret: $(INSTALLED)
 	$(BIN)/python benchmarks/regret.py $(if $(DATA),--data "$(DATA)")
+
+catalog: $(INSTALLED)
+	$(BIN)/python benchmarks/catalog.py $(if $(DATA),--data "$(DATA)")
+
+pages: $(INSTALLED)
+	$(BIN)/python benchmarks/pages.py
 
 intervals: $(INSTALLED)
 	$(BIN)/python benchmarks/intervals.py

@@ -131,7 +131,7 @@ def test_a_network_keeps_what_it_has_learnt_and_learns_the_new(hidden_sizes, tmp
     tfrl.train_offline(bandit, log, 200, progress=False)
     before, new = bandit.predict(known), pd.concat([country("BR", 3.0), country("PT", -2.0).assign(age=None)])
     twin = copy.deepcopy(bandit)
-    twin.grow(features=[(1, 0, "BR"), (0, 0, None)])
+    twin.grow(twin.problem, [(1, 0, "BR"), (0, 0, None)])
     np.testing.assert_allclose(twin.predict(known), before, atol=1e-5)
 
     tfrl.train_offline(bandit, read(new, like=bandit), 400, progress=False)

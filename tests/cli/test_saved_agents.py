@@ -185,7 +185,7 @@ def test_a_catalogue_goes_from_files_through_fit_and_ope_to_an_exported_ranker(r
     assert run(f"fit catalogbandit monday.csv {columns} --table-size 4096 --out shop")["arms"] == 3
     assert run("ope monday.csv " + columns)["iips"]["effective_sample_size"] == pytest.approx(300)
 
-    assert "'d'" in run("fit shop tuesday.csv --items items.csv", 1)
+    assert "'d'" in run("fit shop tuesday.csv --items items.csv", 2)
     pd.DataFrame({"item": list("bcd"), "price": [2, 30, 4]}).to_csv("items.csv", index=False)
     assert run("fit shop tuesday.csv --items items.csv")["new_arms"] == ["d"]
     assert tfrl.load("shop").items.price.to_dict() == {"a": 1, "b": 2, "c": 30, "d": 4}
