@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 import tensorflow as tf
 
+import tfrl
 from tfrl.specs import IdSpec, ids
 from tfrl.specs.serialization import from_plain, to_plain
 from tfrl.tables.ids import members
@@ -81,3 +82,14 @@ def test_specs_come_back_from_plain_data_and_from_a_pickle():
         np.testing.assert_array_equal(
             np.column_stack([table.price, table.vector.tolist()]), [[1.5, 1, 2], [np.nan, 3, 4]]
         )
+
+
+def test_a_buffer_keeps_ids_in_their_specs_dtype_and_refuses_lists():
+    buffer = tfrl.buffers.TFUniformReplayBuffer({"text": IdSpec(), "number": IdSpec(dtype=tf.int64)}, 2, 1)
+    buffer.add_batch({"text": np.array([7, 8]), "number": ["7", "8"]})
+    assert {name: x.numpy().ravel().tolist() for name, x in buffer.gather_all().items()} == {
+        "text": [b"7", b"8"],
+        "number": [7, 8],
+    }
+    with pytest.raises(TypeError, match="can't hold lists of ids"):
+        tfrl.buffers.TFUniformReplayBuffer(IdSpec(many=True))

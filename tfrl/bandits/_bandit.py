@@ -30,11 +30,10 @@ from tfrl.internal.runtime.variables import gather, unmirrored
 from tfrl.learners import Metrics
 from tfrl.policies import Decision
 from tfrl.specs import ItemsSpec
-from tfrl.specs.ids import dense, is_sequence
+from tfrl.specs.ids import dense
 from tfrl.specs.types import all_categories
 from tfrl.specs.validation import BATCH, ONE_OR_BATCH
-from tfrl.tables.column import as_column
-from tfrl.tables.matching import cells_for, is_plain, observations_from
+from tfrl.tables.matching import is_plain, observations_from
 from tfrl.tables.names import ColumnNames
 from tfrl.tables.spec_names import names_given
 
@@ -172,16 +171,8 @@ class Bandit(BaseAgent):
         with self.call_lock:
             with self.workers.all_or_none():
                 self.begin_call("update")
-                inputs, slots = self.inputs, None
-                contexts, names = self._as_contexts(contexts)
-                actions, rewards = self._as_outcomes(actions, rewards)
-                if empty:
-                    leaves = inputs.no_outcomes()
-                elif inputs.are_pages(contexts, actions):
-                    leaves, slots = inputs.pages(contexts, actions, rewards, "update")
-                else:
-                    leaves = inputs.outcomes(contexts, actions, rewards, "update")
-                inputs.require_known_candidates(contexts, "update")
+                inputs, (contexts, names) = self.inputs, self._as_contexts(contexts)
+                leaves, slots = (inputs.no_outcomes(), None) if empty else inputs.for_update(contexts, actions, rewards)
                 self.require_rewards(leaves[-1], "update")
             self.grow(self.problem, inputs.lacking(contexts, leaves, any_vocabulary=False))
             self.intake.learn(leaves, slots=slots)
@@ -333,15 +324,6 @@ class Bandit(BaseAgent):
         names = new | cast(dict[str, str], lent)
         return observations_from(given, spec, names), names
 
-    def _as_outcomes(self, actions: Array, rewards: Array) -> tuple[Array, Array]:
-        """A table's columns mean what they do in a log, such as the arm "9.99" for 9.99, and 1 for "yes"."""
-        actions, rewards = (x.tolist() if _holds_pages(x) else x for x in (actions, rewards))
-        if isinstance(actions, pd.Series) or (self.action_spec.dtype == tf.string and not isinstance(actions, str)):
-            actions = cells_for(actions, self.action_spec, "the action")
-        if isinstance(rewards, pd.Series) and rewards.dtype.kind == "O" and len(rewards):
-            rewards = as_column(rewards, "the reward").scalars()
-        return actions, rewards
-
     def built_spec(self) -> Spec:
         return self.problem.built_spec
 
@@ -440,7 +422,3 @@ class Bandit(BaseAgent):
         count = len(self.problem.features.specs)
         rewards = self._model.rewards(self._model.belief(self.problem.features.pack(leaves[:count]), *leaves[count:]))
         return [tf.broadcast_to(rewards, [leaves[0].shape[0], rewards.shape[1]])]
-
-
-def _holds_pages(column: object) -> bool:
-    return isinstance(column, pd.Series) and len(column) > 0 and is_sequence(column.iloc[0])

@@ -10,7 +10,6 @@ from tfrl.bandits._problem import Problem
 from tfrl.internal.runtime.compiled import pad
 from tfrl.internal.runtime.variables import gather
 from tfrl.specs import IdSpec, ids
-from tfrl.specs.validation import coded_ids
 
 
 class Catalog:
@@ -71,7 +70,7 @@ def _coded(problem: Problem) -> dict[int, np.ndarray]:
     columns = {}
     for i, values in problem.item_values.items():
         if isinstance(spec := problem.arm_specs[i], IdSpec):
-            (values,) = ids.dense([coded_ids(spec, values)])
+            (values,) = ids.dense([ids.coded(spec, values)])
         elif spec.dtype == tf.string:
             values = codes(spec, values)
         columns[i] = pad(values, problem.room)

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import tensorflow as tf
 
 from tfrl.bandits._arms import UNKNOWN, Names
@@ -16,8 +17,10 @@ from tfrl.internal.runtime.compiled import pad
 from tfrl.specs import CategoricalSpec, IdSpec, ids
 from tfrl.specs.nests import label
 from tfrl.specs.types import LARGEST, categories, category_index, columns_in, is_list_spec, positions
-from tfrl.specs.validation import ONE_OR_BATCH, Layout, Schema, coded_ids, unboxed_shape
+from tfrl.specs.validation import ONE_OR_BATCH, Layout, Schema, unboxed_shape
+from tfrl.tables.column import as_column
 from tfrl.tables.fields import is_table
+from tfrl.tables.matching import cells_for
 
 _ROWS = Layout({"": "one", "B": "a batch", "BT": "B sequences of T steps"})
 _PAGES = Layout({"BK": "B pages of K slots"})
@@ -78,39 +81,21 @@ class Inputs:
             arms = self._indices_ops(leaves[-2])
         return [*self._padded(self._coded(leaves[:-2])), arms, leaves[-1]]
 
-    def are_pages(self, contexts: Nest, actions: Array) -> bool:
-        """Whether the actions have several slots for each context."""
-        if not (shape := unboxed_shape(actions)) or shape[-1] < 2:
-            return False
-        if self.problem.blind and not self._limits_of(contexts, self.problem.limit_keys):
-            return len(shape) == 2
-        rank = self._features.outer_rank(self._features.flatten(self._features_of(contexts), "update"))
-        return len(shape) == rank + 1 <= 2
+    def for_update(self, contexts: Nest, actions: Array, rewards: Array) -> tuple[list[Array], np.ndarray | None]:
+        """`outcomes` for rows or pages, and the latter's positions. Any candidates must be in the catalogue.
 
-    def pages(self, contexts: Nest, actions: Array, rewards: Array, caller: str) -> tuple[list[Array], np.ndarray]:
-        """`outcomes`, with a row for each slot of one page or of a batch; and those slots' positions."""
-        problem, spec = self.problem, self.problem.rows.spec
-        given = {"action": actions, "reward": rewards}
-        given = {name: [x] if len(unboxed_shape(actions)) == 1 else x for name, x in given.items()}
-        schema = Schema({"action": spec.action, "reward": spec.reward})
-        actions, rewards = checked = schema.conform(given, caller, _PAGES)
-        problem.actions.check(actions, caller)
-        _require_modest(schema, checked, caller)
-        arms, (rows, slots) = positions(spec.action, actions), actions.shape
-        ordered = np.sort(arms, 1)
-        for row, slot in np.argwhere(ordered[:, 1:] == ordered[:, :-1])[:1]:
-            name = categories(spec.action, ordered[row]).tolist()[slot]
-            raise ValueError(f"{caller}: the page in row {row} has {name!r} twice, but a page's arms must all differ.")
-        layout = ONE_OR_BATCH._replace(sizes={"B": rows})
-        leaves = [_blank([rows])] if problem.blind else self.features(contexts, caller, layout)[0]
-        return [*(x.repeat(slots, 0) for x in leaves), arms.ravel(), rewards.ravel()], np.tile(np.arange(slots), rows)
-
-    def require_known_candidates(self, contexts: Nest, caller: str) -> None:
-        """For contexts to learn from, which need none."""
-        if (key := self.problem.candidates_key) is not None and self._limits_of(contexts, [key]):
-            (lists,) = self._limits[key].conform(self._limits_of(contexts, [key]), caller, ONE_OR_BATCH)
-            if not self._names.knows(lists):
-                self._candidates(contexts, caller, ONE_OR_BATCH)
+        A table's columns mean what they do in a log, such as the arm "9.99" for 9.99, and 1 for "yes".
+        """
+        spec = self.problem.actions.spec
+        actions, rewards = (x.tolist() if _holds_pages(x) else x for x in (actions, rewards))
+        if isinstance(actions, pd.Series) or (spec.dtype == tf.string and not isinstance(actions, str)):
+            actions = cells_for(actions, spec, "the action")
+        if isinstance(rewards, pd.Series) and rewards.dtype.kind == "O" and len(rewards):
+            rewards = as_column(rewards, "the reward").scalars()
+        self._require_known_candidates(contexts, "update")
+        if self._are_pages(contexts, actions):
+            return self._pages(contexts, actions, rewards, "update")
+        return self.outcomes(contexts, actions, rewards, "update"), None
 
     def lacking(self, contexts: Nest, leaves: Sequence[np.ndarray], *, any_vocabulary: bool) -> list[Indicator]:
         """The features that rows call for, given as they came and as `outcomes` gave them.
@@ -176,6 +161,40 @@ class Inputs:
             return observations
         return self._limits_of(observations, self.problem.limit_keys) or _blank([rows])
 
+    def _are_pages(self, contexts: Nest, actions: Array) -> bool:
+        """Whether the actions have several slots for each context."""
+        if not (shape := unboxed_shape(actions)) or shape[-1] < 2:
+            return False
+        if self.problem.blind and not self._limits_of(contexts, self.problem.limit_keys):
+            return len(shape) == 2
+        rank = self._features.outer_rank(self._features.flatten(self._features_of(contexts), "update"))
+        return len(shape) == rank + 1 <= 2
+
+    def _pages(self, contexts: Nest, actions: Array, rewards: Array, caller: str) -> tuple[list[Array], np.ndarray]:
+        """`outcomes`, with a row for each slot of one page or of a batch; and those slots' positions."""
+        problem, spec = self.problem, self.problem.rows.spec
+        given = {"action": actions, "reward": rewards}
+        given = {name: [x] if len(unboxed_shape(actions)) == 1 else x for name, x in given.items()}
+        schema = Schema({"action": spec.action, "reward": spec.reward})
+        actions, rewards = checked = schema.conform(given, caller, _PAGES)
+        problem.actions.check(actions, caller)
+        _require_modest(schema, checked, caller)
+        arms, (rows, slots) = positions(spec.action, actions), actions.shape
+        ordered = np.sort(arms, 1)
+        for row, slot in np.argwhere(ordered[:, 1:] == ordered[:, :-1])[:1]:
+            name = categories(spec.action, ordered[row]).tolist()[slot]
+            raise ValueError(f"{caller}: the page in row {row} has {name!r} twice, but a page's arms must all differ.")
+        layout = ONE_OR_BATCH._replace(sizes={"B": rows})
+        leaves = [_blank([rows])] if problem.blind else self.features(contexts, caller, layout)[0]
+        return [*(x.repeat(slots, 0) for x in leaves), arms.ravel(), rewards.ravel()], np.tile(np.arange(slots), rows)
+
+    def _require_known_candidates(self, contexts: Nest, caller: str) -> None:
+        """For contexts to learn from, which need none."""
+        if (key := self.problem.candidates_key) is not None and self._limits_of(contexts, [key]):
+            (lists,) = self._limits[key].conform(self._limits_of(contexts, [key]), caller, ONE_OR_BATCH)
+            if not self._names.knows(lists):
+                self._candidates(contexts, caller, ONE_OR_BATCH)
+
     def _candidates(self, contexts: Nest, caller: str, layout: Layout) -> Array:
         schema = self._limits[key := str(self.problem.candidates_key)]
         (lists,) = schema.conform(self._limits_of(contexts, [key]), caller, layout)
@@ -240,7 +259,7 @@ class Inputs:
             if isinstance(spec, IdSpec):
                 own = problem.own_specs[i]
                 placed = loop and isinstance(own, CategoricalSpec) and own.dtype == tf.string
-                coded[i] = tf.gather(ids.codes_of(own.array), leaves[i]) if placed else coded_ids(spec, leaves[i])
+                coded[i] = tf.gather(ids.codes_of(own.array), leaves[i]) if placed else ids.coded(spec, leaves[i])
         for i, spec in problem.vocabularies.items():
             if spec.dtype != tf.string:
                 continue
@@ -264,6 +283,10 @@ class Inputs:
 
     def _limits_of(self, contexts: Nest, keys: Sequence[str]) -> dict[str, Any]:
         return {key: contexts[key] for key in keys if hasattr(contexts, "keys") and key in contexts}
+
+
+def _holds_pages(column: object) -> bool:
+    return isinstance(column, pd.Series) and len(column) > 0 and ids.is_sequence(column.iloc[0])
 
 
 def _digests(lists: np.ndarray) -> np.ndarray:

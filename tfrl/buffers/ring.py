@@ -9,6 +9,7 @@ import tensorflow as tf
 from tfrl.internal.runtime.devices import require_device_memory
 from tfrl.internal.runtime.state import BufferContents, State, View
 from tfrl.internal.runtime.variables import assign_rows, storable, zeros
+from tfrl.specs.types import is_list_spec
 from tfrl.specs.validation import Schema
 
 _REMEDY = (
@@ -27,6 +28,10 @@ class Ring(BufferContents):
     def __init__(self, schema: Schema, rows: int, length: int) -> None:
         super().__init__()
         self.rows, self.length, self._names, specs = rows, length, schema.names, schema.specs
+        if any(map(is_list_spec, specs)):
+            raise TypeError(
+                "A buffer can't hold lists of ids, whose lengths vary. Give a tf.TensorSpec of padded lists."
+            )
         self._dtypes = [spec.dtype for spec in specs]
         check_fits(specs, rows * length, _REMEDY)
         # One spare step takes the writes that `write` must drop.

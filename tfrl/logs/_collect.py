@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from tfrl.envs.rollout import Rollout
 from tfrl.internal.aliases import EnvLike, Nest
-from tfrl.logs.build import from_arrays
+from tfrl.logs._arrays import from_arrays
 from tfrl.logs.log import Log
 from tfrl.policies import Policy, RecurrentPolicy
 from tfrl.policies.distributions import has_mass_at_bounds, is_deterministic

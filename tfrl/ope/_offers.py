@@ -20,7 +20,7 @@ from tfrl.specs import ids
 from tfrl.specs.nests import rows_of
 from tfrl.specs.types import CANDIDATES, all_categories, category_counts, is_list_spec
 
-_CHUNK_NUMBERS = 2**21  # About the most probabilities that are held at once.
+_CHUNK_NUMBERS = 2**23  # About the most probabilities that are held at once.
 _LISTED, _SAMPLED = 64, 16  # The ways to fill the slots above are listed if they are few, and otherwise sampled.
 
 
@@ -141,7 +141,7 @@ class OfferTarget(TargetPolicy):
         key = policy.problem.candidates_key if isinstance(policy, BanditPolicy) else None
         listed = key is not None and isinstance(observations, Mapping) and key in observations
         width = max(map(len, observations[key])) if listed else self._count
-        size = _CHUNK_NUMBERS // (width * (_LISTED if lengths.max() > 1 and not self._is_uniform else 4)) + 1
+        size = _CHUNK_NUMBERS // (width * (_LISTED if lengths.max() > 1 and not self._is_uniform else 8)) + 1
         for start in range(0, episodes.count, size):
             part = slice(start, stop := min(start + size, episodes.count))
             table, own = np.full([stop - start, lengths[part].max()], -1), slice(starts[start], starts[stop])

@@ -6,7 +6,7 @@ fingerprints depend on the codes, so no formula here may change.
 
 import re
 from collections.abc import Iterable, Sequence
-from itertools import chain
+from itertools import chain, filterfalse
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,7 @@ import tensorflow as tf
 
 from tfrl.internal.aliases import Array
 from tfrl.internal.runtime.compiled import bucket
+from tfrl.specs.types import IdSpec
 
 NO_ID = -(2**63)  # The code of a blank, which also pads a list.
 
@@ -27,6 +28,10 @@ _NARROWEST = 8  # Lists are padded to at least this length, so that few shapes a
 
 def is_sequence(cell: object) -> bool:
     return isinstance(cell, _SEQUENCES) or bool(getattr(cell, "ndim", 0))
+
+
+def are_sequences(cells: np.ndarray) -> bool:
+    return set(map(type, cells)) <= {list, tuple} or all(map(is_sequence, cells))
 
 
 def id_text(value: object) -> str:
@@ -73,8 +78,8 @@ def as_lists(given: Array) -> np.ndarray:
 
 def flat(lists: np.ndarray) -> tuple[Iterable[Any], np.ndarray]:
     """The members of lists `[B]`, one list after another, and their lengths."""
-    if others := [cell for cell in lists if not is_sequence(cell)]:
-        raise ValueError(f"holds {others[0]!r:.60}, but each row must be a list of ids")
+    if not are_sequences(lists):
+        raise ValueError(f"holds {next(filterfalse(is_sequence, lists))!r:.60}, but each row must be a list of ids")
     return chain.from_iterable(lists), np.fromiter(map(len, lists), np.int64, len(lists))
 
 
@@ -135,6 +140,13 @@ def distinct_ops(values: tf.Tensor, blank: int) -> tf.Tensor:
     values = tf.math.top_k(values, tf.shape(values)[-1] if values.shape[-1] is None else values.shape[-1]).values
     repeats = tf.concat([tf.zeros_like(values[..., :1], tf.bool), values[..., 1:] == values[..., :-1]], -1)
     return tf.where(repeats, tf.constant(blank, values.dtype), values)
+
+
+def coded(spec: IdSpec, leaf: Array) -> Array:
+    """The codes of a checked leaf."""
+    if isinstance(leaf, np.ndarray):
+        return list_codes(leaf) if spec.many else codes_of(leaf)
+    return distinct_ops(code_ops(leaf), NO_ID) if spec.many else code_ops(leaf)
 
 
 def dense(leaves: Sequence[np.ndarray]) -> list[np.ndarray]:

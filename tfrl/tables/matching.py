@@ -12,7 +12,7 @@ from scipy import sparse
 
 from tfrl.internal.aliases import Array, Nest, Spec
 from tfrl.specs import CategoricalSpec, IdSpec
-from tfrl.specs.ids import is_sequence
+from tfrl.specs.ids import are_sequences, is_sequence
 from tfrl.tables.column import Column, as_column, by_position, listed, typed_cells
 from tfrl.tables.features import nest_of_columns, stacked, values_for
 from tfrl.tables.fields import Fields, has_names, is_record, is_table
@@ -71,7 +71,7 @@ class _Picked:
     def values_for(self, spec: tf.TensorSpec) -> Array:
         """The leaf `[N, ...]`, or for one row without that axis."""
         values = self.values
-        if any(map(tf.is_tensor, values)):
+        if not isinstance(values[0], pd.Series) and any(map(tf.is_tensor, values)):
             return tf.stack([tf.cast(x, spec.dtype) for x in values], -1) if len(values) > 1 else values[0]
         if isinstance(spec, IdSpec):
             return self._ids(spec)
@@ -93,7 +93,7 @@ class _Picked:
             is_cell = spec.many and not is_sequence(value)
             return values_for(self._column([typed_cells([value])]), spec).reshape(()) if is_cell else value
         cells = None if isinstance(value, Column) else _as_array(value)
-        if cells is not None and (not spec.many or all(map(is_sequence, cells))):
+        if cells is not None and (not spec.many or are_sequences(cells)):
             return cells
         return values_for(self._column([value]), spec)
 

@@ -9,7 +9,7 @@ from tfrl.internal.aliases import Nest, Spec
 from tfrl.specs import BoundedTensorSpec, CategoricalSpec
 from tfrl.specs.actions import UNBOUNDED
 from tfrl.specs.nests import map_leaves
-from tfrl.specs.types import as_spec, bounds, categories
+from tfrl.specs.types import as_spec, bounds, categories, is_list_spec
 
 
 def random_values(spec: Spec, batch_shape: int | Sequence[int] = (), *, seed: int | None = None) -> Nest:
@@ -30,6 +30,9 @@ def _draw(spec: tf.TensorSpec, shape: tuple[int, ...], generator: np.random.Gene
     dtype = spec.dtype.as_numpy_dtype
     if isinstance(spec, CategoricalSpec):
         return np.asarray(categories(spec, generator.integers(len(spec.values), size=shape)), dtype)
+    if is_list_spec(spec):
+        lists = (generator.integers(10**6, size=3).astype(str).tolist() for _ in np.ndindex(shape))
+        return np.fromiter(lists, object).reshape(shape)
     if spec.dtype == tf.string:
         return generator.integers(10**6, size=shape).astype(str).astype(object)
     low, high = bounds(spec)
