@@ -17,11 +17,15 @@ GROUPS, SLOTS, LOOKS = 3, 3, np.array([1, 0.6, 0.4])
 class World:
     """Three kinds of user, and two policies that fill a page in proportion to scores. Every page is enumerated.
 
-    In a `cascade`, a slot is looked at only if none above it was clicked.
+    In a `cascade`, a slot is looked at only if none above it was clicked. With `epsilon`, the logging policy is
+    epsilon-greedy in each slot.
     """
 
-    def __init__(self, items: int, pages: int, rate: float, *, uniform: bool = False, cascade: bool = False) -> None:
+    def __init__(
+        self, items: int, pages: int, rate: float, *, uniform: bool = False, cascade: bool = False, epsilon: float = 0
+    ) -> None:
         rng, self.items, self.pages, self.cascade = np.random.default_rng(0), items, pages, cascade
+        self.epsilon = epsilon
         appeal = rng.normal(size=(GROUPS, items))
         self.rates = 1 / (1 + (1 / rate - 1) * np.exp(-0.7 * appeal))
         scores = np.exp([(0.5 * appeal + 0.5 * rng.normal(size=appeal.shape)) * (not uniform), 1.5 * appeal])
@@ -43,10 +47,20 @@ class World:
         """The groups, and the pages with their clicks and probabilities."""
         rng = np.random.default_rng(seed + 1)
         groups = rng.integers(GROUPS, size=self.pages)
-        pages = np.argsort(-np.log(self.logging[groups]) - rng.gumbel(size=(self.pages, self.items)))[:, :SLOTS]
+        left, rows = np.ones((self.pages, self.items), bool), np.arange(self.pages)
+        pages, logged = np.zeros((self.pages, SLOTS), int), np.zeros((self.pages, SLOTS))
+        for slot in range(SLOTS):
+            probs = self.logging[groups] * left
+            if self.epsilon:
+                probs = (1 - self.epsilon) * (probs == probs.max(1, keepdims=True)) + self.epsilon * left / left.sum(1)[
+                    0
+                ]
+            probs /= probs.sum(1, keepdims=True)
+            pages[:, slot] = (probs.cumsum(1) > rng.random((self.pages, 1))).argmax(1)
+            logged[:, slot], left[rows, pages[:, slot]] = probs[rows, pages[:, slot]], False
         clicks = rng.random(pages.shape) < self.rates[groups[:, None], pages] * (1 if self.cascade else LOOKS)
         clicks &= (clicks.cumsum(1) == 1) | (not self.cascade)
-        return groups, pages, 1.0 * clicks, given_above(self.logging[groups[:, None], pages])
+        return groups, pages, 1.0 * clicks, logged
 
     def policy(self, groups: np.ndarray) -> np.ndarray:
         return self.judged[groups.argmax(1)]
@@ -63,6 +77,7 @@ def given_above(scores: np.ndarray) -> np.ndarray:
 SETTINGS = {
     "6 items, 1,000 pages": lambda: World(6, 1000, 0.2),
     "the same, in a cascade": lambda: World(6, 1000, 0.2, cascade=True),
+    "the first, logged epsilon-greedily": lambda: World(6, 1000, 0.2, epsilon=0.2),
     "50 items, rare clicks, 2,000 pages": lambda: World(50, 2000, 0.02),
     "the same, logged uniformly": lambda: World(50, 2000, 0.02, uniform=True),
 }

@@ -179,3 +179,10 @@ def test_an_export_ranks_with_its_catalogue_inside(name, tmp_path):
     ]:
         with pytest.raises(tf.errors.InvalidArgumentError, match=message):
             drawn(age=tf.constant([20.0]), offer=tf.constant([offer]))
+
+
+def test_without_features_sequences_stay_rows_and_names_are_enough():
+    bandit = tfrl.bandits.BernoulliThompson(ITEMS.assign(brand=pd.Categorical([1, 2, 1, 2, 3])))
+    bandit.update(np.zeros((2, 4, 0)), np.full((2, 4), "v"), np.ones((2, 4)))
+    bandit.add_arms(pd.DataFrame(index=["q"]))
+    assert bandit.predict()[0] == 9 / 10 and bandit.items.brand.isna().tolist() == [False] * 5 + [True]

@@ -151,3 +151,23 @@ def test_its_memory_doesnt_grow_with_ids_and_a_longer_list_of_tags_fits():
     assert sum(map(len, snapshot(bandit))) == size
     x, y, like_x, like_y = bandit.predict({"user": "new"})
     assert y < like_y < like_x < x
+
+
+def test_a_function_that_was_traced_before_the_model_was_replaced_says_so():
+    bandit = build("CatalogBandit", 3, pd.DataFrame({"tags": [["a"], ["b"]]}))
+    train = tf.function(lambda: bandit.train(tfrl.Transition(contexts(1), [0], [1.0], (), (), ())))
+    train()
+    bandit.add_arms(pd.DataFrame({"tags": [list("abcdefghijk")]}))
+    train()
+    with pytest.raises(ValueError, match="traced before add_arms"):
+        bandit.predict(contexts(1))
+    assert int(bandit.env_steps) == 1
+
+
+def test_rewards_of_very_different_sizes_stay_finite_or_are_refused():
+    bandit = build("CatalogBandit", forgetting=0.1)
+    for _ in range(8):
+        bandit.update(contexts(3), [0, 1, 2], [1e-40, 1, 1e12])
+    assert bandit.predict(contexts(3))[2].argmax() == 2 and np.isfinite(bandit.rank(contexts(3), 3).probability).all()
+    with pytest.raises(ValueError, match=r"takes rewards from -1e\+12 to 1e\+12"):
+        bandit.update(contexts(1), [0], [1e37])

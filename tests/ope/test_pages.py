@@ -195,3 +195,49 @@ def test_the_open_bandit_dataset_goes_from_files_to_a_judged_ranker(public_data,
     assert report.metrics["uniform"]["is"]["v_target"] == pytest.approx(0.00235964, rel=1e-5)
     assert 0.002 < report.metrics["ranker"]["dm"]["v_target"] < 0.008
     tfrl.export(bandit.policy, tmp_path / "1", k=3)
+
+
+def test_independent_slots_are_right_for_a_logging_policy_that_is_mostly_greedy():
+    """It puts the best item first, so neighbouring slots differ by more than their positions."""
+    rng, rates, count = np.random.default_rng(0), np.array([0.9, 0.8, 0.7, 0.2, 0.1, 0.05]), 40_000
+    left, pages, logged = np.ones((count, 6), bool), [], []
+    for slot in range(3):
+        probs = 0.8 * np.eye(6)[left.argmax(1)] + 0.2 * left / (6 - slot)
+        pages.append(shown := (probs.cumsum(1) > rng.random((count, 1))).argmax(1))
+        logged.append(probs[range(count), shown])
+        left[range(count), shown] = False
+    pages, truth = np.transpose(pages), rates.mean() * LOOKS.sum()
+    log = tfrl.logs.from_arrays(
+        None, pages, rng.random(pages.shape) < rates[pages] * LOOKS, np.transpose(logged), slates=True
+    )
+    found = estimates(log, np.full((count, 6), 1 / 6), "iips")["iips"]
+    assert found["lower"] < truth < found["upper"] < found["lower"] + 0.1
+    assert found["v_target"] == pytest.approx(truth, abs=0.015)
+    weights = 1 / 6 / logged[0]
+    assert found["effective_sample_size"] == pytest.approx(weights.sum() ** 2 / (weights**2).sum())
+
+
+def test_an_array_of_all_arms_is_not_taken_for_the_logged_ones_when_a_page_has_them_all():
+    pages, scores = np.array(list(itertools.permutations(range(3)))), np.array([0.1, 0.1, 0.8])
+    log = tfrl.logs.from_arrays(None, pages, (pages == 2) * LOOKS, np.tile([1 / 3, 1 / 2, 1], (6, 1)), slates=True)
+    new = conditionals(np.tile(scores, (6, 1)), pages)
+    for policy in (np.tile(scores, (6, 1)), new):
+        assert estimates(log, policy, "is")["is"]["v_target"] == pytest.approx(new.prod(1) @ (pages == 2) @ LOOKS)
+
+
+def test_a_scan_judges_pages_as_read_does_and_refuses_one_in_two_files(tmp_path, monkeypatch):
+    monkeypatch.setattr("tfrl.logs._scan._PIECE_BYTES", 1)
+    _, pages, clicks, logged = simulated(100)
+    table = pd.DataFrame(
+        {"page": np.arange(300) // 3, "item": pages.ravel(), "click": clicks.ravel(), "prob": logged.ravel()}
+    )
+
+    def judge(reader, *parts):
+        for i, part in enumerate(parts):
+            part.to_csv(tmp_path / f"{i}.csv", index=False)
+        return estimates(reader(tmp_path, slate="page"), lambda seen: JUDGED[[0] * len(seen)], "is")["is"]
+
+    assert judge(tfrl.logs.scan, table[:150], table[150:]) == judge(tfrl.logs.read, table[:150], table[150:])
+    for parts in [(table[:151], table[151:]), (table[:150], table[150:].assign(page=lambda x: x.page - 50))]:
+        with pytest.raises(ValueError, match="must lie in one file"):
+            judge(tfrl.logs.scan, *parts)

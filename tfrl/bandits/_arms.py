@@ -115,8 +115,10 @@ def without_arms(problem: Problem, names: Any) -> Problem:
 
 def _with_items(problem: Problem, frame: pd.DataFrame) -> Problem:
     spec = problem.actions.spec
-    items = items_in_frame(frame, spec)
     has_features = isinstance(spec, ItemsSpec) and spec.features
+    if has_features and problem.reading.model == "none" and frame.columns.empty:
+        frame = frame.reindex(columns=list(spec.features))
+    items = items_in_frame(frame, spec)
     if items.features and not has_features and problem.reading.model != "none":
         raise ValueError(
             f"add_arms: the items have the features {list(items.features)}, but the bandit was built without any. "

@@ -352,6 +352,7 @@ class Bandit(BaseAgent):
                 model, smaller = self._build(problem), model
                 model.take_over(smaller)
             if model is not self._model:
+                self._model.catalog.in_use.assign(False)
                 self._adopt(problem, model)
         self._take_up(problem)
         if problem.gained != before.gained:

@@ -21,7 +21,7 @@ from tfrl.specs.types import is_list_spec
 _INTERCEPT_VARIANCE = 30.0  # Its prior, in log-odds. For other rewards it has none.
 _MOST_PRECISION = 2.0**14  # A float32 still takes in one more row at this.
 _COPIES = 4  # Of each arm's features, while they are scored.
-_SMALLEST_SCALE = 1e-12
+_SMALLEST_SCALE = 1e-6
 
 
 class HashedModel(Model):
@@ -32,6 +32,7 @@ class HashedModel(Model):
     """
 
     cells = 4
+    reward_range = (-1e12, 1e12)  # Over the least unit, any more could overflow the table.
 
     def __init__(self, problem: Problem, size: int, numbers: Numbers) -> None:
         super().__init__(problem)

@@ -166,7 +166,7 @@ class Inputs:
         if not (shape := unboxed_shape(actions)) or shape[-1] < 2:
             return False
         if self.problem.blind and not self._limits_of(contexts, self.problem.limit_keys):
-            return len(shape) == 2
+            return len(shape) == 2 and (isinstance(contexts, Mapping) or is_table(contexts) or np.ndim(contexts) < 3)
         rank = self._features.outer_rank(self._features.flatten(self._features_of(contexts), "update"))
         return len(shape) == rank + 1 <= 2
 

@@ -75,7 +75,7 @@ class Intake:
             self._positions.update(some, part[-2], part[-1], self.expected(part))
             last = start + size >= len(slots)
             metrics = self._learn(
-                [*part, self._positions.effects(some)], earlier + start, steps if last else steps and 0
+                [*part, self._positions.effects(some)], earlier + start, steps if last or steps is None else 0
             )
             if last:
                 return metrics

@@ -6,7 +6,7 @@ import tensorflow as tf
 from tfrl.bandits._model import state
 from tfrl.internal.runtime.state import State
 
-_MOST_LOG_ODDS = 30.0
+_MOST_LOG_ODDS, _LEAST_UNIT = 30.0, 1e-12
 _LEAST_SLOPE = 0.1  # After no clicks. On a flatter line, the first rows would outweigh thousands of later ones.
 
 
@@ -46,7 +46,9 @@ class Link(tf.Module):
         clicks, seen = tf.unstack(self._clicks.read_value())
         rate = (tf.minimum(clicks, seen) + 0.5) / (seen + 1)
         slope = tf.maximum(rate * (1 - rate), _LEAST_SLOPE / (1 + tf.minimum(clicks, tf.abs(seen - clicks))))
-        unit = tf.where(clicks > 0, np.float64(1), tf.abs(tf.gather(rewards, tf.argmax(other))))
+        unit = tf.where(
+            clicks > 0, np.float64(1), tf.maximum(tf.abs(tf.gather(rewards, tf.argmax(other))), _LEAST_UNIT)
+        )
         line = tf.stack([1, rate - slope * tf.math.log(rate / (1 - rate)), slope, unit])
         self._line.assign(tf.where(linear[-1] & ~was_linear, line, self._line))
         _, offset, slope, unit = tf.unstack(self._line.read_value())

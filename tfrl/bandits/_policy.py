@@ -114,8 +114,9 @@ class BanditPolicy(Policy):
         return self._inputs.fingerprints([*contexts, positions(self.action_spec, actions.reshape(-1)), rewards])
 
     def is_current_ops(self) -> tf.Tensor:
-        """In a graph, whether there are still as many arms and features as when it was traced."""
-        return (self._arms == self.problem.arms) & (self._gained == len(self.problem.gained))
+        """In a graph, whether the model, and the numbers of arms and features, are those that it was traced with."""
+        same = (self._arms == self.problem.arms) & (self._gained == len(self.problem.gained))
+        return same & self._model.catalog.in_use.read_value()
 
     def draw(self, observation: Nest, caller: str, *, k: int | None = None, salted: bool = True) -> list[Any]:
         """Internal: the arms and their probabilities, with an axis for the slots if there is a `k`."""
@@ -125,6 +126,8 @@ class BanditPolicy(Policy):
             leaves, single = self._inputs.contexts(self.from_table(observation), caller, ONE_OR_BATCH, slots=k or 1)
             self.random_salt.follow_fork()
             indices, probabilities = self.call_in_chunks(functools.partial(self._draw, k=k or 1, salted=salted), leaves)
+            if np.isnan(probabilities).any():
+                raise FloatingPointError(f"{caller}: the bandit's model gives probabilities that aren't finite.")
             found = categories(self.action_coding.spec, indices), probabilities
         return [x[0 if single else slice(None), slice(None) if k else 0] for x in found]
 

@@ -12,6 +12,7 @@ from tqdm.auto import tqdm
 from tfrl.internal import checks
 from tfrl.logs._read import Source, read
 from tfrl.logs._sources import Piece, find_paths
+from tfrl.logs.episodes import WHOLE_PAGES
 from tfrl.logs.log import Log
 from tfrl.specs import DiscreteSpec
 from tfrl.specs.nests import leaves_by_path
@@ -35,6 +36,7 @@ class ScannedLog:
         self._options, self._progress = options, progress
         self._pieces: list[tuple[Piece, int]] = []  # With their numbers of rows.
         self._only: Log | None = None
+        self._last_page: object = None
         self.numbered_actions = np.zeros(0, np.int64)  # Internal, as are `meta`, `roles` and `extra_names`.
         pieces = _grouped(source)
         self._like: object = _settling_log(pieces, options) if len(pieces) > 1 else None
@@ -89,6 +91,11 @@ class ScannedLog:
             raise ValueError(
                 f"Only some files have a column for the {changed[0]}. That changes at {next(iter(piece))}."
             )
+        if log.has_pages:
+            first, last = np.asarray(log.episode_ids)[[0, -1]].tolist()
+            if first == self._last_page:
+                raise ValueError(f"The page {first!r} goes on in {next(iter(piece))}. {WHOLE_PAGES}")
+            self._last_page = last
         if isinstance(log.action_spec, DiscreteSpec):
             self.numbered_actions = np.union1d(self.numbered_actions, pd.unique(log.actions.ravel()))
         self._only = None if self._pieces else log

@@ -8,6 +8,8 @@ import pandas as pd
 from tfrl.internal.aliases import Array
 from tfrl.tables.column import Column, Where
 
+WHOLE_PAGES = "In a scan, each page needs an id of its own, and must lie in one file. Otherwise use tfrl.logs.read."
+
 
 class Episodes:
     """How a log's rows group into episodes. The methods take arrays in episode order, which `ordered` gives.

@@ -51,16 +51,13 @@ class _ModelledEstimator(StandardEstimator):
         """
         require_batch(log)
         weighted = WeightedLog(self.policy, log, self.gamma)
-        if obstacle := self._model_obstacle(weighted):
+        if obstacle := _ModelledEstimator.weighted_log_obstacle(self, weighted):
             raise ValueError(obstacle)
         self._fitted = self._fit(weighted)
         return self
 
     def weighted_log_obstacle(self, weighted: WeightedLog) -> str | None:
         """Internal: a model needs the policy's other actions too."""
-        return self._model_obstacle(weighted)
-
-    def _model_obstacle(self, weighted: WeightedLog) -> str | None:
         log = weighted.log
         if weighted.target.no_candidates or self._uses_catalog_model(weighted):
             return weighted.target.no_candidates
@@ -147,7 +144,7 @@ class DoublyRobust(_ModelledEstimator):
 
     def weighted_log_obstacle(self, weighted: WeightedLog) -> str | None:
         """Internal: this needs both weights and a model."""
-        return weighted.target.no_weights or self._model_obstacle(weighted)
+        return weighted.target.no_weights or super().weighted_log_obstacle(weighted)
 
     def _episode_values(self, weighted: WeightedLog) -> np.ndarray:
         values = self._values(weighted)

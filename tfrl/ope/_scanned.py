@@ -9,6 +9,7 @@ import pandas as pd
 from tfrl.internal.ledger import hash_rows
 from tfrl.logs import Log, ScannedLog
 from tfrl.logs.build import episodes_from, positions_from
+from tfrl.logs.episodes import WHOLE_PAGES
 from tfrl.ope._batch import PolicyLike
 from tfrl.ope._clusters import ClusterOption, candidate_columns, clusters_of
 from tfrl.ope._weighted_log import WeightedLog
@@ -46,7 +47,7 @@ def weigh_pieces(policy: PolicyLike, log: ScannedLog, gamma: float, cluster: Clu
     """What `WeightedLog` would give for all the rows."""
     if "probability" not in log.roles:
         raise ValueError("Importance sampling needs the logged probabilities. Name their column as probability=.")
-    rows, start, trained_on = len(log), 0, False
+    rows, start, trained_on, pages = len(log), 0, False, 0
     array = own_rows(policy, log, None) if np.ndim(policy) else None  # type: ignore[arg-type]
     target, rewards, floors, extremes = _KnownTarget(rows), np.empty(rows), [], set()
     clusters: dict[str, np.ndarray] = defaultdict(lambda: np.full(rows, np.nan))
@@ -57,6 +58,7 @@ def weigh_pieces(policy: PolicyLike, log: ScannedLog, gamma: float, cluster: Clu
         target.add(one.target, part)
         rewards[part], trained_on = piece.rewards, trained_on or one.trained_on
         extremes |= {np.min(piece.probabilities), np.max(piece.probabilities)}  # type: ignore[arg-type]
+        pages += piece.num_episodes
         floors.append(piece.meta.min_probability or 0)
         for name, ids in candidate_columns(one, cluster).items():
             clusters[name][part] = _hashes(ids)
@@ -65,6 +67,8 @@ def weigh_pieces(policy: PolicyLike, log: ScannedLog, gamma: float, cluster: Clu
 
     columns = {role: Column(joined([x.cells for x in found]), found[0].label) for role, found in of_episodes.items()}
     ids, episodes, terminated, truncated = episodes_from(columns, rows, piece.meta.time_limit)
+    if "slate" in columns and episodes.count < pages:
+        raise ValueError(f"Some pages' ids come in several files. {WHOLE_PAGES}")
     whole = Log(
         observations=None,
         actions=np.broadcast_to(0, rows),

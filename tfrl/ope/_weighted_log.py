@@ -16,6 +16,7 @@ from tfrl.ope._discrete_targets import DiscreteTarget, FunctionTarget, MatrixTar
 from tfrl.ope._offers import OfferTarget, has_candidates
 from tfrl.ope.targets import ArrayTarget, SampledTarget, TargetPolicy
 from tfrl.policies import Policy, UniformPolicy
+from tfrl.specs import Actions
 
 LARGEST_LOG_WEIGHT = 300.0  # Weights are cut off at e to this power, so that their squares are finite.
 
@@ -173,7 +174,10 @@ def as_target(policy: PolicyLike, log: Log, batch: BatchLike) -> TargetPolicy:
     require_policy(policy)
     pages, is_array = log.episodes, not (callable(policy) or hasattr(policy, "compute_log_likelihoods"))
     if is_array and log.has_pages and np.ndim(policy) == 2:
-        if np.shape(policy) == (pages.count, pages.longest) and np.size(policy) == len(log):
+        of_all_arms = np.shape(policy)[1] == Actions(log.action_spec).choices and np.allclose(
+            np.sum(policy, 1), 1, 1e-3
+        )
+        if np.shape(policy) == (pages.count, pages.longest) and np.size(policy) == len(log) and not of_all_arms:
             return ArrayTarget(pages.unordered(np.ravel(policy)), log, batch)
         if len(policy) != pages.count:
             raise ValueError(

@@ -35,6 +35,9 @@ class ItemsSpec(CategoricalSpec):
     def to_frame(self) -> pd.DataFrame:
         """The table, with the names as its index."""
         columns = {name: list(x) if x.ndim > 1 else x for name, x in self.features.items()}
+        for name, values in self.features.items():
+            if values.dtype == np.int64 and (values == NO_ID).any():
+                columns[name] = pd.arrays.IntegerArray(values, values == NO_ID)
         return pd.DataFrame(columns, pd.Index(self.array, name=self.index_name))
 
     def with_values(self, more: Iterable[Any]) -> "ItemsSpec":
