@@ -1,6 +1,7 @@
 """What every bandit does with a table of items, candidates and pages."""
 
 import itertools
+import warnings
 
 import numpy as np
 import pandas as pd
@@ -129,6 +130,8 @@ def test_bad_input_is_refused_and_nothing_changes(name):
         (bandit.add_arms, [ITEMS.loc[["v", "w", "v"]]], "The item 'v' is in row 0 and again in row 2"),
         (bandit.add_arms, [ITEMS[["kind"]]], "this table lacks 'price'"),
         (bandit.add_arms, [ITEMS.assign(price="free")], "'price' is 'free'"),
+        (bandit.add_arms, [ITEMS.reset_index()], r"only counts its rows. Give it set_index\('item'\)"),
+        (bandit.add_arms, [ITEMS.reset_index(drop=True)], "only counts its rows"),
         (bandit.remove_arms, [["v", "q"]], "there is no arm 'q'"),
         (bandit.remove_arms, [list("vxyz")], "would leave no arm"),
     ]:
@@ -186,3 +189,14 @@ def test_without_features_sequences_stay_rows_and_names_are_enough():
     bandit.update(np.zeros((2, 4, 0)), np.full((2, 4), "v"), np.ones((2, 4)))
     bandit.add_arms(pd.DataFrame(index=["q"]))
     assert bandit.predict()[0] == 9 / 10 and bandit.items.brand.isna().tolist() == [False] * 5 + [True]
+
+
+@pytest.mark.slow
+def test_tflite_ranks_for_a_linear_bandit(tmp_path):
+    bandit = build("LinUCB", 1, ITEMS.set_axis(range(10, 15)))
+    bandit.update(np.ones((5, 1)), range(10, 15), list(RATES.values()))
+    tfrl.export(bandit.greedy_policy, tmp_path / "a.tflite", "tflite", k=3)
+    with warnings.catch_warnings(action="ignore"):  # That the interpreter is moving to another package.
+        run = tf.lite.Interpreter(str(tmp_path / "a.tflite")).get_signature_runner()
+    expected = 10 + np.argsort(-bandit.predict([1]))[:3]
+    assert run(observation=np.ones((2, 1), np.float32))["action"].tolist() == [expected.tolist()] * 2

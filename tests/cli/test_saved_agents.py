@@ -187,9 +187,13 @@ def test_a_catalogue_goes_from_files_through_fit_and_ope_to_an_exported_ranker(r
 
     assert "'d'" in run("fit shop tuesday.csv --items items.csv", 2)
     pd.DataFrame({"item": list("bcd"), "price": [2, 30, 4]}).to_csv("items.csv", index=False)
+    assert run("ope tuesday.csv --policy shop --items items.csv --estimators is")["is"]["verdict"] == "better"
     assert run("fit shop tuesday.csv --items items.csv")["new_arms"] == ["d"]
     assert tfrl.load("shop").items.price.to_dict() == {"a": 1, "b": 2, "c": 30, "d": 4}
     write("wednesday.csv", 2, list("abd"))
     assert run("ope wednesday.csv --policy shop --estimators is iips")["is"]["verdict"] == "better"
+    assert run("fit shop tuesday.csv --items items.csv --retire")["rows"] == 0
+    assert tfrl.load("shop").items.index.tolist() == list("bcd")
+    assert "TFLite can't run this policy" in run("export shop shop.tflite --greedy", 2)
     ends = run("export shop served --k 2")
     assert ends["outputs"]["action"]["shape"] == [None, 2] and ends["inputs"]["candidates"]["shape"] == [None, None]

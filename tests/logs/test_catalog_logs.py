@@ -135,3 +135,26 @@ def test_a_bandit_learns_a_log_as_it_would_the_pages_and_only_once(tmp_path):
     tfrl.train_offline(live, log, progress=False)
     assert int(live.env_steps) == int(offline.env_steps) == 60 and offline.items.equals(live.items)
     np.testing.assert_allclose(offline.predict(visits), live.predict(visits), rtol=1e-5)
+
+
+def test_a_blank_among_numbered_users_changes_no_other_id(tmp_path):
+    table = pd.DataFrame({"user": [8, None, 9], "shopId": 3, "age": 20, "seen": [5, 6, None], "sku": "a", "click": 1})
+    table.to_csv(tmp_path / "log.csv", index=False)
+    for source in (table, tmp_path / "log.csv"):
+        log = tfrl.logs.read(source, observation=["user", "shopId", "age", "seen"], action="sku", words="seen")
+        assert {name: x.tolist() for name, x in log.observations.items()} == {
+            "user": ["8", "", "9"],
+            "shopId": ["3"] * 3,
+            "age": [20] * 3,
+            "seen": [("5",), ("6",), ()],
+        }
+
+
+def test_the_items_columns_can_be_chosen_and_typed():
+    items = ITEMS.assign(posted="2026-01-31", title=["red hat", "hat", "cap"])
+    with pytest.raises(ValueError, match=r"'posted'.*item_features"):
+        read(items=items)
+    found = read(items=items, item_features=["price", "title"], words="title").items
+    assert found.to_dict("list") == {"price": [1.5, 2, 3], "title": [("red", "hat"), ("hat",), ("cap",)]}
+    with pytest.raises(ValueError, match="The items' names are from their column 'id'"):
+        read(items=ITEMS.rename(columns={"sku": "code"}).assign(id=list("xyz")))

@@ -51,6 +51,11 @@ def test_actions_are_named_by_an_id_or_else_by_their_features(tmp_path):
     assert read(tmp_path, decision(2, alike)).action_spec.values == ("A.topic=x", "A.topic=y", "A.topic=x#3")
 
 
+def test_the_label_may_be_an_object(tmp_path):
+    log = read(tmp_path, {"_label": {"Action": 2, "Cost": 0.5, "Probability": 0.25}, "_multi": [SPORTS, FOOD]})
+    assert (log.actions[0], log.rewards[0], log.probabilities[0]) == ("f1", -0.5, 0.25)
+
+
 def test_many_features_that_are_1_are_a_list_of_words(tmp_path):
     log = read(tmp_path, *(decision(W={f"w{i}": 1, "all": True}) for i in range(60)))
     assert list(log.observations) == ["W.words", "candidates"] and log.observations["W.words"][3] == ("W.all", "W.w3")
@@ -72,6 +77,7 @@ def test_says_what_it_leaves_out_or_cant_read(tmp_path):
         ({"c": decision()["c"]}, "in line 2 .* lacks"),
         (decision() | {"_labelIndex": 2}, "in line 2 .* takes action 3, but offers 2"),
         (decision() | {"_label_probability": 0}, "In line 2 .* must be above 0"),
+        (decision(cost=None), "in line 2 .* its cost a number, but they are 1 and None"),
         (decision() | {"pdrop": 0.5}, "pdrop differs"),
     ]:
         with pytest.raises(ValueError, match=message):

@@ -38,6 +38,10 @@ def draw_page(
         left &= tf.cast(tf.range(shape[1]), tf.int64) != drawn[0]
         return [slot + 1, left, *(tf.where(here, new, old) for new, old in zip(drawn, page, strict=True))]
 
-    first = [0, tf.broadcast_to(legal, shape), tf.zeros([rows, k], tf.int64), tf.zeros([rows, k], tf.float64)]
-    _, _, places, probabilities = tf.while_loop(lambda slot, *_: slot < k, fill, first)
-    return places, probabilities
+    state = [0, tf.broadcast_to(legal, shape), tf.zeros([rows, k], tf.int64), tf.zeros([rows, k], tf.float64)]
+    if seed is None:  # Its rule is short enough to write out for each slot, and TFLite takes no such loop.
+        for _ in range(k):
+            state = fill(*state)
+    else:
+        state = tf.while_loop(lambda slot, *_: slot < k, fill, state)
+    return state[2], state[3]

@@ -14,6 +14,7 @@ from tfrl.internal.aliases import Array, Nest
 from tfrl.internal.ledger import fingerprints
 from tfrl.internal.ledger.hashes import mix
 from tfrl.internal.runtime.compiled import pad
+from tfrl.policies import Decision
 from tfrl.specs import CategoricalSpec, IdSpec, ids
 from tfrl.specs.nests import label
 from tfrl.specs.types import LARGEST, categories, category_index, columns_in, is_list_spec, positions
@@ -87,6 +88,8 @@ class Inputs:
         A table's columns mean what they do in a log, such as the arm "9.99" for 9.99, and 1 for "yes".
         """
         spec = self.problem.actions.spec
+        if isinstance(actions, Decision):
+            raise TypeError("update: the actions are a Decision. Give its .action.")
         actions, rewards = (x.tolist() if _holds_pages(x) else x for x in (actions, rewards))
         if isinstance(actions, pd.Series) or (spec.dtype == tf.string and not isinstance(actions, str)):
             actions = cells_for(actions, spec, "the action")

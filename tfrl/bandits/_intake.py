@@ -20,7 +20,7 @@ from tfrl.learners import Metrics
 from tfrl.specs.ids import dense
 
 _MOST_ROWS = 256  # The most rows that one call learns from.
-_FIRST_SLOTS = 64  # The fewest rows between two estimates of the positions' effects.
+_FIRST_SLOTS = 1024  # The fewest rows between two estimates of the positions' effects.
 
 
 class Intake:

@@ -6,7 +6,8 @@ import tensorflow as tf
 from tfrl.bandits._model import state
 
 _SLOTS = 64  # Any further position counts as the last of these.
-_PRIOR_CLICKS = 4  # How much evidence the belief that all positions are alike is worth.
+# How many clicks it takes to move halfway from these beliefs: that positions are alike, and that the model is right.
+_OF_POSITIONS, _OF_MODEL = 16, 4
 _ROUNDS = 8  # Of fitting the arms and the positions in turn.
 _MOST = 50  # No position is taken to be looked at more than this many times as much as the first, or as little.
 
@@ -32,14 +33,16 @@ class Positions(tf.Module):
         came, sizes = np.where(expected < 0, -rewards, rewards), np.abs(expected)
         kept = self.rows / max(self.rows + len(slots), 1)
         sums = self.sums.numpy() * np.array([1, kept, kept, kept])[:, None]
-        sums += [np.bincount(slots, x, _SLOTS) for x in (np.ones(len(slots)), came, sizes, np.square(rewards))]
-        if sums[1].sum() > 0 and sizes.sum() > 0:
-            before = sums[2] - np.bincount(slots, sizes, _SLOTS)
+        sums[[0, 1, 3]] += [np.bincount(slots, x, _SLOTS) for x in (np.ones(len(slots)), came, np.square(rewards))]
+        if sums[1].sum() > 0:
+            prior, before = _OF_MODEL * _click(sums), sums[2].copy()
+            sizes = sizes if sizes.any() else np.full(len(slots), np.abs(rewards).mean())  # A model without any rows.
+            sizes = sizes * (max(came.sum(), 0) + prior) / (sizes.sum() + prior)
+            factors = np.ones(len(arms))
             for _ in range(_ROUNDS):
-                fitted = sizes * _ratios(sums)[slots] * sums[1].sum() / sums[2].sum()
-                prior = _prior(sums)
-                factors = (np.bincount(arms, came).clip(0) + prior) / (np.bincount(arms, fitted) + prior)
                 sums[2] = before + np.bincount(slots, sizes * factors[arms], _SLOTS)
+                fitted = sizes * _ratios(sums)[slots]
+                factors = (np.bincount(arms, came).clip(0) + prior) / (np.bincount(arms, fitted) + prior)
         self.sums.assign(sums)
 
     def effects(self, slots: np.ndarray | None = None) -> np.ndarray:
@@ -54,9 +57,10 @@ def _ratios(sums: np.ndarray) -> np.ndarray:
     _, came, expected, _ = sums
     if came.sum() <= 0 or expected.sum() <= 0:
         return np.ones(_SLOTS)
-    return np.asarray((came.clip(0) + _prior(sums)) / (expected * came.sum() / expected.sum() + _prior(sums)))
+    prior = _OF_POSITIONS * _click(sums)
+    return np.asarray((came.clip(0) + prior) / (expected * came.sum() / expected.sum() + prior))
 
 
-def _prior(sums: np.ndarray) -> float:
-    """The reward that is as telling as `_PRIOR_CLICKS` clicks."""
-    return float(_PRIOR_CLICKS * sums[3].sum() / sums[1].sum())
+def _click(sums: np.ndarray) -> float:
+    """The reward that is as telling as one click."""
+    return float(sums[3].sum() / sums[1].sum())

@@ -31,12 +31,15 @@ def add_command(commands: Commands, arguments: list[str]) -> None:
     parser.add_argument("log", type=Path, nargs="+", help=LOG_HELP)
     add_number(parser, "--steps", "Gradient steps to take now. Default: by the log's size.")
     add_switch(parser, "--again", "Let a bandit count rows that it has learnt a second time.")
+    add_switch(parser, "--retire", "Remove a saved bandit's arms that --items lacks, and bring back those that it has.")
     add_log_flags(parser)
     parser.set_defaults(run=_run)
 
 
 def _run(arguments: argparse.Namespace) -> None:
     source = _source(arguments)
+    if arguments.retire and arguments.items is None:
+        raise ValueError("--retire needs --items, the file of the items that stay.")
     import_tensorflow()
     agent = None if source is None else _agents.resumed_agent(arguments, source)
     kind = _agents.agent_class(arguments.known[arguments.agent]) if agent is None else type(agent)
@@ -45,7 +48,7 @@ def _run(arguments: argparse.Namespace) -> None:
         agent = _agents.new_agent(arguments, log.observation_spec, _action_spec(arguments, log))
     agent.provenance.reading = reading_flags(arguments, agent)
     start, arms, before = time.perf_counter(), _arms(agent), int(agent.env_steps)
-    refreshed = source is not None and arguments.items is not None and _refresh_items(agent, log)
+    refreshed = source is not None and arguments.items is not None and _refresh_items(agent, log, arguments)
     _fit(agent, log, arguments, source)
     result: dict[str, Json] = {"agent": type(agent).__name__, "rows": len(log), "seconds": time.perf_counter() - start}
     if isinstance(agent, tfrl.bandits.Bandit):
@@ -57,6 +60,7 @@ def _run(arguments: argparse.Namespace) -> None:
             print(f"tfrl: the bandit had learnt {skipped}. --again would count them twice.", file=sys.stderr)
         news = f"{result['total_rows']:,} rows in all, and has {result['arms']:,} arms"
         news += f", {len(result['new_arms']):,} of them new" * bool(result["new_arms"])
+        news += f", with {len(agent.problem.removed):,} removed" * bool(agent.problem.removed)
     else:
         result["gradient_steps"] = int(agent.learner.step)
         news = f"for {result['gradient_steps']:,} gradient steps in all"
@@ -82,11 +86,19 @@ def _fit(agent: _agents.AnyAgent, log: AnyLog, arguments: argparse.Namespace, so
         agent.save(arguments.out)
 
 
-def _refresh_items(agent: _agents.AnyAgent, log: AnyLog) -> bool:
-    """Gives a saved bandit's arms the features that `--items` has now. A removed arm stays removed."""
-    if not (isinstance(agent, tfrl.bandits.Bandit) and len((before := agent.items).columns)):
+def _refresh_items(agent: _agents.AnyAgent, log: AnyLog, arguments: argparse.Namespace) -> bool:
+    """Gives a saved bandit's arms their features from `--items`, and follows `--retire`. Returns if any changed."""
+    from tfrl.logs.items import read_items
+
+    if not isinstance(agent, tfrl.bandits.Bandit):
         return False
-    agent.add_arms(log.action_spec.to_frame().loc[before.index])
+    before = agent.items
+    staying = before.index
+    if arguments.retire:
+        action, how = str(log.meta.columns.get("action")), {"item_features": list(log.action_spec.features)}
+        staying = read_items(arguments.items, log.action_spec, action, how, arguments.decimal, arguments.encoding).array
+    agent.add_arms(log.action_spec.to_frame().reindex(staying)[before.columns])
+    agent.remove_arms(before.index.difference(staying))
     return not agent.items.equals(before)
 
 

@@ -19,7 +19,7 @@ LOG_HELP = "CSV, JSON Lines, DSJSON, .xlsx or Parquet files, archives or folders
 _SEVERAL = ["observation", "action", "next_observation"]
 _SINGLE = ["reward", "probability", "episode", "step", "terminated", "truncated", "slate", "position", "candidates"]
 _LASTING = ["scaled_actions", "time_limit", "separator", "decimal", "encoding", "sheet"]
-_PLAIN = [*_LASTING, "categorical", "numeric", "ids", "items", "max_bytes"]
+_PLAIN = [*_LASTING, "categorical", "numeric", "ids", "words", "items", "item_features", "max_bytes"]
 _REMEMBERED = [*_LASTING, "without"]  # By a saved agent.
 
 
@@ -34,7 +34,9 @@ def add_log_flags(parser: argparse.ArgumentParser) -> None:
 
     facts = parser.add_argument_group("what the log doesn't say")
     facts.add_argument("--items", type=Path, metavar="FILE", help="A row for each item: its name, and its features.")
-    add_names(facts, "--ids", "Columns of ids or words with no fixed vocabulary.", default=[])
+    add_names(facts, "--item-features", "The columns of that file to keep. Default: all.", default=[])
+    add_names(facts, "--ids", "Columns of ids with no fixed vocabulary.", default=[])
+    add_names(facts, "--words", "Columns of lists of such ids.", default=[])
     actions = facts.add_mutually_exclusive_group()
     actions.add_argument(
         "--num-actions", type=value, metavar="K", help="Actions are 0 to K - 1. Default: as in the log."

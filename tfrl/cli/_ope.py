@@ -8,7 +8,7 @@ import math
 from pathlib import Path
 
 import tfrl
-from tfrl.cli._agents import add_policy_flags, chosen_policy, holds_agent
+from tfrl.cli._agents import AnyAgent, add_policy_flags, chosen_policy, holds_agent
 from tfrl.cli._flags import Commands, add_names, add_number, add_subparser, add_switch
 from tfrl.cli._logs import LOG_HELP, AnyLog, add_log_flags, read_log, summary_of
 from tfrl.cli._startup import import_tensorflow
@@ -70,12 +70,26 @@ def _log_and_policy(arguments: argparse.Namespace, in_pieces: bool) -> tuple[Any
         agent, policy = chosen_policy(Path(name), arguments)
         log = read_log(arguments, agent, floor, in_pieces=in_pieces)
         if name not in (log.extras if isinstance(log, tfrl.logs.Log) else log.extra_names):
+            _add_new_items(agent, log)
             return log, policy
     log = read_log(arguments, None, floor, in_pieces=in_pieces)
     policy = _uniform(log) if name == "uniform" else _column(log, name)
     if arguments.best or arguments.explore or arguments.greedy:
         raise ValueError(f"--best, --explore and --greedy are for a saved agent, but --policy is {name!r}.")
     return log, policy
+
+
+def _add_new_items(agent: AnyAgent, log: AnyLog) -> None:
+    """A bandit with candidates would have been told of a new item before it was on offer. Its save stays as it is."""
+    spec = log.action_spec
+    if (
+        isinstance(agent, tfrl.bandits.Bandit)
+        and agent.problem.candidates_key
+        and isinstance(spec, tfrl.specs.CategoricalSpec)
+    ):
+        known = getattr(agent.action_spec, "positions", range(agent.problem.arms))
+        new = [name for name in spec.values if name not in known]
+        agent.add_arms(spec.to_frame().loc[new, agent.items.columns] if isinstance(spec, tfrl.specs.ItemsSpec) else new)
 
 
 def _uniform(log: AnyLog) -> tfrl.policies.Policy:

@@ -4,6 +4,7 @@ import json
 import warnings
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from numbers import Real
 from typing import TypeAlias
 
 import numpy as np
@@ -95,6 +96,12 @@ def _outcomes(record: Mapping[str, Json], names: Sequence[str]) -> Iterator[Feat
     """`a` numbers the actions from 1, and a slot's `_a` from 0. Each lists the one that was taken first."""
     if any("_slot_id" in action for action in record.get("c", record)["_multi"]):
         raise ValueError("its slots share one cost, as with --slates, but a page needs a reward for each slot")
+    if isinstance(label := record.get("_label"), dict):
+        record = (
+            {f"_label_{key}": label[key.title()] for key in ("cost", "probability")}
+            | {"_label_Action": label["Action"]}
+            | {**record}
+        )
     if "_outcomes" in record:
         found = [(np.ravel(x["_a"])[0], x["_label_cost"], np.ravel(x["_p"])[0]) for x in record["_outcomes"]]
     else:
@@ -104,9 +111,13 @@ def _outcomes(record: Mapping[str, Json], names: Sequence[str]) -> Iterator[Feat
         probability = record["_label_probability"] if "_label_probability" in record else record["p"][0]
         found = [(index, record["_label_cost"], probability)]
     for index, cost, probability in found:
+        if not all(isinstance(x, Real) for x in (index, cost)) or index % 1:
+            raise ValueError(
+                f"its action must be a whole number and its cost a number, but they are {index!r} and {cost!r}"
+            )
         if not 0 <= index < len(names):
             raise ValueError(f"it takes action {index + 1}, but offers {len(names)}")
-        yield {"action": names[index], "reward": 0 - cost, "probability": probability}
+        yield {"action": names[int(index)], "reward": 0 - cost, "probability": probability}
 
 
 def _named(actions: Sequence[Mapping[str, Json]]) -> dict[str, Features]:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+import re
 from collections.abc import Mapping, Sequence
 from typing import Literal, TypeAlias
 
@@ -30,6 +31,7 @@ from tfrl.tables.table import RawTable, Table, from_frame
 
 Names = str | Sequence[str] | bool | None
 Source: TypeAlias = pd.DataFrame | Piece | str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
+_ID_NAME = re.compile(r"(?i:(^|[\W_])(id|uid)|^(user|customer|visitor))$|[a-z]I[dD]$")
 
 
 def read(
@@ -48,7 +50,9 @@ def read(
     position: Names = None,
     candidates: Names = None,
     items: Items | None = None,
+    item_features: str | Sequence[str] = (),
     ids: str | Sequence[str] = (),
+    words: str | Sequence[str] = (),
     categorical: str | Sequence[str] = (),
     numeric: str | Sequence[str] = (),
     like: object = None,
@@ -82,7 +86,9 @@ def read(
         candidates: The column that lists the items on offer, which becomes the observation's "candidates". A column
             of that name is found by itself if `items`, `ids`, `slate` or `position` is given.
         items: A file or a DataFrame with a row for each item: its name, and its features.
-        ids: Columns of ids with no fixed vocabulary, or of lists of them such as words. Each gets an `IdSpec`.
+        item_features: The columns of `items` to keep, or a pattern. By default all.
+        ids: Columns of ids with no fixed vocabulary, or of lists of them. Each gets an `IdSpec`.
+        words: The same, for columns that are lists even where they don't look so, such as queries of two words.
         categorical: Columns of numbers that are categories.
         numeric: Columns of numbers that could be taken for ids, such as "41" stored as text, or the months 01 to 12.
         like: A log, an agent or an environment, whose specs decide the columns' types. New categories and
@@ -123,9 +129,9 @@ def read(
     names = columns_like(like).get("observation")
 
     if header is not None:
-        if (as_list(categorical) or as_list(ids)) and observation is None:
+        if (as_list(categorical) or as_list(ids) or as_list(words)) and observation is None:
             raise ValueError(
-                f"tfrl wrote {table.name} with its specs. To change one by categorical or ids, name the observation."
+                f"tfrl wrote {table.name} with its specs. To change a column's type, name the observation."
             )
         renamed: dict[str, Spec] = {
             f"{role}_spec": None for role in ("observation", "action") if given[role] is not None
@@ -142,26 +148,25 @@ def read(
     if isinstance(found := roles.get("action"), dict) and isinstance(before := earlier.get("action"), dict):
         roles["action"] = {key: found[key] for key in (before if before.keys() == found.keys() else found)}
 
-    typed = {"numeric": as_list(numeric), "categorical": as_list(categorical), "ids": as_list(ids)}
+    typed = {"numeric": numeric, "categorical": categorical, "ids": ids, "words": words}
+    typed_names = {kind: as_list(names) for kind, names in typed.items()}
     if items is not None:
-        catalog = read_items(items, known.action_spec, str(roles["action"]), typed, decimal, encoding)
+        of_items = typed_names | {"item_features": as_list(item_features)}
+        catalog = read_items(items, known.action_spec, str(roles["action"]), of_items, decimal, encoding)
         known = known.with_items(catalog)
-        of_items = [name for names in typed.values() for name in names if column_named(list(catalog.features), name)]
-        typed = {
-            kind: [x for x in names if x not in of_items or column_named(table.names, x)]
-            for kind, names in typed.items()
-        }
+        for given_names in typed_names.values():  # A name that only the items have is no mistake.
+            given_names[:] = [
+                x for x in given_names if column_named(table.names, x) or not column_named(list(catalog.features), x)
+            ]
     elif describes_actions:
         known = known.with_items(items_of(parts, known.action_spec))
-    table.ids.update(columns_of(find_columns(table, "ids", typed["ids"])))
-    if candidates is None and (items is not None or describes_actions or table.ids or roles.keys() & PAGE_ROLES):
-        has_none = known.observation_spec is not None and CANDIDATES not in leaves_by_key(known.observation_spec)
-        candidates = None if has_none or header else column_named(table.names, CANDIDATES)
-    if as_list(candidates):
-        roles["observation"] = _with_candidates(table, roles.get("observation", {}), candidates)
+    named = {kind: columns_of(find_columns(table, kind, names)) for kind, names in typed_names.items()}
+    kinds = dict.fromkeys(named["numeric"], False) | dict.fromkeys(named["categorical"], True)
+    table.lists.update(named["words"])
+    table.ids.update(named["ids"], named["words"])
+    if items is not None or describes_actions or as_list(candidates) or table.ids or roles.keys() & PAGE_ROLES:
+        _find_ids(table, roles, False if header and candidates is None else candidates, known.observation_spec)
     table.used += columns_of(*roles.values())
-    kinds = dict.fromkeys(columns_of(find_columns(table, "numeric", typed["numeric"])), False)
-    kinds |= dict.fromkeys(columns_of(find_columns(table, "categorical", typed["categorical"])), True)
     columns = {role: _column(table, found, kinds) for role, found in roles.items() if role not in OBSERVED}
     written = header.known.observation_spec if header is not None and observation is None else None
     for role in roles.keys() & OBSERVED:
@@ -196,12 +201,19 @@ def _names_like(like: object, spec: Spec) -> Roles:
     return names if spec is None else {"observation": names_in(spec) or "observation"} | names
 
 
-def _with_candidates(table: Table, observed: ColumnNames, given: Names) -> dict[str, str]:
-    """The observation's columns, with that of the candidates under its usual key."""
-    table.ids.add(name := str(find_columns(table, "candidates", given)))
-    table.lists.add(name)
-    others = {observed: observed} if isinstance(observed, str) else observed
-    return {key: column for key, column in others.items() if column != name} | {CANDIDATES: name}
+def _find_ids(table: Table, roles: Roles, candidates: Names, spec: Spec) -> None:
+    """In a catalogue's log, adds any candidates to the observation, and marks numbers with the name of an id as ids."""
+    observed = roles.get("observation", {})
+    observed = {observed: observed} if isinstance(observed, str) else observed
+    for name in observed.values() if spec is None else ():
+        if _ID_NAME.search(name) and not (table.column(name).holds_categories() or table.column(name).holds_lists()):
+            table.ids.add(name)
+    if candidates is None and (spec is None or CANDIDATES in leaves_by_key(spec)):
+        candidates = column_named(table.names, CANDIDATES)
+    if as_list(candidates):
+        table.ids.add(name := str(find_columns(table, "candidates", candidates)))
+        table.lists.add(name)
+        roles["observation"] = {key: column for key, column in observed.items() if column != name} | {CANDIDATES: name}
 
 
 def _column(table: Table, found: ColumnNames, kinds: Mapping[str, bool]) -> Column:

@@ -37,7 +37,7 @@ USUAL: dict[str, list[str]] = {
 OBSERVED = ("observation", "next_observation")
 OF_EPISODES = ("episode", "terminated", "truncated", "done")
 
-_SEVERAL = (*OBSERVED, "action", "categorical", "numeric", "ids")
+_SEVERAL = (*OBSERVED, "action", "categorical", "numeric", "ids", "words")
 _NEEDS = {"step": set(OF_EPISODES), "next_observation": {"observation"}}  # One of these.
 _RLLIBS = ("eps_id", "dones", "terminateds", "truncateds")  # No other table has these.
 _LIKE_A_PROBABILITY = re.compile(r"prob(?!lem|e|at)|propens|pscore|log_?p\b|likelihood")

@@ -7,13 +7,14 @@ import numpy as np
 import pandas as pd
 import tensorflow as tf
 
-from tfrl.specs import Actions, CategoricalSpec, DiscreteSpec, ids
+from tfrl.specs import Actions, CategoricalSpec, DiscreteSpec, ItemsSpec, ids
 from tfrl.specs.types import LARGEST, all_categories, bounds
 from tfrl.tables import spelling
 from tfrl.tables.column import AS_CATEGORIES, Column, Where
 from tfrl.tables.features import TypedValues, known_categories, shaped, typed_categories
 
 _MOST_CHOICES = 1000  # In one entry of a vector of integers that is taken for choices.
+_ITEMS = " The items' names are from their column {!r}. If another has them, call it as the log's action is called."
 _MOST_PRICES = 20  # Up to this many fractions, if they come again and again in a bandit's log, are arms.
 
 
@@ -27,7 +28,8 @@ def typed_actions(
     if isinstance(spec, CategoricalSpec) or (spec is None and column.holds_categories(actions=True)):
         typed = _categories(column, spec)
         if spec is not None and not grows and typed.spec != spec:
-            column.require(pd.Index(typed.values).isin(spec.values), typed.values, f"in {spec!r}")
+            remedy = _ITEMS.format(spec.index_name) if isinstance(spec, ItemsSpec) and spec.index_name else ""
+            column.require(pd.Index(typed.values).isin(spec.values), typed.values, f"in {spec!r}", remedy)
         return typed
     values = column.numbers()
     if spec is None:

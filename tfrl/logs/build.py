@@ -85,6 +85,11 @@ def build(
     """Builds a log from a `Column` for each role, or for observations a nest of them. `names` is `meta.columns`."""
     columns = {role: column for role, column in columns.items() if column is not None}
     _require_rows(columns, extras)
+    if columns["reward"].holds_lists() and np.size(columns["reward"].unboxed().cells[0]) > 1:
+        raise ValueError(
+            f"Each row of {columns['reward'].label} must be one value, but has several. If they are pages, give each "
+            "slot a row, as pandas's explode does, and name their slate; or use from_arrays with slates=True."
+        )
     densities = "probability" in columns and columns["probability"].numeric and columns["probability"].cells.max() > 1
     bandit = not (densities or known.time_limit or columns.keys() & {*EPISODE_ROLES, "next_observation"})
     how = {"grows": known.grows, "scaled": known.scaled_actions, "bandit": bandit}

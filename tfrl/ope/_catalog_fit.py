@@ -140,7 +140,7 @@ def _arms(weighted: WeightedLog, count: int) -> tf.TensorSpec:
         return spec
     names = all_categories(spec).tolist()
     table = logged.with_values(name for name in names if name not in logged.positions)
-    return items_in_frame(table.to_frame().loc[names], logged)
+    return items_in_frame(table.to_frame().loc[names].rename_axis(logged.index_name or "item"), logged)
 
 
 def _keys(weighted: WeightedLog) -> dict[str, object]:

@@ -119,7 +119,8 @@ class Report:
             lines.append("  ".join(cell.ljust(width) if i < 2 else cell.rjust(width) for i, (cell, width) in pairs))
         for name, found in self.metrics.items():
             lines += ["", f"{name}: {self.verdicts[name]} ({self._grounds[name]})"]
-            for warning in dict.fromkeys(warning for metrics in found.values() for warning in metrics["warnings"]):
+            shown = [found["iips"]] if self._grounds[name].startswith("by iips") else found.values()
+            for warning in dict.fromkeys(warning for metrics in shown for warning in metrics["warnings"]):
                 lines += textwrap.wrap(warning, 100, initial_indent="  - ", subsequent_indent="    ")
         return "\n".join(lines)
 

@@ -1,5 +1,7 @@
 """The estimator for pages that takes their slots as independent (Li et al., 2018, arXiv:1804.10488)."""
 
+from collections.abc import Iterator
+
 import numpy as np
 from scipy import special
 
@@ -47,6 +49,9 @@ class IndependentImportanceSampling(ImportanceSampling):
     def _intervals(self, weighted: WeightedLog, possible: ReturnRange) -> Intervals:
         down, up = weighted.slack(self._settings.confidence) if isinstance(weighted, _SlotWeightedLog) else (0, 0)
         return Intervals(*((low + down, high + up) for low, high in super()._intervals(weighted, possible)))
+
+    def _warnings(self, weighted: WeightedLog, possible: ReturnRange) -> Iterator[str]:
+        return (f"For iips, {text[0].lower()}{text[1:]}" for text in super()._warnings(weighted, possible))
 
     def _by_slot(self, weighted: WeightedLog) -> WeightedLog:
         if not (weighted.log.has_pages and isinstance(target := weighted.target, OfferTarget)):

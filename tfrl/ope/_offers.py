@@ -1,6 +1,7 @@
 """A target policy on a log with candidates or pages, where what is on offer differs from slot to slot."""
 
 import functools
+import re
 from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple
 
@@ -153,7 +154,12 @@ class OfferTarget(TargetPolicy):
     def _offer(self, observations: Nest, rows: np.ndarray, slots: np.ndarray) -> Offer:
         policy, log = self._policy, self._log
         if isinstance(policy, BanditPolicy):
-            return policy.offer(observations, slots, f"In the log's rows from {log.meta.where(rows[0])} on")
+            try:
+                return policy.offer(observations, slots, "The policy")
+            except ValueError as error:  # It counts the rows of this chunk.
+                raise ValueError(
+                    re.sub(r"(?<= in )row (\d+)", lambda x: log.meta.where(rows[int(x[1])]), str(error))
+                ) from None
         arms = np.broadcast_to(np.arange(self._count), [len(rows), self._count])
         if self._is_uniform and has_candidates(log):
             members, lengths = ids.flat(log.observations[CANDIDATES][rows])

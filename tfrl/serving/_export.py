@@ -6,6 +6,7 @@ from pathlib import Path
 import tensorflow as tf
 from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
+from tfrl.bandits import BanditPolicy
 from tfrl.internal import checks
 from tfrl.internal.files import local_path, staged
 from tfrl.internal.runtime.programs import outside_strategy
@@ -39,6 +40,12 @@ def export(policy: Policy, path: str | os.PathLike[str], format: str = "saved_mo
         raise TypeError(f"policy must be a tfrl policy, such as agent.policy, but is {policy!r}.")
     if format not in ("saved_model", "tflite"):
         raise ValueError(f"format must be 'saved_model' or 'tflite', but is {format!r}.")
+    if (
+        format == "tflite"
+        and isinstance(policy, BanditPolicy)
+        and (policy.problem.hashed or policy.problem.candidates_key)
+    ):
+        raise ValueError("TFLite can't run this policy, since it can't hash ids. Use the format 'saved_model'.")
     path, k = local_path(path), checks.optional(checks.count)("k", k)
     if not policy.workers.is_chief:
         return

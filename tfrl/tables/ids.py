@@ -26,14 +26,16 @@ def members(text: str) -> list[str]:
     if spelling.is_missing(text := spelling.tidy(text)):
         return []
     if not _BRACKETED.fullmatch(text):
-        return list(filter(None, map(str.strip, text.split("|")) if "|" in text else _SEPARATORS.split(text)))
+        if text.startswith(('["', "['")):
+            raise ValueError("starts as a list does, but doesn't end so")
+        return [_whole(x) for x in (map(str.strip, text.split("|")) if "|" in text else _SEPARATORS.split(text)) if x]
     try:
         return list(map(id_text, json.loads(f"[{text[1:-1]}]")))
     except (json.JSONDecodeError, RecursionError):
         found = _MEMBER.findall(text[1:-1])
     if any(bare == "..." for *_, bare in found):
         raise ValueError("was cut short with ... when it was saved")
-    return [re.sub(r"\\(['\"\\])", r"\1", double or single) or bare for double, single, bare in found]
+    return [re.sub(r"\\(['\"\\])", r"\1", double or single) or _whole(bare) for double, single, bare in found]
 
 
 def holds_words(column: Column) -> bool:
@@ -57,7 +59,8 @@ def id_values(column: Column, spec: IdSpec) -> np.ndarray:
     """`[N]`: each id as text, or each list as a tuple of them. A blank is "", or an empty tuple."""
     if not spec.many:
         codes, distinct = column.categories(blank=True)
-        return np.array(list(map(id_text, distinct.tolist())), object)[codes]
+        texts = map(id_text, distinct.tolist())
+        return np.array(list(map(_whole, texts) if column.as_spelt().untyped else texts), object)[codes]
     name = functools.lru_cache(None)(id_text)  # So that equal ids are one object.
     cells: Any = column.as_spelt().cells
     rows = np.arange(len(cells))
@@ -72,6 +75,11 @@ def id_values(column: Column, spec: IdSpec) -> np.ndarray:
             cause = f" It {error}." * (type(error) is ValueError)
             raise column.cell_error(int((rows == i).argmax()), cell, "a list of ids", cause) from None
     return lists[rows]
+
+
+def _whole(text: str) -> str:
+    """Beside a blank, pandas writes the id 8 as 8.0."""
+    return str(spelling.as_id(text)) if text.endswith(".0") else text
 
 
 def _head(column: Column) -> list[Any]:
