@@ -171,3 +171,17 @@ def test_rewards_of_very_different_sizes_stay_finite_or_are_refused():
     assert bandit.predict(contexts(3))[2].argmax() == 2 and np.isfinite(bandit.rank(contexts(3), 3).probability).all()
     with pytest.raises(ValueError, match=r"takes rewards from -1e\+12 to 1e\+12"):
         bandit.update(contexts(1), [0], [1e37])
+
+
+def test_prices_with_a_long_tail_are_read_as_logarithms_in_any_unit_and_after_a_load(tmp_path):
+    rng = np.random.default_rng(0)
+    logs, shown = rng.normal(size=200), rng.integers(200, size=4000)
+    clicks = rng.random(4000) < 1 / (1 + np.exp(logs[shown]))
+    for unit in (1e-4, 30):
+        bandit = build("CatalogBandit", 0, pd.DataFrame({"price": unit * np.exp(logs)}))
+        bandit.update(None, shown, clicks)
+        bandit.add_arms(pd.DataFrame({"price": unit * np.exp([-1.5, 0, 1.5, np.nan])}, range(200, 204)))
+        assert bandit.predict(None)[200:203] == pytest.approx(1 / (1 + np.exp([-1.5, 0, 1.5])), abs=0.05)
+    bandit.add_arms(pd.DataFrame({"price": [-1.0]}, [204]))
+    bandit.save(tmp_path)
+    np.testing.assert_array_equal(tfrl.load(tmp_path).predict(None), bandit.predict(None))

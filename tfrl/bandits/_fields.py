@@ -8,6 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfrl.bandits._catalog import size_of
+from tfrl.bandits._model import state
 from tfrl.internal.runtime.state import State
 from tfrl.networks.moments import Moments
 from tfrl.specs import DiscreteSpec, IdSpec
@@ -15,6 +16,7 @@ from tfrl.specs.ids import NO_ID
 from tfrl.specs.types import is_list_spec
 
 _FACTORS = np.array([0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB], np.uint64).view(np.int64)
+_FEWEST = 30  # Values, to tell a long tail.
 _CLIP = 5.0  # A number is kept within this many standard deviations of its mean.
 
 
@@ -43,20 +45,25 @@ class Fields(tf.Module):
 
     An id or a category has the value 1, and a number its standard score. A blank is a category of its own.
 
+    Args:
+        known: The values `[K, ...]` of some leaves, which settle for good whether their numbers are read as logarithms.
+
     Attributes:
         end: One more than the last field's number.
     """
 
-    def __init__(self, specs: Mapping[int, tf.TensorSpec], first: int) -> None:
+    def __init__(self, specs: Mapping[int, tf.TensorSpec], first: int, known: Mapping[int, np.ndarray] = {}) -> None:
         super().__init__()
         self._specs = [(i, spec) for i, spec in specs.items() if math.prod(spec.shape)]
         self._first, self.end = first, first + len(self._specs)
         self._numbers = [(i, math.prod(x.shape)) for i, x in self._specs if not isinstance(x, IdSpec | DiscreteSpec)]
         size = sum(size for _, size in self._numbers)
         self._moments = Moments(tf.TensorShape([size]), blanks=True) if size else None
+        knees = [_knee(x) for i, size in self._numbers for x in known.get(i, np.zeros(size)).reshape(-1, size).T]
+        self._knees = state(knees) if known and size else None
 
     def named_state(self) -> State:
-        return {"moments": self._moments}
+        return {"moments": self._moments, "knees": self._knees}
 
     def update(self, leaves: Mapping[int, tf.Tensor], counted: tf.Tensor) -> None:
         """Adds the numbers of the rows `[B]` that are `counted` to the running moments."""
@@ -88,7 +95,11 @@ class Fields(tf.Module):
         return Features(*(tf.concat(column, -1) for column in zip(*parts, strict=True)))
 
     def _all_numbers(self, leaves: Mapping[int, tf.Tensor], outer: list[int | tf.Tensor]) -> tf.Tensor:
-        return tf.concat([_spread(tf.cast(leaves[i], tf.float64), outer, size) for i, size in self._numbers], -1)
+        numbers = tf.concat([_spread(tf.cast(leaves[i], tf.float64), outer, size) for i, size in self._numbers], -1)
+        if self._knees is None:
+            return numbers
+        logs = tf.sign(numbers) * tf.math.log1p(tf.math.divide_no_nan(tf.abs(numbers), self._knees))
+        return tf.where((self._knees > 0) & ~tf.math.is_nan(numbers), logs, numbers)
 
 
 def mixed(keys: tf.Tensor) -> tf.Tensor:
@@ -105,6 +116,14 @@ def starts(keys: tf.Tensor, fields: tf.Tensor) -> tf.Tensor:
     A cross's slot is that plus the item's key, so that the work for each candidate is one sum and one read.
     """
     return mixed(keys[..., None] + fields * _FACTORS[2])
+
+
+def _knee(values: np.ndarray) -> float:
+    """For amounts with a long tail, such as prices, a small one, above which they are read as logarithms. Else 0."""
+    values = values[~np.isnan(values)].astype(np.float64)
+    if len(values) < _FEWEST or values.min() < 0 or np.mean((values - values.mean()) ** 3) <= values.std() ** 3:
+        return 0
+    return float(np.quantile(values[values > 0], 0.05) / 2)
 
 
 def _spread(leaf: tf.Tensor, outer: list[int | tf.Tensor], width: int | tf.Tensor) -> tf.Tensor:

@@ -37,7 +37,10 @@ class HashedModel(Model):
     def __init__(self, problem: Problem, size: int, numbers: Numbers) -> None:
         super().__init__(problem)
         self._schema, self._room = problem.features, problem.room
-        self._contexts, self._items = Fields(problem.context_specs, 1), Fields(problem.arm_specs, 2)
+        self._contexts, self._items = (
+            Fields(problem.context_specs, 1),
+            Fields(problem.arm_specs, 2, problem.item_values),
+        )
         self._table, self._priors = Table(size), Priors(self._contexts.end, self._items.end, size, numbers)
         self.link, self._intercept = Link(), state([0, 0])  # Its mean, and its precision.
         self._scale = state(1)  # The table holds its numbers over this, so that forgetting needn't touch them all.
