@@ -61,6 +61,36 @@ def test_many_features_that_are_1_are_a_list_of_words(tmp_path):
     assert list(log.observations) == ["W.words", "candidates"] and log.observations["W.words"][3] == ("W.all", "W.w3")
 
 
+def test_many_rare_numbers_are_words_with_their_sizes(tmp_path):
+    def story(i):
+        return {"_tag": i, "j": [{"Tags": {f"t{i}": 0.2, f"u{i}": -17, f"v{i}": 0.9}}, {"mood": i / 100}]}
+
+    log = read(tmp_path, *(decision(actions=[story(i), story(i + 1)]) for i in range(60)))
+    words = ("j.Tags.t7:0.25", "j.Tags.u7:-16", "j.Tags.v7")
+    assert log.items.loc["7"].to_dict() == {"j.mood": pytest.approx(0.07), "j.words": words}
+    later = read(tmp_path, decision(actions=[story(7), {"_tag": "new", "j": {"Tags": {"w": 1}}}]), like=log)
+    assert later.items["j.words"][["7", "new"]].tolist() == [words, ("j.Tags.w",)]
+
+
+def test_a_short_file_has_the_words_of_a_long_one(tmp_path):
+    log = read(tmp_path, *(decision(W={f"w{i}": 1}) for i in range(60)))
+    assert read(tmp_path, decision(W={"w3": 1}), like=log).observations["W.words"].tolist() == [("W.w3",)]
+    assert read(tmp_path, decision(), like=log).observations["W.words"].tolist() == [()]
+    (tmp_path / "long.json").write_text("".join(f"{json.dumps(decision(W={f'w{i}': 1}))}\n" for i in range(60)))
+    read(tmp_path, decision(W={"new": 1}))
+    both = tfrl.logs.read([tmp_path / "long.json", tmp_path / "log.json"]).observations
+    assert list(both) == ["W.words", "candidates"] and both["W.words"][-1] == ("W.new",)
+
+
+def test_an_item_that_is_offered_twice_has_both_probabilities(tmp_path):
+    twice = decision(2, [SPORTS, FOOD, {"_tag": "s1"}]) | {"p": [0.8, 0.15, 0.05]}
+    log = read(tmp_path, decision(0), twice)
+    assert log.actions.tolist() == ["s1", "s1"] and log.probabilities == pytest.approx([0.8, 0.95])
+    assert log.items["j.topic"].to_dict() == {"s1": "sports", "f1": "food"}
+    with pytest.raises(ValueError, match="offers 's1' twice, but has only one of the two probabilities"):
+        read(tmp_path, {key: x for key, x in twice.items() if key != "p"})
+
+
 def test_slots_are_a_page(tmp_path):
     outcomes = [{"_label_cost": 0, "_a": [1, 0], "_p": [0.7, 0.3]}, {"_label_cost": -1, "_a": [0], "_p": [1]}]
     log = read(tmp_path, *({"c": {"_multi": [SPORTS, FOOD], "_slots": [{}, {}]}, "_outcomes": outcomes},) * 2)

@@ -1,9 +1,10 @@
 """Vowpal Wabbit's DSJSON: a decision on each line, with the features of its context and of each action on offer."""
 
 import json
+import math
 import warnings
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from numbers import Real
 from typing import TypeAlias
 
@@ -22,7 +23,8 @@ from tfrl.tables.table import RawTable, Table, by_key
 Features: TypeAlias = dict[str, Json]  # By dotted name: a number, a text, a list of numbers or a tuple of words.
 
 _OWN = ("action", "reward", "probability", "slate", CANDIDATES, "EventId", "Timestamp", "pdrop")
-_WORDS = 50  # More features than this in one namespace, if all are 1, are a list of words.
+# More numbers than this in one namespace are words, if each is always 1, or is in under this share of the rows.
+_WORDS, _RARE = 50, 0.1
 _CATEGORIES = 1000  # A text with more values than this is an id.
 
 
@@ -41,8 +43,8 @@ def read_decisions(name: str, records: Iterable[tuple[str, int, Json]]) -> RawTa
             continue
         try:
             shared = record.get("c", record)
-            offered = _named(shared["_multi"])
-            context, outcomes = _features(shared), list(_outcomes(record, list(offered)))
+            names, offered = _named(shared["_multi"])
+            context, outcomes = _features(shared), list(_outcomes(record, names))
         except (LookupError, TypeError, AttributeError, ValueError) as error:
             cause = f"it lacks {error}" if isinstance(error, KeyError) else error
             raise ValueError(f"There is no decision of Vowpal Wabbit's in {where}: {cause}.") from None
@@ -65,17 +67,22 @@ def read_decisions(name: str, records: Iterable[tuple[str, int, Json]]) -> RawTa
         raise ValueError(
             f"In {name}, pdrop differs between decisions, so they aren't a fair sample. Read each rate apart."
         )
-    table = _table(name, contexts, np.array(numbers), unit)
-    table.columns |= {key: typed_cells(cells) for key, cells in by_key(rows).items()}
-    table.items = items
-    return table
+    columns = {key: typed_cells(cells) for key, cells in by_key(rows).items()}
+    return RawTable(name, {**columns}, np.array(numbers), unit, contexts=contexts, items=items)
 
 
-def decision_roles(parts: Sequence[RawTable], like: Spec) -> dict[str, Json]:
-    """The options of `read` for such files. A feature that the observation spec `like` has, and they lack, is blank."""
+def open_contexts(parts: Sequence[RawTable], like: Spec) -> dict[str, Json]:
+    """Gives such files a column for each feature of their contexts, and returns the options of `read` for them.
+
+    A feature that the observation spec `like` has, and they lack, is blank.
+    """
+    known = columns_of(names_in(like) or {}) if like is not None else []
+    words = _word_lists([context for part in parts for context in part.contexts], known)
+    for part in parts:
+        _add_features(part, part.contexts, words)
     names = list(dict.fromkeys(name for part in parts for name in part.columns))
     roles: dict[str, Json] = {role: role in names and role for role in _OWN[:5]}
-    features = [name for name in names if name not in _OWN] if like is None else columns_of(names_in(like) or {})
+    features = [name for name in names if name not in _OWN] if like is None else known
     for part in parts:
         part.columns |= {name: np.full(len(part.numbers), np.nan) for name in features if name not in part.columns}
     return roles | {"observation": features or False, "episode": False, "terminated": False, "truncated": False}
@@ -84,8 +91,10 @@ def decision_roles(parts: Sequence[RawTable], like: Spec) -> dict[str, Json]:
 def items_of(parts: Sequence[RawTable], like: tf.TensorSpec | None) -> ItemsSpec:
     """The actions of such files, typed as those of the spec `like`."""
     items = {name: features for part in parts for name, features in (part.items or {}).items()}
-    raw = _table("the actions", list(items.values()), np.arange(1, len(items) + 1), "item")
-    for name in like.features if isinstance(like, ItemsSpec) else ():
+    raw, records = RawTable("the actions", {}, np.arange(1, len(items) + 1), "item"), list(items.values())
+    known = list(like.features) if isinstance(like, ItemsSpec) else []
+    _add_features(raw, records, _word_lists(records, known))
+    for name in known:
         raw.columns.setdefault(name, np.full(len(items), np.nan))
     names = Table([RawTable(raw.name, {"item": np.array(list(items), object)}, raw.numbers)]).column("item")
     table = Table([raw])
@@ -103,43 +112,51 @@ def _outcomes(record: Mapping[str, Json], names: Sequence[str]) -> Iterator[Feat
             | {**record}
         )
     if "_outcomes" in record:
-        found = [(np.ravel(x["_a"])[0], x["_label_cost"], np.ravel(x["_p"])[0]) for x in record["_outcomes"]]
+        slots = [(np.ravel(x["_a"]), np.ravel(x["_p"]), x["_label_cost"]) for x in record["_outcomes"]]
+        found = [(order[0], cost, listed[0], dict(zip(order, listed, strict=False))) for order, listed, cost in slots]
     else:
         index = (
             record["_labelIndex"] if "_labelIndex" in record else (record.get("_label_Action") or record["a"][0]) - 1
         )
         probability = record["_label_probability"] if "_label_probability" in record else record["p"][0]
-        found = [(index, record["_label_cost"], probability)]
-    for index, cost, probability in found:
+        each = {number - 1: x for number, x in zip(record.get("a", ()), record.get("p", ()), strict=False)}
+        found = [(index, record["_label_cost"], probability, each)]
+    for index, cost, probability, each in found:
         if not all(isinstance(x, Real) for x in (index, cost)) or index % 1:
             raise ValueError(
                 f"its action must be a whole number and its cost a number, but they are {index!r} and {cost!r}"
             )
         if not 0 <= index < len(names):
             raise ValueError(f"it takes action {index + 1}, but offers {len(names)}")
+        if twins := [i for i, name in enumerate(names) if name == names[int(index)] and i != index]:
+            if not each:
+                raise ValueError(f"it offers {names[int(index)]!r} twice, but has only one of the two probabilities")
+            probability = min(probability + sum(each.get(i, 0) for i in twins), 1)
         yield {"action": names[int(index)], "reward": 0 - cost, "probability": probability}
 
 
-def _named(actions: Sequence[Mapping[str, Json]]) -> dict[str, Features]:
-    """An action's name is its `_tag`, or a feature `id` that tells it from the others, or else all its features."""
-    described = list(map(_features, actions))
+def _named(actions: Sequence[Mapping[str, Json]]) -> tuple[list[str], dict[str, Features]]:
+    """Each action's name, and the features of each name.
+
+    A name is a `_tag`, or a feature `id` that tells an action from the others, or else all its features. Two actions
+    with one tag are one item, unless all have that tag.
+    """
+    described, named = list(map(_features, actions)), dict[str, Features]()
     keys = [key for key in described[0] if key.rpartition(".")[2].lower() == "id"] if described else []
-    for key, names in [
-        ("", [x.get("_tag") for x in actions]),
-        *((key, [x.get(key) for x in described]) for key in keys),
+    for key, found, fewest in [
+        ("", [x.get("_tag") for x in actions], min(len(actions), 2)),
+        *((key, [x.get(key) for x in described], len(actions)) for key in keys),
     ]:
-        if None not in names and len(set(map(str, names))) == len(names):
-            return {
-                str(name): {k: x for k, x in one.items() if k != key}
-                for name, one in zip(names, described, strict=True)
-            }
-    named: dict[str, Features] = {}
+        if None not in found and len(set(names := list(map(str, found)))) >= fewest:
+            for name, one in zip(names, described, strict=True):
+                named[name] = {k: x for k, x in one.items() if k != key} | named.get(name, {})
+            return names, named
     for one in described:
         name = stem = ",".join(f"{key}={x if isinstance(x, str) else json.dumps(x)}" for key, x in sorted(one.items()))
         while not name or name in named:
             name = f"{stem}#{len(named) + 1}" if name == stem else f"{name}#"
         named[name] = one
-    return named
+    return list(named), named
 
 
 def _features(fields: Mapping[str, Json], prefix: str = "") -> Features:
@@ -158,29 +175,42 @@ def _features(fields: Mapping[str, Json], prefix: str = "") -> Features:
     return found
 
 
-def _table(name: str, records: Sequence[Mapping[str, Json]], numbers: np.ndarray, unit: str) -> RawTable:
+def _word_lists(records: Sequence[Mapping[str, Json]], known: Collection[str]) -> dict[str, str]:
+    """For each number that is read as a word, the name of its list. The columns that are `known` stay as they are."""
+    counts = Counter(key for record in records for key in record)
+    others = {(key, isinstance(x, Real)) for record in records for key, x in record.items() if x != 1}
+    lists = {
+        key: f"{key.partition('.')[0] if '.' in key else 'default'}.words"
+        for key in counts
+        if (key, False) not in others and key not in known
+    }
+    sparse = [key for key in lists if (key, True) not in others or counts[key] < _RARE * len(records)]
+    sizes = Counter(map(lists.get, sparse))
+    words = {key: lists[key] for key in sparse if sizes[lists[key]] > _WORDS}
+    return words | {key: name for key, name in lists.items() if name in known}
+
+
+def _add_features(table: RawTable, records: Sequence[Mapping[str, Json]], words: Mapping[str, str]) -> None:
     """To Vowpal Wabbit, a number that is absent is 0, and a text is always a category."""
-    ones: dict[str, bool] = {}
-    for record in records:
-        ones |= {key: ones.get(key, True) and value == 1 for key, value in record.items()}
-    spaces = {key: key.partition(".")[0] * ("." in key) for key, is_one in ones.items() if is_one}
-    sizes = Counter(spaces.values())
-    if words := {key: f"{space or 'default'}.words" for key, space in spaces.items() if sizes[space] > _WORDS}:
-        records = [_with_words(record, words) for record in records]
-    table, texts = RawTable(name, {}, numbers, unit), dict[str, int]()
+    records, texts = [_with_words(record, words) for record in records] if words else records, dict[str, int]()
     for key, cells in by_key(records).items():
         if any(isinstance(cell, str) for cell in cells):
             texts[key] = len(set(map(str, cells)))
         elif not any(isinstance(cell, list | tuple) for cell in cells):
             cells = [cell or 0 for cell in cells]
         table.columns[key] = typed_cells(cells)
-    table.ids = frozenset(key for key, count in texts.items() if count > _CATEGORIES)
-    table.categorical = frozenset(texts) - table.ids
-    return table
+    table.ids |= {key for key, count in texts.items() if count > _CATEGORIES}
+    table.categorical |= texts.keys() - table.ids
 
 
 def _with_words(record: Mapping[str, Json], words: Mapping[str, str]) -> Features:
     found: Features = {key: value for key, value in record.items() if key not in words}
-    for key in record.keys() & words.keys():
-        found[words[key]] = tuple(sorted([*found.get(words[key], ()), key]))
+    for key in sorted(key for key, value in record.items() if key in words and value):
+        found[words[key]] = (*found.get(words[key], ()), _word(key, record[key]))
     return found
+
+
+def _word(key: str, value: float) -> str:
+    """With the nearest power of 4 to its value, if that isn't 1."""
+    level = math.copysign(4.0 ** round(math.log(abs(value), 4)), value) if math.isfinite(value) else value
+    return key if level == 1 else f"{key}:{level:g}"

@@ -11,7 +11,7 @@ import tensorflow as tf
 
 from tfrl.internal import checks
 from tfrl.internal.aliases import Nest, Spec
-from tfrl.logs._dsjson import decision_roles, items_of
+from tfrl.logs._dsjson import items_of, open_contexts
 from tfrl.logs._format import AS_PLAIN_TABLE, HEADER, parse_header
 from tfrl.logs._roles import OBSERVED, USUAL, Roles, as_list, assign_roles, find_columns, pair_columns
 from tfrl.logs._sources import FileOptions, Piece
@@ -122,10 +122,10 @@ def read(
         raise ValueError(f"decimal must be '.' or ',', but is {decimal!r}.")
     options = FileOptions(separator, encoding, sheet)
     parts, header = _read_parts(source, options, checks.optional(checks.count)("max_bytes", max_bytes))
-    table, earlier = Table(parts, decimal), _names_like(like, known.observation_spec)
     if describes_actions := any(part.items is not None for part in parts):
-        found_roles = decision_roles(parts, known.observation_spec)
+        found_roles = open_contexts(parts, known.observation_spec)
         given |= {role: found_roles[role] for role in given.keys() & found_roles.keys() if given[role] is None}
+    table, earlier = Table(parts, decimal), _names_like(like, known.observation_spec)
     names = columns_like(like).get("observation")
 
     if header is not None:

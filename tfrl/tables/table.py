@@ -38,6 +38,7 @@ class RawTable:
         categorical: The columns whose type says that they are categories.
         ids: Those whose type says that they are ids.
         items: If it describes its actions, the features of each by its name.
+        contexts: With `items`, the features of each row. All the files together decide which columns they make.
         may_have_commas: Whether its separator is one that goes with decimal commas.
         headed: Whether it names its columns. If not, they are named by their positions from 0.
     """
@@ -51,6 +52,7 @@ class RawTable:
     headed: bool = True
     ids: frozenset[str] = frozenset()
     items: Mapping[str, Mapping[str, Json]] | None = None
+    contexts: Sequence[Mapping[str, Json]] = ()
 
 
 class NoRows(ValueError):
@@ -82,7 +84,9 @@ class Table:
         if not self._parts:
             raise NoRows(f"{parts[0].name} {'has no rows' if parts[0].columns else 'is empty'}.")
         self.name, self._columns = self._parts[0].name, dict[str, Column]()
-        self.where = _RowLocator([dataclasses.replace(part, columns={}, items=None) for part in self._parts])
+        self.where = _RowLocator(
+            [dataclasses.replace(part, columns={}, items=None, contexts=()) for part in self._parts]
+        )
         self.used: list[str] = []
         self.ids, self.lists = {name for part in parts for name in part.ids}, set[str]()
         used = self.used  # So that no column refers back to the table, which would delay freeing it.
