@@ -17,9 +17,8 @@ class Catalog:
 
     def __init__(self, problem: Problem) -> None:
         self._arm_leaf, self._spec = problem.arm_leaf, problem.actions.spec
-        self.in_use = tf.Variable(
-            True, trainable=False
-        )  # Until its model is replaced, which a caller's graph can't see.
+        # True until its model is replaced, which a caller's graph can't see.
+        self.in_use = tf.Variable(True, trainable=False)
         self._live = tf.Variable(problem.live, trainable=False)
         self._columns = {i: tf.Variable(column, trainable=False) for i, column in _coded(problem).items()}
 

@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 import tensorflow as tf
 
-from tfrl.bandits._arms import UNKNOWN, Names
 from tfrl.bandits._indicators import Indicator, codes, lacking_in
+from tfrl.bandits._limits import Limits
 from tfrl.bandits._problem import Problem
 from tfrl.internal.aliases import Array, Nest
 from tfrl.internal.ledger import fingerprints
@@ -31,8 +31,7 @@ class Inputs:
     """The checks of one problem. Eagerly they give NumPy arrays; in a graph, tensors whose values aren't checked."""
 
     def __init__(self, problem: Problem) -> None:
-        self.problem, self._features, self._names = problem, problem.features, Names(problem.actions.spec)
-        self._limits = {key: Schema({key: problem.checked_spec[key]}, "observation") for key in problem.limit_keys}
+        self.problem, self._features, self.limits = problem, problem.features, Limits(problem)
 
     def features(self, contexts: Nest, caller: str, layout: Layout) -> tuple[list[Any], bool]:
         """The checked leaves `[B, ...]` of the features, and whether one context was given without a batch axis."""
@@ -47,19 +46,13 @@ class Inputs:
         """`features`, then any mask and any candidates, which must leave an arm for each of that many `slots`."""
         problem, (leaves, single) = self.problem, self.features(given, caller, layout)
         same_rows = layout._replace(sizes={"B": leaves[0].shape[0]})
-        if (key := problem.mask_key) is not None:
-            (mask,) = self._limits[key].conform(self._limits_of(given, [key]), caller, same_rows)
-            leaves.append(self._with_spare_rows(mask))
+        if problem.mask_key is not None:
+            leaves.append(self._with_spare_rows(self.limits.mask(given, caller, same_rows)))
         if problem.candidates_key is not None and not all_on_offer:
-            leaves.append(self._candidates(given, caller, same_rows))
+            leaves.append(self.limits.candidates(given, caller, same_rows))
         if tf.executing_eagerly():
-            self._require_arms(*self.limits(leaves), slots, caller)
+            self.limits.require_arms(leaves, slots, caller)
         return leaves, single
-
-    def limits(self, leaves: Sequence[Array]) -> tuple[Any, Any]:
-        """Of what `contexts` gave, the mask `[B, room]` and the candidates' indices `[B, C]`. Either may be None."""
-        rest = list(leaves[len(self._features.specs) :])
-        return rest.pop(0) if rest and self.problem.mask_key is not None else None, next(iter(rest), None)
 
     def outcomes(self, contexts: Nest, actions: Array, rewards: Array, caller: str) -> list[Array]:
         """The checked leaves `[B, ...]` of `Rows`. A mask and candidates matter only to decisions, so none are needed.
@@ -95,7 +88,7 @@ class Inputs:
             actions = cells_for(actions, spec, "the action")
         if isinstance(rewards, pd.Series) and rewards.dtype.kind == "O" and len(rewards):
             rewards = as_column(rewards, "the reward").scalars()
-        self._require_known_candidates(contexts, "update")
+        self.limits.require_known(contexts, "update")
         if self._are_pages(contexts, actions):
             return self._pages(contexts, actions, rewards, "update")
         return self.outcomes(contexts, actions, rewards, "update"), None
@@ -162,13 +155,13 @@ class Inputs:
         """The part of a batch of `rows` observations that is read."""
         if not self.problem.blind:
             return observations
-        return self._limits_of(observations, self.problem.limit_keys) or _blank([rows])
+        return self.limits.given(observations) or _blank([rows])
 
     def _are_pages(self, contexts: Nest, actions: Array) -> bool:
         """Whether the actions have several slots for each context."""
         if not (shape := unboxed_shape(actions)) or shape[-1] < 2:
             return False
-        if self.problem.blind and not self._limits_of(contexts, self.problem.limit_keys):
+        if self.problem.blind and not self.limits.given(contexts):
             return len(shape) == 2 and (isinstance(contexts, Mapping) or is_table(contexts) or np.ndim(contexts) < 3)
         rank = self._features.outer_rank(self._features.flatten(self._features_of(contexts), "update"))
         return len(shape) == rank + 1 <= 2
@@ -191,56 +184,10 @@ class Inputs:
         leaves = [_blank([rows])] if problem.blind else self.features(contexts, caller, layout)[0]
         return [*(x.repeat(slots, 0) for x in leaves), arms.ravel(), rewards.ravel()], np.tile(np.arange(slots), rows)
 
-    def _require_known_candidates(self, contexts: Nest, caller: str) -> None:
-        """For contexts to learn from, which need none."""
-        if (key := self.problem.candidates_key) is not None and self._limits_of(contexts, [key]):
-            (lists,) = self._limits[key].conform(self._limits_of(contexts, [key]), caller, ONE_OR_BATCH)
-            if not self._names.knows(lists):
-                self._candidates(contexts, caller, ONE_OR_BATCH)
-
-    def _candidates(self, contexts: Nest, caller: str, layout: Layout) -> Array:
-        schema = self._limits[key := str(self.problem.candidates_key)]
-        (lists,) = schema.conform(self._limits_of(contexts, [key]), caller, layout)
-        if not tf.executing_eagerly():
-            return self._names.find_ops(lists)
-        try:
-            found = self._names.find(lists)
-        except (TypeError, ValueError) as error:
-            raise ValueError(
-                f"{caller}: {label(schema.paths[0])} must hold lists of the arms' names ({error})."
-            ) from None
-        for row in np.flatnonzero((found == UNKNOWN).any(axis=1))[:1]:
-            names = np.fromiter(lists[row], object)
-            name = next(x for x in names if (self._names.find(np.fromiter([[x]], object)) == UNKNOWN).any())
-            raise ValueError(
-                f"{caller}: the candidate {ids.id_text(name)!r} in row {row} isn't in the catalogue. Add it with "
-                "add_arms, or leave it out."
-            )
-        return found
-
-    def _require_arms(self, mask: Array, offered: Array, slots: int | np.ndarray, caller: str) -> None:
-        problem, legal = self.problem, self.problem.live[None]
-        if mask is not None:
-            legal = legal & (mask != 0)
-        if offered is not None:
-            legal = (offered >= 0) & np.take_along_axis(legal, offered.clip(0), 1)
-        if not (short := (counts := legal.sum(axis=1)) < slots).any():
-            return
-        row = short.argmax()
-        count, wanted = (np.broadcast_to(x, short.shape)[row] for x in (counts, slots))
-        found = f"only {count} arm{'s' * int(count > 1)}" if count else "no arm"
-        keys = [key for key, x in [(problem.mask_key, mask), (problem.candidates_key, offered)] if x is not None]
-        what = " with ".join(f"'observation.{key}'" for key in keys) + f" allows {found} in row {row}"
-        raise ValueError(
-            f"{caller}: {what if keys else f'the bandit has {found}'}"
-            + f", but a page has {wanted} slots" * int(wanted > 1)
-            + "."
-            + " Removed arms don't count." * bool(problem.removed)
-        )
-
     def _indices_ops(self, actions: tf.Tensor) -> tf.Tensor:
-        spec = self.problem.actions.spec
-        return self._names.find_ops(actions[:, None])[:, 0] if self.problem.hashed else category_index(spec, actions)
+        if self.problem.hashed:
+            return self.limits.names.find_ops(actions[:, None])[:, 0]
+        return category_index(self.problem.actions.spec, actions)
 
     def _padded(self, leaves: Sequence[Array]) -> list[Array]:
         """Leaves that start with the features', with any arm features padded to `room`."""
@@ -278,14 +225,11 @@ class Inputs:
         problem = self.problem
         if not problem.blind:
             return problem.features_of(contexts)
-        for key, given in self._limits_of(contexts, problem.limit_keys).items():
+        for key, given in self.limits.given(contexts).items():
             if tf.is_tensor(given):
                 return _blank(_shape(given)[:-1][:1])
             return _blank(ids.as_lists(given).shape if key == problem.candidates_key else unboxed_shape(given)[:-1][:1])
         return _blank(_outer_shape(contexts))
-
-    def _limits_of(self, contexts: Nest, keys: Sequence[str]) -> dict[str, Any]:
-        return {key: contexts[key] for key in keys if hasattr(contexts, "keys") and key in contexts}
 
 
 def _holds_pages(column: object) -> bool:

@@ -152,7 +152,7 @@ class BanditPolicy(Policy):
         """Internal: a compiled function's results for checked contexts. With `all_arms`, it computes one for each."""
         if not len(leaves[0]):
             return [x.numpy()[:0] for x in function(*(np.ones([1, *x.shape[1:]], x.dtype) for x in dense(leaves)))]
-        offered = self._inputs.limits(leaves)[1]
+        _, offered = self._inputs.limits.among(leaves)
         arms = self.problem.room if offered is None else offered.shape[1]
         size = max(self._model.row_size(arms, leaves), arms * self._model.cells, self.problem.room * all_arms)
         return in_chunks(lambda *chunk: function(*dense(chunk)), leaves, chunk_rows(size))
@@ -195,10 +195,8 @@ class BanditPolicy(Policy):
 
     def _checked_ops(self, leaves: Sequence[tf.Tensor], k: int) -> tf.Tensor:
         """Asserts what an eager call would check. A caller's XLA drops assertions, so it also says if they hold."""
-        (_, offered), counts = (
-            self._inputs.limits(leaves),
-            tf.reduce_sum(tf.cast(self.legal_ops(leaves)[1], tf.int32), 1),
-        )
+        _, offered = self._inputs.limits.among(leaves)
+        counts = tf.reduce_sum(tf.cast(self.legal_ops(leaves)[1], tf.int32), 1)
         few = "allow no arm" if k == 1 else f"leave fewer arms than the page's {k} slots"
         found = {OUTGROWN: self.is_current_ops(), f"A context's mask or candidates {few}.": tf.reduce_all(counts >= k)}
         if offered is not None:
@@ -209,15 +207,14 @@ class BanditPolicy(Policy):
 
     def legal_ops(self, leaves: Sequence[tf.Tensor]) -> tuple[tf.Tensor | None, tf.Tensor]:
         """The arms on offer `[B, C]`, or None for all; and which of those may be chosen, `[B or 1, C]`."""
-        mask, offered = self._inputs.limits(leaves)
+        mask, offered = self._inputs.limits.among(leaves)
         legal = self._model.catalog.live()
         legal = legal if mask is None else legal & tf.cast(mask, tf.bool)
         if offered is None:
             return None, legal
         arms = tf.maximum(offered, 0)
-        return arms, (offered >= 0) & (
-            tf.gather(legal[0], arms) if mask is None else tf.gather(legal, arms, batch_dims=1)
-        )
+        legal = tf.gather(legal[0], arms) if mask is None else tf.gather(legal, arms, batch_dims=1)
+        return arms, (offered >= 0) & legal
 
     def _belief(self, leaves: Sequence[tf.Tensor], arms: tf.Tensor | None) -> Belief:
         features = self.problem.features

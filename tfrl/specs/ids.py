@@ -44,10 +44,8 @@ def id_text(value: object) -> str:
         return "" if value == NO_ID else str(int(value))
     if not is_sequence(value) and pd.isna(value):
         return ""
-    if (
-        isinstance(value, float | np.floating) and abs(float(value)) < 2**53 and not value % 1
-    ):  # Beside a blank, in pandas.
-        return str(int(value))
+    if isinstance(value, float | np.floating) and abs(float(value)) < 2**53 and not value % 1:
+        return str(int(value))  # Beside a blank, pandas makes floats of integers.
     raise ValueError(f"holds {value!r:.60}, but an id is text, or a whole number that is stored exactly")
 
 
