@@ -56,9 +56,27 @@ def bandit(name):
     return ours
 
 
+def ranker(name):
+    """One worker has no pages in the first call, and in the second each has its own."""
+    rng, alone = np.random.default_rng(0), problems.build(name)
+    with STRATEGY.scope():
+        ours = problems.build(name, seed=INDEX)
+    pages = rng.permuted(np.tile(np.arange(problems.ARMS), (150, 1)), axis=1)[:, :2]
+    rows = problems.contexts(150), pages, 1.0 * (rng.random(pages.shape) < [0.6, 0.2])
+    ours.update(*(x[:50] for x in rows) if INDEX else ([], [], []))
+    ours.update(*(x[90:] if INDEX else x[50:90] for x in rows))
+    for part in (slice(50), slice(50, None)):
+        alone.update(*(x[part] for x in rows))
+    np.testing.assert_allclose(ours.position_effects, alone.position_effects, rtol=1e-6)
+    np.testing.assert_allclose(ours.predict(problems.contexts(3)), alone.predict(problems.contexts(3)), rtol=1e-6)
+    assert ours.position_effects[1] < 0.7
+    return ours
+
+
 def first_life():
     agents = {kind: deep(kind) for kind in learners.KINDS}
     bandits = [bandit(name) for name in ("LinUCB", "BernoulliThompson", "NeuralLinear")]
+    bandits += map(ranker, ["LinUCB", "CatalogBandit"])
     table = tfrl.envs.TableBandit(problems.contexts(4), np.eye(4), seed=0)
     assert len(tfrl.train(bandits[0], table, 5, progress=False).regret) == 5 and int(bandits[0].env_steps) == 190
 

@@ -67,12 +67,13 @@ class Intake:
         A model with a network takes that many gradient `steps`, or by default those that the rows have earned.
         """
         if slots is None:
+            self._note_positions([])
             return self._learn(leaves, earlier, steps)
         start = 0
         while True:  # The positions' effects and the model each rest on the other, so they take turns.
             size = len(slots) if self._workers.count > 1 else max(self._positions.rows // 4, _FIRST_SLOTS)
             part, some = [leaf[start : start + size] for leaf in leaves], slots[start : start + size]
-            self._positions.update(some, part[-2], part[-1], self.expected(part))
+            self._note_positions([some, part[-2], part[-1], self.expected(part)])
             last = start + size >= len(slots)
             metrics = self._learn(
                 [*part, self._positions.effects(some)], earlier + start, steps if last or steps is None else 0
@@ -80,6 +81,12 @@ class Intake:
             if last:
                 return metrics
             start += size
+
+    def _note_positions(self, columns: list[np.ndarray]) -> None:
+        """Updates the positions' effects with every worker's `columns`. A worker without pages has none."""
+        everyone = self._workers.collect(columns) if self._workers.count > 1 else [columns]
+        if parts := list(filter(None, everyone)):
+            self._positions.update(*map(np.concatenate, zip(*parts, strict=True)))
 
     def _learn(self, leaves: Sequence[np.ndarray], earlier: int, steps: int | None) -> Metrics:
         due = False

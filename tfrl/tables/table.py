@@ -84,9 +84,7 @@ class Table:
         if not self._parts:
             raise NoRows(f"{parts[0].name} {'has no rows' if parts[0].columns else 'is empty'}.")
         self.name, self._columns = self._parts[0].name, dict[str, Column]()
-        self.where = _RowLocator(
-            [dataclasses.replace(part, columns={}, items=None, contexts=()) for part in self._parts]
-        )
+        self.where = _RowLocator([RawTable(part.name, {}, part.numbers, part.unit) for part in self._parts])
         self.used: list[str] = []
         self.ids, self.lists = {name for part in parts for name in part.ids}, set[str]()
         used = self.used  # So that no column refers back to the table, which would delay freeing it.
