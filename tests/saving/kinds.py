@@ -55,6 +55,7 @@ BANDITS = {
     "CatalogBandit": (SHOPPER | {"user": IdSpec()}, CATALOG, {"table_size": 2**10, "forgetting": 0.9}),
 }
 NAMES = [*DEEP, *BANDITS]
+NAMES_BY_VERSION = {"version_1": [name for name in NAMES if name != "CatalogBandit"], "version_2": NAMES}
 
 
 def trained(name):

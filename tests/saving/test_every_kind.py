@@ -68,8 +68,10 @@ def test_exports_act_as_the_policy_does_with_tensorflow_alone(results, name):
     np.testing.assert_allclose(exploring["probability"], chances, rtol=1e-4)
 
 
-@every_kind
-@pytest.mark.parametrize("version", VERSIONS, ids=lambda folder: folder.name)
+@pytest.mark.parametrize(
+    ("version", "name"),
+    [pytest.param(x, name, id=f"{x.name}-{name}") for x in VERSIONS for name in kinds.NAMES_BY_VERSION[x.name]],
+)
 def test_a_save_of_each_format_version_opens_whole(version, name):
     agent, record = tfrl.load(version / name), json.loads((version / "expected.json").read_text())[name]
     specs = tf.nest.flatten(agent.observation_spec)

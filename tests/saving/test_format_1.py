@@ -15,7 +15,7 @@ import tfrl
 from tests.saving import kinds, subclasses
 
 HERE = Path(__file__).parent
-FOLDERS = {name: HERE / "version_1" / name for name in kinds.NAMES}
+FOLDERS = {name: HERE / "version_1" / name for name in kinds.NAMES_BY_VERSION["version_1"]}
 FOLDERS |= {kind.__name__: HERE / "from_release" / kind.__name__ for kind in subclasses.OPTIONS}
 
 
