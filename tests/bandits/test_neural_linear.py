@@ -44,5 +44,7 @@ def test_a_step_that_is_not_finite_raises_and_leaves_a_usable_bandit():
     bandit = build("NeuralLinear", learning_rate=1e38)
     with pytest.raises(FloatingPointError, match="learning_rate"):
         bandit.update(*rows(100))
-    assert all(np.isfinite(weight).all() for weight in bandit._model._network.get_weights())
-    assert bandit.choose(contexts(1)).action.shape == (1,)
+    untrained = build("NeuralLinear")
+    for found, expected in zip(*(x._model._network.trainable_weights for x in (bandit, untrained)), strict=True):
+        np.testing.assert_array_equal(found, expected)
+    assert np.all(bandit.choose(contexts(5)).probability > 0)

@@ -122,14 +122,12 @@ class NeuralModel(Model):
     def settle(self, due: tf.Tensor, steps: tf.Tensor | None = None) -> tf.Tensor:
         earned = self._take_rounds(due) * self._config.gradient_steps
         steps = earned if steps is None else steps
-
-        def normalize(_: tf.Tensor) -> None:
-            for frozen, running in zip(self._frozen.variables, self._running.variables, strict=True):
-                frozen.assign(running)
-
-        repeat(steps > 0, normalize)
-        report = self._learner.run_ops(steps, self._sample)
-        repeat(steps > 0, lambda _: self._refit())
+        _, report = tf.while_loop(  # As in `repeat`, a loop stands for a condition.
+            lambda wanted, _: wanted,
+            lambda *_: [tf.constant(False), self._train(steps)],
+            [steps > 0, self.blank_report()],
+            parallel_iterations=1,
+        )
         repeat(due, lambda _: self._ridge.solve())
         return report
 
@@ -142,8 +140,8 @@ class NeuralModel(Model):
             return metrics
         if math.isnan(metrics["loss"]):
             raise FloatingPointError(
-                f"The rows were taken in, but gradient step {self.gradient_steps() + 1} was skipped, because its loss "
-                "or gradient was not finite. The weights are still finite. Try a lower learning_rate."
+                f"The rows were taken in, but the loss or gradient of step {self.gradient_steps() + 1} was not finite, "
+                "so the network keeps the weights that it had before this round. Try a lower learning_rate."
             )
         return metrics if report[0][0] else Metrics()
 
@@ -200,6 +198,18 @@ class NeuralModel(Model):
         rounds, mark = tf.while_loop(lambda _, mark: due & (mark <= end), advance, first)
         self._next_round.assign(mark)
         return rounds
+
+    def _train(self, steps: tf.Tensor) -> tf.Tensor:
+        """One round. If a step fails, the weights that led to it are unfit to decide with, so the earlier ones stay."""
+        for frozen, running in zip(self._frozen.variables, self._running.variables, strict=True):
+            frozen.assign(running)
+        weights = self._learner.trainable_variables
+        before = [tf.identity(weight) for weight in weights]
+        report = self._learner.run_ops(steps, self._sample)
+        for weight, value in zip(weights, before, strict=True):
+            weight.assign(tf.where(tf.math.is_nan(report[0, 0]), value, weight))
+        self._refit()
+        return report
 
     def _read(self, ids: tf.Tensor) -> tuple[Rows, tf.Tensor]:
         """Rows of the buffer, and how much of each is not yet forgotten."""
