@@ -9,12 +9,14 @@ import signal
 
 import keras
 import numpy as np
+import pandas as pd
 import pytest
 import tensorflow as tf
 
 import tfrl
 from tests.bandits.problems import build, contexts, rows, snapshot
 from tests.probes import SIGNS, UNIT, same, small, small_dqn, transitions, values
+from tests.saving import kinds
 from tfrl.policies import NetworkPolicy, UniformPolicy, categorical
 from tfrl.specs import CategoricalSpec
 from tfrl.testing import Match
@@ -130,6 +132,34 @@ def test_a_checkpoint_for_arms_in_another_order_is_refused(tmp_path):
     with pytest.raises(ValueError, match=r"other values for 'action', or has them in another order"):
         tf.train.Checkpoint(x=second).restore(tf.train.Checkpoint(x=first).save(tmp_path / "x"))
     assert second.predict().tolist() == [0.5, 0.5]
+
+
+def test_a_checkpoint_for_items_with_other_features_is_refused(tmp_path):
+    tables = kinds.CATALOG, kinds.CATALOG.copy(), kinds.CATALOG.assign(price=[5, None, 13])
+    first, second, dearer = (tfrl.bandits.CatalogBandit(1, items, table_size=64) for items in tables)
+    first.update(ZEROS[:2], kinds.CATALOG.index[:2], [1, 0])
+    path = tf.train.Checkpoint(x=first).save(tmp_path / "x")
+    tf.train.Checkpoint(x=second).restore(path).assert_consumed()
+    np.testing.assert_array_equal(second.predict(ZEROS), first.predict(ZEROS))
+    with pytest.raises(ValueError, match="items have other features"):
+        tf.train.Checkpoint(x=dearer).restore(path)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["LinUCB", "NeuralLinear", "CatalogBandit"])
+def test_a_bandit_with_items_and_a_gained_feature_can_be_part_of_a_users_own_saved_model(name, tmp_path):
+    items = kinds.CATALOG[["price"]]
+    module, bandit = tf.Module(), getattr(tfrl.bandits, name)({"x": tf.TensorSpec(())}, items, seed=0)
+    bandit.update(pd.DataFrame({"x": [1, None, 3]}), items.index, [1, 0, 0])
+    bandit.remove_arms(items.index[:1])
+    module.policy, seen = bandit.policy, np.float32([1, 2])
+    module.chances = tf.function(
+        lambda x: module.policy.distribution({"x": x}).probs_parameter(), input_signature=[tf.TensorSpec([None])]
+    )
+    tf.saved_model.save(module, tmp_path)
+    expected = bandit.policy.distribution({"x": seen}).probs_parameter()
+    loaded = tf.saved_model.load(tmp_path)
+    np.testing.assert_allclose(loaded.chances(seen), expected, rtol=1e-5)
 
 
 def test_a_policy_can_be_part_of_a_users_own_saved_model(agent, tmp_path):

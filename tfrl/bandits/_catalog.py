@@ -12,15 +12,21 @@ from tfrl.internal.runtime.variables import gather
 from tfrl.specs import IdSpec, ids
 
 
-class Catalog:
-    """Variables with a row for each place of a problem's `room`. Its specs say what is in them, so none is saved."""
+class Catalog(tf.Module):
+    """Variables with a row for each place of a problem's `room`. Its specs say what is in them, so no save has them."""
 
     def __init__(self, problem: Problem) -> None:
+        super().__init__()
         self._arm_leaf, self._spec = problem.arm_leaf, problem.actions.spec
         # True until its model is replaced, which a caller's graph can't see.
         self.in_use = tf.Variable(True, trainable=False)
         self._live = tf.Variable(problem.live, trainable=False)
-        self._columns = {i: tf.Variable(column, trainable=False) for i, column in _coded(problem).items()}
+        # TensorFlow tracks a dict only if its keys are text.
+        self._tracked = {str(i): tf.Variable(column, trainable=False) for i, column in _coded(problem).items()}
+
+    @property
+    def _columns(self) -> dict[int, tf.Variable]:
+        return {int(i): column for i, column in self._tracked.items()}
 
     @property
     def widths(self) -> dict[int, int]:

@@ -50,14 +50,15 @@ def codes(spec: CategoricalSpec, texts: np.ndarray) -> np.ndarray:
     return found
 
 
-class Indicators:
-    """The places for some leaves' indicators. What fills them is a variable, which checkpoints don't see.
+class Indicators(tf.Module):
+    """The places for some leaves' indicators. What fills them is a variable, which no save has.
 
     Attributes:
         width: The features that those leaves have without them.
     """
 
     def __init__(self, specs: Mapping[int, tf.TensorSpec], room: int) -> None:
+        super().__init__()
         self.specs, self.room, self.width = specs, room, sum(map(feature_count, specs.values()))
         self._watched = [i for i, spec in specs.items() if isinstance(spec, CategoricalSpec) or spec.dtype.is_floating]
         # For each place: the entry that it watches, the code that sets it, and for a blank the feature that is missing.

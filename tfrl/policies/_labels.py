@@ -7,8 +7,9 @@ from collections.abc import Sequence
 import tensorflow as tf
 
 from tfrl.internal.aliases import Spec
-from tfrl.specs import CategoricalSpec
+from tfrl.specs import CategoricalSpec, ItemsSpec
 from tfrl.specs.nests import label, leaves_by_path
+from tfrl.specs.serialization import to_plain
 
 
 class Labels(tf.train.experimental.PythonState):
@@ -25,10 +26,10 @@ class Labels(tf.train.experimental.PythonState):
         self._specs, self._arms, self._room = {"observation": observation_spec, "action": action_spec}, arms, room
 
     def serialize(self) -> str:
-        return json.dumps([self._digests(), self._arms, self._room, self._gained])
+        return json.dumps([self._digests(), self._arms, self._room, self._gained, self._items()])
 
     def deserialize(self, string_value: str) -> None:
-        (digests, arms, room, gained), ours = json.loads(string_value), self._digests()
+        (digests, arms, room, gained, items), ours = json.loads(string_value), self._digests()
         if arms != self._arms:
             raise ValueError(f"The checkpoint is of a bandit with {arms:,} arms, but this one has {self._arms:,}.")
         if gained != self._gained:
@@ -39,6 +40,11 @@ class Labels(tf.train.experimental.PythonState):
         for name in digests.keys() & ours.keys():
             if digests[name] != ours[name]:
                 raise ValueError(f"The checkpoint has other values for {name}, or has them in another order.")
+        if items != self._items():
+            raise ValueError(
+                "The checkpoint's items have other features. Restore it into a bandit with the table that it had, and "
+                "then give that the new one with add_arms."
+            )
         if room != self._room:
             remedy = "with fewer, and call add_arms for the rest" if room > arms else "with all of them"
             raise ValueError(
@@ -52,6 +58,10 @@ class Labels(tf.train.experimental.PythonState):
             for path, spec in leaves_by_path(self._specs)
             if isinstance(spec, CategoricalSpec)
         }
+
+    def _items(self) -> str | None:
+        spec = self._specs["action"]
+        return _digest(to_plain(spec)["features"]) if isinstance(spec, ItemsSpec) and spec.features else None
 
 
 def _digest(values: Sequence[object]) -> str:
