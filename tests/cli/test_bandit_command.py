@@ -78,7 +78,7 @@ def test_number_columns_can_be_categories(table):
         (HEADER + ROWS + HEADER + ROWS, "drink", "repeats the header"),
         ("a,a,drink\n" + ROWS, "drink", "two columns named 'a'"),
         ("x,price\n" + "".join(f"1,{i}.5\n" for i in range(30)), "price", "must be a class, but 'price' has 30"),
-        ("id,y\n" + "".join(f"u{i},{i % 2}\n" for i in range(1001)), "y", "1,001 different values"),
+        ("id,y\n" + "".join(f"u{i},{i % 2}\n" for i in range(1001)), "y", "1,001 different texts, too many"),
         ((HEADER + ROWS + "1,Москва,tea\n").encode("cp1251"), "drink", "option encoding"),
         (HEADER, "drink", "no rows"),
         ("", "drink", "is empty"),

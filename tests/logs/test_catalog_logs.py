@@ -128,7 +128,8 @@ def test_a_bandit_learns_a_log_as_it_would_the_pages_and_only_once(tmp_path):
     pages = np.array(visits.candidates.tolist())[:, :2]
     log = tfrl.logs.from_arrays(visits, pages, clicks := np.eye(30, 2), slates=True, items=items, ids="user")
     log.write(tmp_path / "log.csv")
-    live, offline = (tfrl.bandits.CatalogBandit(log.observation_spec, x, table_size=2**14) for x in (items, items[:9]))
+    live, offline = (tfrl.bandits.CatalogBandit(log.observation_spec, items[:9], table_size=2**14) for _ in range(2))
+    live.add_arms(items)
     live.update(visits, pages, clicks)
     for source in (tfrl.logs.scan(tmp_path / "log.csv", progress=False), log):
         tfrl.train_offline(offline, source, progress=False)
