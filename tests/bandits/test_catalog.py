@@ -142,6 +142,23 @@ def test_bad_input_is_refused_and_nothing_changes(name):
         build(name, SPEC, ITEMS.loc[["v", "v"]])
 
 
+@pytest.mark.parametrize(
+    ("offer", "best"),
+    [(["b"], "b"), ([17, "b"], "17"), (["b", None], "b"), (["", "b"], "b"), (["é"], "é"), (["a\0b"], "a\0b")],
+)
+def test_a_large_batch_of_candidates_is_read_as_a_small_one_is(offer, best):
+    names = ["a", "17", "b", "é", "a\0b"]
+    bandit = tfrl.bandits.BernoulliThompson(pd.DataFrame(index=names), candidates="offer")
+    bandit.update(None, ["17"] * 9, [1] * 9)
+    offers = [["a"] * 20, ["é"] * 20] * 150 + [offer]
+    for _ in range(2):
+        assert bandit.greedy_policy.act({"offer": offers}).tolist() == ["a", "é"] * 150 + [best]
+    offers[1][0] = "gone"
+    with pytest.raises(ValueError, match="the candidate 'gone' in row 1 isn't in the catalogue"):
+        bandit.update({"offer": offers}, ["a"] * 301, [0] * 301)
+    assert int(bandit.env_steps) == 9
+
+
 def test_numbered_arms_can_be_removed_and_listed_too():
     bandit = tfrl.bandits.BernoulliThompson(4, candidates=True)
     bandit.remove_arms([2])

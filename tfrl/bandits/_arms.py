@@ -1,12 +1,15 @@
 """Arms by their names: looking them up, adding them and removing them."""
 
+import contextlib
 import functools
 import itertools
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 import tensorflow as tf
 
 from tfrl.bandits._problem import Problem
@@ -16,19 +19,19 @@ from tfrl.specs.types import all_categories
 from tfrl.tables.items import items_in_frame
 
 EMPTY, UNKNOWN = -1, -2  # In place of an arm's index.
+_MANY = 4096  # From this many names on, it pays to look them up in bulk.
+_BETWEEN = "\0"
 
 
 class Names:
     """From names to the indices of the arms in a spec. As with any id, 17 and "17" are the same name."""
 
     def __init__(self, spec: tf.TensorSpec) -> None:
-        self._spec = spec
+        self._spec, self._last = spec, ("", np.zeros(0, np.int32))
 
     def find(self, lists: np.ndarray) -> np.ndarray:
         """For lists of names `[B]`, a matrix of indices in falling order, with `EMPTY` for repeats and padding."""
-        members, lengths = ids.flat(lists)
-        known = self._spec.positions if isinstance(self._spec, CategoricalSpec) else {}
-        found = np.fromiter(map(known.get, members, itertools.repeat(UNKNOWN)), np.int64, lengths.sum())
+        found, lengths = self._as_spelt(lists)
         if len(missed := np.flatnonzero(found == UNKNOWN)):
             wanted = ids.codes_of(np.fromiter(ids.flat(lists)[0], object, len(found))[missed])
             codes, order = self._sorted
@@ -36,15 +39,15 @@ class Names:
             found[missed] = np.where(
                 codes[places] == wanted, order[places], np.where(wanted == ids.NO_ID, EMPTY, UNKNOWN)
             )
-        matrix = np.sort(ids.padded(found.astype(np.int32), lengths, EMPTY, closely=True), 1)[:, ::-1].astype(np.int64)
+        matrix = np.sort(ids.padded(found, lengths, EMPTY, closely=True), 1)[:, ::-1].astype(np.int64)
         matrix[:, 1:][matrix[:, 1:] == matrix[:, :-1]] = EMPTY
         return matrix
 
     def knows(self, lists: np.ndarray) -> bool:
         """A quicker test than `find`, which is true if all the names are spelt just as in the spec."""
         try:
-            return self._names.issuperset(itertools.chain.from_iterable(lists))
-        except TypeError:
+            return UNKNOWN not in self._as_spelt(lists)[0]
+        except (TypeError, ValueError):
             return False
 
     def find_ops(self, names: tf.Tensor) -> tf.Tensor:
@@ -60,9 +63,33 @@ class Names:
         """The index of each name, or a negative number."""
         return self.find(np.fromiter(([name] for name in names), object)).max(axis=1)
 
+    def _as_spelt(self, lists: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The int32 index of each member, or `UNKNOWN` unless it is spelt just as in the spec; and the lengths."""
+        members, lengths = ids.flat(lists)
+        if self._spec.dtype == tf.string and lengths.sum() >= max(_MANY, len(self._positions)):
+            with contextlib.suppress(TypeError, UnicodeError):  # A member isn't text.
+                found = self._in_bulk(_BETWEEN.join(map(_BETWEEN.join, lists[lengths > 0])))
+                if len(found) == lengths.sum():
+                    return found.copy(), lengths
+        places = map(self._positions.get, members, itertools.repeat(UNKNOWN))
+        return np.fromiter(places, np.int32, lengths.sum()), lengths
+
+    def _in_bulk(self, joined: str) -> np.ndarray:
+        """Arrow splits one text sooner than it converts many. The last is kept, since `update` often gets it again."""
+        if (last := self._last)[0] != joined:
+            names = pc.split_pattern(pa.scalar(joined), _BETWEEN).values
+            last = self._last = joined, pc.index_in(names, self._texts).fill_null(UNKNOWN).to_numpy()
+        return last[1]
+
     @functools.cached_property
-    def _names(self) -> frozenset[Any]:
-        return frozenset(all_categories(self._spec).tolist())
+    def _positions(self) -> Mapping[Any, int]:
+        if isinstance(self._spec, CategoricalSpec):
+            return self._spec.positions
+        return {name: i for i, name in enumerate(all_categories(self._spec).tolist())}
+
+    @functools.cached_property
+    def _texts(self) -> pa.Array:
+        return pa.array(all_categories(self._spec), pa.string())
 
     @functools.cached_property
     def _sorted(self) -> tuple[np.ndarray, np.ndarray]:

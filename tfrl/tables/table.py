@@ -5,6 +5,7 @@ import dataclasses
 import functools
 import json
 import re
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
@@ -167,9 +168,9 @@ def from_frame(frame: pd.DataFrame) -> RawTable:
 
 
 def frame_series(frame: pd.DataFrame, *, index: bool = True) -> dict[str, Any]:
-    names = pd.Index(map(str, frame.columns))
-    if names.has_duplicates:
-        raise ValueError(f"The DataFrame has two columns named {names[names.duplicated()][0]!r}.")
+    names = list(map(str, frame.columns.tolist()))
+    if len(set(names)) < len(names):
+        raise ValueError(f"The DataFrame has two columns named {Counter(names).most_common(1)[0][0]!r}.")
     levels = [name for name in frame.index.names if index and name is not None and str(name) not in names]
     found = {str(name): frame.index.get_level_values(name) for name in levels}
     return found | {name: values for name, (_, values) in zip(names, frame.items(), strict=True)}
