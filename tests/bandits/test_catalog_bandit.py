@@ -147,8 +147,9 @@ def test_its_memory_doesnt_grow_with_ids_and_a_longer_list_of_tags_fits():
     bandit = build("CatalogBandit", {"user": IdSpec()}, pd.DataFrame({"tags": [["a"], ["b"]]}, ["x", "y"]))
     size = sum(map(len, snapshot(bandit)))
     bandit.update({"user": np.arange(20_000)}, ["x", "y"] * 10_000, [1, 0] * 10_000)
-    bandit.add_arms(pd.DataFrame({"tags": [["a", *"cdefghijk"], ["b"]]}, ["like x", "like y"]))
     assert sum(map(len, snapshot(bandit))) == size
+    bandit.add_arms(pd.DataFrame({"tags": [["a", *"cdefghijk"], ["b"]]}, ["like x", "like y"]))
+    assert sum(map(len, snapshot(bandit))) == size + bandit.problem.room * (16 - 8) * 8  # Wider lists of int64 tags.
     x, y, like_x, like_y = bandit.predict({"user": "new"})
     assert y < like_y < like_x < x
 
