@@ -250,10 +250,15 @@ def scale(contestant: Any, work: Work) -> dict[str, Any]:
         ].tolist()
         player.update(visits, player.choose(visits), (rng.random(len(visits)) < 0.05).astype(float))
     result = {"seconds": time.perf_counter() - start, "decisions": []}
+
+    def decide(rows: int, count: int) -> float:
+        """The seconds for each decision. Each call has other candidates, and the first compiles."""
+        offers = ([rng.choice(names, count, replace=False).tolist() for _ in range(rows)] for _ in range(8))
+        spent = [seconds(player.choose, visits[:rows].assign(candidates=offer)) for offer in offers]
+        return statistics.median(spent[1:]) / rows
+
     for count in work["candidates"]:
-        offered = visits[:100].assign(candidates=[rng.choice(names, count, replace=False).tolist() for _ in range(100)])
-        alone, together = ([seconds(player.choose, batch) for _ in range(8)][1:] for batch in (offered[:1], offered))
-        result["decisions"].append([count, statistics.median(alone), statistics.median(together) / len(offered)])
+        result["decisions"].append([count, decide(1, count), decide(100, count)])
     return result | {"megabytes": harness.peak_megabytes()}
 
 
