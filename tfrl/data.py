@@ -8,6 +8,8 @@ from tfrl.internal.aliases import Nest
 
 __all__ = ["StepType", "Trajectory", "Transition"]
 
+POLICY_STATE = "policy_state"  # The extra with the state in which a recurrent agent took a step.
+
 
 class Transition(NamedTuple):
     """One step of an environment, or a batch of steps.

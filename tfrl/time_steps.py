@@ -72,7 +72,8 @@ class PolicyStep(NamedTuple):
     Attributes:
         action: A tensor.
         state: For the next call.
-        info: `{"log_prob": ...}` from an on-policy agent's `collect_policy`, and otherwise `()`.
+        info: `{"log_prob": ...}` from an on-policy agent's `collect_policy`, with "policy_state" if that is
+            recurrent, and otherwise `()`.
     """
 
     action: Nest
@@ -93,19 +94,19 @@ def from_transition(time_step: TimeStep, action_step: PolicyStep, next_time_step
     )
 
 
-def policy_step(policy: Any, time_step: TimeStep, state: Nest) -> PolicyStep:
-    """`Policy.action`."""
-    if not (hasattr(time_step, "step_type") and hasattr(time_step, "observation")):
-        raise TypeError(
-            f"action takes a tfrl.TimeStep, but got {type(time_step).__name__}. For an observation, use act."
-        )
+def require_time_step(given: object) -> None:
+    if not (hasattr(given, "step_type") and hasattr(given, "observation")):
+        raise TypeError(f"action takes a tfrl.TimeStep, but got {type(given).__name__}. For an observation, use act.")
+
+
+def as_tensors(values: Nest, spec: Spec) -> Nest:
+    return map_leaves(lambda leaf, value: tf.convert_to_tensor(value, leaf.dtype), spec, values)
+
+
+def policy_step(policy: Any, time_step: TimeStep) -> PolicyStep:
+    """`Policy.action`, for a policy without a state."""
+    require_time_step(time_step)
     observation = time_step.observation
-    if tf.nest.flatten(start := policy.initial_state(1)):
-        first = np.ravel(np.asarray(time_step.step_type) == StepType.FIRST)
-        start = policy.initial_state(len(first))
-        state = restarted(first, state, start) if tf.nest.flatten(state) else start
-        (action, _), state = policy.step(observation, state)
-        return PolicyStep(tf.convert_to_tensor(action, policy.action_spec.dtype), state)
     if not tf.executing_eagerly():
         action = policy(observation)
         log_prob = policy.log_prob(observation, action) if policy.reports_log_prob else None
@@ -115,7 +116,7 @@ def policy_step(policy: Any, time_step: TimeStep, state: Nest) -> PolicyStep:
     else:
         action, log_prob = policy.act(observation), None
     info = () if log_prob is None else {"log_prob": tf.cast(log_prob, tf.float32)}
-    return PolicyStep(tf.convert_to_tensor(action, policy.action_spec.dtype), (), info)
+    return PolicyStep(as_tensors(action, policy.action_spec), (), info)
 
 
 def refuse_time_step(given: object, remedy: str) -> None:
@@ -158,8 +159,8 @@ class TimeStepEnv(gymnasium.Env[Any, Any]):
                 self.inner.seed(seed)
         return self._one(self.inner.reset().observation), self._info()
 
-    def step(self, action: Array) -> tuple[Nest, Any, bool, bool, dict[str, Any]]:
-        found = self.inner.step(np.asarray(action)[None] if self._batched else action)
+    def step(self, action: Nest) -> tuple[Nest, Any, bool, bool, dict[str, Any]]:
+        found = self.inner.step(map_leaves(lambda x: np.asarray(x)[None], action) if self._batched else action)
         if not hasattr(found, "step_type"):
             raise TypeError(f"{type(self.inner).__name__}.step must return a TimeStep, but returned {found!r}.")
         step_type, reward, discount = self._one((found.step_type, found.reward, found.discount))

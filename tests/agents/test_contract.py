@@ -29,6 +29,10 @@ NESTED = spaces.Dict(
 train = functools.partial(tfrl.train, progress=False)
 
 
+def first_actions(policy, observations):
+    return policy.step(observations, policy.initial_state(ENVS))[0].action
+
+
 class Contract(tfrl.testing.AgentContract):
     """The public contract, and what needs to know more of an agent, such as which network is its critic."""
 
@@ -43,7 +47,7 @@ class Contract(tfrl.testing.AgentContract):
     def test_both_loops_do_what_a_users_own_loop_does(self, monkeypatch):
         """NumPy has random numbers of its own, so where it acted, the user's loop takes the actions that it drew."""
         drawn, draw = [], InNumPy.__call__
-        monkeypatch.setattr(InNumPy, "__call__", lambda *arguments: drawn.append(draw(*arguments)) or drawn[-1].copy())
+        monkeypatch.setattr(InNumPy, "__call__", lambda *arguments: drawn.append(draw(*arguments)) or drawn[-1])
         for env in (self._env(Match), self._graph_env(seed=1)):
             env.reset(seed=1), env.reset()
             history = train(agent := self.fresh(), env, 160)
@@ -51,7 +55,7 @@ class Contract(tfrl.testing.AgentContract):
             env.reset(seed=1)
             with monkeypatch.context() as patch:
                 if drawn:
-                    patch.setattr(type(agent.collect_policy), "act", lambda *_: drawn.pop(0))
+                    patch.setattr(tfrl.testing._contract, "_step", lambda _, __, state: (drawn.pop(0)[0], state))
                 steps = self._own_loop(agent := self.fresh(), env, 160)
             assert not drawn
             rewards, ended = (
@@ -103,15 +107,17 @@ class Contract(tfrl.testing.AgentContract):
         assert same(run(agent), run(other))
 
         seen, before = make(lambda: Spaces(NESTED, space), ENVS, seed=1).reset(), values(agent.policy.network.variables)
-        actions = agent.policy.act(seen)
-        np.testing.assert_array_equal(actions, agent.policy.act(dict(reversed(seen.items()))))
+        actions = first_actions(agent.policy, seen)
+        np.testing.assert_array_equal(actions, first_actions(agent.policy, dict(reversed(seen.items()))))
         assert same(values(agent.policy.network.variables), before)
         moving = [weight.numpy() for weight in self.actor(agent).encoder.weights if not weight.trainable]
         assert len(moving) == 2 and not np.isin(moving, [0, 1]).any()
 
         path = tf.train.Checkpoint(policy=agent.collect_policy).save(tmp_path / "p")
         tf.train.Checkpoint(policy=twin.collect_policy).restore(path).assert_consumed()
-        np.testing.assert_array_equal(twin.collect_policy(seen), agent.collect_policy(seen))
+        np.testing.assert_array_equal(
+            first_actions(twin.collect_policy, seen), first_actions(agent.collect_policy, seen)
+        )
         self.check_targets(agent)
 
     @pytest.mark.slow
@@ -245,3 +251,14 @@ class TestPPO(Contract):
 
 class TestDiscretePPO(TestPPO):
     discrete = True
+
+
+@pytest.mark.slow
+class TestRecurrentPPO(TestPPO):
+    discrete, options = False, {"recurrent_size": 4, "sequence_length": 4}
+
+    def actor(self, agent):
+        return agent.recurrent.gates
+
+    def value(self, agent, observations):
+        return float(agent.value(agent.recurrent(observations, agent.policy.initial_state(1))[0])[0, 0])

@@ -1,7 +1,6 @@
 """The base of every deep agent."""
 
 import abc
-import functools
 import math
 import operator
 from collections.abc import Callable, Hashable, Sequence
@@ -30,10 +29,11 @@ from tfrl.internal.runtime.keras_settings import float32_by_default
 from tfrl.internal.runtime.random import Stream, derive, seeded_layers
 from tfrl.internal.runtime.state import State
 from tfrl.learners import Metrics
-from tfrl.networks import Network
+from tfrl.networks import Network, RecurrentEncoder
 from tfrl.policies import NetworkPolicy, Policy, UniformPolicy
+from tfrl.policies.recurrent_network import RecurrentNetworkPolicy
 from tfrl.specs import Actions
-from tfrl.specs.actions import ActionMask
+from tfrl.specs.masks import ActionMask
 from tfrl.specs.validation import ONE_OR_BATCH
 
 
@@ -46,7 +46,7 @@ class Agent(BaseAgent):
 
     Args:
         observation_spec: One observation, as any nest of specs or spaces.
-        action_spec: One action, as a spec or a space.
+        action_spec: One action, as a spec or a space or, for an agent that takes mixed actions, a nest of them.
         **options: The fields of `config_class`, whose base says whether the agent is off-policy or on-policy.
 
     Attributes:
@@ -112,6 +112,7 @@ class Agent(BaseAgent):
         hidden_sizes: Sequence[int] | None = None,
         normalization: Literal["layer", "batch"] | None = None,
         dropout: float = 0.0,
+        after: RecurrentEncoder | None = None,
         name: str | None = None,
     ) -> Network:
         """A new network, with the config's encoder, layers or whole model, and normaliser of observations.
@@ -124,12 +125,17 @@ class Agent(BaseAgent):
             hidden_sizes: In place of the config's layers or model.
             normalization: "layer" or "batch", after each hidden layer.
             dropout: The share of each hidden layer's outputs to drop in a call with `training=True`.
+            after: From `make_recurrent`. The network then takes its outputs in place of observations.
             name: What a save calls it. Without one, it goes by the attribute that holds it.
         """
-        layers = {"heads": heads, "normalization": normalization, "dropout": dropout}
+        layers: dict[str, Any] = {"heads": heads, "normalization": normalization, "dropout": dropout, "after": after}
         return self._all_networks.make(
             outputs, role=role, action_size=action_size, hidden_sizes=hidden_sizes, name=name, **layers
         )
+
+    def make_recurrent(self, size: int) -> RecurrentEncoder:
+        """The config's encoder and an LSTM of that many units, for `Wiring.recurrent` and `make_network(after=)`."""
+        return self._all_networks.make_recurrent(size)
 
     def make_target(self, network: Network, *, name: str | None = None) -> Network:
         """A new network like one from `make_network`, to pair with it in `Wiring.targets`.
@@ -149,10 +155,11 @@ class Agent(BaseAgent):
             self.begin_call("sync_targets")
             self.learner.sync_targets()
 
-    def legal_actions(self, observations: Nest) -> tf.Tensor | None:
+    def legal_actions(self, observations: Nest) -> Nest:
         """In a loss, which actions are legal, as bool `[B, size * choices]`; None without the option `action_mask`.
 
-        A mask may be empty where an episode has ended. It then says nothing, and every action counts.
+        A mixed action has a nest of these. A mask may be empty where an episode has ended. It then says nothing, and
+        every action counts.
         """
         return None if self._legal_mask is None else self._legal_mask.legal(observations)
 
@@ -172,7 +179,8 @@ class Agent(BaseAgent):
     @property
     def collect_data_spec(self) -> Trajectory:
         experience = self._experience
-        info = experience.required | ({"log_prob": experience.extras["log_prob"]} if experience.on_policy else {})
+        reported = ["log_prob", *self.trainer.state_extras] if experience.on_policy else []
+        info = experience.required | {name: experience.extras[name] for name in reported}
         return super().collect_data_spec._replace(policy_info=info or ())
 
     @property
@@ -191,7 +199,8 @@ class Agent(BaseAgent):
         Args:
             transition: Of one environment, or of a batch in which row i is always environment i. An on-policy agent
                 records the action's log-probability under `collect_policy` as it is now, unless `extras` has
-                "log_prob". An ensemble likewise draws its "bootstrap_masks".
+                "log_prob". An ensemble likewise draws its "bootstrap_masks", and a recurrent agent follows each
+                episode's "policy_state".
 
         Example:
             >>> transition, observations = env.step(agent.collect_policy.act(observations))
@@ -234,26 +243,38 @@ class Agent(BaseAgent):
         with tf.init_scope():
             return f"{type(self).__name__}(env_steps={int(self.env_steps)}, gradient_steps={int(self.learner.step)})"
 
-    def act_ops(
-        self, observations: Nest, episode_steps: tf.Tensor, waiting: Array = 0, warming_up: bool | None = None
-    ) -> tuple[tf.Tensor, Nest]:
-        """A loop in Python also says how many transitions are `waiting` to be stored, and if it is `warming_up`."""
+    def act_ops(self, observations: Nest, episode_steps: tf.Tensor) -> tuple[Nest, Nest]:
+        return self.explore_ops(observations, self.trainer.state_ops(observations), episode_steps)[0], ()
 
-        def warm_up() -> tf.Tensor:
-            return self.warm_up_policy.sample_ops(self.warm_up_policy.distribution(observations), observations)
+    def explore_ops(
+        self,
+        observations: Nest,
+        state: Sequence[tf.Tensor],
+        episode_steps: tf.Tensor,
+        waiting: Array = 0,
+        warming_up: bool | None = None,
+    ) -> tuple[Nest, list[tf.Tensor]]:
+        """The actions and the next state, for a loop in Python that has transitions `waiting` to be stored."""
 
-        def explore() -> tf.Tensor:
+        def draw(policy: Policy) -> tuple[Nest, list[tf.Tensor]]:
+            distribution, following = policy.step_ops(observations, state)
+            return policy.sample_ops(distribution, observations), following
+
+        def warm_up() -> tuple[Nest, list[tf.Tensor]]:
+            return draw(self.warm_up_policy)
+
+        def explore() -> tuple[Nest, list[tf.Tensor]]:
             policy = self.collect_policy
             if self._episode_head is None:
-                return policy.sample_ops(policy.distribution(observations), observations)
+                return draw(policy)
             # An episode is named by its environment and its first step, so no state has to follow it.
             envs = episode_steps.shape[0]
             draws = self._episode_draws.uniform(self.env_steps + waiting - envs * episode_steps, np.arange(envs))
-            return policy.sample_ops(policy.head_ops(self._episode_head, observations, draws), observations)
+            return policy.sample_ops(policy.head_ops(self._episode_head, observations, draws), observations), []
 
         if warming_up is None and self.warm_up_steps:
-            return tf.cond((self.env_steps < self.warm_up_steps) & (self.learner.step == 0), warm_up, explore), ()
-        return warm_up() if warming_up else explore(), ()
+            return tf.cond((self.env_steps < self.warm_up_steps) & (self.learner.step == 0), warm_up, explore)
+        return warm_up() if warming_up else explore()
 
     def check_ops(self, transitions: Transition) -> dict[str, tf.Tensor]:
         return self._experience.check_ops(transitions)
@@ -330,7 +351,7 @@ class Agent(BaseAgent):
         self.collect_policy.draw_counter, self.collect_policy.reports_log_prob = self._clock.drawn, on_policy
         self.warm_up_policy: Policy = (
             self.collect_policy
-            if self.actions.kind == "unbounded"
+            if any(part.kind == "unbounded" for part in self.actions.parts)
             else UniformPolicy(self.observation_spec, self.action_spec, **self._policy_options("warm-up"))
         )
         self._episode_head, self._episode_draws = wiring.episode_policy, Stream(config.seed, "episodes")
@@ -342,10 +363,8 @@ class Agent(BaseAgent):
             config, self._numbers, wiring, self._experience, networks.updated, networks.reward_moments, self._clock
         )
         if on_policy:
-            explore = functools.partial(self.collect_policy.head_ops, wiring.collect_policy)
-            trainer: Trainer = OnPolicyTrainer(
-                parts, explore, scheduled=self.collect_policy.head_reads(self.exploration_steps)
-            )
+            scheduled = self.collect_policy.head_reads(self.exploration_steps)
+            trainer: Trainer = OnPolicyTrainer(parts, self.collect_policy, scheduled=scheduled)
         else:
             trainer = OffPolicyTrainer(parts)
         self.trainer = trainer
@@ -360,8 +379,13 @@ class Agent(BaseAgent):
         self._given = GivenBatches(trainer, self._fault)
 
     def _make_policy(self, head: Head, pick: Callable[..., Policy], purpose: str = "policy") -> NetworkPolicy:
-        network, options = self._all_networks.acting, self._policy_options(purpose)
-        policy = NetworkPolicy(network, head, self.action_spec, observation_spec=self.observation_spec, **options)
+        wiring = self._all_networks.wiring
+        parts = wiring.network, head, self.action_spec
+        options = {"observation_spec": self.observation_spec, **self._policy_options(purpose)}
+        if wiring.recurrent is None:
+            policy = NetworkPolicy(*parts, **options)
+        else:
+            policy = RecurrentNetworkPolicy(wiring.recurrent, *parts, **options)
         policy.observation_schema.limit_ids(self._all_networks.id_limits, "observation")
         self._own(policy, pick)
         return policy

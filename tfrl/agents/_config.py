@@ -94,6 +94,11 @@ class OnPolicyConfig(AgentConfig):
     rollout_steps: int = option(512, count, "Steps of each environment between rounds of learning.")
     epochs: int = option(10, count, "Passes over the rollout, in shuffled minibatches, in each round.")
     gae_lambda: float = option(0.95, fraction, "Takes advantages from one-step errors (0) to whole returns (1).")
+    sequence_length: int = option(
+        32,
+        count,
+        "If it is recurrent, the steps in a row that a minibatch takes, and that gradients flow back through.",
+    )
     normalize_rewards: bool = option(
         True, flag, "Divide rewards by the running root mean square of the discounted return."
     )

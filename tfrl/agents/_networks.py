@@ -16,7 +16,7 @@ from tfrl.base.options import check_sizes
 from tfrl.internal.aliases import Spec
 from tfrl.internal.runtime.state import State
 from tfrl.internal.runtime.variables import zeros
-from tfrl.networks import Network, Preprocessor, WithPrior
+from tfrl.networks import Network, Preprocessor, RecurrentEncoder, WithPrior
 from tfrl.networks.moments import Moments
 from tfrl.networks.probing import embedded_leaves
 from tfrl.networks.weights import layers_in, raw, tracked
@@ -33,8 +33,8 @@ class Networks(tf.Module):
     Attributes:
         preprocessor: The one that every network from `make` shares.
         reward_moments: With `normalize_rewards`, those of the unit. They are among the weights of all but actors.
-        acting: The network that acts.
-        updated: The preprocessor that learns from the agent's observations, which is that network's if it has one.
+        wiring: The one that it has adopted.
+        updated: The preprocessor that learns from the agent's observations: the acting network's, if that has one.
         loose_variables: What the objectives train outside any network, such as a temperature.
         id_limits: For each leaf that an `Embedding` looks up, by its path, how many ids each entry may take.
     """
@@ -46,7 +46,7 @@ class Networks(tf.Module):
         self.reward_moments = Moments(tf.TensorShape([])) if getattr(config, "normalize_rewards", False) else None
         self._actions, self._config = actions, config
         self._made: list[Network] = []
-        self._named: dict[str, Network] = {}
+        self._named: dict[str, keras.Layer] = {}
         self._encoder_owners: dict[bool, Network] = {}  # With `share_encoder`: the first network, and the first target.
 
     def make(
@@ -57,27 +57,35 @@ class Networks(tf.Module):
         action_size: int,
         name: str | None,
         hidden_sizes: Sequence[int] | None,
+        after: RecurrentEncoder | None,
         **options: Any,
     ) -> Network:
-        config, free = self._config, self._actions.free
+        config, free = self._config, np.concatenate([part.free for part in self._actions.parts])
         if role not in (None, *get_args(Role)):
             raise ValueError(f"role must be 'actor', 'critic' or None, but is {role!r}.")
         like = functools.partial(
             Network,
-            self.preprocessor,
+            self.preprocessor if after is None else after.output_spec,
             outputs,
             action_size=action_size,
             hidden_sizes=config.hidden_sizes if hidden_sizes is None else check_sizes("hidden_sizes", hidden_sizes),
             activation=config.activation,
-            encoder=config.encoder,
+            encoder=config.encoder if after is None else None,
             model=(getattr(config, role or "network", None) or config.network) if hidden_sizes is None else None,
-            raw_inputs=config.raw_inputs,
+            raw_inputs=config.raw_inputs if after is None else False,
             statistics=self.reward_moments.keras.variables if self.reward_moments and role != "actor" else (),
             # Where bounds fix an entry, no stored action varies, and an actor would exploit weights never trained.
             varying_actions=free if action_size == len(free) and not free.all() else None,
             **options,
         )
-        return self._add(like, name, is_target=False)
+        return self._add(like, name, is_target=False) if after is None else self._keep(like(name=name), name)
+
+    def make_recurrent(self, size: int) -> RecurrentEncoder:
+        config = self._config
+        recurrent = RecurrentEncoder(self.preprocessor, size, encoder=config.encoder, raw_inputs=config.raw_inputs)
+        self._keep(recurrent.gates, None)
+        self._named.setdefault("recurrent", recurrent)
+        return recurrent
 
     def make_target(self, network: Network, name: str | None) -> Network:
         if not isinstance(network, Network):
@@ -92,6 +100,9 @@ class Networks(tf.Module):
                     "share_encoder=True needs an encoder to share: give one, or observations with an image."
                 )
             self._encoder_owners.setdefault(is_target, network)
+        return self._keep(network, name)
+
+    def _keep(self, network: Network, name: str | None) -> Network:
         new = {id(w) for w in network.trainable_weights} - {
             id(w) for w in (network.encoder.weights if network.borrows_encoder else ())
         }
@@ -112,7 +123,7 @@ class Networks(tf.Module):
         Returns the wiring to learn by. `attributes` are those that `build` has set.
         """
         ours = isinstance(wiring.network, Network | WithPrior)
-        trained = [part for objective in wiring.objectives for part in objective.trains]
+        self.wiring, trained = wiring, [part for objective in wiring.objectives for part in objective.trains]
         used = layers_in(*(part for part in [wiring.network, wiring.value, *trained] if isinstance(part, keras.Layer)))
         if not (ours or any(isinstance(part, Network) for part in used)) and (
             self._config.normalize_observations or self._config.encoder or self._config.network
@@ -135,9 +146,10 @@ class Networks(tf.Module):
                     f"The Keras model {layer.name!r} has no weights yet, so it would never be trained. Start it with a "
                     "keras.Input, or call it once in build."
                 )
-        self.acting, self.updated = wiring.network, wiring.network.preprocessor if ours else self.preprocessor
+        first = wiring.recurrent or (wiring.network if ours else self)
+        self.updated = first.preprocessor
         self.loose_variables = [raw(part) for part in trained if not isinstance(part, keras.Layer)]
-        self._wiring, self.id_limits = wiring, self._id_limits(wiring, used)
+        self.id_limits = self._id_limits(wiring, used)
         self._checkpointed = tracked(*(part for part in [wiring.value, *trained] if isinstance(part, keras.Layer)))
         held = {name: part for name, part in attributes.items() if isinstance(part, keras.Layer)}
         objectives = without_stale_targets(wiring, {network.name: network for network in self._made} | held)
@@ -148,7 +160,7 @@ class Networks(tf.Module):
     def state_with(self, attributes: State) -> State:
         """For a save. A variable gets the first of these names that reaches it: the one given to `make_network` or in
         `Wiring.variables`, that of the subclass's attribute, or one that says where it stands in the wiring."""
-        wiring = self._wiring
+        wiring = self.wiring
         return {
             "normalizer": self.preprocessor,
             "reward_normalizer": self.reward_moments,
@@ -168,7 +180,7 @@ class Networks(tf.Module):
         """For each leaf that any network embeds, how many ids each entry may take."""
         found = [part.reading.id_limits for part in [*self._made, *used] if isinstance(part, Network)]
         spec = Schema(self.preprocessor.observation_spec).coded_spec
-        for model in (wiring.network, wiring.value):
+        for model in () if wiring.recurrent else (wiring.network, wiring.value):
             if isinstance(model, keras.Layer) and not any(isinstance(part, Network) for part in layers_in(model)):
                 found.append(embedded_leaves(model, functools.partial(model, training=False), spec))
         paths = {path for limits in found for path in limits}
@@ -178,4 +190,6 @@ class Networks(tf.Module):
         """Its outputs for one observation."""
         schema = Schema(self.preprocessor.observation_spec)
         blank = map_leaves(lambda spec: zeros([1, *spec.shape], spec.dtype), schema.coded_spec)
+        if (recurrent := self.wiring.recurrent) is not None:
+            blank = tf.zeros([1, *recurrent.output_spec.shape])
         return model(blank, training=False)

@@ -1,24 +1,27 @@
 """On-policy learning."""
 
-from collections.abc import Callable, Hashable
+import dataclasses
+from collections.abc import Hashable, Sequence
 
 import numpy as np
 import tensorflow as tf
-import tensorflow_probability as tfp
 
 from tfrl.agents._reward_scales import ReturnScale
+from tfrl.agents._sequences import EpisodeStates, as_sequences, unrolling
 from tfrl.agents.experience import Checked
 from tfrl.agents.trainer import Parts, Trainer
 from tfrl.buffers.replay import differs
 from tfrl.buffers.rollout import RolloutBuffer
-from tfrl.data import Transition
+from tfrl.data import POLICY_STATE, Transition
 from tfrl.internal.aliases import Array, Nest
 from tfrl.internal.runtime.random import Stream
 from tfrl.internal.runtime.state import State
 from tfrl.internal.runtime.variables import widened
 from tfrl.learners import RolloutBatch
 from tfrl.losses import returns
-from tfrl.policies.policy import sum_rows
+from tfrl.policies import NetworkPolicy
+from tfrl.policies.distributions import sum_rows
+from tfrl.specs.nests import map_leaves
 
 
 class OnPolicyTrainer(Trainer):
@@ -28,20 +31,25 @@ class OnPolicyTrainer(Trainer):
     can make up for their move.
 
     Args:
-        explore: From observations to the distribution that their actions were drawn from.
+        policy: The one that the actions were drawn from.
         scheduled: Whether that follows `exploration_steps`.
     """
 
-    def __init__(
-        self, parts: Parts, explore: Callable[[Nest], tfp.distributions.Distribution], *, scheduled: bool
-    ) -> None:
+    def __init__(self, parts: Parts, policy: NetworkPolicy, *, scheduled: bool) -> None:
         config, wiring = parts.config, parts.wiring
         if wiring.targets or wiring.sampler or wiring.episode_policy or len(wiring.bootstrap_probabilities):
             raise ValueError(
                 "A Wiring's targets, sampler, episode_policy and bootstrap_probabilities are for off-policy agents."
             )
+        if (recurrent := wiring.recurrent) is not None:
+            objectives = [unrolling(objective, recurrent) for objective in wiring.objectives]
+            parts = parts._replace(wiring=dataclasses.replace(wiring, objectives=objectives))
         super().__init__(parts)
-        self._config, self._explore, self._value = config, explore, wiring.value
+        self._config, self._explore, self._value = config, policy.coded_step_ops, wiring.value
+        self._recurrent, self._states = recurrent, None
+        if recurrent is not None:
+            self._states = EpisodeStates(recurrent, self.experience.stored_spec.observation)
+            self.experience.extras[POLICY_STATE], self.state_extras = recurrent.state_spec, (POLICY_STATE,)
         self._shuffles = Stream(config.seed, "epochs")
         self._reward_scale = None if parts.reward_moments is None else ReturnScale(parts.reward_moments)
         self.experience.extras["log_prob"] = tf.TensorSpec((), tf.float32)
@@ -51,7 +59,7 @@ class OnPolicyTrainer(Trainer):
         self._prepare_storing(most_rows=0 if scheduled else 256)
 
     def named_state(self) -> State:
-        return {"shuffle_random": self._shuffles, "reward_scale": self._reward_scale}
+        return {"shuffle_random": self._shuffles, "reward_scale": self._reward_scale, "episodes": self._states}
 
     def variant(self) -> Hashable:
         return self.buffer.shape()
@@ -60,9 +68,20 @@ class OnPolicyTrainer(Trainer):
         self.buffer.reserve(steps, num_envs, caller)
         if self._reward_scale is not None:
             self._reward_scale.resize(num_envs)
+        if self._states is not None:
+            self._states.resize(num_envs)
         return self.buffer.count()
 
+    def state_ops(self, observations: Nest) -> list[tf.Tensor]:
+        return [] if self._states is None else [self._states.read_ops(tf.range(self.buffer.shape()[1]), observations)]
+
+    def keep_state(self, leaves: Sequence[np.ndarray]) -> None:
+        if self._states is not None:
+            self._states.assign(*leaves)
+
     def note_restarts(self, restarted: np.ndarray) -> None:
+        if self._states is not None:
+            self._states.restart(restarted)
         if self.buffer.count():
             self.buffer.truncate(restarted)
         elif self._reward_scale is not None:
@@ -99,11 +118,23 @@ class OnPolicyTrainer(Trainer):
         self, given: Checked, weights: tf.Tensor, usable: tf.Tensor, *, trajectory: bool
     ) -> tuple[tf.Tensor, tf.Tensor | None]:
         steps, discount, kept = self.experience.steps(given, trajectory=trajectory)
-        width = tf.shape(given.leaves[0])[0]
+        width = given.leaves[0].shape[0] or tf.shape(given.leaves[0])[0]
         return self._run(self._completed(steps), discount, weights, kept & usable, width, continues=False)
 
     def _write_ops(self, steps: Transition, count: tf.Tensor, at_once: bool) -> None:
+        if self._states is not None:
+            steps = self._follow_ops(self._states, steps, count)
         self.buffer.write_ops(self.buffer.schema.flatten(self._completed(steps), "observe"), count)
+
+    def _follow_ops(self, states: EpisodeStates, steps: Transition, count: tf.Tensor) -> Transition:
+        """Gives the steps their states, unless they have them, and moves those of the environments on."""
+        width, offsets = self.buffer.shape()[1], tf.range(steps.reward.shape[0], dtype=tf.int64)
+        envs = (self.buffer.num_frames() + offsets) % width
+        if POLICY_STATE not in (extras := dict(steps.extras)):
+            extras[POLICY_STATE] = states.read_ops(envs, steps.observation)
+        _, (following,) = self._explore(steps.observation, [extras[POLICY_STATE]])
+        states.advance_ops(tf.where((offsets < count) & (offsets >= count - width), envs, width), steps, following)
+        return steps._replace(extras=extras)
 
     def _transitions_implied(self) -> tf.Tensor:
         return self.learner.step * self._config.batch_size // self._config.epochs
@@ -112,14 +143,21 @@ class OnPolicyTrainer(Trainer):
         """With all their extras."""
 
         def log_prob() -> tf.Tensor:
-            return tf.cast(sum_rows(self._explore(steps.observation).log_prob(self._scorable(steps))), tf.float32)
+            distribution, _ = self._explore(steps.observation, [steps.extras[name] for name in self.state_extras])
+            return tf.cast(sum_rows(distribution.log_prob(self._scorable(steps))), tf.float32)
 
         return self._with_extras(steps, log_prob=log_prob)
 
-    def _scorable(self, steps: Transition) -> tf.Tensor:
+    def _scorable(self, steps: Transition) -> Nest:
         """Floats stay in their own units, because rescaling could round one off the bound that has its mass."""
-        actions = self.experience.actions
-        return actions.encode(steps.action) if actions.discrete else steps.action
+        return self.experience.actions.map(lambda part, x: part.encode(x) if part.discrete else x, steps.action)
+
+    def _inputs(self, steps: Transition) -> tuple[Nest, Nest]:
+        """What the networks take before each step, and after it."""
+        if self._recurrent is None:
+            return steps.observation, steps.next_observation
+        before, state = self._recurrent(steps.observation, steps.extras[POLICY_STATE])
+        return before, self._recurrent(steps.next_observation, state)[0]
 
     def _run(
         self, steps: Transition, discount: tf.Tensor, weights: tf.Tensor, kept: tf.Tensor, width: Array, continues: bool
@@ -141,9 +179,7 @@ class OnPolicyTrainer(Trainer):
         if self._value is None:  # With values of 0 and a lambda of 1, an advantage is the return that followed.
             values, next_values, decay = tf.zeros_like(steps.reward), tf.zeros_like(steps.reward), 1.0
         else:
-            values, next_values = (
-                tf.cast(self._value(x)[:, 0], tf.float32) for x in (steps.observation, steps.next_observation)
-            )
+            values, next_values = (tf.cast(self._value(x)[:, 0], tf.float32) for x in self._inputs(steps))
             decay = self._numbers.gae_lambda
         last = ~_rolled(present, 1)  # No kept step follows.
         advantages = returns.build_gae(
@@ -160,7 +196,11 @@ class OnPolicyTrainer(Trainer):
             weight=weights,
             extras={name: extra for name, extra in steps.extras.items() if name != "log_prob"},
         )
-        return self._minibatches(rollout, kept), tf.abs(advantages)
+        config, length = self._config, 1
+        if self._recurrent is not None:
+            length = min(config.sequence_length, config.batch_size, config.rollout_steps)
+            rollout, kept = as_sequences(rollout, kept, steps.terminated | steps.truncated, width, length)
+        return self._minibatches(rollout, kept, config.batch_size // length), tf.abs(advantages)
 
     def _standardized(self, advantages: tf.Tensor, weights: tf.Tensor) -> tf.Tensor:
         """Over all workers' rollouts, whose sizes may differ."""
@@ -175,22 +215,27 @@ class OnPolicyTrainer(Trainer):
         joined = tf.concat([points, advantages], 0), tf.concat([counts, 0 * weights], 0)
         return returns.build_standardized(*joined)[points.shape[0] :]
 
-    def _minibatches(self, rollout: RolloutBatch, kept: tf.Tensor) -> tf.Tensor:
-        epochs, size = self._config.epochs, min(self._config.batch_size, kept.shape[0] or self._config.batch_size)
+    def _minibatches(self, rollout: RolloutBatch, kept: tf.Tensor, size: int) -> tf.Tensor:
+        """Learns from the `kept` rows, each a step or a sequence of them, in minibatches of `size`."""
+        epochs, size = self._config.epochs, min(size, kept.shape[0] or size)
         rows = tf.reduce_sum(tf.cast(kept, tf.int64))
         each_epoch = tf.reduce_max(self._workers.stack((rows + size - 1) // size))
         seed = self._shuffles.at(self.learner.step)
         keys = tf.random.stateless_uniform([epochs, tf.size(kept)], seed, 0, 2**30, tf.int32)
         orders = tf.reshape(tf.argsort(tf.where(kept, keys, 2**30)), [-1])  # In each epoch, the kept rows first.
 
-        wide = tf.nest.map_structure(widened, rollout)
+        wide = [map_leaves(widened, field) for field in rollout]
 
         def minibatch(i: tf.Tensor, _: tf.Tensor) -> RolloutBatch:
             # XLA needs one shape, so an epoch's last minibatch is filled with rows that weigh nothing.
             places = i % each_epoch * size + tf.range(size, dtype=tf.int64)
             chosen = tf.gather(orders, i // each_epoch * tf.size(kept, tf.int64) + places % tf.maximum(rows, 1))
-            weight = tf.cast(places < rows, tf.float32)
-            batch = tf.nest.map_structure(lambda x, like: tf.cast(tf.gather(x, chosen), like.dtype), wide, rollout)
+            weight = tf.reshape(tf.cast(places < rows, tf.float32), [size] + [1] * (rollout.weight.shape.rank - 1))
+
+            def take(values: tf.Tensor, like: tf.Tensor) -> tf.Tensor:
+                return tf.cast(tf.gather(values, chosen), like.dtype)
+
+            batch = RolloutBatch(*(map_leaves(take, *fields) for fields in zip(wide, rollout, strict=True)))
             return batch._replace(weight=batch.weight * tf.math.divide_no_nan(weight, tf.reduce_mean(weight)))
 
         return self.learner.run_ops(epochs * each_epoch, minibatch)

@@ -9,13 +9,13 @@ import tensorflow as tf
 import tensorflow_probability as tfp
 
 from tfrl.buffers import Sampler
-from tfrl.data import Transition
+from tfrl.data import POLICY_STATE, Transition
 from tfrl.internal.aliases import Variable
 from tfrl.learners import Objective, check_objectives
-from tfrl.networks import WithPrior
+from tfrl.networks import RecurrentEncoder, WithPrior
 
 Head: TypeAlias = Callable[..., tfp.distributions.Distribution]
-_OWN_EXTRAS = ("bootstrap_masks", "link", "log_prob")
+_OWN_EXTRAS = ("bootstrap_masks", "link", "log_prob", POLICY_STATE)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -31,6 +31,8 @@ class Wiring:
         targets: Off-policy, pairs of a network and its target network.
         value: On-policy, a network from observations to values `[B, 1]`, for the advantages. Without one, an
             advantage is the discounted return that followed.
+        recurrent: On-policy, a part from `make_recurrent` that remembers. `network` and `value` then take its outputs,
+            which objectives get as `batch.inputs`, and the policies carry its state.
         sampler: Off-policy, how batches are drawn. By default, as the options `prioritized` and `n_step` say.
         extras: What to store with each transition, by name. Objectives get it in `batch.extras`. A function computes
             it from a batch of transitions as they are stored, with actions as a `Batch` has them. A spec says that it
@@ -52,6 +54,7 @@ class Wiring:
     objectives: Sequence[Objective]
     targets: Sequence[tuple[keras.Layer, keras.Layer]] = ()
     value: keras.Layer | None = None
+    recurrent: RecurrentEncoder | None = None
     sampler: Sampler | None = None
     extras: Mapping[str, tf.TensorSpec | Callable[[Transition], tf.Tensor]] = dataclasses.field(default_factory=dict)
     variables: Mapping[str, Variable | keras.Layer] = dataclasses.field(default_factory=dict)
@@ -67,6 +70,8 @@ class Wiring:
             raise TypeError(
                 f"A Wiring's value must come from make_network(1) or be a Keras 3 model, but is {self.value!r}."
             )
+        if not isinstance(self.recurrent, RecurrentEncoder | None):
+            raise TypeError(f"A Wiring's recurrent must come from make_recurrent, but is {self.recurrent!r}.")
         check_objectives(self.objectives)
         if not isinstance(self.sampler, Sampler | None):
             raise TypeError(f"A Wiring's sampler must be a tfrl.buffers.Sampler, but is {self.sampler!r}.")

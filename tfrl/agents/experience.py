@@ -8,10 +8,10 @@ import tensorflow as tf
 
 from tfrl.base.agent import trajectory_spec
 from tfrl.buffers.replay import LINK
-from tfrl.data import StepType, Trajectory, Transition
+from tfrl.data import POLICY_STATE, StepType, Trajectory, Transition
 from tfrl.internal.aliases import Array, Nest, Spec
 from tfrl.specs import Actions
-from tfrl.specs.actions import ActionMask
+from tfrl.specs.masks import ActionMask
 from tfrl.specs.nests import Path, leaves_by_path
 from tfrl.specs.validation import BATCH, Layout, Schema
 
@@ -92,6 +92,11 @@ class Experience:
                 self._require_legal(steps, _starts_nothing(steps).numpy(), caller)
         # Off-policy, other libraries' policies record things there that don't concern the agent.
         info = getattr(trajectory, "policy_info", ())
+        if POLICY_STATE in self.extras and (POLICY_STATE,) not in dict(leaves_by_path(info)):
+            raise ValueError(
+                f"{caller}: a recurrent agent needs the state in which each step was taken, as 'policy_info."
+                f"{POLICY_STATE}'. collect_policy.action gives it, and collect_data_spec has its spec."
+            )
         if not self.on_policy:
             known = info._asdict() if hasattr(info, "_asdict") else info if isinstance(info, Mapping) else {}
             info = {name: known[name] for name in self.required if name in known}
@@ -119,7 +124,10 @@ class Experience:
         """In a graph, whether the values would have passed the checks made eagerly."""
         schema = self.trajectories if trajectory else self.transitions
         steps = schema.pack(leaves)
-        checks = [self.actions.contains(steps.action), *schema.inspect(leaves[: len(schema.specs)])]
+        checks = [
+            *self.actions.split(self.actions.contains(steps.action)),
+            *schema.inspect(leaves[: len(schema.specs)]),
+        ]
         if trajectory:
             checks += [
                 steps.next_step_type[:, :-1] == steps.step_type[:, 1:],
@@ -157,7 +165,7 @@ class Experience:
     def _require_legal(self, steps: Any, exempt: np.ndarray | np.bool_, caller: str) -> None:
         """An off-policy agent can learn from any action, but an on-policy one only from what it could have drawn."""
         if self.on_policy and self.mask is not None:
-            for index in np.argwhere(~self.mask.allows(steps.observation, tf.constant(steps.action)).numpy() & ~exempt):
+            for index in np.argwhere(~self.mask.allows(steps.observation, steps.action).numpy() & ~exempt):
                 raise ValueError(
                     f"{caller}: 'action' at index {index.tolist()} is one that 'observation.{self.mask.key}' forbids."
                 )
@@ -176,7 +184,7 @@ class Experience:
     def _checked(self, schema: Schema, fields: dict[str, Any], caller: str, layout: Layout) -> list[Array]:
         leaves = schema.conform(fields, caller, layout)
         if tf.executing_eagerly():
-            self.actions.check(leaves[schema.paths.index(("action",))], caller)
+            self.actions.check(schema.pack(leaves).action, caller)
         return schema.coded(leaves)
 
 

@@ -36,8 +36,8 @@ class OffPolicyTrainer(Trainer):
 
     def __init__(self, parts: Parts) -> None:
         config, wiring = parts.config, parts.wiring
-        if wiring.value is not None:
-            raise ValueError("A Wiring's value is for on-policy agents, whose config_class is an OnPolicyConfig.")
+        for name in (name for name in ("value", "recurrent") if getattr(wiring, name) is not None):
+            raise ValueError(f"A Wiring's {name} is for on-policy agents, whose config_class is an OnPolicyConfig.")
         interval = config.target_update_interval
         super().__init__(parts, targets=wiring.targets, tau=config.tau, target_update_interval=interval)
         self._config, self.sampler = config, _sampler(config, wiring.sampler)
@@ -208,8 +208,8 @@ class OffPolicyTrainer(Trainer):
     def _batch(self, steps: Transition, discount: tf.Tensor, weight: tf.Tensor, ids: tf.Tensor | None = None) -> Batch:
         actions, extras = self.experience.actions, dict(steps.extras)
         action, masks, _ = actions.encode(steps.action), extras.pop("bootstrap_masks", None), extras.pop(LINK, None)
-        if steps.reward.shape.rank > 1 and not actions.discrete:  # A sampler has drawn sequences.
-            action = tf.reshape(action, [*steps.reward.shape, actions.size])
+        if (shape := steps.reward.shape).rank > 1:  # A sampler has drawn sequences.
+            action = actions.map(lambda part, x: x if part.discrete else tf.reshape(x, [*shape, part.size]), action)
         return Batch(
             steps.observation,
             action,

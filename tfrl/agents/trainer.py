@@ -15,7 +15,7 @@ from tfrl.agents._wiring import Wiring
 from tfrl.agents.experience import Checked, Experience
 from tfrl.buffers.ring import item_bytes
 from tfrl.data import Transition
-from tfrl.internal.aliases import Array
+from tfrl.internal.aliases import Array, Nest
 from tfrl.internal.runtime.compiled import Compiled, Numbers, pad
 from tfrl.internal.runtime.state import State
 from tfrl.internal.runtime.variables import counter
@@ -46,11 +46,13 @@ class Trainer(tf.Module, metaclass=abc.ABCMeta):
         learning_starts: The transitions before the first round of learning.
         jit_compile: Whether XLA compiles the whole of a call that stores or learns.
         storing_changes_policy: Whether a step must be stored before the next action is chosen.
+        state_extras: The extras that hold the leaves of the policy's state, if it has one.
     """
 
     buffer: Any
     learning_starts = 0
     storing_changes_policy = False
+    state_extras: tuple[str, ...] = ()
     _reward_scale: RewardScale | None = None
 
     def __init__(self, parts: Parts, **targets: Any) -> None:
@@ -120,6 +122,13 @@ class Trainer(tf.Module, metaclass=abc.ABCMeta):
     def variant(self) -> Hashable:
         """What the ops were traced for, besides their arguments."""
         return ()
+
+    def state_ops(self, observations: Nest) -> list[tf.Tensor]:
+        """The leaves of the state in which the policy meets each environment's next observation."""
+        return []
+
+    def keep_state(self, leaves: Sequence[np.ndarray]) -> None:
+        """Takes those leaves from a loop that has carried them itself."""
 
     def reward_unit(self) -> tf.Tensor:
         """What rewards are divided by before an objective gets them."""

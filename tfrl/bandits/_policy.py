@@ -172,12 +172,13 @@ class BanditPolicy(Policy):
         """The arms' indices and their probabilities, each `[B, k]`, from the policy's own stream."""
         return self._drawn(leaves, k, self._next_seed(salted))
 
-    def serve_ops(
-        self, observations: Nest, new_seed: Callable[[], tf.Tensor], k: int | None = None
-    ) -> dict[str, tf.Tensor]:
-        """An export's outputs; with `k`, for a page."""
-        found = self._page_ops(observations, k or 1, None if self.only_breaks_ties else new_seed())
-        return {name: x if k else x[:, 0] for name, x in found.items() if name == "action" or not self.only_breaks_ties}
+    def serve_ops(self, observations: Nest, state: Sequence[tf.Tensor], new_seed: Callable[[], Any]) -> dict[str, Nest]:
+        return {name: page[:, 0] for name, page in self.serve_page_ops(observations, new_seed, 1).items()}
+
+    def serve_page_ops(self, observations: Nest, new_seed: Callable[[], tf.Tensor], k: int) -> dict[str, tf.Tensor]:
+        """An export's outputs for pages of `k`."""
+        found = self._page_ops(observations, k, None if self.only_breaks_ties else new_seed())
+        return {name: x for name, x in found.items() if name == "action" or not self.only_breaks_ties}
 
     def _run(self, caller: str, observation: Nest, **_: object) -> list[Any]:
         return self.draw(observation, caller)

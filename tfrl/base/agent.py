@@ -138,7 +138,7 @@ class BaseAgent(tf.Module, metaclass=abc.ABCMeta):
     # row for each environment, and with each string replaced by its position in its spec.
 
     @abc.abstractmethod
-    def act_ops(self, observations: Nest, episode_steps: tf.Tensor) -> tuple[tf.Tensor, Nest]:
+    def act_ops(self, observations: Nest, episode_steps: tf.Tensor) -> tuple[Nest, Nest]:
         """Explores, in episodes that have had that many steps. Returns the actions, and their transitions' `extras`."""
 
     @abc.abstractmethod

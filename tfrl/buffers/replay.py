@@ -148,6 +148,10 @@ class _LayoutCheck(tf.train.experimental.PythonState):
 
 
 def differs(first: Nest, second: Nest) -> tf.Tensor:
-    """For two batches of observations, whether each row differs."""
-    leaves = map_leaves(lambda a, b: tf.reduce_any(a != b, list(range(1, a.shape.rank))), first, second)
-    return tf.reduce_any(tf.nest.flatten(leaves), 0)
+    """For two batches of observations, whether each row differs. Two missing values are the same."""
+
+    def in_leaf(a: tf.Tensor, b: tf.Tensor) -> tf.Tensor:
+        unequal = (a != b) & ~(tf.math.is_nan(a) & tf.math.is_nan(b)) if a.dtype.is_floating else a != b
+        return tf.reduce_any(unequal, list(range(1, a.shape.rank)))
+
+    return tf.reduce_any(tf.nest.flatten(map_leaves(in_leaf, first, second)), 0)

@@ -93,7 +93,7 @@ def _add_new_items(agent: AnyAgent, log: AnyLog) -> None:
 
 
 def _uniform(log: AnyLog) -> tfrl.policies.Policy:
-    if tfrl.specs.Actions(log.action_spec).kind == "unbounded":
+    if any(part.kind == "unbounded" for part in tfrl.specs.Actions(log.action_spec).parts):
         raise ValueError(
             "The actions are continuous, so the uniform policy needs their bounds: --action-range LOW HIGH."
         )

@@ -1,5 +1,6 @@
 """A mask of legal actions, moved from an environment's info into its observation."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import gymnasium
@@ -8,6 +9,7 @@ from gymnasium import spaces
 
 from tfrl.internal.aliases import Array, Nest
 from tfrl.specs import Actions
+from tfrl.specs.masks import mask_widths
 from tfrl.specs.types import category_counts
 
 
@@ -16,9 +18,7 @@ class LiftedMask(gymnasium.Wrapper[Any, Any, Any, Any]):
 
     def __init__(self, env: gymnasium.Env, key: str) -> None:
         super().__init__(env)
-        if not (actions := Actions(env.action_space)).discrete:
-            raise ValueError(f"action_mask is for discrete actions, but {env} takes {env.action_space}.")
-        self._key, self._width = key, int(category_counts(actions.spec).sum())
+        self._key, self._width = key, sum(mask_widths(Actions(env.action_space)).values())
         self._wraps = not isinstance(env.observation_space, spaces.Dict)
         if self._wraps and key == "observation":
             raise ValueError("action_mask can't be 'observation', which is the key for the rest of the observation.")
@@ -42,10 +42,20 @@ class LiftedMask(gymnasium.Wrapper[Any, Any, Any, Any]):
                 return np.zeros(self._width, np.int8)
             raise ValueError(f"action_mask is {self._key!r}, but the environment's info has only {list(info)}.")
         given = info[self._key]
-        # Gymnasium gives the mask of a MultiDiscrete as a tuple, with one for each entry.
-        mask = np.hstack(given) if isinstance(given, tuple) else np.asarray(given)
-        if mask.shape != (self._width,) or not np.isin(mask, (0, 1)).all():
+        mask = _flat(given, self.action_space)
+        if given is None or mask.shape != (self._width,) or not np.isin(mask, (0, 1)).all():
             raise ValueError(
                 f"info[{self._key!r}] must have a 0 or 1 for each of {self._width} actions, but is {given!r}."
             )
         return mask.astype(np.int8)
+
+
+def _flat(mask: Nest, space: Any) -> np.ndarray:
+    """One vector, from a mask in the form that `space.sample` takes. For a part without one, all is legal."""
+    if isinstance(space, spaces.Dict) and isinstance(mask, Mapping) and mask.keys() <= space.keys():
+        return np.hstack([_flat(mask.get(key), part) for key, part in space.items()])
+    if isinstance(space, spaces.Tuple) and isinstance(mask, tuple) and len(mask) == len(space):
+        return np.hstack(list(map(_flat, mask, space)))
+    if mask is None:
+        return np.ones(sum(category_counts(part.spec).sum() for part in Actions(space).parts if part.discrete))
+    return np.hstack(mask) if isinstance(mask, tuple) else np.asarray(mask)  # A MultiDiscrete has one for each entry.

@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from tfrl.data import Transition
 from tfrl.envs.groups import Group, Outcome
-from tfrl.internal.aliases import Array, Json, Nest, Spec
+from tfrl.internal.aliases import Json, Nest, Spec
 from tfrl.internal.runtime.random import derive
 from tfrl.specs import Actions, CategoricalSpec
 from tfrl.specs.validation import Layout, Schema
@@ -82,7 +82,7 @@ class Environment:
         self.episode_returns[:], self.episode_steps[:] = 0, 0
         return self.current_observations()
 
-    def step(self, actions: Array) -> tuple[Transition, Any]:
+    def step(self, actions: Nest) -> tuple[Transition, Any]:
         """Takes one step in every environment. Returns the transitions, and the observations to act on next.
 
         Where an episode ends, the transition has its true last observation, and the observation to act on
@@ -157,9 +157,9 @@ class Environment:
             self.reset()
         return self._current or []
 
-    def check_actions(self, actions: np.ndarray) -> list[np.ndarray]:
-        """Internal: an agent's actions as the leaves that `step_leaves` takes."""
-        return self.group.actions.check([actions], "The agent", self._layout)
+    def check_actions(self, actions: list[np.ndarray]) -> list[np.ndarray]:
+        """Internal: the leaves of an agent's actions, as `step_leaves` takes them."""
+        return self.group.actions.check(actions, "The agent", self._layout)
 
     def hand_to_graph(self) -> np.ndarray:
         """Internal: a compiled loop takes over. Until `take_from_graph`, as after Ctrl-C, the episodes count as lost.

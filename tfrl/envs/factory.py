@@ -23,7 +23,7 @@ from tfrl.internal import checks
 from tfrl.internal.aliases import EnvLike, Nest
 from tfrl.internal.extras import imported
 from tfrl.specs import Actions
-from tfrl.specs.actions import ActionMask
+from tfrl.specs.masks import ActionMask
 from tfrl.time_steps import TimeStepEnv, gives_time_steps
 
 _TWINS: dict[type, Callable[[Any], TFEnv]] = {

@@ -31,7 +31,7 @@ class Batch(NamedTuple):
     """
 
     observation: Nest
-    action: tf.Tensor
+    action: Nest
     reward: tf.Tensor
     next_observation: Any
     terminated: tf.Tensor
@@ -55,16 +55,23 @@ class RolloutBatch(NamedTuple):
             network, the discounted rewards from this step to the end of its episode or of the rollout.
         weight: How much each row counts: pass it to a loss as `weights`. A short minibatch is padded with 0.
         extras: The `Wiring`'s extras, by name.
+        remembered: If the `Wiring` has a `recurrent` part, its outputs. The rows are then sequences of steps.
     """
 
     observation: Nest
-    action: tf.Tensor
+    action: Nest
     log_prob: tf.Tensor
     value: tf.Tensor
     advantage: tf.Tensor
     returns: tf.Tensor
     weight: tf.Tensor
     extras: Mapping[str, tf.Tensor] = {}
+    remembered: tf.Tensor | None = None
+
+    @property
+    def inputs(self) -> Nest:
+        """What the networks take: `remembered` if there is that, and otherwise `observation`."""
+        return self.observation if self.remembered is None else self.remembered
 
 
 @dataclasses.dataclass(frozen=True)

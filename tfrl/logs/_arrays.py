@@ -10,6 +10,7 @@ from tfrl.internal import checks
 from tfrl.internal.aliases import Nest, Spec
 from tfrl.logs._pages import as_slots
 from tfrl.logs._roles import as_list
+from tfrl.logs.actions import action_columns
 from tfrl.logs.build import LogFacts, build
 from tfrl.logs.items import Items, read_items
 from tfrl.logs.log import Log, columns_like
@@ -21,7 +22,7 @@ from tfrl.tables.matching import columns_for
 
 def from_arrays(
     observations: Nest,
-    actions: ArrayLike,
+    actions: Nest,
     rewards: ArrayLike,
     probabilities: ArrayLike | None = None,
     episode_ids: ArrayLike | None = None,
@@ -44,7 +45,7 @@ def from_arrays(
 
     Args:
         observations: An array `[N, ...]`, a DataFrame, a dict or tuple of arrays, or None. Text is categories.
-        actions: `[N, ...]`: numbers, or text.
+        actions: `[N, ...]`: numbers, or text. Mixed actions are a dict of these or, given such a spec, a tuple.
         rewards: `[N]`.
         probabilities: `[N]`, with which each action was drawn. For continuous actions, the density.
         episode_ids: Integers or text `[N]`. Without these or end flags, each row is its own episode.
@@ -63,10 +64,12 @@ def from_arrays(
     Example:
         >>> log = tfrl.logs.from_arrays([[0.1], [0.7]], actions=[0, 1], rewards=[1, 0], probabilities=[0.5, 0.5])
     """
-    arrays = {"action": actions, "reward": rewards, "probability": probabilities, "episode": episode_ids}
+    arrays = {"reward": rewards, "probability": probabilities, "episode": episode_ids}
     arrays |= {"terminated": terminated, "truncated": truncated, "position": positions}
     columns: dict[str, Nest] = {role: as_column(x, f"the {role}") for role, x in arrays.items() if x is not None}
     known = LogFacts().overridden_by(like, action_spec, scaled_actions, time_limit, min_probability)
+    if actions is not None:
+        columns["action"] = action_columns(actions, known.action_spec, "the action")
     spec, lent = known.observation_spec, columns_like(like).get("observation")
     if items is not None:
         known = known.with_items(read_items(items, known.action_spec))

@@ -4,13 +4,12 @@ import dataclasses
 from collections.abc import Callable
 
 import numpy as np
-import tensorflow as tf
 
 from tfrl.envs.rollout import Rollout
 from tfrl.internal.aliases import EnvLike, Nest
 from tfrl.logs._arrays import from_arrays
 from tfrl.logs.log import Log
-from tfrl.policies import Policy, RecurrentPolicy
+from tfrl.policies import Policy
 from tfrl.policies.distributions import has_mass_at_bounds, is_deterministic
 from tfrl.specs.nests import map_leaves, rows_of
 
@@ -51,12 +50,9 @@ def collect(
     joined = rows_of(joined, np.argsort(joined["id"], kind="stable"))
     step = joined["step"]
     scored, masses = isinstance(policy, Policy), None
-    if isinstance(policy, Policy) and not policy.action_coding.discrete:
+    if isinstance(policy, Policy) and policy.action_coding.has_floats:
         first = policy.relevant_part(rows_of(step.observation, [0]), 1)
-        if isinstance(policy, RecurrentPolicy):
-            distribution, _ = policy.distribution_and_state(*map_leaves(tf.constant, (first, policy.initial_state(1))))
-        else:
-            distribution = policy.distribution(first)
+        distribution, _ = policy.distribution_in(first, policy.initial_leaves(1))
         scored, masses = not is_deterministic(distribution), has_mass_at_bounds(distribution)
     log = from_arrays(
         step.observation,

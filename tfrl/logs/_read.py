@@ -16,6 +16,7 @@ from tfrl.logs._format import AS_PLAIN_TABLE, HEADER, parse_header
 from tfrl.logs._roles import OBSERVED, USUAL, Roles, as_list, assign_roles, find_columns, pair_columns
 from tfrl.logs._sources import FileOptions, Piece
 from tfrl.logs._written import Header, as_written, joint, with_header
+from tfrl.logs.actions import action_columns
 from tfrl.logs.build import EPISODE_ROLES, PAGE_ROLES, LogFacts, build
 from tfrl.logs.files import read_tables
 from tfrl.logs.items import Items, read_items
@@ -25,7 +26,7 @@ from tfrl.specs.types import CANDIDATES
 from tfrl.tables.column import Column, listed
 from tfrl.tables.features import arranged, stacked
 from tfrl.tables.matching import columns_for
-from tfrl.tables.names import ColumnNames, column_named, columns_of
+from tfrl.tables.names import ColumnNames, column_named, columns_named, columns_of
 from tfrl.tables.spec_names import leaves_by_key, names_in
 from tfrl.tables.table import RawTable, Table, from_frame
 
@@ -140,6 +141,7 @@ def read(
         roles = assign_roles(table, given, header.roles, guess=False, sequential=True)
     else:
         usual = " ".join(USUAL["observation"] + USUAL["next_observation"]).split()
+        usual += USUAL["action"][0].split() if not isinstance(known.action_spec, tf.TensorSpec | None) else []
         table.open_objects(
             [*usual, *columns_of(*earlier.values()), *(x for one in given.values() for x in as_list(one))]
         )
@@ -167,7 +169,8 @@ def read(
     if items is not None or describes_actions or as_list(candidates) or table.ids or roles.keys() & PAGE_ROLES:
         _find_ids(table, roles, False if header and candidates is None else candidates, known.observation_spec)
     table.used += columns_of(*roles.values())
-    columns = {role: _column(table, found, kinds) for role, found in roles.items() if role not in OBSERVED}
+    columns = {role: _column(table, found, kinds) for role, found in roles.items() if role not in (*OBSERVED, "action")}
+    columns["action"] = _action_columns(table, roles["action"], kinds, known.action_spec)
     written = header.known.observation_spec if header is not None and observation is None else None
     for role in roles.keys() & OBSERVED:
         if written is None:
@@ -219,6 +222,26 @@ def _find_ids(table: Table, roles: Roles, candidates: Names, spec: Spec) -> None
 def _column(table: Table, found: ColumnNames, kinds: Mapping[str, bool]) -> Column:
     columns = [table.column(name, categorical=kinds.get(name)) for name in columns_of(found)]
     return columns[0] if len(columns) == 1 else stacked(columns, blanks=False)
+
+
+def _action_columns(table: Table, found: ColumnNames, kinds: Mapping[str, bool], spec: Spec) -> Nest:
+    """Several columns are one vector, unless the spec is mixed or, without a spec, some of them are categories."""
+    if isinstance(spec, tf.TensorSpec) or (spec is None and isinstance(found, str)):
+        return _column(table, found, kinds)
+    names = {"": found} if isinstance(found, str) else found
+    if spec is None:
+        parts = {key: _column(table, name, kinds) for key, name in names.items()}
+        mixed = any(part.categorical or part.holds_categories() for part in parts.values())
+        return parts if mixed else _column(table, found, kinds)
+    if isinstance(found, str):  # Each cell holds a whole action.
+        return action_columns(table.column(found).cells, spec, f"the column {found!r}")
+    keys = list(leaves_by_key(spec))
+    if isinstance(spec, tuple | list) and len(names) == len(keys) and not any(columns_named([*names], x) for x in keys):
+        names = dict(zip(keys, names.values(), strict=True))  # A tuple's parts have no names, so they go in order.
+    own = [columns_of(columns_named(list(names), key) or {}) for key in keys]
+    if not all(own) or sum(map(len, own)) != len(names):
+        raise ValueError(f"The action must have {listed(keys)}, as in its spec, but has {listed(list(names))}.")
+    return pack(spec, (_column(table, {key: names[key] for key in part}, kinds) for part in own))
 
 
 def quotes_numbers(rewards: Column) -> bool:

@@ -88,7 +88,7 @@ def _merged(specs: Sequence[Spec]) -> Spec:
         return first
 
     if len({tuple(path for path, _ in leaves_by_path(spec)) for spec in specs}) > 1:
-        raise ValueError("The files were written with different observations, so they aren't one log.")
+        raise ValueError("The files were written with different observations or actions, so they aren't one log.")
     return map_leaves(merge, *specs)
 
 

@@ -2,23 +2,61 @@
 
 import dataclasses
 import math
+from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 import pandas as pd
 import tensorflow as tf
 
+from tfrl.internal.aliases import Nest, Spec
 from tfrl.specs import Actions, CategoricalSpec, DiscreteSpec, ItemsSpec, ids
+from tfrl.specs.nests import label, leaves_by_path, pack
 from tfrl.specs.types import LARGEST, all_categories, bounds
 from tfrl.tables import spelling
-from tfrl.tables.column import AS_CATEGORIES, Column, Where
-from tfrl.tables.features import TypedValues, known_categories, shaped, typed_categories
+from tfrl.tables.column import AS_CATEGORIES, Column, Where, as_column
+from tfrl.tables.features import TypedValues, known_categories, nest_of_columns, shaped, typed_categories
 
 _MOST_CHOICES = 1000  # In one entry of a vector of integers that is taken for choices.
 _ITEMS = " The items' names are from their column {!r}. If another has them, call it as the log's action is called."
 _MOST_PRICES = 20  # Up to this many fractions, if they come again and again in a bandit's log, are arms.
 
 
-def typed_actions(
+def action_columns(actions: Any, spec: Spec, name: str) -> Nest:
+    """A `Column`, or a nest of them for mixed actions. Unless `spec` is mixed, only dicts are taken for those."""
+    rows = actions if isinstance(actions, list) or getattr(actions, "dtype", None) == np.dtype(object) else ()
+    if len(rows) and all(isinstance(row, Mapping) for row in rows):
+        return nest_of_columns(list(rows), ("action",))
+    mixed = spec is not None and not isinstance(spec, tf.TensorSpec)
+    if mixed and len(rows) and all(isinstance(row, tuple | list) and len(row) == len(spec) for row in rows):
+        actions = tuple(map(list, zip(*rows, strict=True)))
+    elif mixed and isinstance(actions, pd.DataFrame):
+        actions = dict(actions.items())
+    if isinstance(actions, Mapping) or (mixed and isinstance(actions, tuple)):
+        return nest_of_columns(actions, ("action",))
+    return as_column(actions, name)
+
+
+def typed_actions(columns: Nest, spec: Spec, *, scaled: bool = False, **options: bool) -> TypedValues:
+    """From a `Column`, or a nest of them, part by part. The options are those of `_typed_part`."""
+    if isinstance(columns, Column) and isinstance(spec, tf.TensorSpec | None):
+        return _typed_part(columns, spec, scaled=scaled, **options)
+    found = dict(leaves_by_path(columns, ("action",)))
+    wanted = dict.fromkeys(found) if spec is None else dict(leaves_by_path(spec, ("action",)))
+    if wanted.keys() != found.keys():
+        raise ValueError(
+            f"The action spec has {', '.join(map(label, wanted))}, but the log has {', '.join(map(label, found))}."
+        )
+    options = options | {"bandit": False}  # Beside a choice, a few prices are an amount.
+    parts = [
+        _typed_part(found[path], part, scaled=scaled and (part is None or part.dtype.is_floating), **options)
+        for path, part in wanted.items()
+    ]
+    nest = columns if spec is None else spec
+    return TypedValues(pack(nest, (part.spec for part in parts)), pack(nest, (part.values for part in parts)))
+
+
+def _typed_part(
     column: Column, spec: tf.TensorSpec | None, *, grows: bool = False, scaled: bool = False, bandit: bool = False
 ) -> TypedValues:
     """With `grows`, actions that a discrete spec lacks are appended to it. With `scaled`, they are from -1 to 1."""

@@ -160,17 +160,17 @@ def _require_rows(columns: Mapping[str, Nest], extras: Mapping[str, Column]) -> 
         raise ValueError("The log has no rows.")
 
 
-def _probabilities(column: Column, spec: tf.TensorSpec, guessed: bool, known: LogFacts) -> np.ndarray:
+def _probabilities(column: Column, spec: Spec, guessed: bool, known: LogFacts) -> np.ndarray:
     values, name = column.scalars(), "".join(column.names).lower()
     if re.search(r"log_?p$", name) or (re.search(r"log_?prob(ability)?$", name) and values.min() <= 0):
         values = np.exp(values)
     column.require(values > 0, values, "above 0, since the action was taken", " If it was rounded, save more digits.")
-    if Actions(spec).discrete:
+    if not (actions := Actions(spec)).has_floats:
         remedy = " If these are percentages, divide them by 100."
         remedy += " If the actions are continuous, give action_spec." * guessed
         column.require(values <= 1 + 1e-6, values, "at most 1, since the action is discrete", remedy)
-    if known.scaled_actions:  # A density thins out as its range is stretched.
-        low, high = (bound.astype(np.float64) for bound in bounds(spec))
+    for part in (part for part in actions.parts if known.scaled_actions and not part.discrete):
+        low, high = (bound.astype(np.float64) for bound in bounds(part.spec))  # A density thins out as it is stretched.
         values = values / np.prod(np.where(low < high, (high - low) / 2, 1))
     if (floor := known.min_probability) is not None:
         remedy = " min_probability is the logging policy's floor, and clips nothing. Lower it, or leave it out."

@@ -13,6 +13,7 @@ from tfrl.internal.ledger import RowPrints, fingerprints
 from tfrl.logs.actions import as_amounts
 from tfrl.logs.log import Log, digest, origin_of
 from tfrl.policies import Policy
+from tfrl.specs import Actions
 from tfrl.specs.nests import leaves_by_path, map_leaves, rows_of
 from tfrl.specs.types import NOTHING, columns_in, is_list_spec
 from tfrl.tables.features import named_columns
@@ -40,14 +41,23 @@ def transitions_of(log: Log, policy: Policy) -> Transition:
         after = observations_for(policy, log, following=True)
         if log.terminated is None and log.num_episodes == rows:
             terminated = np.zeros(rows, bool)  # These are steps of a continuing task, not a bandit's rounds.
-    actions = actions_for(policy, log)
-    if actions.size == rows and policy.action_spec.shape.num_elements() == 1:
-        actions = actions.reshape(rows, *policy.action_spec.shape)
-    return Transition(now, actions, log.rewards, after, terminated, last & ~terminated)
+    return Transition(now, actions_for(policy, log), log.rewards, after, terminated, last & ~terminated)
 
 
-def actions_for(policy: Policy, log: Log) -> np.ndarray:
-    return log.actions if policy.action_coding.discrete else as_amounts(log.actions, log.action_spec)
+def actions_for(policy: Policy, log: Log) -> Nest:
+    """A log's actions, in a nest like the policy's. A lone number gets the shape that the policy gives it."""
+    coding, theirs = policy.action_coding, Actions(log.action_spec)
+    if coding.paths != theirs.paths:
+        raise ValueError(
+            f"The policy's actions are {coding.spec!r}, but the log's are {theirs.spec!r}. If they are the same "
+            "actions, read the log with like= set to the agent."
+        )
+
+    def fitted(part: Actions, logged: Actions, values: np.ndarray) -> np.ndarray:
+        values = values if part.discrete else as_amounts(values, logged.spec)
+        return values.reshape(len(log), *part.spec.shape) if values.size == len(log) and part.size == 1 else values
+
+    return coding.join(map(fitted, coding.parts, theirs.parts, theirs.split(log.actions)))
 
 
 def observations_for(policy: Policy, log: Log, *, following: bool = False) -> Nest:

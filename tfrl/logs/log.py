@@ -69,7 +69,7 @@ class Log:
 
     Attributes:
         observations: `[N, ...]`, or a nest of such arrays.
-        actions: `[N, ...]`, in the user's own units.
+        actions: `[N, ...]`, in the user's own units. Mixed actions are a nest of such arrays.
         rewards: float64 `[N]`.
         probabilities: float64 `[N]`, with which each action was drawn. For continuous actions it is a density.
         episode_ids: Integers or text `[N]`. Without these or end flags, each row is its own episode.
@@ -83,7 +83,7 @@ class Log:
     """
 
     observations: Nest
-    actions: np.ndarray
+    actions: Nest
     rewards: np.ndarray
     probabilities: np.ndarray | None
     episode_ids: np.ndarray | None

@@ -24,7 +24,7 @@ Symbols = list[keras.KerasTensor]
 
 @float32_by_default()
 @outside_strategy()
-def policy_as_keras(schema: Schema, actions: Callable[[Symbols], keras.KerasTensor]) -> keras.Model:
+def policy_as_keras(schema: Schema, actions: Callable[[Symbols], Nest]) -> keras.Model:
     """A model with an input for each leaf of an observation. `actions` gets those, with positions for strings."""
     names = distinct("_".join(map(str, path[1:])).replace("/", "_") or "observation" for path in schema.paths)
     pairs = zip(schema.specs, names, strict=True)
@@ -36,7 +36,7 @@ def policy_as_keras(schema: Schema, actions: Callable[[Symbols], keras.KerasTens
             f"to_keras: the policy uses the op {error}, for which tfrl knows no Keras operation. Use tfrl.export."
         ) from None
     # A named tuple's class would have to be imported to load the model.
-    return keras.Model(_without_named_tuples(schema.pack(inputs)), outputs, name="policy")
+    return keras.Model(_without_named_tuples(schema.pack(inputs)), _without_named_tuples(outputs), name="policy")
 
 
 def plain_outputs(network: keras.Layer | WithPrior, schema: Schema, leaves: Symbols) -> keras.KerasTensor:

@@ -73,7 +73,7 @@ class Preprocessor(tf.Module):
                 raise TypeError(f"A network can't read free text. List the values of {spec!r} in a CategoricalSpec.")
         mask = None if action_mask is None else ("observation", action_mask)
         pairs = zip(self._schema.paths, self._schema.specs, strict=True)
-        numbers = [not (is_category(spec) or is_image(spec) or path == mask) for path, spec in pairs]
+        numbers = [not (is_category(spec) or is_image(spec) or path[:2] == mask) for path, spec in pairs]
         self._normalize = normalize
         self._moments = [
             Moments(spec.shape, blanks=takes_blanks(spec)) if number and (normalize or takes_blanks(spec)) else None

@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from tfrl.internal.aliases import Nest, Spec
 from tfrl.logs import Log, ScannedLog
-from tfrl.logs.actions import typed_actions
+from tfrl.logs.actions import action_columns, typed_actions
 from tfrl.logs.build import LogFacts, build
 from tfrl.logs.episodes import Episodes, by_ids
 from tfrl.policies import Policy
@@ -30,7 +30,6 @@ _KEYS = {
     "truncateds": "truncated",
 }
 _ROLES = {
-    "actions": "action",
     "rewards": "reward",
     "action_prob": "probability",
     "eps_id": "episode",
@@ -55,7 +54,14 @@ class RLlibBatch(dict[str, Nest]):
 
     @property
     def count(self) -> int:
-        return len(self["actions"])
+        return row_count(self)
+
+
+def row_count(batch: BatchLike) -> int:
+    actions = batch["actions"]
+    while isinstance(actions, Mapping):
+        actions = next(iter(actions.values()))
+    return len(batch["rewards"] if isinstance(actions, tuple) and "rewards" in batch else actions)
 
 
 def require_batch(batch: BatchLike, *keys: str) -> None:
@@ -109,13 +115,16 @@ def as_log(batch: BatchLike, policy: PolicyLike, like: Log | None = None) -> Log
 
     whole = getattr(batch, "whole", None)
     like = like or (whole if isinstance(whole, Log) else None)
-    known = LogFacts()
-    if isinstance(policy, Policy) and policy.action_spec.dtype.is_floating:
-        unbounded = tf.TensorSpec(policy.action_spec.shape, policy.action_spec.dtype)
-        known = LogFacts(action_spec=unbounded, masses=None if like is None else like.meta.masses)
+    spec = policy.action_spec if isinstance(policy, Policy) else getattr(like, "action_spec", None)
+    known, columns["action"] = LogFacts(), action_columns(batch["actions"], spec, "'actions'")
+    if isinstance(policy, Policy) and policy.action_coding.has_floats:
+        unbounded = policy.action_coding.map(
+            lambda x: x.spec if x.discrete else tf.TensorSpec(x.spec.shape, x.spec.dtype)
+        )
+        known = LogFacts(action_spec=unbounded, grows=True, masses=None if like is None else like.meta.masses)
     elif like is not None:
         known = LogFacts(action_spec=like.action_spec, grows=True, guessed=like.meta.guessed)
-    elif hasattr(policy, "compute_log_likelihoods") and columns["action"].cells.dtype.kind == "f":
+    elif hasattr(policy, "compute_log_likelihoods") and _holds_floats(columns["action"]):
         known = LogFacts(action_spec=tf.TensorSpec(columns["action"].cells.shape[1:]))
     elif whole is not None:
         known = LogFacts(action_spec=batch.guess_action_spec(), guessed=True)
@@ -126,7 +135,7 @@ def split_episodes(batch: BatchLike) -> Iterator[RLlibBatch]:
     """Each episode's rows, in order. A value that doesn't have a row for each step is passed on whole."""
     require_batch(batch, "actions")
     mapping = as_batch(batch)
-    count = len(mapping["actions"])
+    count = row_count(mapping)
     if not count:
         return
     if isinstance(batch, Log):
@@ -135,13 +144,17 @@ def split_episodes(batch: BatchLike) -> Iterator[RLlibBatch]:
         episodes = by_ids(*as_column(batch["eps_id"], "'eps_id'").categories(), _column(batch, "t"))
     else:
         episodes = Episodes(np.array([count]))
-    actions = as_column(mapping["actions"], "'actions'")
+    actions = action_columns(mapping["actions"], getattr(batch, "action_spec", None), "'actions'")
     guess = functools.cache(lambda: typed_actions(actions, None).spec)
     arrays = {key: _as_arrays(mapping[key], count) for key in mapping.keys()}  # noqa: SIM118
     for rows in np.split(episodes.ordered(np.arange(count)), np.cumsum(episodes.lengths)[:-1]):
         episode = RLlibBatch({key: _cut(values, rows, count) for key, values in arrays.items()})
         episode.whole, episode.rows, episode.guess_action_spec = batch, rows, guess
         yield episode
+
+
+def _holds_floats(column: Nest) -> bool:
+    return isinstance(column, Column) and column.cells.dtype.kind == "f"
 
 
 def _column(batch: BatchLike, key: str) -> Column | None:

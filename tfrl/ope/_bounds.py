@@ -70,7 +70,7 @@ def observed_returns(weighted: WeightedLog, within: ReturnRange) -> ReturnRange:
 def proven_max_weight(weighted: WeightedLog) -> float:
     """The largest weight that an episode could have, from the logging policy's floor; infinite without one."""
     log = weighted.log
-    floor = Actions(log.action_spec).discrete and (log.meta.min_probability or _uniform_probability(log))
+    floor = not Actions(log.action_spec).has_floats and (log.meta.min_probability or _uniform_probability(log))
     if not floor or -math.log(floor) * weighted.horizon > math.log(MAX_WEIGHT):
         return math.inf
     return max(float(floor**-weighted.horizon), float(weighted.weights.max()))
@@ -83,4 +83,5 @@ def _uniform_probability(log: Log) -> float | None:
         return None
     count, digits = round(1 / logged), len(np.format_float_positional(logged).partition(".")[2])
     exact = math.isclose(logged * count, 1, rel_tol=1e-6) or round(1 / count, digits) == logged
-    return logged if exact and count >= max(np.prod(category_counts(log.action_spec), dtype=float), 2) else None
+    actions = math.prod(np.prod(category_counts(part.spec), dtype=float) for part in Actions(log.action_spec).parts)
+    return logged if exact and count >= max(actions, 2) else None

@@ -127,7 +127,7 @@ def _task(weighted: WeightedLog, options: ModelOptions) -> ValueTask:
     reach = 3 / (1 - gamma) if gamma < 1 else np.inf
     returns = possible_returns(weighted, options.reward_range)
     time_limit = episodes.longest if weighted.limited else None
-    return ValueTask(weighted.log.observation_spec, gamma, time_limit, int(min(reach, weighted.horizon)), returns)
+    return ValueTask(weighted.target.context_spec, gamma, time_limit, int(min(reach, weighted.horizon)), returns)
 
 
 def _model(task: ValueTask, steps: ModelData, options: ModelOptions, seed: int) -> ValueModel:

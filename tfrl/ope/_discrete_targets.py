@@ -2,7 +2,6 @@
 
 import abc
 import functools
-import re
 from collections.abc import Iterator
 
 import numpy as np
@@ -13,11 +12,12 @@ from numpy.typing import ArrayLike
 
 from tfrl.internal.aliases import Array, Nest
 from tfrl.logs import Log
-from tfrl.ope._batch import BatchLike, PolicyLike, RLlibBatch, as_batch
-from tfrl.ope.targets import Candidates, Draws, TargetPolicy, log_of, own_rows, policy_chunks, thinned
+from tfrl.ope._along import state_keys
+from tfrl.ope._batch import BatchLike, PolicyLike, RLlibBatch, as_batch, row_count
+from tfrl.ope.targets import Candidates, Draws, OwnTarget, TargetPolicy, log_of, own_rows, thinned
 from tfrl.policies import Policy
 from tfrl.specs import Actions, CategoricalSpec
-from tfrl.specs.nests import leaves_by_path, rows_of
+from tfrl.specs.nests import rows_of
 from tfrl.specs.types import all_categories, category_counts
 from tfrl.tables.column import Column
 
@@ -27,16 +27,15 @@ _CHUNK_NUMBERS = 2**22
 
 def log_likelihoods(policy: PolicyLike, batch: BatchLike) -> np.ndarray:
     """Calls `compute_log_likelihoods` as RLlib does."""
-    states = {int(m[1]): key for key in batch.keys() if (m := re.fullmatch(r"state_in_(\d+)", str(key)))}  # noqa: SIM118
     result = policy.compute_log_likelihoods(
         actions=batch["actions"],
         obs_batch=batch.get("obs"),
-        state_batches=[batch[states[number]] for number in sorted(states)],
+        state_batches=[batch[key] for key in state_keys(batch)],
         prev_action_batch=batch.get("prev_actions"),
         prev_reward_batch=batch.get("prev_rewards"),
     )
     values = np.asarray(result.detach().cpu() if hasattr(result, "detach") else result, np.float64)
-    if values.size != (rows := len(batch["actions"])):
+    if values.size != (rows := row_count(batch)):
         raise ValueError(
             f"compute_log_likelihoods must give one number for each of {rows} rows, but gave {values.shape}."
         )
@@ -48,8 +47,8 @@ def log_likelihoods(policy: PolicyLike, batch: BatchLike) -> np.ndarray:
 def places_in(spec: tf.TensorSpec, log: Log) -> np.ndarray:
     """Each logged action's index in a policy's spec, or a number outside its range."""
     actions = log.actions
-    fractional = actions.dtype.kind == "f" and np.any(actions % 1)
-    if actions.size != len(actions) or (actions.dtype == object) != (spec.dtype == tf.string) or fractional:
+    single = isinstance(actions, np.ndarray) and actions.size == len(actions)
+    if not single or (actions.dtype == object) != (spec.dtype == tf.string) or _has_fractions(actions):
         raise ValueError(
             f"The policy's actions are {spec!r}, but the log's are {log.action_spec!r}. If they are the same "
             "actions, read the log with like= set to the agent."
@@ -60,6 +59,10 @@ def places_in(spec: tf.TensorSpec, log: Log) -> np.ndarray:
         return pd.Index(spec.values).get_indexer(distinct)[codes]
     numbers = actions.astype(np.int64, copy=False)
     return numbers - int(spec.minimum) if spec.minimum else numbers
+
+
+def _has_fractions(values: np.ndarray) -> bool:
+    return values.dtype.kind == "f" and bool(np.any(values % 1))
 
 
 def checked_probabilities(given: ArrayLike, rows: int) -> np.ndarray:
@@ -73,9 +76,8 @@ def checked_probabilities(given: ArrayLike, rows: int) -> np.ndarray:
     return probs
 
 
-def probabilities_of(policy: Policy, observations: Nest) -> np.ndarray:
-    """`[B, K]`, for a batch."""
-    distribution = policy.check_distribution(policy.distribution(observations))
+def probabilities_of(policy: Policy, distribution: tfp.distributions.Distribution, rows: int) -> np.ndarray:
+    """`[B, K]`, from its distribution for a batch."""
     if isinstance(distribution, tfp.distributions.Categorical):
         probs = np.asarray(distribution.probs_parameter(), np.float64)
     else:
@@ -83,7 +85,7 @@ def probabilities_of(policy: Policy, observations: Nest) -> np.ndarray:
         probs = np.stack(each, axis=-1).astype(np.float64)
     if not np.isfinite(probs).all():
         raise ValueError("The policy gives probabilities that aren't finite.")
-    return np.broadcast_to(probs, (len(next(leaves_by_path(observations))[1]), probs.shape[-1]))
+    return np.broadcast_to(probs, (rows, probs.shape[-1]))
 
 
 class _EnumeratedTarget(TargetPolicy):
@@ -224,12 +226,12 @@ class RLlibTarget(_EnumeratedTarget):
         yield probs
 
 
-class DiscreteTarget(_EnumeratedTarget):
+class DiscreteTarget(_EnumeratedTarget, OwnTarget):
     """A tfrl policy."""
 
     def _probs(self, following: np.ndarray | None) -> Iterator[np.ndarray]:
-        for _, observations in policy_chunks(self._policy, self._log, following):
-            yield probabilities_of(self._policy, observations)
+        for chunk, distribution in self._on_log.distributions(following):
+            yield probabilities_of(self._policy, distribution, chunk.stop - chunk.start)
 
     def _numbers(self, count: int) -> np.ndarray:
         return places_in(self._policy.action_spec, self._log)

@@ -102,7 +102,8 @@ class OffPolicyEstimator:
             return np.exp(log_likelihoods(self.policy, as_batch(batch)))
         rows = batch
         if not isinstance(batch, Log):  # Nothing else in it matters here.
-            rows = RLlibBatch({key: batch[key] for key in ("obs", "actions") if key in batch})
+            order = ("eps_id", "t") if getattr(self.policy, "state_schema", None) else ()
+            rows = RLlibBatch({key: batch[key] for key in ("obs", "actions", *order) if key in batch})
             rows["rewards"] = np.zeros(rows.count)
             vars(rows).update(vars(batch) if isinstance(batch, RLlibBatch) else {})
         return np.exp(as_target(self.policy, as_log(rows, self.policy), batch).log_probs())

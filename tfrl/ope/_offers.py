@@ -181,7 +181,7 @@ class OfferTarget(TargetPolicy):
     def _first_slot(self, observations: Nest, rows: np.ndarray) -> np.ndarray:
         policy, log = self._policy, self._log
         if isinstance(policy, Policy):
-            return probabilities_of(policy, observations)
+            return probabilities_of(policy, policy.distribution_in(observations, [])[0], len(rows))
         if not callable(policy):  # An array with a row for each page.
             pages = log.episodes.unordered(log.episodes.spread(np.arange(log.episodes.count)))
         probs = checked_probabilities(

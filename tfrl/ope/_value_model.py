@@ -119,12 +119,12 @@ def model_data(weighted: WeightedLog, time_limit: int | None, seed: int) -> Mode
 
     order = slice(None) if episodes.order is None else episodes.order
     probs, candidates = target.candidates(None, seed)
-    parts = [rows_of(part, order) for part in (log.contexts, probs, candidates)] + [episodes.steps]
+    parts = [rows_of(part, order) for part in (target.contexts(None), probs, candidates)] + [episodes.steps]
     if log.next_observations is None:
         known[cut] = False
     elif len(cut):
         ends = episodes.ordered(np.arange(rows))[cut]
-        more = [target.observations(ends)[0], *target.candidates(ends, seed), episodes.steps[cut] + 1]
+        more = [target.contexts(ends), *target.candidates(ends, seed), episodes.steps[cut] + 1]
         parts = [map_leaves(lambda *pair: np.concatenate(pair), *both) for both in zip(parts, more, strict=True)]
         following[cut] = rows + np.arange(len(cut))
     observations, probs, candidates, times = parts

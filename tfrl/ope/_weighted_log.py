@@ -14,7 +14,8 @@ from tfrl.logs.for_agents import row_prints
 from tfrl.ope._batch import BatchLike, PolicyLike, as_log
 from tfrl.ope._discrete_targets import DiscreteTarget, FunctionTarget, MatrixTarget, RLlibTarget, UniformTarget
 from tfrl.ope._offers import OfferTarget, has_candidates
-from tfrl.ope.targets import ArrayTarget, SampledTarget, TargetPolicy
+from tfrl.ope._sampled_target import SampledTarget
+from tfrl.ope.targets import ArrayTarget, TargetPolicy
 from tfrl.policies import Policy, UniformPolicy
 from tfrl.specs import Actions
 
@@ -191,6 +192,8 @@ def as_target(policy: PolicyLike, log: Log, batch: BatchLike) -> TargetPolicy:
             raise ValueError(
                 "Candidates are for a bandit's log, but this one has episodes. If they are pages, give slate."
             )
+        if getattr(policy, "state_schema", None):
+            raise ValueError("A recurrent policy is judged along episodes, so not on a log of pages or candidates.")
         return OfferTarget(policy, log, batch)
     if isinstance(policy, Policy):
         if policy.action_coding.kind != "discrete":

@@ -1,26 +1,20 @@
 """The policy being judged (the target policy), applied to one log. Arrays are in the log's own row order."""
 
 import abc
-from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
-import tensorflow as tf
 from numpy.typing import ArrayLike
 
-from tfrl.internal.aliases import Nest
+from tfrl.internal.aliases import Nest, Spec
 from tfrl.logs import Log
-from tfrl.logs.for_agents import actions_for, observations_for
-from tfrl.ope._batch import BatchLike, PolicyLike, as_batch
+from tfrl.ope._along import PolicyOnLog
+from tfrl.ope._batch import BatchLike, PolicyLike, as_batch, row_count
 from tfrl.policies import Policy
-from tfrl.policies.distributions import has_mass_at_bounds, is_deterministic
 from tfrl.specs import Actions
-from tfrl.specs.nests import leaves_by_path, rows_of
-from tfrl.specs.types import bounds
+from tfrl.specs.nests import rows_of
 from tfrl.tables.column import Column
 
-_CHUNK_NUMBERS = 2**22  # About the most observed numbers that a policy is given at once.
-_DRAWS = 8  # Of a policy whose actions can't be listed, in each context.
 _ARMS = 16  # Of a catalogue, in each context.
 
 
@@ -103,6 +97,15 @@ class TargetPolicy(abc.ABC):
             return self._log.contexts, len(self._log)
         return rows_of(self._log.next_observations, following), len(following)
 
+    @property
+    def context_spec(self) -> Spec:
+        """The spec of one of the `contexts`."""
+        return self._log.observation_spec
+
+    def contexts(self, following: np.ndarray | None) -> Nest:
+        """What a model of action values reads in those rows."""
+        return self.observations(following)[0]
+
 
 def log_of(values: np.ndarray) -> np.ndarray:
     with np.errstate(divide="ignore"):
@@ -112,30 +115,16 @@ def log_of(values: np.ndarray) -> np.ndarray:
 def own_rows(array: ArrayLike, log: Log, batch: BatchLike) -> np.ndarray:
     """The entries of `array` for this log. If the log is one episode of a batch, the array may be for all of that."""
     values, whole = np.asarray(array), getattr(batch, "whole", None)
-    if whole is not None and len(values) == len(as_batch(whole)["actions"]):
+    if whole is not None and len(values) == row_count(as_batch(whole)):
         values = values[batch.rows]
     if len(values) != len(log):
         raise ValueError(f"The policy is an array of {len(values):,} probabilities, but there are {len(log):,} rows.")
     return values
 
 
-def policy_chunks(policy: Policy, log: Log, following: np.ndarray | None = None) -> Iterator[tuple[slice, Nest]]:
-    """Yields the rows in chunks that fit in memory, each as a slice and its observations as the policy takes them.
-
-    Given the rows `following`, the observations are the next ones of those.
-    """
-    observations, rows = observations_for(policy, log, following=following is not None), len(log)
-    if following is not None:
-        observations, rows = rows_of(observations, following), len(following)
-    width = sum(leaf.size for _, leaf in leaves_by_path(observations)) // rows + policy.action_coding.choices
-    size = max(_CHUNK_NUMBERS // max(width, 256), 1)
-    for start in range(0, rows, size):
-        yield (chunk := slice(start, start + size)), rows_of(observations, chunk)
-
-
 def new_probabilities(column: Column, log: Log) -> np.ndarray:
     """Validates a column of the target policy's probabilities of the logged actions. These may be 0."""
-    values, most = column.scalars(), 1 + 1e-6 if Actions(log.action_spec).discrete else np.inf
+    values, most = column.scalars(), np.inf if Actions(log.action_spec).has_floats else 1 + 1e-6
     column.require((values >= 0) & (values <= most), values, "from 0 to 1" if most < np.inf else "at least 0")
     return values
 
@@ -153,68 +142,19 @@ class ArrayTarget(TargetPolicy):
         return log_of(new_probabilities(column, self._log))
 
 
-class SampledTarget(TargetPolicy):
-    """A tfrl policy with continuous or multi-discrete actions, which can't be enumerated and so are sampled."""
+class OwnTarget(TargetPolicy):
+    """The base of the targets that are tfrl policies."""
 
     def __init__(self, policy: Policy, log: Log, batch: BatchLike) -> None:
         super().__init__(policy, log, batch)
-        spec, actions = policy.action_spec, actions_for(policy, log)
-        if actions.dtype == object or actions[0].size != policy.action_coding.size:
-            raise ValueError(f"The policy's actions are {spec!r}, but the log's are {log.action_spec!r}.")
-        self._actions = actions.reshape(len(log), *spec.shape)
-        first = policy.distribution(rows_of(observations_for(policy, log), [0]))
-        self._one_point, self._clipped = is_deterministic(first), has_mass_at_bounds(first)
-        if self._one_point and not policy.action_coding.discrete:
-            self.no_weights = (
-                "Importance sampling can't judge a deterministic policy with continuous actions, since no logged "
-                "action is exactly its own. Use the direct method, DirectMethod, or a policy that explores."
-            )
+        self._on_log = PolicyOnLog(policy, log, batch)
 
-    def log_probs(self) -> np.ndarray:
-        policy, coding, parts = self._policy, self._policy.action_coding, []
-        for chunk, observations in policy_chunks(policy, self._log):
-            actions = self._actions[chunk]
-            if coding.discrete:  # A choice that the policy doesn't have has probability 0.
-                known = np.all((actions >= coding.lowest) & (actions <= coding.highest), tuple(range(1, actions.ndim)))
-                clipped = np.clip(actions, *bounds(policy.action_spec))
-                parts.append(np.where(known, policy.log_prob(observations, clipped), -np.inf))
-            else:
-                parts.append(policy.log_prob(observations, actions))
-        values = np.concatenate(parts).astype(np.float64)
-        Column(values, "the policy's log-probability").require(values < np.inf, values, "a number below infinity")
-        return values
+    @property
+    def context_spec(self) -> Spec:
+        schema = self._policy.state_schema
+        return super().context_spec if schema is None else (super().context_spec, tuple(schema.specs))
 
-    def log_ratios(self) -> np.ndarray:
-        """At a bound of the actions, a mass can't be compared with a density, so such a step gets weight 0."""
-        coding = self._policy.action_coding
-        ratios, (low, high) = super().log_ratios(), bounds(self._policy.action_spec)
-        ends = ((self._actions == low) | (self._actions == high)) & (low < high)
-        at_bound = ends.reshape(len(ratios), -1).any(axis=1)
-        if coding.discrete or not at_bound.any():
-            return ratios
-        masses = self._log.meta.masses
-        if masses is None:  # A density hits a bound only by rounding, and a mass is never above 1.
-            assert self._log.probabilities is not None
-            masses = coding.size > 1 or bool(np.median(self._log.probabilities[at_bound]) <= 1)
-            if np.median(np.abs(ratios[at_bound])) < 0.01:  # The policy gives the very numbers that were logged.
-                return ratios
-        return np.where(at_bound & (masses != self._clipped), -np.inf, ratios)
-
-    def taken(self) -> np.ndarray:
-        coding = self._policy.action_coding
-        return self._floats(self._actions - coding.lowest if coding.discrete else self._actions)
-
-    def candidates(self, following: np.ndarray | None, seed: int) -> Candidates:
-        draws, parts = 1 if self._one_point else _DRAWS, []
-        rows = len(self._log if following is None else following)
-        for chunk, part in policy_chunks(self._policy, self._log, following):
-            key = tf.constant([seed, 2 * chunk.start + (following is None)], tf.int32)
-            drawn = self._policy.distribution(part).sample(draws, key).numpy()
-            parts.append(np.stack([self._floats(actions) for actions in drawn], 1))
-        return Candidates(np.broadcast_to(1 / draws, (rows, draws)), np.concatenate(parts))
-
-    def _floats(self, actions: np.ndarray) -> np.ndarray:
-        """Actions as a model's input `[B, size]`. Discrete ones, numbered from 0, become one-hot."""
-        if (coding := self._policy.action_coding).discrete:
-            actions = actions[..., None] == np.arange(coding.choices)
-        return actions.reshape(len(actions), -1).astype(np.float32)
+    def contexts(self, following: np.ndarray | None) -> Nest:
+        """What a policy will do depends on its state, and so do its action values."""
+        states = tuple(self._on_log.states(following))
+        return (super().contexts(following), states) if states else super().contexts(following)

@@ -6,7 +6,14 @@ from tfrl.internal.runtime import keras_settings  # noqa: F401
 from tfrl.policies._network import NetworkPolicy
 from tfrl.policies._recurrent import RecurrentPolicy
 from tfrl.policies._uniform import UniformPolicy
-from tfrl.policies.distributions import categorical, clipped_normal, deterministic, epsilon_greedy, squashed_normal
+from tfrl.policies.distributions import (
+    categorical,
+    clipped_normal,
+    deterministic,
+    epsilon_greedy,
+    joint,
+    squashed_normal,
+)
 from tfrl.policies.policy import Decision, Policy
 
 __all__ = [
@@ -19,5 +26,6 @@ __all__ = [
     "clipped_normal",
     "deterministic",
     "epsilon_greedy",
+    "joint",
     "squashed_normal",
 ]

@@ -1,6 +1,6 @@
 """The policy of a deep agent."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import keras
@@ -9,13 +9,12 @@ import tensorflow_probability as tfp
 
 from tfrl.internal.aliases import Nest, Spec
 from tfrl.internal.checks import mask_key
-from tfrl.internal.runtime.in_keras import as_keras_ops
 from tfrl.internal.runtime.state import State
 from tfrl.networks import Network, WithPrior
 from tfrl.networks.plain_keras import plain_outputs
 from tfrl.networks.weights import tracked
 from tfrl.policies.policy import Policy
-from tfrl.specs.actions import ActionMask
+from tfrl.specs.masks import ActionMask
 from tfrl.specs.types import category_index
 
 
@@ -28,7 +27,7 @@ class NetworkPolicy(Policy):
         network: A `Network`, or any Keras model. That is given the observations as they are, but with each string
             replaced by its position in its `CategoricalSpec`.
         head: From the network's outputs to a distribution, such as `epsilon_greedy`.
-        action_spec: One spec or space.
+        action_spec: One spec or space or, for a mixed action, a nest of them.
         observation_spec: Needed for a Keras model, which doesn't know it.
         action_mask: The key of the legal actions; True means "action_mask".
         seed: Makes the draws repeatable.
@@ -46,7 +45,7 @@ class NetworkPolicy(Policy):
         seed: int | None = None,
         jit_compile: bool = True,
     ) -> None:
-        if isinstance(network, Network | WithPrior):
+        if observation_spec is None and isinstance(network, Network | WithPrior):
             observation_spec = network.observation_spec
         elif observation_spec is None:
             raise TypeError("A NetworkPolicy on a Keras model of your own needs observation_spec.")
@@ -81,27 +80,28 @@ class NetworkPolicy(Policy):
         """Any head's distribution for checked observations."""
         return head(self._call_network(observations), *more, **self._legal(observations))
 
+    def coded_step_ops(self, observations: Nest, state: Sequence[tf.Tensor]) -> tuple[Any, list[tf.Tensor]]:
+        """`step_ops` for checked observations, whose strings may be positions."""
+        return self.head_ops(self._head, observations), []
+
     def head_reads(self, variable: tf.Variable) -> bool:
         """Internal: whether the head may depend on a variable."""
         if tf.config.functions_run_eagerly():
             return True  # A head that is being debugged may not be traceable.
-
-        specs = [tf.TensorSpec([1, *spec.shape], spec.dtype) for spec in self.observation_schema.specs]
         draw = tf.function(self.draw_with_seed_ops, autograph=False)
-        return any(
-            variable is read for read in draw.get_concrete_function(tf.TensorSpec([2], tf.int32), *specs).variables
-        )
+        traced = draw.get_concrete_function(tf.TensorSpec([2], tf.int32), *self.input_signature(1))
+        return any(variable is read for read in traced.variables)
 
-    def _keras_actions(self, leaves: list[keras.KerasTensor]) -> keras.KerasTensor:
+    def _keras_actions(self, leaves: list[keras.KerasTensor]) -> Nest:
         schema = self.observation_schema
 
-        def decide(outputs: tf.Tensor, *given: tf.Tensor) -> tf.Tensor:
+        def decide(outputs: tf.Tensor, *given: tf.Tensor) -> Nest:
             observations = schema.pack(given)
             return self._certain_action(observations, self._head(outputs, **self._legal(observations)))
 
-        return as_keras_ops(decide, [plain_outputs(self.network, schema, leaves), *leaves])
+        return self._in_keras(decide, [plain_outputs(self.network, schema, leaves), *leaves])
 
-    def _legal(self, observations: Nest) -> dict[str, tf.Tensor]:
+    def _legal(self, observations: Nest) -> dict[str, Nest]:
         return {} if self.legal_mask is None else {"legal": self.legal_mask.legal(observations)}
 
     def _call_network(self, observations: Nest) -> tf.Tensor:

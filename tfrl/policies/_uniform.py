@@ -6,9 +6,10 @@ import tensorflow_probability as tfp
 
 from tfrl.internal.aliases import Nest, Spec
 from tfrl.internal.checks import mask_key
-from tfrl.policies.distributions import categorical
+from tfrl.policies.distributions import categorical, joint
 from tfrl.policies.policy import Policy
-from tfrl.specs.actions import ActionMask
+from tfrl.specs import Actions
+from tfrl.specs.masks import ActionMask
 from tfrl.specs.types import bounds, category_counts
 
 tfd = tfp.distributions
@@ -30,23 +31,26 @@ class UniformPolicy(Policy):
         jit_compile: bool = True,
     ) -> None:
         super().__init__(observation_spec, action_spec, seed=seed, jit_compile=jit_compile)
-        self.action_coding.require("UniformPolicy", "continuous", "discrete", "multi-discrete")
-        if self.action_coding.discrete:
-            self.probability_floor = float(np.prod(1 / category_counts(self.action_spec)))
+        for part in (parts := self.action_coding.parts):
+            part.require("UniformPolicy", "continuous", "discrete", "multi-discrete")
+        if not self.action_coding.has_floats:
+            self.probability_floor = float(np.prod([np.prod(1 / category_counts(part.spec)) for part in parts]))
         if (key := mask_key("action_mask", action_mask)) is not None:
             self.legal_mask = ActionMask(key, observation_spec, self.action_coding)
 
     def distribution(self, observations: Nest) -> tfp.distributions.Distribution:
         observations = self._tensors(observations, "distribution")
         rows = tf.shape(tf.nest.flatten(observations)[0])[0]
-        if self.action_coding.discrete:
-            legal = None if self.legal_mask is None else self.legal_mask.legal(observations)
-            return categorical(
-                tf.zeros([rows, self.action_coding.size * self.action_coding.choices]), self.action_spec, legal=legal
-            )
-        shape = self.action_spec.shape
-        parts = _Uniform(*(tf.broadcast_to(bound, [rows, *shape]) for bound in bounds(self.action_spec)))
-        return tfd.Independent(parts, shape.rank) if shape.rank else parts
+
+        def uniform(part: Actions, legal: tf.Tensor | None = None) -> tfp.distributions.Distribution:
+            if part.discrete:
+                return categorical(tf.zeros([rows, part.outputs]), part.spec, legal=legal)
+            shape = part.spec.shape
+            entries = _Uniform(*(tf.broadcast_to(bound, [rows, *shape]) for bound in bounds(part.spec)))
+            return tfd.Independent(entries, shape.rank) if shape.rank else entries
+
+        masks = [] if self.legal_mask is None else [self.legal_mask.legal(observations)]
+        return joint(self.action_coding.map(uniform, *masks))
 
 
 class _Uniform(tfp.distributions.Uniform):

@@ -1,20 +1,23 @@
 """Distributions over actions: the indices of discrete ones, and continuous ones in their own units."""
 
-import math
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 import tensorflow_probability as tfp
 
-from tfrl.internal.aliases import Array, Seed, Spec
+from tfrl.internal.aliases import Array, Nest, Spec
+from tfrl.policies._normals import ClippedNormal, SquashedNormal, epsilon_of
 from tfrl.specs import Actions, BoundedTensorSpec
-from tfrl.specs.actions import middle_and_radius, stretch
-from tfrl.specs.types import bounds, category_counts
+from tfrl.specs.actions import middle_and_radius
+from tfrl.specs.nests import label, leaves_by_path, map_leaves, pack
+from tfrl.specs.types import category_counts
 
 tfd = tfp.distributions
 
 NEVER = -1e30  # A logit of minus infinity would make the gradient of the entropy NaN.
+_POINTS = (tfd.Deterministic, tfd.VectorDeterministic)
 
 
 class Greedy(tfp.distributions.Categorical):
@@ -72,11 +75,6 @@ def epsilon_greedy(
     return kind(probs=(1 - epsilon) * best + epsilon * uniform)
 
 
-tfd = tfp.distributions
-
-_RIM = 1e-6  # All actions within this distance of -1, or of 1, get one density.
-
-
 def squashed_normal(mean: tf.Tensor, stddev: tf.Tensor, action_spec: Spec = None) -> tfp.distributions.Distribution:
     """Returns the distribution of `tanh` of a normal, rescaled to the bounds and shape of `action_spec`.
 
@@ -85,7 +83,7 @@ def squashed_normal(mean: tf.Tensor, stddev: tf.Tensor, action_spec: Spec = None
     """
     actions = Actions(BoundedTensorSpec(mean.shape[1:], mean.dtype, -1, 1) if action_spec is None else action_spec)
     actions.require("squashed_normal", "continuous")
-    return _SquashedNormal(mean, stddev, actions)
+    return SquashedNormal(mean, stddev, actions)
 
 
 def clipped_normal(mean: tf.Tensor, stddev: Array, action_spec: Spec) -> tfp.distributions.Distribution:
@@ -96,7 +94,7 @@ def clipped_normal(mean: tf.Tensor, stddev: Array, action_spec: Spec) -> tfp.dis
     """
     actions = Actions(action_spec)
     actions.require("clipped_normal", "continuous", "unbounded")
-    return _ClippedNormal(mean, stddev * tf.ones_like(mean), actions)
+    return ClippedNormal(mean, stddev * tf.ones_like(mean), actions)
 
 
 def deterministic(unit_actions: tf.Tensor, action_spec: Spec) -> tfp.distributions.Distribution:
@@ -104,149 +102,88 @@ def deterministic(unit_actions: tf.Tensor, action_spec: Spec) -> tfp.distributio
     actions = Actions(action_spec)
     actions.require("deterministic", "continuous", "unbounded")
     # A network rounds differently for each batch size, and must still recognise its own action.
-    tolerance = max(1e-5, 2 * _epsilon(actions.spec)) * middle_and_radius(actions.spec)[1]
-    point = tfd.Deterministic(actions.decode(unit_actions), atol=tolerance, rtol=max(2e-7, _epsilon(actions.spec)))
+    tolerance = max(1e-5, 2 * epsilon_of(actions.spec)) * middle_and_radius(actions.spec)[1]
+    point = tfd.Deterministic(actions.decode(unit_actions), atol=tolerance, rtol=max(2e-7, epsilon_of(actions.spec)))
     return tfd.Independent(point, actions.spec.shape.rank)
 
 
+def joint(parts: Nest) -> tfp.distributions.Distribution:
+    """Returns the distribution of a `Dict` or `Tuple` action, from a nest with one for each of its parts.
+
+    The parts are drawn independently. Samples are nests, and `log_prob` and `entropy` are sums over the parts. One
+    distribution that isn't in a nest comes back as it is.
+
+    Example:
+        >>> joint({"kind": categorical(logits, spec["kind"]), "amount": clipped_normal(mean, 0.5, spec["amount"])})
+    """
+    for path, part in leaves_by_path(parts):
+        if not isinstance(part, tfd.Distribution):
+            raise TypeError(f"joint takes a nest of distributions, but {label(path)} is {type(part).__name__}.")
+    return parts if isinstance(parts, tfd.Distribution) else _Joint(parts)
+
+
+def parts_in(distribution: tfp.distributions.Distribution) -> Nest:
+    """The inverse of `joint`."""
+    return distribution.parameters["parts"] if isinstance(distribution, _Joint) else distribution
+
+
+def sum_rows(*values: tf.Tensor) -> tf.Tensor:
+    """For each row, the sum of all its numbers in these batches, in the widest of their dtypes."""
+    dtype = max((x.dtype for x in values), key=lambda dtype: dtype.size)
+    first, *more = (tf.cast(tf.reduce_sum(x, list(range(1, x.shape.rank))), dtype) for x in values)
+    return sum(more, first)
+
+
 def is_deterministic(distribution: tfp.distributions.Distribution) -> bool:
-    """Whether all its mass is on one point, so that it has no density."""
-    return isinstance(_core(distribution), tfd.Deterministic | tfd.VectorDeterministic)
+    """Whether all the mass of some floats is on one point, so that it has no density."""
+    return any(isinstance(core, _POINTS) and core.dtype.is_floating for core in _cores(distribution))
 
 
 def is_certain(distribution: tfp.distributions.Distribution) -> bool:
     """Whether it is of a class that always draws its mode."""
-    return is_deterministic(distribution) or isinstance(_core(distribution), Greedy)
+    return all(isinstance(core, (*_POINTS, Greedy)) for core in _cores(distribution))
 
 
 def has_mass_at_bounds(distribution: tfp.distributions.Distribution) -> bool:
     """Whether `log_prob` at a bound is that of a mass, and not of a density."""
-    return isinstance(_core(distribution), _ClippedNormal)
+    return any(isinstance(core, ClippedNormal) for core in _cores(distribution))
 
 
-def _core(distribution: tfp.distributions.Distribution) -> tfp.distributions.Distribution:
-    return _core(distribution.distribution) if isinstance(distribution, tfd.Independent) else distribution
+def _cores(distribution: tfp.distributions.Distribution) -> Iterable[tfp.distributions.Distribution]:
+    for _, part in leaves_by_path(parts_in(distribution)):
+        yield from _cores(part.distribution) if isinstance(part, tfd.Independent) else [part]
 
 
-class _BoundedNormal(tfp.distributions.Distribution):
-    """A normal in a network's units, which a subclass keeps within an action's bounds.
+class _Joint(tfp.distributions.Distribution):
+    """Not a `JointDistribution`, which has no mode, and draws from its parts to find their shapes."""
 
-    Not a `TransformedDistribution`: its tanh gives NaN at a bound, and its cache never frees a graph.
-    """
+    def __init__(self, parts: Nest) -> None:
+        dtype = map_leaves(lambda part: part.dtype, parts)
+        super().__init__(dtype, tfd.NOT_REPARAMETERIZED, False, True, {"parts": parts}, name="Joint")
+        self._each = [part for _, part in leaves_by_path(parts)]
 
-    def __init__(self, mean: tf.Tensor, stddev: tf.Tensor, actions: Actions) -> None:
-        parameters = {"mean": mean, "stddev": stddev, "actions": actions}
-        self._epsilon = _epsilon(actions.spec)
-        if actions.spec.dtype.size < 4:  # Half precision is too coarse for densities and their gradients.
-            actions = Actions(BoundedTensorSpec(actions.spec.shape, tf.float32, *bounds(actions.spec)))
-        spec = actions.spec
-        self._actions, self._axes = actions, list(range(-spec.shape.rank, 0))
-        self._normal = tfd.Normal(*(tf.reshape(tf.cast(x, spec.dtype), [-1, *spec.shape]) for x in (mean, stddev)))
-        self._middle, radius = middle_and_radius(spec)
-        self._radius = np.where(radius > 0, radius, 1)
-        name = type(self).__name__.lstrip("_")
-        super().__init__(spec.dtype, tfd.FULLY_REPARAMETERIZED, False, True, parameters, name=name)
+    def sample(self, sample_shape: Any = (), seed: Any = None, name: str = "sample") -> Nest:
+        seeds = tfp.random.split_seed(seed, len(self._each))
+        return pack(parts_in(self), (x.sample(sample_shape, one) for x, one in zip(self._each, seeds, strict=True)))
+
+    def mode(self, name: str = "mode") -> Nest:
+        return map_leaves(lambda part: part.mode(), parts_in(self))
+
+    def log_prob(self, value: Nest, name: str = "log_prob") -> tf.Tensor:
+        values = (leaf for _, leaf in leaves_by_path(value))
+        return sum_rows(*(part.log_prob(x) for part, x in zip(self._each, values, strict=True)))
+
+    def prob(self, value: Nest, name: str = "prob") -> tf.Tensor:
+        return tf.exp(self.log_prob(value))
+
+    def entropy(self, name: str = "entropy") -> tf.Tensor:
+        return sum_rows(*(part.entropy() for part in self._each))
 
     def _batch_shape(self) -> tf.TensorShape:
-        return self._normal.batch_shape[:1]
+        return self._each[0].batch_shape[:1]
 
     def _batch_shape_tensor(self) -> tf.Tensor:
-        return self._normal.batch_shape_tensor()[:1]
+        return self._each[0].batch_shape_tensor()[:1]
 
-    def _event_shape(self) -> tf.TensorShape:
-        return self._actions.spec.shape
-
-    def _event_shape_tensor(self) -> tf.Tensor:
-        return tf.constant(self._actions.spec.shape, tf.int32)
-
-    def _sum(self, entries: tf.Tensor) -> tf.Tensor:
-        """The log-probability of whole actions. An entry that equal bounds fix is certain."""
-        if not (free := np.less(*bounds(self._actions.spec))).all():
-            entries = tf.where(free, entries, 0)
-        return tf.reduce_sum(entries, axis=self._axes)
-
-    def _score(self, actions: tf.Tensor, entries: tf.Tensor) -> tf.Tensor:
-        allowed = tf.reduce_all(self._actions.contains(actions), axis=self._axes)
-        return tf.where(allowed, self._sum(entries), tf.constant(-math.inf, self.dtype))
-
-
-class _ClippedNormal(_BoundedNormal):
-    def _sample_n(self, n: tf.Tensor, seed: Seed = None) -> tf.Tensor:
-        x, (low, high) = self._normal.sample([n], seed=seed), bounds(self._actions.spec)
-        return tf.clip_by_value(self._middle + self._radius * x, low, high)
-
-    def _log_prob(self, actions: tf.Tensor) -> tf.Tensor:
-        actions, (low, high) = tf.cast(actions, self.dtype), bounds(self._actions.spec)
-        z = ((actions - self._middle) / self._radius - self._normal.loc) / self._normal.scale
-        density = _log_density(z) - tf.math.log(self._normal.scale * self._radius)
-        tail = _log_tail(tf.where(actions >= high, z, -z))
-        return self._score(actions, tf.where((actions > low) & (actions < high), density, tail))
-
-    def _entropy(self) -> tf.Tensor:
-        """The mean of `-log_prob`, in which the bounds have masses and the rest has a density."""
-        normal, entropy, inside = self._normal, 0.0, 1.0
-        for bound, outward in zip(bounds(self._actions.spec), (-1, 1), strict=True):
-            edge = np.clip((bound.astype(np.float64) - self._middle) / self._radius, -1e6, 1e6)
-            z = tf.clip_by_value(outward * (tf.cast(edge, self.dtype) - normal.loc) / normal.scale, -10, 10)
-            mass = tf.exp(log_mass := _log_tail(z))
-            entropy, inside = entropy - mass * log_mass - z * tf.exp(_log_density(z)) / 2, inside - mass
-        return self._sum(entropy + inside * (normal.entropy() + np.log(self._radius)))
-
-
-class _SquashedNormal(_BoundedNormal):
-    def _sample_n(self, n: tf.Tensor, seed: Seed = None) -> tf.Tensor:
-        return stretch(tf.tanh(self._normal.sample([n], seed=seed)), self._actions.spec)
-
-    def _sample_and_log_prob(self, sample_shape: Any, seed: Any) -> tuple[tf.Tensor, tf.Tensor]:
-        x = self._normal.sample(sample_shape, seed=seed)
-        return stretch(tf.tanh(x), self._actions.spec), self._sum(self._normal.log_prob(x) - self._log_slope(x))
-
-    def _log_prob(self, actions: tf.Tensor) -> tf.Tensor:
-        """The density of the rounded action, so that one which was drawn is never called impossible."""
-        # How far rounding may move an action, as a share of the radius.
-        grain = self._epsilon * (1 + np.abs(self._middle) / self._radius)
-        rim = np.clip(4 * grain, _RIM, 0.5)
-        # This is atanh, from the distances to the bounds, because those keep their precision near a bound.
-        actions, (low, high) = tf.cast(actions, self.dtype), bounds(self._actions.spec)
-        above, below = (actions - low) / self._radius, (high - actions) / self._radius
-        x = (tf.math.log(tf.maximum(above, rim)) - tf.math.log(tf.maximum(below, rim))) / 2
-        # Where tanh is flat, rounding can move an action by more than the normal's own width.
-        blurred = tf.sqrt(tf.square(self._normal.scale) + tf.square(grain * tf.square(tf.cosh(x))))
-        z = (x - self._normal.loc) / blurred
-        density = _log_density(z) - tf.math.log(blurred) - self._log_slope(x)
-        # The whole tail rounds into the rim at each bound, so its mass is spread over that.
-        tail = _log_tail(tf.sign(x) * z) - np.log(rim * self._radius)
-        return self._score(actions, tf.where(tf.minimum(above, below) > rim, density, tail))
-
-    def _entropy(self) -> tf.Tensor:
-        """The normal's, plus the mean of `_log_slope`: 2 log 2 - 2 E|x| - 2 E softplus(-2|x|) + log radius.
-
-        The last mean has no closed form. Its integrand is smooth in |x| and vanishes beyond 10, which suits quadrature.
-        """
-        centre, scale = tf.abs(self._normal.loc), self._normal.scale
-        z = centre / scale
-        mean_size = 2 * scale * tf.exp(_log_density(z)) + centre * tf.math.erf(z / math.sqrt(2))
-        nodes, weights = (tf.cast(x, self.dtype) for x in np.polynomial.legendre.leggauss(32))
-        start, end = tf.maximum(-z, -6), tf.clip_by_value((10 - centre) / scale, -6, 6)  # In standard deviations.
-        t = (start[..., None] * (1 - nodes) + end[..., None] * (1 + nodes)) / 2
-        density = tf.exp(_log_density(t)) + tf.exp(_log_density(t + 2 * z[..., None]))  # That of x, and of -x.
-        values = density * tf.nn.softplus(-2 * (centre[..., None] + scale[..., None] * t))
-        rest = (end - start) / 2 * tf.reduce_sum(weights * values, -1)
-        return self._sum(self._normal.entropy() + 2 * (math.log(2) - mean_size - rest) + np.log(self._radius))
-
-    def _log_slope(self, x: tf.Tensor) -> tf.Tensor:
-        """log(radius * (1 - tanh(x)^2)), in a form that never rounds to log(0)."""
-        return 2 * (math.log(2) - x - tf.nn.softplus(-2 * x)) + np.log(self._radius)
-
-
-def _epsilon(spec: tf.TensorSpec) -> float:
-    return float(np.spacing(spec.dtype.as_numpy_dtype(1)))
-
-
-def _log_density(z: tf.Tensor) -> tf.Tensor:
-    return -(tf.square(z) + math.log(2 * math.pi)) / 2
-
-
-def _log_tail(z: tf.Tensor) -> tf.Tensor:
-    """The log of a standard normal's mass above `z`. The cap keeps the gradient finite."""
-    return tfd.Normal(tf.zeros_like(z), 1).log_cdf(-tf.minimum(z, 1e3))
+    def _event_shape(self) -> Nest:
+        return map_leaves(lambda part: part.event_shape, parts_in(self))

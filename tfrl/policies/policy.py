@@ -20,10 +20,12 @@ from tfrl.internal.runtime.random import Salt, Stream
 from tfrl.internal.runtime.state import State
 from tfrl.internal.runtime.workers import Workers
 from tfrl.networks.plain_keras import policy_as_keras
+from tfrl.policies import _parts
 from tfrl.policies._labels import Labels
-from tfrl.policies.distributions import NEVER, is_certain
+from tfrl.policies.distributions import is_certain
 from tfrl.specs import Actions
-from tfrl.specs.actions import ActionMask
+from tfrl.specs.masks import ActionMask
+from tfrl.specs.nests import leaves_by_path
 from tfrl.specs.validation import BATCH, ONE_OR_BATCH, Schema
 from tfrl.tables.fields import is_table
 from tfrl.tables.items import as_action_spec
@@ -38,7 +40,7 @@ CHUNK = 1024  # The most rows in one compiled call.
 class Decision(NamedTuple):
     """An action, and the probability with which it was drawn: a density, for continuous actions."""
 
-    action: Array
+    action: Nest
     probability: Array
 
 
@@ -69,7 +71,7 @@ class Policy(tf.Module, metaclass=abc.ABCMeta):
 
     Args:
         observation_spec: Any nest of specs or spaces.
-        action_spec: One spec or space.
+        action_spec: One spec or space or, for a mixed action, a nest of them.
         seed: Makes the draws repeatable.
         jit_compile: Whether `act` and `choose` use XLA. With strings in a spec they never do.
 
@@ -80,6 +82,7 @@ class Policy(tf.Module, metaclass=abc.ABCMeta):
     # These are for tfrl's other packages. An agent sets the last six on its own policies.
 
     legal_mask: ActionMask | None = None
+    state_schema: Schema | None = None  # That of one episode's state, if it carries one.
     probability_floor: float | None = None  # The least probability of any legal action, if that is known.
     only_breaks_ties = False  # Whether it draws for no other reason, so that an export need not draw.
     draw_counter: tf.Variable | None = None  # Counts the actions that a user draws.
@@ -131,6 +134,11 @@ class Policy(tf.Module, metaclass=abc.ABCMeta):
         """The state in which that many episodes start. It is `()` unless this is a `RecurrentPolicy`."""
         return ()
 
+    def initial_leaves(self, batch_size: int) -> list[np.ndarray]:
+        """Internal: those of `initial_state`."""
+        schema = self.state_schema
+        return [] if schema is None else schema.conform(self.initial_state(batch_size), "initial_state", BATCH)
+
     def step(self, observations: Nest, state: Nest) -> tuple[Decision, Nest]:
         """Like `choose`, for a loop that also serves policies with a state. Returns the decision and the next state."""
         return self.choose(observations), ()
@@ -138,7 +146,7 @@ class Policy(tf.Module, metaclass=abc.ABCMeta):
     @tf.autograph.experimental.do_not_convert
     def action(self, time_step: TimeStep, policy_state: Nest = ()) -> PolicyStep:
         """As in TF-Agents: the action for one `tfrl.TimeStep` or a batch, as a tensor, with the next state."""
-        return policy_step(self, time_step, policy_state)
+        return policy_step(self, time_step)
 
     def to_keras(self) -> keras.Model:
         """A snapshot as a plain Keras model, from a batch of raw observations to their actions.
@@ -152,11 +160,18 @@ class Policy(tf.Module, metaclass=abc.ABCMeta):
         with self.call_lock:
             return policy_as_keras(self.observation_schema, self._keras_actions)
 
-    def _keras_actions(self, leaves: list[keras.KerasTensor]) -> keras.KerasTensor:
+    def _keras_actions(self, leaves: list[keras.KerasTensor]) -> Nest:
         """From the symbolic leaves of observations, whose strings are positions."""
-        return as_keras_ops(lambda *given: self._certain_action(*self._forward_ops(given)[:2]), leaves)
+        return self._in_keras(lambda *given: self._certain_action(*self._forward_ops(given)[:2]), leaves)
 
-    def _certain_action(self, observations: Nest, distribution: tfp.distributions.Distribution) -> tf.Tensor:
+    def _in_keras(self, decide: Callable[..., Nest], inputs: list[keras.KerasTensor]) -> Nest:
+        def part(i: int, *given: tf.Tensor) -> tf.Tensor:
+            return self.action_coding.split(decide(*given))[i]
+
+        count = len(self.action_coding.parts)
+        return self.action_coding.join(as_keras_ops(functools.partial(part, i), inputs) for i in range(count))
+
+    def _certain_action(self, observations: Nest, distribution: tfp.distributions.Distribution) -> Nest:
         if not (self.only_breaks_ties or is_certain(distribution)):
             raise ValueError(
                 "to_keras: this policy draws its actions, and a Keras model can't. Use a deep agent's policy, or give "
@@ -165,7 +180,7 @@ class Policy(tf.Module, metaclass=abc.ABCMeta):
         return self._as_actions(distribution.mode(), observations)
 
     @tf.autograph.experimental.do_not_convert
-    def __call__(self, observations: Nest) -> tf.Tensor:
+    def __call__(self, observations: Nest) -> Nest:
         """Actions for a batch, as a tensor."""
         observations = self._tensors(observations, "policy")
         with self.call_lock:
@@ -176,17 +191,23 @@ class Policy(tf.Module, metaclass=abc.ABCMeta):
             return self.sample_ops(self.distribution(observations), observations, salted=True)
 
     @tf.autograph.experimental.do_not_convert
-    def log_prob(self, observations: Nest, actions: Array) -> tf.Tensor:
+    def log_prob(self, observations: Nest, actions: Nest) -> tf.Tensor:
         """The log-probability `[B]` of each action; minus infinity for one that is never taken."""
-        observations = self._tensors(observations, "log_prob")
+        observations, coding = self._tensors(observations, "log_prob"), self.action_coding
         actions = self._action_schema.tensors(actions, "log_prob")
-        rows = tf.TensorShape(tf.nest.flatten(observations)[0].shape[:1])
-        if not rows.is_compatible_with(actions.shape[:1]):
-            raise ValueError(f"log_prob: there are {rows[0]} observations, but {actions.shape[0]} actions.")
-        if self.action_coding.discrete and tf.executing_eagerly():
-            self.action_coding.check(actions.numpy(), "log_prob")
+        rows, taken = (tf.TensorShape(tf.nest.flatten(nest)[0].shape[:1]) for nest in (observations, actions))
+        if not rows.is_compatible_with(taken):
+            raise ValueError(f"log_prob: there are {rows[0]} observations, but {taken[0]} actions.")
+        for part, values in zip(coding.parts, coding.split(actions), strict=True):
+            if part.discrete and tf.executing_eagerly():
+                part.check(values.numpy(), "log_prob")
         with self.call_lock:
-            return self._score(self.check_distribution(self.distribution(observations)), actions)
+            return self.score_ops(self.check_distribution(self.distribution(observations)), actions)
+
+    def distribution_in(self, observations: Nest, state: Sequence[Array]) -> tuple[Any, list[tf.Tensor]]:
+        """Internal: `step_ops` for a user's observations, which it checks."""
+        with self.call_lock:
+            return self.step_ops(self._tensors(observations, "distribution"), list(map(tf.convert_to_tensor, state)))
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         return super().__reduce_ex__(protocol) if self.snapshot_recipe is None else self.snapshot_recipe()
@@ -201,12 +222,12 @@ class Policy(tf.Module, metaclass=abc.ABCMeta):
         """Internal: what a save holds."""
         return {"random": self.random_stream}
 
-    def row_fingerprints(self, observations: Nest, actions: np.ndarray, rewards: np.ndarray) -> np.ndarray:
+    def row_fingerprints(self, observations: Nest, actions: Nest, rewards: np.ndarray) -> np.ndarray:
         """Internal: the fingerprints of a log's rows, for its agent's ledger.
 
         An action may be one that the policy doesn't know."""
         contexts = self.observation_schema.coded(self.observation_schema.conform(observations, "The log", BATCH))
-        return fingerprints(contexts, [actions], [rewards])
+        return fingerprints(contexts, [leaf for _, leaf in leaves_by_path(actions)], [rewards])
 
     @property
     def checked_spec(self) -> Spec:
@@ -241,8 +262,10 @@ class Policy(tf.Module, metaclass=abc.ABCMeta):
         leaves = schema.check(given, caller, ONE_OR_BATCH)
         if self.legal_mask is not None:
             self.legal_mask.check(schema.pack(leaves), caller)
+        coding, count = self.action_coding, len(self.action_coding.parts)
         if not len(leaves[0]):
-            return [np.empty((0, *self.action_spec.shape), self.action_spec.dtype.as_numpy_dtype), np.empty(0), *state]
+            empty = coding.map(lambda part: np.empty((0, *part.spec.shape), part.spec.dtype.as_numpy_dtype))
+            return [empty, np.empty(0), *state]
         with self.call_lock:
             self.random_salt.follow_fork()
             results = in_chunks(
@@ -251,19 +274,18 @@ class Policy(tf.Module, metaclass=abc.ABCMeta):
             if self.draw_counter is not None and (padding := -len(leaves[0]) % min(bucket(len(leaves[0])), CHUNK)):
                 self.draw_counter.assign_sub(padding)
         with np.errstate(under="ignore"):
-            results[1:2] = [np.exp(log_prob, dtype=np.float64) for log_prob in results[1:2]]
-        if self._action_schema.has_strings:
-            results[0] = np.array([name.decode() for name in results[0]], dtype=object)
-        elif self.action_coding.discrete:
-            self.action_coding.check(results[0], f"{type(self).__name__}.distribution")
-        if schema.outer_rank(given):
-            return results
-        # A Box wants an array even of shape (); a Discrete environment may use its action as a key.
-        return [
-            results[0][0] if self.action_coding.discrete else results[0][0, ...],
-            *(r[0] for r in results[1:2]),
-            *results[2:],
-        ]
+            probabilities = [np.exp(results.pop(count), dtype=np.float64)] if scored else []
+        actions, following = results[:count], results[count:]
+        for i, part in enumerate(coding.parts):
+            if part.spec.dtype == tf.string:
+                actions[i] = np.array([name.decode() for name in actions[i]], dtype=object)
+            elif part.discrete:
+                part.check(actions[i], f"{type(self).__name__}.distribution")
+        if not schema.outer_rank(given):
+            # A Box wants an array even of shape (); a Discrete environment may use its action as a key.
+            actions = [x[0] if part.discrete else x[0, ...] for part, x in zip(coding.parts, actions, strict=True)]
+            probabilities = [x[0] for x in probabilities]
+        return [coding.join(actions), *probabilities, *following]
 
     def relevant_part(self, observations: Nest, rows: int) -> Nest:
         """Internal: the part of an environment's observations, a batch of `rows`, that the policy reads."""
@@ -274,89 +296,81 @@ class Policy(tf.Module, metaclass=abc.ABCMeta):
         return spec
 
     def _run_chunk(self, *leaves: np.ndarray, scored: bool) -> Sequence[tf.Tensor]:
-        if self.action_coding.discrete or not scored:
+        if not (scored and self.action_coding.has_floats):
             return self._decide(*leaves, scored=scored, salted=True)
         # Within one call, XLA may compute the actions again for the score, and round them differently.
-        actions, *state = self._decide(*leaves, scored=False, salted=True)
-        return [actions, *self._rescore(actions.numpy(), *leaves), *state]
+        results, count = self._decide(*leaves, scored=False, salted=True), len(self.action_coding.parts)
+        actions = [x if x.dtype == tf.string else x.numpy() for x in results[:count]]
+        return [*results[:count], *self._rescore(*actions, *leaves), *results[count:]]
+
+    def step_ops(
+        self, observations: Nest, state: Sequence[tf.Tensor]
+    ) -> tuple[tfp.distributions.Distribution, list[tf.Tensor]]:
+        """The distribution for a batch with these leaves of a state, and those of the next state."""
+        return self.check_distribution(self.distribution(observations)), []
 
     def _forward_ops(self, leaves: Sequence[tf.Tensor]) -> tuple[Nest, tfp.distributions.Distribution, list[tf.Tensor]]:
         """From the leaves of observations and any state: the observations, the distribution and the next state."""
         observations = self.observation_schema.pack(leaves)
-        return observations, self.check_distribution(self.distribution(observations)), []
+        return observations, *self.step_ops(observations, leaves[len(self.observation_schema.specs) :])
 
     def _decide_ops(self, *leaves: tf.Tensor, scored: bool, salted: bool) -> list[tf.Tensor]:
         observations, distribution, state = self._forward_ops(leaves)
         actions = self.sample_ops(distribution, observations, salted=salted)
         if self.draw_counter is not None:  # Here it costs no call of its own. `_run` takes back any padding.
             self.draw_counter.assign_add(leaves[0].shape[0])
-        return [actions, *([self._score(distribution, actions)] if scored else []), *state]
+        return [
+            *self.action_coding.split(actions),
+            *([self.score_ops(distribution, actions)] if scored else []),
+            *state,
+        ]
 
-    def _rescore_ops(self, actions: tf.Tensor, *leaves: tf.Tensor) -> list[tf.Tensor]:
-        return [self._score(self._forward_ops(leaves)[1], actions)]
+    def _rescore_ops(self, *leaves: tf.Tensor) -> list[tf.Tensor]:
+        distribution = self._forward_ops(leaves[len(self.action_coding.parts) :])[1]
+        return [self.score_ops(distribution, self.action_coding.join(leaves))]
 
-    def draw_with_seed_ops(self, seed: Seed, *leaves: tf.Tensor) -> tf.Tensor:
-        """Actions for the leaves of a batch of observations, drawn without the policy's own stream."""
-        observations, distribution, _ = self._forward_ops(leaves)
-        return self._as_actions(distribution.sample(seed=seed), observations)
+    def draw_with_seed_ops(self, seed: Seed, *leaves: tf.Tensor) -> list[tf.Tensor]:
+        """From the leaves of observations and any state, those of actions and the next state. It uses no stream."""
+        observations, distribution, state = self._forward_ops(leaves)
+        return [*self.action_coding.split(self._as_actions(distribution.sample(seed=seed), observations)), *state]
 
-    def serve_ops(self, observations: Nest, new_seed: Callable[[], tf.Tensor]) -> dict[str, tf.Tensor]:
-        """An export's outputs."""
-        distribution = self.check_distribution(self.distribution(observations))
+    def input_signature(self, rows: int) -> list[tf.TensorSpec]:
+        """Internal: the specs of those leaves, for a batch of that size."""
+        specs = [*self.observation_schema.specs, *(self.state_schema.specs if self.state_schema else ())]
+        return [tf.TensorSpec([rows, *spec.shape], spec.dtype) for spec in specs]
+
+    def serve_ops(
+        self, observations: Nest, state: Sequence[tf.Tensor], new_seed: Callable[[], Seed]
+    ) -> dict[str, Nest]:
+        """An export's outputs, for a batch with these leaves of a state."""
+        distribution, following = self.step_ops(observations, state)
+        more = {"state": self.state_schema.pack(following)} if self.state_schema else {}
         if self.only_breaks_ties or is_certain(distribution):
-            return {"action": self._as_actions(distribution.mode(), observations)}
+            return {"action": self._as_actions(distribution.mode(), observations), **more}
         actions = self._as_actions(distribution.sample(seed=new_seed()), observations)
-        return {"action": actions, "probability": tf.exp(tf.cast(self._score(distribution, actions), tf.float64))}
+        probabilities = tf.exp(tf.cast(self.score_ops(distribution, actions), tf.float64))
+        return {"action": actions, "probability": probabilities, **more}
 
-    def check_distribution(self, distribution: object) -> tfp.distributions.Distribution:
+    def check_distribution(self, distribution: Any) -> tfp.distributions.Distribution:
         """Internal: returns what a user's code gave, if it is a distribution that fits the action spec."""
-        if not isinstance(distribution, tfp.distributions.Distribution):
-            raise TypeError(
-                f"A policy must give a TensorFlow Probability distribution, but gave {type(distribution).__name__}."
-            )
-        parts = distribution.distribution if isinstance(distribution, tfp.distributions.Independent) else distribution
-        if self.action_coding.discrete and isinstance(parts, tfp.distributions.Categorical):
-            found, expected = parts.logits_parameter().shape[-1], self.action_coding.choices
-            if found not in (None, expected):
-                raise ValueError(
-                    f"{type(self).__name__}.distribution has {found} categories, but the action spec has {expected}."
-                )
+        _parts.require_fit(self.action_coding, distribution, type(self).__name__)
         return distribution
 
     def sample_ops(
         self, distribution: tfp.distributions.Distribution, observations: Nest, *, salted: bool = False
-    ) -> tf.Tensor:
+    ) -> Nest:
         """Actions from the distribution for these observations, drawn from the policy's own stream."""
         return self._as_actions(
             self.check_distribution(distribution).sample(seed=self._next_seed(salted)), observations
         )
 
+    def score_ops(self, distribution: tfp.distributions.Distribution, actions: Nest) -> tf.Tensor:
+        """The log-probability `[B]` of actions in the user's units."""
+        return _parts.score(self.action_coding, distribution, actions)
+
     def _next_seed(self, salted: bool) -> tf.Tensor:
         """A user's calls are salted, and those of `tfrl.train` are not."""
         return self.random_stream.next(salt=self.random_salt if salted else None)[0]
 
-    def _as_actions(self, sample: tf.Tensor, observations: Nest) -> tf.Tensor:
-        expected = tf.TensorShape(tf.nest.flatten(observations)[0].shape[:1]) + self.action_spec.shape
-        if not sample.shape.is_compatible_with(expected):
-            raise ValueError(
-                f"{type(self).__name__}.distribution gives samples of shape {sample.shape}, but this batch "
-                f"and the action spec need {expected}."
-            )
-        return (
-            self.action_coding.decode(sample)
-            if self.action_coding.discrete
-            else tf.cast(sample, self.action_spec.dtype)
-        )
-
-    def _score(self, distribution: tfp.distributions.Distribution, actions: tf.Tensor) -> tf.Tensor:
-        if not self.action_coding.discrete:
-            return sum_rows(distribution.log_prob(tf.cast(actions, distribution.dtype)))
-        known = self.action_coding.contains(actions)
-        indices = tf.cast(tf.where(known, self.action_coding.encode(actions), 0), distribution.dtype)
-        log_prob = sum_rows(distribution.log_prob(indices))
-        log_prob = tf.where(log_prob < NEVER / 2, tf.constant(-np.inf, log_prob.dtype), log_prob)
-        return log_prob + sum_rows(tf.math.log(tf.cast(known, log_prob.dtype)))
-
-
-def sum_rows(values: tf.Tensor) -> tf.Tensor:
-    return tf.reduce_sum(values, axis=list(range(1, values.shape.rank)))
+    def _as_actions(self, sample: Nest, observations: Nest) -> Nest:
+        return _parts.as_actions(self.action_coding, sample, observations, type(self).__name__)

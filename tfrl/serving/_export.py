@@ -22,6 +22,8 @@ def export(policy: Policy, path: str | os.PathLike[str], format: str = "saved_mo
     The signature `serving_default` takes a batch of any size, named `observation`. A nest has an input for each
     leaf, named by its path joined with `_`. It returns `action` and, if the policy explores, the float64
     `probability` with which that was drawn. Its random numbers differ in every call and process.
+    A mixed action has an output for each part, such as `action_amount`. A recurrent policy also takes and returns
+    `state`.
     If the observation was made from a table, the signature `columns` is the same with an input for each column.
     NaN is a missing value wherever the policy takes one. Lists of ids are a matrix, padded with "" or with repeats.
 

@@ -38,7 +38,7 @@ def to_lite(function: Any, specs: Sequence[tf.TensorSpec]) -> bytes:
 
 
 def _in_float32(function: Any, specs: Sequence[tf.TensorSpec]) -> Any:
-    graph, inputs, (output,) = frozen(function)
+    graph, inputs, outputs = frozen(function)
     for node in [*graph.node, *(node for called in graph.library.function for node in called.node_def)]:
         for attribute in node.attr.values():
             if attribute.type == _DOUBLE:
@@ -49,7 +49,9 @@ def _in_float32(function: Any, specs: Sequence[tf.TensorSpec]) -> Any:
 
     def serve(*given: tf.Tensor) -> dict[str, tf.Tensor]:
         feeds = dict(zip(inputs, given, strict=True))
-        return {"action": tf.graph_util.import_graph_def(graph, feeds, [output])[0]}
+        return tf.nest.pack_sequence_as(
+            function.structured_outputs, tf.graph_util.import_graph_def(graph, feeds, outputs)
+        )
 
     narrowed = [tf.TensorSpec(x.shape, tf.float32 if x.dtype == tf.float64 else x.dtype, x.name) for x in specs]
     return tf.function(serve, autograph=False).get_concrete_function(*narrowed)

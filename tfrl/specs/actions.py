@@ -1,13 +1,14 @@
 """Actions in the environment's units, and in the units that networks and losses work in."""
 
 import math
-from collections.abc import Mapping
-from typing import Literal
+from collections.abc import Callable, Iterable
+from typing import Any, Literal
 
 import numpy as np
 import tensorflow as tf
 
-from tfrl.internal.aliases import Array, Nest, Spec
+from tfrl.internal.aliases import Nest, Spec
+from tfrl.specs import nests
 from tfrl.specs.types import (
     BoundedTensorSpec,
     CategoricalSpec,
@@ -20,10 +21,10 @@ from tfrl.specs.types import (
     positions,
 )
 
-Kind = Literal["continuous", "unbounded", "discrete", "multi-discrete"]
+Kind = Literal["continuous", "unbounded", "discrete", "multi-discrete", "mixed"]
 
 _REMEDIES: dict[Kind, str] = {
-    "continuous": "Continuous actions need SAC, TD3, DDPG or PPO or, for a log, TD3BC or BC.",
+    "continuous": "Continuous actions need SAC, TD3, DDPG or PPO or, for a log, IQL, TD3BC or BC.",
     "unbounded": (
         "SAC, TD3 and DDPG squash each action into a range, so every bound must be finite. "
         "Give the action space bounds, or use PPO, which takes unbounded actions. "
@@ -34,6 +35,7 @@ _REMEDIES: dict[Kind, str] = {
         "If a log's whole numbers are amounts, give its reader an action_spec."
     ),
     "multi-discrete": "MultiDiscrete and MultiBinary actions need PPO or, for a log, BC.",
+    "mixed": "Dict and Tuple actions need PPO or, for a log, BC.",
 }
 UNBOUNDED = 1e38  # Many environments write "no bound" as the largest float32.
 
@@ -44,16 +46,21 @@ class Actions:
     Attributes:
         spec: The spec.
         kind: "continuous" (floats with finite bounds), "unbounded" (other floats), "discrete" (one
-            choice) or "multi-discrete" (several).
+            choice), "multi-discrete" (several) or "mixed" (a nest of any of those, as from a `Dict` or a `Tuple`).
         size: How many numbers one action has.
         choices: For discrete actions, how many values an entry can take (the maximum, if entries differ). Else 0.
+        paths: Where each of its `parts` is in the spec.
     """
 
     def __init__(self, action_spec: Spec) -> None:
         self.spec = as_spec(action_spec)
         self.kind = _kind(self.spec)
-        self.size = math.prod(self.spec.shape)
-        self.choices = int(category_counts(self.spec).max()) if self.discrete else 0
+        self.choices: int = int(category_counts(self.spec).max()) if self.discrete else 0
+        leaves = dict(nests.leaves_by_path(self.spec))
+        self.paths, self.size = list(leaves), sum(math.prod(spec.shape) for spec in leaves.values())
+        self._parts: list[Actions] = list(map(Actions, leaves.values())) if self.kind == "mixed" else []
+        if self._parts:
+            return
         self.lowest, self.highest = _with_slack(self.spec)
         # [size]: 0 for a float that equal bounds fix, and otherwise 1.
         self.free = np.ones(self.size, np.float32)
@@ -65,6 +72,40 @@ class Actions:
         """Whether `kind` is "discrete" or "multi-discrete"."""
         return self.kind in ("discrete", "multi-discrete")
 
+    @property
+    def parts(self) -> list["Actions"]:
+        """One for each leaf of a mixed action, with a dict's keys sorted. Any other action is its own only part."""
+        return self._parts or [self]
+
+    @property
+    def has_floats(self) -> bool:
+        """Whether any part has, so that a probability is a density."""
+        return not all(part.discrete for part in self.parts)
+
+    @property
+    def outputs(self) -> int:
+        """The width of an actor: a logit for each choice of each discrete entry, and a mean for each float."""
+        return sum(part.size * (part.choices or 1) for part in self.parts)
+
+    def split(self, actions: Nest) -> list[Any]:
+        """A value for each of the `parts`, from a nest like the spec."""
+        return list(nests.match(self.spec, actions, ("action",), "Actions")) if self._parts else [actions]
+
+    def join(self, values: Iterable[Any]) -> Nest:
+        """The inverse of `split`."""
+        return nests.pack(self.spec, iter(values))
+
+    def map(self, function: Callable[..., Any], *actions: Nest) -> Nest:
+        """A nest like the spec, of `function(part, *its_values)`."""
+        return self.join(map(function, self.parts, *map(self.split, actions)))
+
+    def split_outputs(self, outputs: tf.Tensor) -> Nest:
+        """From an actor's `[B, outputs]`, each part's columns, in a nest like the spec."""
+        if not self._parts:
+            return outputs
+        ends = np.cumsum([part.outputs for part in self._parts]).tolist()
+        return self.join(outputs[:, start:end] for start, end in zip([0, *ends], ends, strict=False))
+
     def require(self, who: str, *kinds: Kind) -> None:
         """Raises an error unless `kind` is one of `kinds`. The message names `who`, and says what to use instead."""
         if self.kind not in kinds:
@@ -73,36 +114,47 @@ class Actions:
                 f"{self.spec!r}. {_REMEDIES[self.kind]}"
             )
 
-    def encode(self, actions: tf.Tensor) -> tf.Tensor:
-        """Converts a batch to a network's units: indices from 0, or float32 `[B, size]` with the bounds at -1 and 1."""
+    def encode(self, actions: Nest) -> Nest:
+        """Converts a batch to a network's units: indices from 0, or float32 `[B, size]` with the bounds at -1 and 1.
+
+        A mixed action is converted part by part.
+        """
+        if self._parts:
+            return self.map(Actions.encode, actions)
         if self.discrete:
             return category_index(self.spec, actions)
         middle, radius = middle_and_radius(self.spec)
         return tf.reshape(tf.cast(tf.math.divide_no_nan(actions - middle, radius), tf.float32), [-1, self.size])
 
-    def decode(self, encoded: tf.Tensor) -> tf.Tensor:
+    def decode(self, encoded: Nest) -> Nest:
         """The inverse of `encode`. Floats never leave their bounds."""
+        if self._parts:
+            return self.map(Actions.decode, encoded)
         if isinstance(self.spec, CategoricalSpec):
             return tf.gather(tf.constant(self.spec.values, self.spec.dtype), encoded)
         if self.discrete:
             return tf.cast(tf.cast(encoded, tf.int64) + self.spec.minimum.astype(np.int64), self.spec.dtype)
         return stretch(tf.reshape(tf.cast(encoded, self.spec.dtype), [-1, *self.spec.shape]), self.spec)
 
-    def contains(self, actions: tf.Tensor) -> tf.Tensor:
+    def contains(self, actions: Nest) -> Nest:
         """For each number in `actions`, whether the spec allows it. Floats may be off by a rounding."""
+        if self._parts:
+            return self.map(Actions.contains, actions)
         if self.discrete:
             index = self.encode(actions)
             return (index >= 0) & (index < category_counts(self.spec))
         return (actions >= self.lowest) & (actions <= self.highest)
 
-    def check(self, actions: np.ndarray, caller: str) -> None:
+    def check(self, actions: Nest, caller: str) -> None:
         """Raises an error, which names `caller`, if the batch has an action that the spec doesn't allow."""
-        if isinstance(self.spec, CategoricalSpec):
-            allowed = positions(self.spec, actions) >= 0
-        else:
-            allowed = (actions >= self.lowest) & (actions <= self.highest)
-        if not allowed.all():
-            raise ValueError(f"{caller}: 'action' holds {actions[~allowed][0]}, which is not in {self.spec!r}.")
+        for path, part, values in zip(self.paths, self.parts, self.split(actions), strict=True):
+            if isinstance(part.spec, CategoricalSpec):
+                allowed = positions(part.spec, values) >= 0
+            else:
+                allowed = (values >= part.lowest) & (values <= part.highest)
+            if not allowed.all():
+                name = nests.label(("action", *path))
+                raise ValueError(f"{caller}: {name} holds {values[~allowed][0]}, which is not in {part.spec!r}.")
 
 
 def middle_and_radius(spec: tf.TensorSpec) -> tuple[np.ndarray, np.ndarray]:
@@ -134,10 +186,9 @@ def _with_slack(spec: tf.TensorSpec) -> tuple[np.ndarray, np.ndarray]:
 
 def _kind(spec: Spec) -> Kind:
     if not isinstance(spec, tf.TensorSpec):
-        raise TypeError(
-            f"An action must be one array, but its spec is a nest: {spec!r}. "
-            "Wrap the environment so that it takes one Box, Discrete or MultiDiscrete action."
-        )
+        if not any(nests.leaves_by_path(spec)):
+            raise ValueError(f"The action spec has no leaves: {spec!r}.")
+        return "mixed"
     if spec.dtype.is_floating:
         return "continuous" if _has_both_bounds(spec).all() else "unbounded"
     if isinstance(spec, BoundedTensorSpec | CategoricalSpec) and spec.shape.rank == 0:
@@ -148,63 +199,3 @@ def _kind(spec: Spec) -> Kind:
         f"The action spec {spec!r} is neither floats nor choices. For choices, use a Discrete or "
         "MultiDiscrete space (a DiscreteSpec) instead of an integer Box; for amounts, a Box of floats."
     )
-
-
-class ActionMask:
-    """The key of an observation whose vector is nonzero for each legal action.
-
-    For an action with several entries, the vector has the first entry's choices, then the second's, and so on.
-    """
-
-    def __init__(self, key: str, observation_spec: Spec, actions: Actions) -> None:
-        if not actions.discrete:
-            raise ValueError(f"action_mask is for discrete actions, but the action spec is {actions.spec!r}.")
-        counts, observation_spec = category_counts(actions.spec).ravel(), as_spec(observation_spec)
-        spec = observation_spec.get(key) if isinstance(observation_spec, Mapping) else None
-        if not isinstance(spec, tf.TensorSpec):
-            raise ValueError(
-                f"action_mask is {key!r}, so the observation spec must be a dict such as {{{key!r}: "
-                f"tf.TensorSpec([{counts.sum()}], tf.bool), ...}}, but is {observation_spec!r}. "
-                "tfrl.envs.make(action_mask=...) lifts a mask from an environment's info. In a log's table, a mask "
-                "is one column with cells such as [1, 0, 1]."
-            )
-        if spec.shape != [counts.sum()]:
-            raise ValueError(
-                f"The action_mask {key!r} has shape {spec.shape}, but must be [{counts.sum()}], an entry for each "
-                f"choice of {actions.spec!r}. If that spec was guessed from a log, give its reader an action_spec."
-            )
-        self.key, self._actions = key, actions
-        # Each [size, choices]: whether an entry has that choice, and its position in the mask.
-        self._exists = np.arange(actions.choices) < counts[:, None]
-        self._places = (np.cumsum(counts) - counts)[:, None] + np.arange(actions.choices) * self._exists
-
-    def legal(self, observations: Nest) -> tf.Tensor:
-        """bool `[B, size * choices]`. An all-zero mask, which may come at an episode's end, allows every action."""
-        allowed = self._allowed(observations)
-        allowed |= ~tf.reduce_any(allowed, -1, keepdims=True) & self._exists
-        return tf.reshape(allowed, [-1, self._exists.size])
-
-    def has_choice(self, observations: Nest) -> tf.Tensor:
-        """For each observation, whether some action is legal."""
-        return tf.reduce_all(tf.reduce_any(self._allowed(observations), -1), -1)
-
-    def allows(self, observations: Nest, actions: tf.Tensor) -> tf.Tensor:
-        """For each observation, whether its action is legal."""
-        allowed = self._allowed(observations)
-        taken = tf.reshape(self._actions.encode(actions), tf.shape(allowed)[:-1])[..., None]
-        return tf.reduce_all(tf.reduce_any(allowed & (taken == np.arange(self._actions.choices)), -1), -1)
-
-    def check(self, observations: Nest, caller: str, field: str = "observation", ended: Array = np.False_) -> None:
-        """Refuses a batch with a mask that allows nothing, unless its episode has `ended`. Eager only."""
-        mask = np.asarray(observations[self.key])
-        if mask.dtype.kind == "f" and np.isnan(mask).any():
-            raise ValueError(f"{caller}: '{field}.{self.key}' has a blank, but must say of each action if it is legal.")
-        allowed = (mask != 0)[..., self._places] & self._exists
-        if (stuck := ~allowed.any(-1).all(-1) & ~ended).any():
-            raise ValueError(
-                f"{caller}: '{field}.{self.key}' allows no action at index {np.argwhere(stuck)[0].tolist()}. "
-                "A mask may be empty only where the episode has ended."
-            )
-
-    def _allowed(self, observations: Nest) -> tf.Tensor:
-        return tf.gather(tf.cast(observations[self.key], tf.bool), self._places, axis=-1) & self._exists

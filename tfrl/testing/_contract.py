@@ -17,10 +17,12 @@ from tfrl.base.state import entries
 from tfrl.buffers import TFUniformReplayBuffer
 from tfrl.data import StepType, Trajectory
 from tfrl.envs import Environment, make
-from tfrl.internal.aliases import Spec
+from tfrl.internal.aliases import Nest, Spec
+from tfrl.policies import Policy, RecurrentPolicy
 from tfrl.serving import export
 from tfrl.testing._probes import SIGNS, UNIT, GraphMatch, Match, Probe
 from tfrl.testing._values import random_values
+from tfrl.time_steps import TimeStep, restarted
 
 ENVS = 4
 
@@ -144,14 +146,14 @@ class AgentContract:
     def test_reports_the_probability_with_which_it_explores(self) -> None:
         _train(agent := self.fresh(), self._env(Match), 64)
         policy, observations = agent.collect_policy, np.ones((4096, 1))
-        actions, probabilities = policy.choose(observations)
-        assert_allclose(np.exp(policy.log_prob(observations, actions)), probabilities, rtol=1e-4)
+        (actions, probabilities), _ = policy.step(observations, policy.initial_state(4096))
+        assert_allclose(_probabilities(policy, observations, actions), probabilities, rtol=1e-4)
         if self.discrete:
             assert_allclose(np.bincount(actions + 1)[actions + 1] / 4096, probabilities, atol=0.025)
         else:  # Between two quantiles of the draws, the density must integrate to the share between them.
             low, high = np.quantile(actions, [0.4, 0.6])
             grid = np.linspace(low, high, 200)
-            density = np.exp(policy.log_prob(observations[:200], grid[:, None]))
+            density = _probabilities(policy, observations[:200], grid[:, None])
             assert_allclose(np.trapezoid(density, grid), 0.2, atol=0.025)
 
     def test_goes_on_identically_from_a_save_and_serves_the_same_actions(self) -> None:
@@ -162,12 +164,14 @@ class AgentContract:
             loaded = training.load(saved, exact=True, **{name: x for name, x in self.options.items() if callable(x)})
             export(loaded.policy, served := Path(folder, "served"))
             model = tf.saved_model.load(served)
-        found = model.signatures["serving_default"](observation=observations)
+        state = {"state": tf.constant(agent.policy.initial_state(8))} if agent.policy.state_schema else {}
+        found = model.signatures["serving_default"](observation=observations, **state)
         if "probability" not in found:
             for twin in (agent, loaded):
-                assert_allclose(found["action"], twin.policy(observations), atol=1e-6)
+                assert_allclose(found["action"], _first_actions(twin.policy, observations), atol=1e-6)
         assert_equal(loaded.learn(), agent.learn())
-        assert_array_equal(loaded.collect_policy(observations), agent.collect_policy(observations))
+        drawn, expected = (_first_actions(twin.collect_policy, observations) for twin in (loaded, agent))
+        assert_array_equal(drawn, expected)
         assert_equal(_state(loaded), _state(agent))
 
     @classmethod
@@ -190,13 +194,17 @@ class AgentContract:
 
     def _assert_solves_match(self, agent: Agent) -> None:
         best = Match(self._actions()).share
-        assert_allclose(agent.policy.act([[-1], [1]]).ravel(), [-best, best], atol=0.15, err_msg="The actions learnt.")
+        learnt = _first_actions(agent.policy, np.array([[-1], [1]])).ravel()
+        assert_allclose(learnt, [-best, best], atol=0.15, err_msg="The actions learnt.")
 
     def _own_loop(self, agent: Agent, env: Environment, steps: int) -> list[Any]:
         """Does what `tfrl.train` is documented to do, with public calls only. Returns the transitions."""
         observations, seen = env.reset(), []
+        state = start = agent.collect_policy.initial_state(ENVS)
         for _ in range(steps // ENVS):
-            transition, observations = env.step(agent.collect_policy.act(observations))
+            actions, state = _step(agent.collect_policy, observations, state)
+            transition, observations = env.step(actions)
+            state = restarted(transition.terminated | transition.truncated, state, start)
             agent.observe(transition)
             if self._off_policy() or int(agent.buffer.num_frames()) == agent.config.rollout_steps * ENVS:
                 agent.learn()
@@ -221,6 +229,24 @@ def _shared(contract: Any) -> tuple[Callable[[], Agent], Environment]:
     return rewind, make(GraphMatch(SIGNS if contract.discrete else UNIT), ENVS)
 
 
+def _step(policy: Policy, observations: np.ndarray, state: Nest) -> tuple[np.ndarray, Nest]:
+    if not isinstance(policy, RecurrentPolicy):
+        return policy.act(observations), ()
+    decision, state = policy.step(observations, state)
+    return decision.action, state
+
+
+def _first_actions(policy: Policy, observations: np.ndarray) -> np.ndarray:
+    """Those at the start of an episode."""
+    return _step(policy, observations, policy.initial_state(len(observations)))[0]
+
+
+def _probabilities(policy: Policy, observations: np.ndarray, actions: np.ndarray) -> np.ndarray:
+    """Likewise."""
+    distribution, _ = policy.distribution_in(observations, policy.initial_leaves(len(observations)))
+    return np.exp(policy.score_ops(distribution, tf.cast(actions, policy.action_spec.dtype)))
+
+
 def _state(agent: Agent) -> dict[str, np.ndarray]:
     return {name: np.array(entry.read_value()) for name, entry in entries(agent).items()}
 
@@ -230,9 +256,8 @@ def _episodes(agent: Agent, env: Environment, count: int) -> Trajectory:
     observations, ones, rows = env.reset(), np.ones(ENVS, np.int32), []
     first, last = StepType.FIRST * ones, StepType.LAST * ones
     for _ in range(count):
-        action, probability = agent.collect_policy.choose(observations)
+        action, _, info = agent.collect_policy.action(TimeStep(first, 0 * ones, ones, observations))
         step, observations = env.step(action)
-        info = {"log_prob": np.log(probability)} if agent.collect_data_spec.policy_info else ()
         rows.append(Trajectory(first, step.observation, action, info, last, step.reward, 0 * ones))
         rows.append(Trajectory(last, step.next_observation, action, info, first, 9 * ones, ones))
     return tf.nest.map_structure(lambda *column: np.stack(column, 1), *rows)

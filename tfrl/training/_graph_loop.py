@@ -16,7 +16,7 @@ from tfrl.internal.runtime.compiled import Compiled
 from tfrl.internal.runtime.variables import zeros
 from tfrl.specs import CategoricalSpec, IdSpec
 from tfrl.specs.ids import codes_of
-from tfrl.specs.nests import label
+from tfrl.specs.nests import label, leaves_by_path
 from tfrl.specs.types import positions
 from tfrl.specs.validation import Schema
 from tfrl.training._loop import EnvLoop
@@ -141,8 +141,9 @@ class _Simulation:
         agent, group = self._agent, self.group
         before = self._for_agent(group.observation_ops())
         actions, extras = agent.act_ops(before, group.lengths.read_value())
-        theirs = _translated(actions, agent.action_spec, group.actions.specs[0])
-        regrets, step = group.regret_ops([theirs]), group.step_ops([theirs])
+        leaves, specs = dict(leaves_by_path(actions)), dict(leaves_by_path(agent.action_spec))
+        theirs = [_translated(leaves[at], specs[at], spec) for at, spec in leaves_by_path(group.actions.spec)]
+        regrets, step = group.regret_ops(theirs), group.step_ops(theirs)
         after = self._for_agent(step.observations)
         transitions = Transition(before, actions, step.rewards, after, step.terminated, step.truncated, extras)
         checks = [

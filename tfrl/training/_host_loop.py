@@ -57,7 +57,8 @@ class HostLoop(EnvLoop):
     """For a deep agent. A compiled call costs more than a small network does, so this makes few.
 
     Transitions wait on the host, and are stored by the call that learns. If rounds are several steps apart, NumPy
-    acts between them. Otherwise the call that learns also chooses the next actions.
+    acts between them. Otherwise the call that learns also chooses the next actions. The policy's state, if it has one,
+    stays on the host too, and is stored with each transition.
     """
 
     agent: Agent
@@ -68,8 +69,10 @@ class HostLoop(EnvLoop):
         self._schema = agent.policy.observation_schema
         # Specs match by path, so the agent may keep an observation's leaves in another order.
         self._order = [env.group.observations.paths.index(path) for path in self._schema.paths]
+        self._action_order = [agent.actions.paths.index(path[1:]) for path in env.group.actions.paths]
         self._waiting: list[list[np.ndarray]] = []
-        self._actions: np.ndarray | None = None
+        self._state: list[np.ndarray] = []
+        self._drawn: list[np.ndarray] | None = None  # The leaves of the next actions, and of the state after them.
         self._gap = self._trainer.steps_between_rounds(env.num_envs)
         self._most_waiting = min(_MOST_WAITING, _MOST_BYTES // item_bytes(agent.buffer.schema.specs))
 
@@ -77,15 +80,21 @@ class HostLoop(EnvLoop):
         super().resume()
         self._warming_up = self.env_steps < self.agent.warm_up_steps and not self.agent.count_gradient_steps()
         self._choose_actor()
+        observations = self._schema.pack(list(map(tf.constant, self._observed(self._env.current_leaves()))))
+        self._state = [leaf.numpy() for leaf in self._trainer.state_ops(observations)]
 
     def advance(self, most: int) -> int:
         env, rows = self._env, self._env.num_envs
         before = self._ordered(env.current_leaves())
         self._check(before, env.steps_taken + 1)
-        actions, self._actions = self._act(before) if self._actions is None else self._actions, None
-        after, reward, terminated, truncated = env.step_leaves(env.check_actions(actions))
+        drawn, self._drawn = self._drawn or self._act(), None
+        actions = drawn[: len(self._action_order)]
+        after, reward, terminated, truncated = env.step_leaves(
+            env.check_actions([drawn[i] for i in self._action_order])
+        )
         self._check(after := self._ordered(after), env.steps_taken, terminated, truncated)
-        self._waiting.append([*before, actions, reward, *after, terminated, truncated])
+        self._waiting.append([*before, *actions, reward, *after, terminated, truncated, *self._state])
+        self._state = [np.where((terminated | truncated)[:, None], 0, leaf) for leaf in drawn[len(actions) :]]
         self._held += rows
         due = self._trainer.due(self.env_steps, rows, self._held)
         self.env_steps += rows
@@ -100,9 +109,11 @@ class HostLoop(EnvLoop):
         return 1
 
     def flush(self) -> None:
-        if self._waiting:
-            with self.agent.call_lock:
+        with self.agent.call_lock:
+            if self._waiting:
                 self._trainer.store(self._take_waiting())
+            if self._state:
+                self._trainer.keep_state(self._state)
 
     def _ordered(self, observations: list[np.ndarray]) -> list[np.ndarray]:
         return [observations[i] for i in self._order]
@@ -129,36 +140,42 @@ class HostLoop(EnvLoop):
                 self._actor.refresh()
                 self._schedule_lead = int(agent.exploration_steps.numpy() - agent.env_steps.numpy())
 
-    def _act(self, observations: list[np.ndarray]) -> np.ndarray:
+    def _act(self) -> list[np.ndarray]:
         if self._actor is not None:
-            return self._actor(self.env_steps, self.env_steps + self._schedule_lead, *self._seen(observations))
+            return self._actor(self.env_steps, self.env_steps + self._schedule_lead, *self._seen())
         waiting = np.int64(len(self._waiting) * self._env.num_envs)
         with self.agent.call_lock:
-            return self._calls.act(waiting, *self._seen(observations), warming_up=self._warming_up)[0].numpy()
+            return [leaf.numpy() for leaf in self._calls.act(waiting, *self._seen(), warming_up=self._warming_up)]
 
     def _learn(self, due: int, *, act: bool) -> None:
         agent, env = self.agent, self._env
         with agent.call_lock:
-            seen = self._seen(self._ordered(env.current_leaves())) if self._actor is None else []
+            seen = self._seen() if self._actor is None else []
             chunk = self._trainer.store_all_but_last_chunk(self._take_waiting(), env.num_envs if self._gap <= 1 else 0)
-            report, *actions = self._calls.round(np.int64(due), *chunk, *seen)
+            report, *drawn = self._calls.round(np.int64(due), *chunk, *seen)
             if self._actor is not None:
                 self._actor.refresh()
             elif not act:  # Not drawing would be another program to compile.
                 agent.collect_policy.random_stream.take_back()
             self._held = agent.reserve_round(env.num_envs)
             self.latest.update(agent.read_report(report))
-        self._actions = actions[0].numpy() if act and actions else None
+        self._drawn = [leaf.numpy() for leaf in drawn] if act else None
 
     def _take_waiting(self) -> Checked:
         waiting, self._waiting = self._waiting, []
         self._trainer.reserve(len(waiting), self._env.num_envs, "train")
         leaves = waiting[0] if len(waiting) == 1 else list(map(np.concatenate, zip(*waiting, strict=True)))
-        return Checked(self._trainer.experience.transitions.cast(leaves))
+        schema = self._trainer.experience.transitions
+        fields, state = leaves[: len(schema.specs)], leaves[len(schema.specs) :]
+        return Checked([*schema.cast(fields), *state], self._trainer.state_extras)
 
-    def _seen(self, observations: list[np.ndarray]) -> list[np.ndarray]:
-        """What acting takes: the observations and, if the agent explores by episodes, their steps so far."""
-        return self._schema.cast(observations) + ([self._env.episode_steps] if self.agent.explores_by_episode else [])
+    def _observed(self, observations: list[np.ndarray]) -> list[np.ndarray]:
+        return self._schema.cast(self._ordered(observations))
+
+    def _seen(self) -> list[np.ndarray]:
+        """What acting takes: the observations, any state and, if the agent explores by episodes, their steps so far."""
+        steps = [self._env.episode_steps] if self.agent.explores_by_episode else []
+        return [*self._observed(self._env.current_leaves()), *self._state, *steps]
 
 
 class _Calls:
@@ -175,7 +192,7 @@ class _Calls:
         if tf.config.functions_run_eagerly():
             return None  # A debugger must see the policy's own code.
         if (key := (id(policy), rows)) not in self._translations:
-            signature = [tf.TensorSpec([rows, *spec.shape], spec.dtype) for spec in policy.observation_schema.specs]
+            signature = policy.input_signature(rows)
             try:
                 self._translations[key] = InNumPy(policy.draw_with_seed_ops, signature, self._agent.exploration_steps)
             except Untranslatable:
@@ -185,17 +202,20 @@ class _Calls:
     def _act_ops(self, waiting: tf.Tensor, *seen: tf.Tensor, warming_up: bool) -> list[tf.Tensor]:
         # Schedules count the steps that wait too, so that a run doesn't depend on when they are stored.
         self._agent.exploration_steps.assign_add(waiting)
-        actions = self._actions(seen, waiting, warming_up)
+        drawn = self._draw_ops(seen, waiting, warming_up)
         self._agent.exploration_steps.assign_sub(waiting)
-        return [actions]
+        return drawn
 
     def _round_ops(self, due: tf.Tensor, rows: tf.Tensor, *leaves: tf.Tensor) -> list[tf.Tensor]:
         """Stores, updates and, if observations follow the transitions' leaves, acts."""
-        schema = self._agent.trainer.experience.transitions
-        self._agent.store_ops(schema.pack(leaves), rows)
-        report, seen = self._agent.update_ops(due), leaves[len(schema.specs) :]
-        return [report, self._actions(seen, 0, False)] if seen else [report]
+        experience, extras = self._agent.trainer.experience, self._agent.trainer.state_extras
+        stored = len(experience.transitions.specs) + len(extras)
+        self._agent.store_ops(experience.steps(Checked(list(leaves[:stored]), extras))[0], rows)
+        report, seen = self._agent.update_ops(due), leaves[stored:]
+        return [report, *self._draw_ops(seen, 0, False)] if seen else [report]
 
-    def _actions(self, seen: Sequence[tf.Tensor], waiting: Array, warming_up: bool) -> tf.Tensor:
-        observations = self._agent.policy.observation_schema.pack(seen)
-        return self._agent.act_ops(observations, seen[-1], waiting, warming_up)[0]
+    def _draw_ops(self, seen: Sequence[tf.Tensor], waiting: Array, warming_up: bool) -> list[tf.Tensor]:
+        agent, schema = self._agent, self._agent.policy.observation_schema
+        state = seen[len(schema.specs) :][: len(agent.trainer.state_extras)]
+        actions, state = agent.explore_ops(schema.pack(seen), state, seen[-1], waiting, warming_up)
+        return [*agent.actions.split(actions), *state]

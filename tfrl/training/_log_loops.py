@@ -5,7 +5,6 @@ import warnings
 import weakref
 
 import numpy as np
-import tensorflow as tf
 
 from tfrl.agents import Agent
 from tfrl.agents.experience import Checked
@@ -58,7 +57,7 @@ class DeepLogLoop(LogLoop):
         if not isinstance(agent.trainer, OffPolicyTrainer):
             raise TypeError(
                 f"train_offline: {type(agent).__name__} learns only from its own latest steps. For a log, use BC, "
-                "TD3BC for continuous actions, or CQL for discrete ones."
+                "IQL or TD3BC for continuous actions, or CQL for discrete ones."
             )
         super().__init__(agent, log)
         self._pace = 1
@@ -131,7 +130,7 @@ def _warn_of_new_categories(agent: Agent, observations: Nest) -> None:
 def _check_fit(agent: Agent, log: Log, steps: Transition) -> None:
     if agent.policy.legal_mask is not None:
         masks = {agent.policy.legal_mask.key: steps.observation[agent.policy.legal_mask.key]}
-        if forbidden := np.sum(~agent.policy.legal_mask.allows(masks, tf.constant(steps.action))):
+        if forbidden := np.sum(~agent.policy.legal_mask.allows(masks, steps.action)):
             problem = (
                 f"train_offline: {forbidden:,} of {len(steps.reward):,} logged actions are forbidden by their mask, "
                 f"whose entries stand for those of {agent.action_spec!r} in order."
@@ -143,9 +142,10 @@ def _check_fit(agent: Agent, log: Log, steps: Transition) -> None:
             ):
                 raise ValueError(f"{problem} That order is a guess, so give the log's reader an action_spec.")
             warnings.warn(problem, stacklevel=5)
-    if agent.actions.kind == "unbounded" and (size := np.abs(agent.actions.encode(steps.action)).mean()) > 10:
-        warnings.warn(
-            f"train_offline: actions are about {size:,.0f} in size and lack bounds, so the network can hardly reach "
-            "them. Give the log's reader an action_spec with bounds.",
-            stacklevel=5,
-        )
+    for part, taken in zip(agent.actions.parts, agent.actions.split(steps.action), strict=True):
+        if part.kind == "unbounded" and (size := np.abs(part.encode(taken)).mean()) > 10:
+            warnings.warn(
+                f"train_offline: actions are about {size:,.0f} in size and lack bounds, so the network can hardly "
+                "reach them. Give the log's reader an action_spec with bounds.",
+                stacklevel=5,
+            )

@@ -52,7 +52,7 @@ class Untranslatable(Exception):
 
 
 class InNumPy:
-    """Runs `function(seed, *arguments)` in NumPy. It must return one tensor, and have no side effects.
+    """Runs `function(seed, *arguments)` in NumPy. It must return a list of tensors, and have no side effects.
 
     Its stateless random ops draw from NumPy: the same distributions, but other numbers.
 
@@ -62,7 +62,9 @@ class InNumPy:
         counter: A scalar variable that changes too often for `refresh`. Each call passes its value.
     """
 
-    def __init__(self, function: Callable[..., tf.Tensor], signature: Sequence[tf.TensorSpec], counter: Any) -> None:
+    def __init__(
+        self, function: Callable[..., Sequence[tf.Tensor]], signature: Sequence[tf.TensorSpec], counter: Any
+    ) -> None:
         self._function, self._counter = function, counter
         self._bits = np.random.Philox(0)
         self._random, self._start = np.random.Generator(self._bits), self._bits.state
@@ -81,24 +83,24 @@ class InNumPy:
             self._values[slot] = tensor.numpy()
 
     @np.errstate(all="ignore")
-    def __call__(self, position: int, count: int, *arguments: np.ndarray) -> np.ndarray:
+    def __call__(self, position: int, count: int, *arguments: np.ndarray) -> list[np.ndarray]:
         values = self._values
         values[: 1 + len(arguments)] = np.int64(count), *arguments
         self._start["state"]["counter"][2] = position
         self._bits.state = self._start
         for slot, function, first, others in self._steps:
             values[slot] = function(*others(values)) if others else function(values[first])
-        return np.array(values[self._result])
+        return [np.array(values[slot]) for slot in self._results]
 
     def _translate(self, seed: tf.Tensor, *arguments: tf.Tensor) -> list[tf.Tensor]:
         """Makes `_steps` while the function is traced, and returns the tensors that they need from TensorFlow."""
-        graph, result = seed.graph, self._function(seed, *arguments)
+        graph, results = seed.graph, self._function(seed, *arguments)
         handles = [inner.name for outer, inner in graph.captures if outer is self._counter.handle]
         reads = [op for op in graph.get_operations() if op.type == "ReadVariableOp" and op.inputs[0].name in handles]
         slots = {op.outputs[0].name: 0 for op in reads} | {x.name: 1 + i for i, x in enumerate(arguments)}
         varying = downstream(graph, {seed.op, *reads, *(argument.op for argument in arguments)})
 
-        needed, work = {result.name}, []
+        needed, work = {result.name for result in results}, []
         for tensor in reversed([output for op in graph.get_operations() for output in op.outputs]):
             if tensor.name in needed and tensor.name not in slots:
                 function, count = _counterpart(tensor, self._random) if tensor.op in varying else (None, 0)
@@ -120,7 +122,7 @@ class InNumPy:
                 self._steps.append((slot, function, places[0], operator.itemgetter(*places) if places[1:] else None))
             elif self._values[slot] is None:
                 fixed[slot] = tensor
-        self._result, self._fixed_slots = slots[result.name], list(fixed)
+        self._results, self._fixed_slots = [slots[result.name] for result in results], list(fixed)
         if sum(tensor.shape.num_elements() or 0 for tensor in fixed.values()) > _MOST_NUMBERS:
             raise Untranslatable("The weights are too many.")
         return list(fixed.values())
