@@ -10,6 +10,7 @@ from tfrl.agents._config import ActorCriticConfig, AgentConfig, OffPolicyConfig,
 from tfrl.agents._cql import CQL, CQLConfig
 from tfrl.agents._ddpg import DDPG, DDPGConfig
 from tfrl.agents._dqn import DQN, DQNConfig
+from tfrl.agents._iql import IQL, IQLConfig
 from tfrl.agents._ppo import PPO, PPOConfig
 from tfrl.agents._sac import SAC, SACConfig
 from tfrl.agents._td3 import TD3, TD3Config
@@ -22,6 +23,7 @@ __all__ = [
     "CQL",
     "DDPG",
     "DQN",
+    "IQL",
     "PPO",
     "SAC",
     "TD3",
@@ -35,6 +37,7 @@ __all__ = [
     "CQLConfig",
     "DDPGConfig",
     "DQNConfig",
+    "IQLConfig",
     "MaskConfig",
     "OffPolicyConfig",
     "OnPolicyConfig",

@@ -1,6 +1,7 @@
 """The base of every deep agent."""
 
 import abc
+import dataclasses
 import math
 import operator
 from collections.abc import Callable, Hashable, Sequence
@@ -22,7 +23,8 @@ from tfrl.base.agent import RESERVED, BaseAgent
 from tfrl.base.saving import parts_of
 from tfrl.base.state import attributes, names_by_id
 from tfrl.data import Trajectory, Transition
-from tfrl.internal.aliases import Array, Nest, Spec, Variable
+from tfrl.envs.factory import as_environment
+from tfrl.internal.aliases import Array, EnvLike, Nest, Spec, Variable
 from tfrl.internal.runtime.compiled import Compiled, Numbers
 from tfrl.internal.runtime.devices import where_xla_runs
 from tfrl.internal.runtime.keras_settings import float32_by_default
@@ -155,6 +157,13 @@ class Agent(BaseAgent):
             self.begin_call("sync_targets")
             self.learner.sync_targets()
 
+    def set_env(self, env: EnvLike) -> None:
+        with self.call_lock:
+            self.trainer.set_env(env := as_environment(env))
+            if self.config.clip_rewards is None and env.wants_clipped_rewards:
+                self.config = dataclasses.replace(self.config, clip_rewards=True)  # So that a save has it.
+                self._experience.clips_rewards = True
+
     def legal_actions(self, observations: Nest) -> Nest:
         """In a loss, which actions are legal, as bool `[B, size * choices]`; None without the option `action_mask`.
 
@@ -280,7 +289,7 @@ class Agent(BaseAgent):
         return self._experience.check_ops(transitions)
 
     def store_ops(self, transitions: Transition, count: tf.Tensor) -> None:
-        self.trainer.store_ops(transitions, count)
+        self.trainer.store_ops(self._experience.as_learnt(transitions), count)
 
     def due_ops(self, num_envs: int) -> tf.Tensor:
         return self.trainer.due(self.env_steps - num_envs, num_envs, self.buffer.num_frames())
@@ -310,6 +319,9 @@ class Agent(BaseAgent):
                 "doesn't give. Call observe and learn in a loop of your own, or let the Wiring compute them."
             )
         return self.trainer.reserve(1, num_envs, "train")
+
+    def make_room(self, rows: int) -> float:
+        return self.trainer.make_room(rows)
 
     def note_restarts(self, restarted: np.ndarray) -> None:
         self.trainer.note_restarts(restarted)
@@ -359,6 +371,7 @@ class Agent(BaseAgent):
         self._experience = Experience(
             self.observation_spec, self.actions, self._legal_mask, id_limits=networks.id_limits, on_policy=on_policy
         )
+        self._experience.clips_rewards = bool(config.clip_rewards)
         parts = Parts(
             config, self._numbers, wiring, self._experience, networks.updated, networks.reward_moments, self._clock
         )
@@ -411,4 +424,4 @@ class Agent(BaseAgent):
         return metrics
 
     def _fault_error(self, code: int) -> Exception:
-        return fault_error(code, int(self.learner.step))
+        return self.trainer.take_error() or fault_error(code, int(self.learner.step))

@@ -39,6 +39,9 @@ class AgentConfig(NetworkOptions):
     normalize_observations: bool = option(
         False, flag, "Standardise numbers, but not categories or images, by running statistics."
     )
+    clip_rewards: bool | None = option(
+        None, optional(flag), "Learn from rewards clipped to [-1, 1]; scores stay as they are. By default, on Atari."
+    )
     network: Model | None = option(
         None, optional(_model), "A function (spec, outputs) to a whole Keras model, in place of the dense layers."
     )
@@ -69,6 +72,7 @@ class OffPolicyConfig(AgentConfig):
         optional(_device),
         "Where the buffer is, such as CPU for one that a GPU can't hold. By default, with the agent.",
     )
+    share_frames: bool = option(True, flag, "Store each frame of an image once, however many transitions have it.")
     learning_starts: int = option(
         100, integer, "Transitions that tfrl.train collects before it learns, with uniform actions if it never has."
     )
@@ -85,6 +89,8 @@ class OffPolicyConfig(AgentConfig):
         0.4, fraction, "If prioritized, how far weights make up for those probabilities at first; 1 does so fully."
     )
     importance_steps: int = option(100_000, count, "Gradient steps over which that rises to 1, in a straight line.")
+    hindsight: bool = option(False, flag, "In a goal environment, replay steps as if later results had been the goal.")
+    hindsight_probability: float = option(0.8, fraction, "With hindsight, the share of a batch that gets such a goal.")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -22,7 +22,9 @@ class GivenBatches:
 
     def __init__(self, trainer: Trainer, fault: tf.Variable) -> None:
         self._trainer, self._experience, self._fault = trainer, trainer.experience, fault
-        self._learn = Compiled(self._learn_ops, jit_compile=trainer.jit_compile)
+        self._learn = Compiled(
+            self._learn_ops, jit_compile=trainer.jit_compile, variant=lambda: self._experience.clips_rewards
+        )
 
     def check(self, batch: Transition | Trajectory, weights: Array | None, agent: str) -> tuple[Checked, Array, bool]:
         """The arguments of `learn`."""

@@ -62,7 +62,7 @@ class OnPolicyTrainer(Trainer):
         return {"shuffle_random": self._shuffles, "reward_scale": self._reward_scale, "episodes": self._states}
 
     def variant(self) -> Hashable:
-        return self.buffer.shape()
+        return super().variant(), self.buffer.shape()
 
     def reserve(self, steps: int, num_envs: int, caller: str) -> int:
         self.buffer.reserve(steps, num_envs, caller)

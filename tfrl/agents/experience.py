@@ -34,6 +34,7 @@ class Experience:
     Attributes:
         extras: The specs of what is stored with each transition, by name.
         required: Those of them that the agent can't compute, so that they must come with the experience.
+        clips_rewards: Whether rewards are learnt as from -1 to 1.
     """
 
     def __init__(
@@ -46,6 +47,7 @@ class Experience:
         on_policy: bool,
     ) -> None:
         self.actions, self.mask, self.on_policy = actions, mask, on_policy
+        self.clips_rewards = False
         self.extras: dict[str, tf.TensorSpec] = {}
         self.required: dict[str, tf.TensorSpec] = {}
         number, flag = tf.TensorSpec((), tf.float32), tf.TensorSpec((), tf.bool)
@@ -115,10 +117,13 @@ class Experience:
 
         now, extras = rows(slice(None, -1))
         if not trajectory:
-            return now._replace(extras=extras), tf.ones_like(now.reward), tf.ones_like(now.terminated)
+            return self.as_learnt(now._replace(extras=extras)), tf.ones_like(now.reward), tf.ones_like(now.terminated)
         after, ended = rows(slice(1, None))[0].observation, now.next_step_type == StepType.LAST
         steps = Transition(now.observation, now.action, now.reward, after, ended & (now.discount == 0), ended, extras)
-        return steps, now.discount, now.step_type != StepType.LAST
+        return self.as_learnt(steps), now.discount, now.step_type != StepType.LAST
+
+    def as_learnt(self, steps: Transition) -> Transition:
+        return steps._replace(reward=tf.clip_by_value(steps.reward, -1, 1)) if self.clips_rewards else steps
 
     def is_valid(self, leaves: Sequence[tf.Tensor], *, trajectory: bool) -> tf.Tensor:
         """In a graph, whether the values would have passed the checks made eagerly."""

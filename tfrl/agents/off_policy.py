@@ -11,11 +11,21 @@ from tfrl.agents._config import OffPolicyConfig
 from tfrl.agents._reward_scales import ExplorersScale, RewardScale
 from tfrl.agents.experience import Checked
 from tfrl.agents.trainer import Parts, Trainer
-from tfrl.buffers import NStepSampler, PrioritizedSampler, ReplayMemory, Sample, Sampler, UniformSampler
+from tfrl.base.state import walk
+from tfrl.buffers import (
+    HindsightSampler,
+    NStepSampler,
+    PrioritizedSampler,
+    ReplayMemory,
+    Sample,
+    Sampler,
+    UniformSampler,
+)
 from tfrl.buffers.replay import LINK
 from tfrl.buffers.ring import item_bytes
 from tfrl.buffers.samplers import n_steps
 from tfrl.data import Transition
+from tfrl.envs import Environment
 from tfrl.internal import checks
 from tfrl.internal.aliases import Array, Nest, Seed
 from tfrl.internal.runtime.compiled import Compiled, bucket, pad
@@ -41,6 +51,12 @@ class OffPolicyTrainer(Trainer):
         interval = config.target_update_interval
         super().__init__(parts, targets=wiring.targets, tau=config.tau, target_update_interval=interval)
         self._config, self.sampler = config, _sampler(config, wiring.sampler)
+        self._samplers = tuple(part for _, part in walk({"": self.sampler}) if isinstance(part, Sampler))
+        for sampler in self._samplers:
+            sampler.check_spec(parts.preprocessor.observation_spec)
+        # XLA can't call Python, so then it compiles only what lies between two draws.
+        self._compiles_steps = self.jit_compile and any(sampler.calls_python for sampler in self._samplers)
+        self.jit_compile &= not self._compiles_steps
         self._mask_probabilities = np.array(wiring.bootstrap_probabilities)
         self._mask_draws = Stream(config.seed, "bootstrap") if len(self._mask_probabilities) else None
         if self._mask_draws is not None:
@@ -72,9 +88,10 @@ class OffPolicyTrainer(Trainer):
         return ReplayMemory(
             self.experience.stored_spec,
             lambda: self._numbers.gamma,
-            linked=self.sampler.follows_episodes,
+            linked=any(sampler.follows_episodes for sampler in self._samplers),
             priority_exponent=self.sampler.priority_exponent,
             max_length=size,
+            share_frames=self._config.share_frames,
             seed=self._config.seed,
             device=self._config.buffer_device,
             jit_compile=self.jit_compile,
@@ -83,6 +100,19 @@ class OffPolicyTrainer(Trainer):
     def reserve(self, steps: int, num_envs: int, caller: str) -> int:
         self.replay.expect(num_envs)
         return 0
+
+    def make_room(self, rows: int) -> float:
+        return self.buffer.ring.make_room(rows)
+
+    def set_env(self, env: Environment) -> None:
+        for sampler in self._samplers:
+            sampler.set_env(env)
+
+    def take_error(self) -> Exception | None:
+        errors = [sampler.error for sampler in self._samplers]
+        for sampler in self._samplers:
+            sampler.error = None
+        return next(filter(None, errors), None)
 
     def note_restarts(self, restarted: np.ndarray) -> None:
         self.replay.note_restarts(restarted)
@@ -136,7 +166,8 @@ class OffPolicyTrainer(Trainer):
         def reprioritize(batch: Batch, priorities: tf.Tensor, applied: tf.Tensor) -> None:
             replay.reprioritize_ops(batch.ids, tf.where(applied, priorities, math.nan))
 
-        return self.learner.run_ops(count, next_batch, None if self.sampler.priority_exponent is None else reprioritize)
+        feedback = None if self.sampler.priority_exponent is None else reprioritize
+        return self.learner.run_ops(count, next_batch, feedback, compile_steps=self._compiles_steps)
 
     def train_ops(
         self, given: Checked, weights: tf.Tensor, usable: tf.Tensor, *, trajectory: bool
@@ -174,7 +205,8 @@ class OffPolicyTrainer(Trainer):
 
     def _measure_ops(self, steps: Transition, counted: tf.Tensor) -> None:
         """Gives the normalisers the `counted` rows."""
-        self.preprocessor.update(steps.observation, counted)
+        for observations in max((sampler.observations_to_measure(steps) for sampler in self._samplers), key=len):
+            self.preprocessor.update(observations, counted)
         if self._reward_scale is not None:
             self._reward_scale.update(steps, counted)
 
@@ -231,7 +263,7 @@ class LogReplay:
         self.rows, self._trainer = rows, trainer
         with tf.device(trainer.env_steps.device):
             self._replay = trainer.new_replay(rows)
-        compiled = functools.partial(Compiled, jit_compile=trainer.jit_compile)
+        compiled = functools.partial(Compiled, jit_compile=trainer.jit_compile, variant=trainer.variant)
         self.learn, self._store = compiled(self._learn_ops), compiled(self._store_ops)
 
     def fill(self, given: Checked) -> None:
@@ -243,7 +275,8 @@ class LogReplay:
         buffer.ring.rewind()
         for start in range(0, self.rows, size):
             chunk = (pad(leaf[start : start + size], size) for leaf in given.leaves)
-            self._store(np.int64(min(self.rows - start, size)), np.int64(start), new, *chunk, extras=given.extras)
+            buffer.ring.make_room(count := min(self.rows - start, size))
+            self._store(np.int64(count), np.int64(start), new, *chunk, extras=given.extras)
         trainer.last_log.assign(mark)
         trainer.share_statistics()
 
@@ -264,17 +297,24 @@ def _sampler(config: OffPolicyConfig, own: Sampler | None) -> Sampler:
     if own is None:
         exponents = config.priority_exponent, config.importance_exponent, config.importance_steps
         starts = PrioritizedSampler(*exponents) if config.prioritized else UniformSampler()
+        if config.hindsight and config.clip_rewards:
+            raise ValueError(
+                "hindsight takes its rewards from compute_reward, so clip them there, not by clip_rewards."
+            )
+        if config.hindsight:
+            return HindsightSampler(config.hindsight_probability, config.n_step, starts)
         return NStepSampler(config.n_step, starts) if config.n_step > 1 else starts
     defaults = {field.name: field.default for field in dataclasses.fields(OffPolicyConfig)}
     honoured = {
         "n_step": own.n_step,
+        "hindsight": isinstance(own, HindsightSampler),
         "prioritized": own.priority_exponent is not None,
         "priority_exponent": own.priority_exponent,
     }
-    for name in ("n_step", "prioritized", "priority_exponent", "importance_exponent", "importance_steps"):
+    for name in (*honoured, "hindsight_probability", "importance_exponent", "importance_steps"):
         if (value := getattr(config, name)) not in (defaults[name], honoured.get(name)):
             raise ValueError(
                 f"The Wiring's sampler, {type(own).__name__}, would ignore {name}={value}. Leave that option out, and "
-                "build the sampler on NStepSampler or PrioritizedSampler, which take such numbers."
+                "build the sampler on NStepSampler, PrioritizedSampler or HindsightSampler, which take such numbers."
             )
     return own

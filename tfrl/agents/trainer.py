@@ -2,6 +2,7 @@
 
 import abc
 import functools
+import math
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -15,6 +16,7 @@ from tfrl.agents._wiring import Wiring
 from tfrl.agents.experience import Checked, Experience
 from tfrl.buffers.ring import item_bytes
 from tfrl.data import Transition
+from tfrl.envs import Environment
 from tfrl.internal.aliases import Array, Nest
 from tfrl.internal.runtime.compiled import Compiled, Numbers, pad
 from tfrl.internal.runtime.state import State
@@ -121,7 +123,18 @@ class Trainer(tf.Module, metaclass=abc.ABCMeta):
 
     def variant(self) -> Hashable:
         """What the ops were traced for, besides their arguments."""
-        return ()
+        return self.experience.clips_rewards
+
+    def set_env(self, env: Environment) -> None:
+        """Gives its parts the environment."""
+
+    def take_error(self) -> Exception | None:
+        """One that Python code inside a round has met, and that stopped the round."""
+        return None
+
+    def make_room(self, rows: int) -> float:
+        """Lets the buffer take that many transitions in one compiled call. Returns how many it now can."""
+        return math.inf
 
     def state_ops(self, observations: Nest) -> list[tf.Tensor]:
         """The leaves of the state in which the policy meets each environment's next observation."""
@@ -147,7 +160,7 @@ class Trainer(tf.Module, metaclass=abc.ABCMeta):
     def store(self, given: Checked, *, at_once: bool = False) -> None:
         """`store_ops` for any number of transitions, from Python."""
         for chunk in self._chunks(given.leaves):
-            self._store(*chunk, extras=given.extras, at_once=at_once)
+            self._store_chunk(chunk, given.extras, at_once=at_once)
 
     def store_all_but_last_chunk(self, given: Checked, last_rows: int = 0) -> list[Array]:
         """Writes transitions to the buffer in chunks of one size, so that the write compiles once.
@@ -159,10 +172,12 @@ class Trainer(tf.Module, metaclass=abc.ABCMeta):
         if last_rows:
             if rows > last_rows:
                 self.store(given._replace(leaves=[leaf[:-last_rows] for leaf in leaves]))
+            self.make_room(last_rows)
             return [np.int64(last_rows), *(leaf[-last_rows:] for leaf in leaves)]
         *full, last = self._chunks(leaves)
         for chunk in full:
-            self._store(*chunk, extras=given.extras, at_once=False)
+            self._store_chunk(chunk, given.extras, at_once=False)
+        self.make_room(int(last[0]))
         return last
 
     def advance_clock_ops(self) -> None:
@@ -176,6 +191,10 @@ class Trainer(tf.Module, metaclass=abc.ABCMeta):
     @abc.abstractmethod
     def _transitions_implied(self) -> tf.Tensor:
         """How many transitions `tfrl.train` would have taken for the gradient steps so far."""
+
+    def _store_chunk(self, chunk: list[Array], extras: tuple[str, ...], *, at_once: bool) -> None:
+        self.make_room(int(chunk[0]))
+        self._store(*chunk, extras=extras, at_once=at_once)
 
     def _chunks(self, leaves: Sequence[Array]) -> Iterator[list[Array]]:
         """Each is its row count, and then its padded leaves."""

@@ -76,7 +76,7 @@ class NeuralModel(Model):
         self._learner.name_weights = lambda: names_by_id(self._named_weights(), self)
         index, number = tf.TensorSpec((), tf.int64), tf.TensorSpec((), tf.float64)
         self._stored = Schema(_StoredRow(Rows(Schema(spec).coded_spec, index, number), number))
-        self._ring = Ring(self._stored, 1, config.buffer_size)
+        self._ring = Ring(dict(zip(self._stored.names, self._stored.specs, strict=True)), 1, config.buffer_size)
         self._clock = state(0)  # The logarithm of all forgetting so far.
         self._next_round = state(config.train_every, tf.int64)
         inputs = gained + sum(math.prod(leaf.shape) for leaf in tf.nest.flatten(self._frozen.output_spec))

@@ -31,5 +31,10 @@ FOREIGN_NAMES = {
     "entropy_coef": "entropy_regularization ent_coef entropy_coeff",
     "value_coef": "value_pred_loss_coef vf_coef vf_loss_coeff",
     "normalize_rewards": "reward_scale_factor",
+    "recurrent_size": "lstm_size lstm_hidden_size lstm_cell_size use_lstm",
+    "sequence_length": "max_seq_len",
+    "hindsight": "replay_buffer_class",
+    "hindsight_probability": "n_sampled_goal",
+    "share_frames": "optimize_memory_usage",
     "action_mask": "observation_and_action_constraint_splitter",
 }

@@ -2,6 +2,7 @@
 
 import abc
 import functools
+import math
 import os
 import threading
 from collections.abc import Callable, Hashable, Mapping
@@ -14,7 +15,7 @@ from tfrl.base import saving
 from tfrl.base.options import Options, make_config
 from tfrl.data import StepType, Trajectory, Transition
 from tfrl.internal import checks
-from tfrl.internal.aliases import Array, Json, Nest, Spec
+from tfrl.internal.aliases import Array, EnvLike, Json, Nest, Spec
 from tfrl.internal.files import local_path
 from tfrl.internal.ledger import Ledger
 from tfrl.internal.runtime.state import State
@@ -126,6 +127,16 @@ class BaseAgent(tf.Module, metaclass=abc.ABCMeta):
             if self.workers.is_chief:
                 saving.write(self, local_path(path), buffer=checks.flag("buffer", buffer))
 
+    def set_env(self, env: EnvLike) -> None:
+        """Tells the agent which environment its experience is from. `tfrl.train` does so by itself.
+
+        A deep agent with `hindsight` takes `compute_reward` from it. One on Atari starts to clip rewards for learning,
+        unless it was built with `clip_rewards=False`.
+
+        Args:
+            env: Anything that `tfrl.envs.make` takes or returns.
+        """
+
     def __setattr__(self, name: str, value: object) -> None:
         if name in self._reserved and name in vars(self):
             raise self._taken(name)
@@ -172,6 +183,10 @@ class BaseAgent(tf.Module, metaclass=abc.ABCMeta):
     def reserve_round(self, num_envs: int) -> int:
         """Internal: makes room for the steps until its next update, or refuses. Returns how many it holds for that."""
         return 0
+
+    def make_room(self, rows: int) -> float:
+        """Internal: lets its buffer take that many transitions without Python's help. Returns how many it now can."""
+        return math.inf
 
     def note_restarts(self, restarted: np.ndarray) -> None:
         """Internal: the next steps of these environments `[num_envs]` are the first of an episode."""

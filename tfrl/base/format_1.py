@@ -54,7 +54,8 @@ NAMES = {
     "_moments": "",
 }
 _DROPPED = ("policy/_arms", "greedy_policy/_arms")  # The action spec says as much.
-_OPTIONS = {"normalize_rewards": False, "raw_inputs": False}  # What an agent did before it had these options.
+# What an agent did before it had these options.
+_OPTIONS = dict.fromkeys(["clip_rewards", "normalize_rewards", "raw_inputs", "share_frames"], False)
 # These have come since, and start at 0.
 _COUNTERS = ("exploration/drawn", "exploration/counted", "trainer/unmeasured", "positions")
 _EPSILON = 1e-8  # A normaliser of observations added this to each variance.

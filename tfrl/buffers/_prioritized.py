@@ -39,10 +39,12 @@ class PrioritizedReplayBuffer(TFUniformReplayBuffer):
         seed: int | None = None,
         device: str | None = None,
         jit_compile: bool = True,
+        share_frames: bool = False,
     ) -> None:
         exponent = checks.fraction("priority_exponent", priority_exponent)
         floor = max(checks.positive("min_priority", min_priority), float(np.finfo(np.float32).tiny))
-        super().__init__(data_spec, batch_size, max_length, seed=seed, device=device, jit_compile=jit_compile)
+        options: dict[str, Any] = {"seed": seed, "device": device, "jit_compile": jit_compile}
+        super().__init__(data_spec, batch_size, max_length, share_frames=share_frames, **options)
         with tf.init_scope(), unmirrored(), tf.device(self.ring.device):
             self._priorities = Priorities(self.capacity)
             self._numbers = Numbers(tf.float32, exponent=exponent, floor=floor)

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
+from tfrl.buffers._frames import FrameRing, has_frames
 from tfrl.buffers.ring import Ring
 from tfrl.internal import checks
 from tfrl.internal.aliases import Array, Nest, Spec
@@ -47,6 +48,8 @@ class TFUniformReplayBuffer(tf.Module):
         device: Where the items are kept.
         jit_compile: Whether to use XLA, and so to work inside a caller's XLA function. A buffer with
             strings never does.
+        share_frames: Whether a frame of a uint8 image that recent items have too is stored only once. Items come back
+            as they were given. `add_batch` then works only eagerly.
     """
 
     def __init__(
@@ -58,6 +61,7 @@ class TFUniformReplayBuffer(tf.Module):
         seed: int | None = None,
         device: str | None = None,
         jit_compile: bool = True,
+        share_frames: bool = False,
     ) -> None:
         super().__init__()
         self.schema = Schema(data_spec, finite=False, bounded=True)
@@ -65,7 +69,9 @@ class TFUniformReplayBuffer(tf.Module):
         jit_compile = checks.flag("jit_compile", jit_compile) and not self.schema.has_strings
         with tf.init_scope(), unmirrored(), tf.device(device) if device else contextlib.nullcontext():
             self._stream = Stream(seed, "buffer")
-            self.ring = Ring(self.schema, rows, length)
+            shares = checks.flag("share_frames", share_frames) and any(map(has_frames, self.schema.specs))
+            specs = dict(zip(self.schema.names, self.schema.specs, strict=True))
+            self.ring = (FrameRing if shares else Ring)(specs, rows, length)
             # Datasets and callers' graphs run outside Python's lock. An XLA call locks all the variables
             # that it uses, so it never meets a half-written item; a plain graph needs this mutex.
             self._mutex = None if jit_compile else tf.CriticalSection()
@@ -114,6 +120,7 @@ class TFUniformReplayBuffer(tf.Module):
         else:
             return
         with self.call_lock:
+            self.ring.make_room(count * self.batch_size)
             self._add(count, *leaves)
 
     @tf.autograph.experimental.do_not_convert

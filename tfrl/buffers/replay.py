@@ -64,6 +64,7 @@ class ReplayMemory(tf.Module):
             if priority_exponent is None
             else PrioritizedReplayBuffer(spec, priority_exponent=priority_exponent, **options)
         )
+        self._link_column = self.buffer.schema.paths.index(("extras", LINK)) if linked else -1
 
     def span(self) -> tuple[tf.Tensor, tf.Tensor]:
         """The id of the oldest item held, and that which the next item will get."""
@@ -82,7 +83,7 @@ class ReplayMemory(tf.Module):
         """How many ids later each item's episode goes on: 0 if it has ended, or its next step hasn't come yet."""
         if not self._linked:
             raise ValueError("The replay keeps links only for a Sampler that sets follows_episodes = True.")
-        links = self._read(ids).extras[LINK]
+        links = self.buffer.ring.read_leaf(self._link_column, ids)
         return tf.where(ids + links < self.span()[1], links, 0)
 
     def named_state(self) -> State:
@@ -126,7 +127,7 @@ class ReplayMemory(tf.Module):
         return self.buffer.schema.pack(self.buffer.ring.read(ids))
 
     def _unlink(self, ids: tf.Tensor, where: tf.Tensor) -> None:
-        self.buffer.ring.edit(self.buffer.schema.paths.index(("extras", LINK)), ids, tf.zeros_like(ids), where)
+        self.buffer.ring.edit(self._link_column, ids, tf.zeros_like(ids), where)
 
 
 class _LayoutCheck(tf.train.experimental.PythonState):

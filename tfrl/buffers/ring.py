@@ -1,7 +1,7 @@
 """The storage under every buffer: a ring of steps in variables, read and written with graph ops."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import tensorflow as tf
@@ -10,9 +10,8 @@ from tfrl.internal.runtime.devices import require_device_memory
 from tfrl.internal.runtime.state import BufferContents, State, View
 from tfrl.internal.runtime.variables import assign_rows, storable, zeros
 from tfrl.specs.types import is_list_spec
-from tfrl.specs.validation import Schema
 
-_REMEDY = (
+TOO_LARGE = (
     "Lower max_length, or an agent's buffer_size. Beside a GPU, device='CPU' keeps it on the host, as does an agent's "
     "buffer_device='CPU'."
 )
@@ -25,15 +24,15 @@ class Ring(BufferContents):
     names one item for good.
     """
 
-    def __init__(self, schema: Schema, rows: int, length: int) -> None:
+    def __init__(self, specs_by_name: Mapping[str, tf.TensorSpec], rows: int, length: int) -> None:
         super().__init__()
-        self.rows, self.length, self._names, specs = rows, length, schema.names, schema.specs
+        self.rows, self.length, self._names, specs = rows, length, list(specs_by_name), list(specs_by_name.values())
         if any(map(is_list_spec, specs)):
             raise TypeError(
                 "A buffer can't hold lists of ids, whose lengths vary. Give a tf.TensorSpec of padded lists."
             )
         self._dtypes = [spec.dtype for spec in specs]
-        check_fits(specs, rows * length, _REMEDY)
+        check_fits(specs, rows * length, TOO_LARGE)
         # One spare step takes the writes that `write` must drop.
         self._columns = [
             tf.Variable(zeros([(length + 1) * rows, *spec.shape], storable(spec.dtype)), trainable=False)
@@ -65,6 +64,10 @@ class Ring(BufferContents):
         """How many steps have ever been written. Eager only."""
         return int(self._span.numpy()[1])
 
+    def make_room(self, items: int) -> float:
+        """Must come before a `write` of that many. Returns how many may follow before the next call. Eager only."""
+        return math.inf
+
     def write(self, leaves: Sequence[tf.Tensor], count: tf.Tensor) -> None:
         """Appends the first `count` steps of `leaves`, each `[rows, T, ...]`. The rest is padding."""
         start, end = self.span()
@@ -89,10 +92,10 @@ class Ring(BufferContents):
 
     def read(self, ids: tf.Tensor) -> list[tf.Tensor]:
         """The items with these ids, each leaf shaped `[*ids.shape, ...]`."""
-        slots = ids % (self.length * self.rows)
-        return [
-            tf.cast(tf.gather(column, slots), dtype) for column, dtype in zip(self._columns, self._dtypes, strict=True)
-        ]
+        return [self.read_leaf(column, ids) for column in range(len(self._columns))]
+
+    def read_leaf(self, column: int, ids: tf.Tensor) -> tf.Tensor:
+        return tf.cast(tf.gather(self._columns[column], ids % (self.length * self.rows)), self._dtypes[column])
 
     def ids(self, steps: tf.Tensor) -> tf.Tensor:
         """The ids `[rows, T]` of every item in `steps` `[T]`."""

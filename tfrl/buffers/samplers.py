@@ -3,13 +3,14 @@
 import abc
 import operator
 from collections.abc import Callable
+from typing import Any
 
 import tensorflow as tf
 
 from tfrl.buffers.replay import ReplayMemory, Sample
 from tfrl.data import Transition
 from tfrl.internal import checks
-from tfrl.internal.aliases import Seed
+from tfrl.internal.aliases import Nest, Seed, Spec
 from tfrl.internal.runtime.compiled import Numbers
 from tfrl.internal.runtime.state import State
 from tfrl.losses import returns
@@ -25,6 +26,8 @@ class Sampler(tf.Module, metaclass=abc.ABCMeta):
         priority_exponent: If not None, the replay keeps each item's last error, and `ReplayMemory.draw` follows that to
             this power.
         n_step: How many rewards its transitions sum, which `Agent.train` then does with a `Trajectory` too.
+        calls_python: Whether its ops include a `tf.numpy_function`. XLA then compiles each gradient step alone.
+        error: Where such a function may leave an exception, and return NaN. The agent then raises it.
 
     Example:
         >>> class Newest(tfrl.buffers.Sampler):
@@ -37,6 +40,8 @@ class Sampler(tf.Module, metaclass=abc.ABCMeta):
     follows_episodes = False
     priority_exponent: float | None = None
     n_step = 1
+    calls_python = False
+    error: Exception | None = None
 
     @abc.abstractmethod
     def sample(self, replay: ReplayMemory, batch_size: int, seed: Seed, step: tf.Tensor) -> Sample:
@@ -48,6 +53,16 @@ class Sampler(tf.Module, metaclass=abc.ABCMeta):
             seed: For stateless random ops. It is fresh at each step.
             step: How many gradient steps have been taken.
         """
+
+    def set_env(self, env: Any) -> None:
+        """Gets the `tfrl.envs.Environment` that the agent learns about, from `tfrl.train` or `Agent.set_env`."""
+
+    def check_spec(self, observation_spec: Spec) -> None:
+        """Internal: refuses an agent whose observations it can't work with."""
+
+    def observations_to_measure(self, steps: Transition) -> list[Nest]:
+        """Internal: the batches, like those that it will make of these steps, for the normaliser to take in."""
+        return [steps.observation]
 
     def named_state(self) -> State:
         """Internal: what a save holds."""
@@ -101,14 +116,18 @@ class NStepSampler(Sampler):
         self.priority_exponent = self.starts.priority_exponent
 
     def sample(self, replay: ReplayMemory, batch_size: int, seed: Seed, step: tf.Tensor) -> Sample:
+        first = self._first(replay, batch_size, seed, step)
+        steps, discount = n_steps(lambda ids: (*replay.take(ids)[:2], replay.links(ids)), first.ids, self.n_step)
+        return first._replace(transitions=steps, discount=discount)
+
+    def _first(self, replay: ReplayMemory, batch_size: int, seed: Seed, step: tf.Tensor) -> Sample:
         first = self.starts.sample(replay, batch_size, seed, step)
         if first.stored is None or any(map(operator.is_not, *map(tf.nest.flatten, (first[:2], first.stored)))):
             raise ValueError(
                 f"NStepSampler reads the transitions again, so what {type(self.starts).__name__} changed in them would "
                 "be lost. Let that sampler call an NStepSampler, and change its Sample."
             )
-        steps, discount = n_steps(lambda ids: (*replay.take(ids)[:2], replay.links(ids)), first.ids, self.n_step)
-        return first._replace(transitions=steps, discount=discount)
+        return first
 
     def named_state(self) -> State:
         """Internal: what a save holds."""

@@ -16,7 +16,7 @@ from tfrl.cli._logs import LOG_HELP, AnyLog, add_log_flags, read_log, reading_fl
 from tfrl.cli._startup import import_tensorflow
 from tfrl.internal.aliases import Json, Spec
 
-_CLASSES = [*_agents.BANDITS, "BC", "TD3BC", "CQL"]
+_CLASSES = [*_agents.BANDITS, "BC", "IQL", "TD3BC", "CQL"]
 _NAMES = [name.lower() for name in _CLASSES]
 
 

@@ -2,8 +2,9 @@
 
 import contextlib
 import copy
-from collections.abc import Iterator
-from typing import Any
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any, cast
 
 import gymnasium
 import numpy as np
@@ -17,7 +18,7 @@ from gymnasium.vector import (
 )
 from gymnasium.wrappers import TransformObservation, vector
 
-from tfrl.envs.groups import Group, Outcome, called, require_distinct
+from tfrl.envs.groups import Group, Outcome, called, method_of, require_distinct
 from tfrl.internal.aliases import Array, EnvLike
 
 # The resets of gymnasium's vector wrappers that keep nothing from step to step, or that follow a partial reset.
@@ -81,6 +82,16 @@ class Vector(Group):
         if isinstance(core, SyncVectorEnv | AsyncVectorEnv):
             return core.call(name, *arguments, **options)
         return (called(getattr(core, name), arguments, options),) * self.size
+
+    def method(self, name: str) -> Callable[..., Any] | None:
+        core = self._env.unwrapped
+        if isinstance(core, AsyncVectorEnv):  # Its environments are in other processes.
+            return method_of(self._spare, name)
+        return method_of(core.envs[0], name) if isinstance(core, SyncVectorEnv) else getattr(core, name, None)
+
+    @functools.cached_property
+    def _spare(self) -> gymnasium.Env:
+        return cast(AsyncVectorEnv, self._env.unwrapped).env_fns[0]()
 
     def close(self) -> None:
         self._env.close()

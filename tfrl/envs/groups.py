@@ -60,6 +60,10 @@ class Group(abc.ABC):
     def call(self, name: str, *arguments: Any, **options: Any) -> tuple[Any, ...]:
         """What a method of each environment returns or, for an attribute, its value."""
 
+    @abc.abstractmethod
+    def method(self, name: str) -> Callable[..., Any] | None:
+        """The first environment's method of that name, through any wrappers, or None."""
+
     @contextlib.contextmanager
     def filming(self) -> Iterator[tuple[Callable[[], Any], float]]:
         """Gives a function that returns a frame of the first environment, and the frames in a second."""
@@ -116,6 +120,9 @@ class EnvList(Group):
     def call(self, name: str, *arguments: Any, **options: Any) -> tuple[Any, ...]:
         return tuple(called(env.get_wrapper_attr(name), arguments, options) for env in self._envs)
 
+    def method(self, name: str) -> Callable[..., Any] | None:
+        return method_of(self._envs[0], name)
+
     @contextlib.contextmanager
     def filming(self) -> Iterator[tuple[Callable[[], Any], float]]:
         """One that was made without a render mode has one meanwhile. After an episode's end, the frame is its last."""
@@ -144,6 +151,10 @@ class EnvList(Group):
         if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)):
             raise TypeError(f"{env}'s reset didn't return (observation, info). {OLD_GYM}")
         return self._leaves(result[0])
+
+
+def method_of(env: gymnasium.Env, name: str) -> Callable[..., Any] | None:
+    return env.get_wrapper_attr(name) if env.has_wrapper_attr(name) else None
 
 
 def called(member: Any, arguments: Sequence[Any], options: Mapping[str, Any]) -> Any:

@@ -1,6 +1,6 @@
 """A batch of a `TFEnv`'s episodes, with their state in variables."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -82,6 +82,9 @@ class InGraph(Group):
         if name.startswith("render") and not hasattr(self._task, name):
             raise ValueError(f"{self._name} runs in the graph, and can't be rendered. Use backend='gymnasium'.")
         return (called(getattr(self._task, name), arguments, options),) * self.size
+
+    def method(self, name: str) -> Callable[..., Any] | None:
+        return getattr(self._task, name, None)
 
     def state(self) -> tuple[Any, list[tf.Variable]]:
         variables = [self._stream.variable, self.lengths, *self._now]

@@ -140,15 +140,21 @@ class Learner(tf.Module):
         return {"step": self.step, "random": self._stream, "optimizers": optimizers} | weights  # Unless named before.
 
     def run_ops(
-        self, count: tf.Tensor, next_batch: Callable[[tf.Tensor, tf.Tensor], Any], feedback: Feedback | None = None
+        self,
+        count: tf.Tensor,
+        next_batch: Callable[[tf.Tensor, tf.Tensor], Any],
+        feedback: Feedback | None = None,
+        *,
+        compile_steps: bool = False,
     ) -> tf.Tensor:
         """Graph ops for `count` steps, the i-th on `next_batch(i, seed)`. They stop at one that isn't finite.
 
-        Returns a report for `read_report`, which is all NaN if they stopped.
+        Returns a report for `read_report`, which is all NaN if they stopped. With `compile_steps`, XLA compiles each
+        step apart from its `next_batch`, in a graph that it can't compile whole.
         """
 
         def advance(taken: tf.Tensor, finite: tf.Tensor, totals: tf.Tensor) -> tuple[tf.Tensor, ...]:
-            finite, report, _ = self._update(functools.partial(next_batch, taken), feedback)
+            finite, report, _ = self._update(functools.partial(next_batch, taken), feedback, compile_steps)
             return taken + 1, finite, totals + report
 
         # `count` is a tensor and this a while loop, so one compiled program serves every count.
@@ -200,10 +206,23 @@ class Learner(tf.Module):
         ]
 
     def _update(
-        self, next_batch: Callable[[tf.Tensor], Any], feedback: Feedback | None
+        self, next_batch: Callable[[tf.Tensor], Any], feedback: Feedback | None, compiled: bool = False
     ) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor | None]:
         batch_seed, *seeds = self._stream.next(1 + len(self.minimizers))
-        batch, step = next_batch(batch_seed), self.step + 1
+        batch = next_batch(batch_seed)
+        step = tf.function(functools.partial(self._step), jit_compile=True, autograph=False) if compiled else self._step
+        finite, report, errors = step(batch, seeds)
+        if feedback is not None:  # Outside the step's branches, which would copy the variables that it changes.
+            if errors is None:
+                raise ValueError(
+                    "prioritized=True needs an objective that runs at every step and returns (loss, metrics, errors), "
+                    "with an error for each row."
+                )
+            feedback(batch, errors, finite)
+        return finite, report, errors
+
+    def _step(self, batch: Any, seeds: Sequence[tf.Tensor]) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor | None]:
+        step = self.step + 1
         statistics = [variable.read_value() for variable in self._statistics]
         if self.workers.strategy is None:
             proposals = [m.propose(batch, seed, step) for m, seed in zip(self.minimizers, seeds, strict=True)]
@@ -225,15 +244,7 @@ class Learner(tf.Module):
         finite = tf.reduce_all(checks)
         tf.cond(finite, commit, undo)
         found = [proposal.priorities for proposal in proposals if proposal.priorities is not None]
-        errors = tf.add_n(found) if found else None
-        if feedback is not None:  # Outside the branches, which would copy the variables that it changes.
-            if errors is None:
-                raise ValueError(
-                    "prioritized=True needs an objective that runs at every step and returns (loss, metrics, errors), "
-                    "with an error for each row."
-                )
-            feedback(batch, errors, finite)
-        return finite, tf.stack([proposal.report for proposal in proposals]), errors
+        return finite, tf.stack([proposal.report for proposal in proposals]), tf.add_n(found) if found else None
 
 
 def _rate_of(objective: Objective, usual: float | LearningRateSchedule) -> float | LearningRateSchedule:

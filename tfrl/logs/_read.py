@@ -13,6 +13,7 @@ from tfrl.internal import checks
 from tfrl.internal.aliases import Nest, Spec
 from tfrl.logs._dsjson import items_of, open_contexts
 from tfrl.logs._format import AS_PLAIN_TABLE, HEADER, parse_header
+from tfrl.logs._minari import minari_dataset, read_minari
 from tfrl.logs._roles import OBSERVED, USUAL, Roles, as_list, assign_roles, find_columns, pair_columns
 from tfrl.logs._sources import FileOptions, Piece
 from tfrl.logs._written import Header, as_written, joint, with_header
@@ -74,7 +75,8 @@ def read(
 
     Args:
         source: A DataFrame, or a path or a list of paths: CSV, TSV, JSON Lines, RLlib's JSON batches,
-            Vowpal Wabbit's DSJSON, Parquet, .xlsx, gzip or zip of these, or a folder of them.
+            Vowpal Wabbit's DSJSON, Parquet, .xlsx, gzip or zip of these, or a folder of them. Or a Minari data set, or
+            its folder, which has no columns to name.
         observation, action, next_observation: A column, a list of columns, or a pattern with `*`.
         reward: The column of rewards.
         probability: The column of the probabilities with which the actions were drawn.
@@ -119,6 +121,12 @@ def read(
     given |= {"slate": slate, "position": position}
     facts = like, action_spec, scaled_actions, time_limit, min_probability
     known = LogFacts().overridden_by(*facts)
+    if (dataset := minari_dataset(source)) is not None:
+        of_columns = given | {"candidates": candidates, "ids": ids, "words": words}
+        for name, value in (of_columns | {"categorical": categorical, "numeric": numeric}).items():
+            if as_list(value):
+                raise ValueError(f"A Minari data set has its own roles and types, so leave out {name}.")
+        return read_minari(dataset, facts)
     if decimal not in (None, ".", ","):
         raise ValueError(f"decimal must be '.' or ',', but is {decimal!r}.")
     options = FileOptions(separator, encoding, sheet)

@@ -7,7 +7,7 @@ terminated, as bool, int or float. `gamma`, `alpha` and `weights` are numbers or
 stopped inside, so callers needn't.
 """
 
-from tfrl.losses import bandit, bc, bootstrapped_dqn, cql, ddpg, dqn, ppo, returns, sac, td3, td3bc
+from tfrl.losses import bandit, bc, bootstrapped_dqn, cql, ddpg, dqn, iql, ppo, returns, sac, td3, td3bc
 from tfrl.losses._shapes import per_sample
 from tfrl.losses._targets import one_step_target
 
@@ -18,6 +18,7 @@ __all__ = [
     "cql",
     "ddpg",
     "dqn",
+    "iql",
     "one_step_target",
     "per_sample",
     "ppo",

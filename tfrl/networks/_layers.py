@@ -8,6 +8,7 @@ import tensorflow as tf
 
 from tfrl.internal import checks
 from tfrl.internal.aliases import Nest
+from tfrl.specs.types import has_channels_first
 
 Activation: TypeAlias = str | Callable[[tf.Tensor], tf.Tensor]
 
@@ -102,12 +103,6 @@ class ImageEncoder(keras.Layer):
 
     def call(self, observations: Nest, training: bool = False) -> list[tf.Tensor]:
         return [stack(leaf) for stack, leaf in zip(self.stacks, tf.nest.flatten(observations), strict=True)]
-
-
-def has_channels_first(shape: tuple[int, ...]) -> bool:
-    """Guesses the layout. Two equal adjacent axes are height and width; else the smaller end axis is the channels."""
-    first, middle, last = shape
-    return first != middle and (middle == last or first < last)
 
 
 def _convolutions(shape: tuple[int, ...]) -> keras.Sequential:

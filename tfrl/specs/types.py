@@ -243,6 +243,12 @@ def is_image(spec: tf.TensorSpec) -> bool:
     return not isinstance(spec, BoundedTensorSpec) or bool(np.all((spec.minimum == 0) & (spec.maximum == 255)))
 
 
+def has_channels_first(shape: tuple[int, ...]) -> bool:
+    """Guesses the layout. Two equal adjacent axes are height and width; else the smaller end axis is the channels."""
+    first, middle, last = shape
+    return first != middle and (middle == last or first < last)
+
+
 def category_counts(spec: tf.TensorSpec) -> np.ndarray:
     """How many values each entry of a categorical or bounded integer spec can take."""
     if isinstance(spec, CategoricalSpec):

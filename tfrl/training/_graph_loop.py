@@ -50,6 +50,8 @@ class GraphLoop(EnvLoop):
         start = time.perf_counter()
         with agent.call_lock:
             agent.reserve_round(rows)
+            # Workers' calls must be equally long, so theirs make all the room that they may need.
+            steps = int(min(steps * rows, agent.make_room(rows * (steps if agent.workers.count > 1 else 1))) // rows)
             results = [tensor.numpy() for tensor in self._simulation.run(np.int64(steps), env.hand_to_graph())]
             self._held = agent.reserve_round(rows)
         fields = len(_Progress._fields)

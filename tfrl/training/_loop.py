@@ -104,6 +104,7 @@ class EnvLoop(Loop):
         agent.begin_call("train")
         self.env_steps = int(agent.env_steps)
         self._held = agent.reserve_round(env.num_envs)
+        agent.set_env(env)
         self._bookmark: tuple[Json, dict[str, np.ndarray]] | None = None
 
     def begin(self) -> None:

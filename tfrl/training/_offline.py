@@ -38,7 +38,7 @@ def train_offline(
     the categories that only the log has. So a call can be repeated, or given a log that has grown.
 
     Args:
-        agent: A bandit, or an off-policy agent. `BC`, `TD3BC` and `CQL` are made for this.
+        agent: A bandit, or an off-policy agent. `BC`, `IQL`, `TD3BC` and `CQL` are made for this.
         log: From any policy. It needs no probabilities. A bandit also takes the result of `tfrl.logs.scan`.
         gradient_steps: How many to take. By default a deep agent takes 10,000, or ten passes over the log if
             that is more, and `NeuralLinear` as many as the rows would have earned live. The other bandits are
