@@ -4,31 +4,51 @@ import argparse
 import statistics
 from pathlib import Path
 
+import numpy as np
 from gymnasium import spaces
 
 import tfrl
 
-# The file, how to read it, the task, and the agents. The last of each is the one that isn't made for logs.
-LOGS = [
-    (
-        "pendulum_expert_sac_50eps.zip",
-        {"action_spec": spaces.Box(-2, 2, (1,)), "scaled_actions": True},
-        "Pendulum-v1",
-        ["TD3BC", "BC", "TD3"],
-    ),
-    ("cartpole_large.json", {"time_limit": 200}, "CartPole-v1", ["CQL", "BC", "DQN"]),
-]
+
+def pendulum(folder: Path) -> tfrl.logs.Log:
+    path = folder / "pendulum_expert_sac_50eps.zip"
+    return tfrl.logs.read(path, action_spec=spaces.Box(-2, 2, (1,)), scaled_actions=True)
+
+
+def half_uniform(folder: Path) -> tfrl.logs.Log:
+    """The same, and as many episodes of uniform actions."""
+    expert = pendulum(folder)
+    policy = tfrl.policies.UniformPolicy(expert.observation_spec, expert.action_spec)
+    logs = expert, tfrl.logs.collect(policy, "Pendulum-v1", expert.num_episodes, seed=0)
+    fields = ["observations", "actions", "rewards", "next_observations", "terminated", "truncated"]
+    joined = {name: np.concatenate([getattr(log, name) for log in logs]) for name in fields}
+    ended = joined["terminated"] | joined["truncated"]
+    return tfrl.logs.from_arrays(**joined, episode_ids=np.cumsum(ended) - ended, action_spec=expert.action_spec)
+
+
+def cartpole(folder: Path) -> tfrl.logs.Log:
+    return tfrl.logs.read(folder / "cartpole_large.json", time_limit=200)
+
+
+# How to read each log, its task, and the agents. TD3 and DQN aren't made for logs.
+LOGS = {
+    "pendulum": (pendulum, "Pendulum-v1", ["IQL", "TD3BC", "BC", "TD3"]),
+    "half-uniform": (half_uniform, "Pendulum-v1", ["IQL", "TD3BC", "BC"]),
+    "cartpole": (cartpole, "CartPole-v1", ["CQL", "BC", "DQN"]),
+}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="A folder whose rllib/ has the Ray project's test logs.")
+    parser.add_argument("--logs", nargs="+", choices=LOGS, default=list(LOGS))
     parser.add_argument("--agents", nargs="+", type=str.upper, help="Only these agents' rows.")
     parser.add_argument("--seeds", type=int, default=3)
     arguments = parser.parse_args()
     print("| log | its mean return | agent | each seed | median |\n|---|---|---|---|---|")
-    for name, reading, task, agents in LOGS:
-        log = tfrl.logs.read(arguments.data / "rllib" / name, **reading)
+    for name in arguments.logs:
+        read, task, agents = LOGS[name]
+        log = read(arguments.data / "rllib")
         for kind in (kind for kind in agents if kind in (arguments.agents or agents)):
             means = []
             for seed in range(arguments.seeds):

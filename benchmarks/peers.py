@@ -17,7 +17,7 @@ BASELINES_NAMES = {
 
 
 def baselines(package: str, work: dict[str, Any]) -> Trainer:
-    """Stable-Baselines3, or SBX, which has its interface."""
+    """Stable-Baselines3, or SBX or sb3-contrib, which have its interface."""
     import numpy as np
     from stable_baselines3.common.env_util import make_vec_env
     from stable_baselines3.common.noise import NormalActionNoise
@@ -32,7 +32,11 @@ def baselines(package: str, work: dict[str, Any]) -> Trainer:
     # For PPO they count epochs.
     each = options["n_steps"] * work["num_envs"] // options["batch_size"] if work["agent"] == "PPO" else 1
     env = make_vec_env(work["env"], work["num_envs"])
-    model = getattr(peer, work["agent"])("MlpPolicy", env, seed=work["seed"], device="cpu", **options)
+    kind, policy = work["agent"], "MlpPolicy"
+    if size := options.pop("recurrent_size", None):  # One LSTM for both networks, as in tfrl.
+        options["policy_kwargs"] |= {"lstm_hidden_size": size, "shared_lstm": True, "enable_critic_lstm": False}
+        kind, policy = "RecurrentPPO", "MlpLstmPolicy"
+    model = getattr(peer, kind)(policy, env, seed=work["seed"], device="cpu", **options)
 
     def train(steps: int) -> int:
         model.learn(steps, reset_num_timesteps=False)

@@ -13,7 +13,7 @@ import harness
 BUFFER, STARTS, STEPS, EVERY, REPEATS = 20_000, 200, 2000, 4, 3
 CONTESTANTS = {
     "tfrl": ("tfrl", {}),
-    "tfrl, `jit_compile=False`": ("tfrl", {"jit_compile": False}),
+    "tfrl, `share_frames=False`": ("tfrl", {"share_frames": False}),
     "SB3": ("sb3", {}),
     "SB3, `optimize_memory_usage=True`": (
         "sb3",
@@ -22,8 +22,8 @@ CONTESTANTS = {
 }
 SHARED = {"buffer_size": BUFFER, "learning_starts": STARTS, "batch_size": 32, "learning_rate": 1e-4}
 
-# A function that takes more steps and returns the gradient steps so far, and the buffer's bytes.
-Built = tuple[Callable[[int], int], int]
+# A function that takes more steps and returns the gradient steps so far, and one for the buffer's bytes.
+Built = tuple[Callable[[int], int], Callable[[], int]]
 
 
 def build_tfrl(options: dict[str, Any]) -> Built:
@@ -38,7 +38,7 @@ def build_tfrl(options: dict[str, Any]) -> Built:
         tfrl.train(agent, env, steps, progress=False)
         return int(agent.learner.step)
 
-    return train, sum(variable.shape.num_elements() * variable.dtype.size for variable in agent.buffer.variables)
+    return train, lambda: sum(variable.numpy().nbytes for variable in agent.buffer.variables)
 
 
 def build_sb3(options: dict[str, Any]) -> Built:
@@ -56,7 +56,7 @@ def build_sb3(options: dict[str, Any]) -> Built:
     def train(steps: int) -> int:
         return model.learn(steps, reset_num_timesteps=False)._n_updates
 
-    return train, sum(array.nbytes for array in vars(model.replay_buffer).values() if isinstance(array, np.ndarray))
+    return train, lambda: sum(x.nbytes for x in vars(model.replay_buffer).values() if isinstance(x, np.ndarray))
 
 
 def measure(library: str, options: dict[str, Any]) -> dict[str, float]:
@@ -65,7 +65,7 @@ def measure(library: str, options: dict[str, Any]) -> dict[str, float]:
     if (updates := train(STEPS) - before) != STEPS // EVERY:
         sys.exit(f"{library} made {updates} updates and not {STEPS // EVERY}, so the work isn't the same.")
     rate, peak = STEPS / (time.perf_counter() - start), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    return {"rate": rate, "buffer": buffer_bytes, "peak": peak * (1 if sys.platform == "darwin" else 1024)}
+    return {"rate": rate, "buffer": buffer_bytes(), "peak": peak * (1 if sys.platform == "darwin" else 1024)}
 
 
 def main() -> None:

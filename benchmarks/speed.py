@@ -13,6 +13,7 @@ CONTESTANTS = {
     "tfrl, in the graph": ("tfrl", None, "tf"),
     "SBX": ("sbx-rl", "deep", "gymnasium"),
     "Stable-Baselines3": ("stable-baselines3", "deep", "gymnasium"),
+    "sb3-contrib": ("sb3-contrib", "deep", "gymnasium"),
     "TF-Agents": ("tf-agents", "tf_agents", "gym"),
     "Rejax, in the graph": ("rejax", "rejax", "gymnax"),
     "the environments alone": ("gymnasium", None, "gymnasium"),
@@ -21,6 +22,8 @@ CONTESTANTS = {
 ONLY = {
     "tfrl, in the graph": ["sac-small", "dqn", "ppo"],
     "Stable-Baselines3": ["sac", "sac-small", "td3", "dqn", "ppo"],
+    "SBX": ["sac", "sac-rounds", "sac-small", "td3", "dqn", "ppo"],
+    "sb3-contrib": ["recurrent"],
     "TF-Agents": ["sac", "sac-small"],
     "Rejax, in the graph": ["ppo"],
     "the environments alone": ["ppo"],
@@ -72,6 +75,14 @@ WORK = {
         "updates": 320,
         "options": {"hidden_sizes": [64, 64], "batch_size": 256, "rollout_steps": 128, "epochs": 4},
     },
+}
+WORK["recurrent"] = WORK["ppo"] | {
+    "title": "the same with an LSTM of 64, without velocities",
+    "env": "tasks:BlindCartPole-v0",
+    "warm_up": 2048,
+    "steps": 5120,
+    "updates": 80,
+    "options": WORK["ppo"]["options"] | {"recurrent_size": 64},
 }
 
 

@@ -55,12 +55,12 @@ def test_it_agrees_with_every_kind_of_policy(case):
         weight.assign(rng.normal(0, 0.4, weight.shape))
     agent.trainer.preprocessor.update(batch, tf.ones(50, bool))
     best.refresh()
-    np.testing.assert_allclose(best(0, 0, *leaves), agent.policy(batch), atol=1e-5)
+    np.testing.assert_allclose(best(0, 0, *leaves)[0], agent.policy(batch), atol=1e-5)
 
     repeated = tf.nest.map_structure(lambda leaf: np.repeat(leaf[:1], 4000, 0), batch)
     leaves = agent.policy.observation_schema.flatten(repeated, "test")
     for policy in (agent.collect_policy, agent.warm_up_policy):
-        ours, theirs = translated(agent, policy, leaves)(0, 0, *leaves), policy(repeated).numpy()
+        ours, theirs = translated(agent, policy, leaves)(0, 0, *leaves)[0], policy(repeated).numpy()
         assert ours.dtype == theirs.dtype and np.isfinite(policy.log_prob(repeated, ours)).all()
         assert np.min(stats.ks_2samp(ours, theirs, method="asymp").pvalue) > 1e-3
 
@@ -72,14 +72,14 @@ def test_each_plain_op_is_tensorflows(name):
     names = [key for key in inspect.signature(op).parameters if key in ("x", "y", "features")]
 
     def function(seed, *arguments):
-        return op(**dict(zip(names, arguments, strict=False)))
+        return [op(**dict(zip(names, arguments, strict=False)))]
 
     found = InNumPy(function, [tf.TensorSpec([5], x.dtype) for x in inputs], tf.Variable(0))(0, 0, *inputs)
-    np.testing.assert_allclose(found, function(None, *inputs), rtol=1e-6, atol=1e-30, strict=True)
+    np.testing.assert_allclose(found[0], function(None, *inputs)[0], rtol=1e-6, atol=1e-30, strict=True)
 
 
 def test_draws_follow_from_the_key_and_the_position_alone():
-    drawn = InNumPy(lambda seed: tf.random.stateless_normal([9], seed), [], tf.Variable(0))
+    drawn = InNumPy(lambda seed: [tf.random.stateless_normal([9], seed)], [], tf.Variable(0))
     first, second, again = drawn(5, 0), drawn(6, 0), drawn(5, 0)
     drawn.restart(1)
     assert np.array_equal(first, again) and len(np.unique([first, second, drawn(5, 0)])) == 27
@@ -97,7 +97,7 @@ def test_draws_follow_from_the_key_and_the_position_alone():
 )
 def test_what_numpy_would_get_wrong_is_refused(function):
     with pytest.raises(Untranslatable):
-        InNumPy(function, [tf.TensorSpec([1])], tf.Variable(0))
+        InNumPy(lambda *given: [function(*given)], [tf.TensorSpec([1])], tf.Variable(0))
 
 
 def in_numpy(agent):

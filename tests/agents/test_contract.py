@@ -239,6 +239,11 @@ class TestSAC(TestTD3):
 
 
 @pytest.mark.slow
+class TestIQL(TestTD3):
+    agent_class, options = tfrl.agents.IQL, {"inverse_temperature": 10}
+
+
+@pytest.mark.slow
 class TestPPO(Contract):
     agent_class, steps_in_64 = tfrl.agents.PPO, 16
 

@@ -10,7 +10,7 @@ from scipy.stats import norm
 
 import tfrl
 from tests.probes import SIGNS, UNIT, recorder, rewinder, same, small, stored, transitions, values
-from tfrl.agents import BC, CQL, DQN, PPO, TD3BC
+from tfrl.agents import BC, CQL, DQN, IQL, PPO, TD3BC
 from tfrl.logs import from_arrays
 from tfrl.testing import GraphMatch, Probe
 
@@ -137,6 +137,15 @@ def test_td3bc_trades_value_against_the_logged_actions():
     agent = small(TD3BC, value_weight=0.48, learning_rate=3e-3, batch_size=256)
     offline(agent, from_arrays(np.zeros((400, 1)), actions, 1 + actions[:, 0]), 1500)
     assert agent.policy(np.zeros((1, 1))).numpy() == pytest.approx(0.2, abs=0.05)
+
+
+@pytest.mark.slow
+def test_iql_values_a_state_at_the_expectile_and_imitates_the_better_actions():
+    """Actions of -0.5 and 0.5 pay -1 and 1. So the 0.7 expectile is 0.4, and their weights stand as 1 to e²."""
+    agent, seen = small(IQL, inverse_temperature=1, learning_rate=3e-3, batch_size=512, tau=0.05), np.zeros((1, 1))
+    offline(agent, from_arrays(0 * SIDES, SIDES / 2, SIDES[:, 0]), 1500)
+    assert agent.value(seen).numpy() == pytest.approx(0.4, abs=0.05)
+    assert agent.policy(seen).numpy() == pytest.approx(np.tanh(1) / 2, abs=0.05)
 
 
 @pytest.mark.slow

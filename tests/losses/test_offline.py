@@ -2,7 +2,7 @@ import numpy as np
 import tensorflow as tf
 
 from tests.losses.loss_case import WEIGHTS, LossCase, columns
-from tfrl.losses import bc, cql, td3bc
+from tfrl.losses import bc, cql, iql, td3bc
 
 
 class OfflineTest(LossCase):
@@ -23,6 +23,16 @@ class OfflineTest(LossCase):
             tape.watch(values := tf.constant(q))
             loss = td3bc.build_actor_loss(values, q + 1, actions, logged, 2.5)
         self.assertAllClose(tape.gradient(loss, values), np.full((4, 1), -2.5 / 4 / np.abs(q).mean()))
+
+    def test_iql(self):
+        v, q, log_probs = columns(3)
+        terms = np.abs(0.7 - (q < v)) * (q - v) ** 2
+        self.check_mean(iql.build_value_loss, terms, ["v_t"], v_t=v, q_t=q, expectile=0.7)
+        factors = np.minimum(np.exp(3 * (q - v)), 5)
+        self.assertTrue(0 < np.mean(factors == 5) < 1)
+        given = {"log_probs_t": log_probs, "q_t": q, "v_t": v, "inverse_temperature": 3.0, "max_weight": 5.0}
+        self.check_mean(iql.build_actor_loss, -factors * log_probs, ["log_probs_t"], **given)
+        self.assertAllClose(iql.build_actor_loss(log_probs, q + 1e4, v, 3.0, 5.0), -5 * log_probs.mean())
 
     def test_cql(self):
         q, actions = np.random.default_rng(0).normal(0, 2, (4, 3)), np.array([[2], [0], [1], [2]])

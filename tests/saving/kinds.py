@@ -43,6 +43,7 @@ DEEP = {
     "PPO": ((NUMBERS, SIGNS), UNEVEN, {"rollout_steps": 4, "epochs": 1}),
     "BC": (IMAGE, DiscreteSpec([2], tf.int64, 0, [1, 2]), {}),
     "TD3BC": (NUMBERS, UNEVEN, {}),
+    "IQL": (NUMBERS, UNEVEN, {}),
     "CQL": (SHOPPER, ITEMS, {}),
 }
 BANDITS = {
@@ -55,7 +56,8 @@ BANDITS = {
     "CatalogBandit": (SHOPPER | {"user": IdSpec()}, CATALOG, {"table_size": 2**10, "forgetting": 0.9}),
 }
 NAMES = [*DEEP, *BANDITS]
-NAMES_BY_VERSION = {"version_1": [name for name in NAMES if name != "CatalogBandit"], "version_2": NAMES}
+_SINCE_2 = {"CatalogBandit", "IQL"}
+NAMES_BY_VERSION = {"version_1": [name for name in NAMES if name not in _SINCE_2], "version_2": NAMES}
 
 
 def trained(name):
@@ -143,6 +145,29 @@ def with_own_models():
     return agent
 
 
+def with_parts():
+    """Agents whose options bring state of their own, by the names of their fixtures."""
+    mixed = {"sign": SIGNS, "amount": UNEVEN}
+    recurrent = tfrl.agents.PPO(NUMBERS, mixed, seed=1, hidden_sizes=(3,), batch_size=4, recurrent_size=2, epochs=1)
+    recurrent.observe(steps(recurrent, seed=0))
+    goals = dict.fromkeys(["achieved_goal", "desired_goal"], NUMBERS) | {"screen": TensorSpec([2, 24, 24], tf.uint8)}
+    options = {"hidden_sizes": (), "batch_size": 4, "buffer_size": 6, "hindsight": True, "encoder": goals_alone}
+    hindsight = tfrl.agents.DQN(goals, SIGNS, seed=1, **options)
+    for seed in range(2):
+        hindsight.observe(steps(hindsight, seed))
+    return {"PPO_recurrent_mixed": recurrent, "DQN_hindsight_frames": hindsight}
+
+
+def goals_alone(spec):
+    inputs = {key: keras.Input(leaf.shape, name=key) for key, leaf in spec.items()}
+    return keras.Model(inputs, keras.layers.Concatenate()([inputs["achieved_goal"], inputs["desired_goal"]]))
+
+
+def parts_portrait(agent):
+    (actions, _), state = agent.policy.step(observations(agent), agent.policy.initial_state(4))
+    return [np.sum(leaf, dtype=np.float64) for leaf in tf.nest.flatten([actions, state, agent.buffer.gather_all()])]
+
+
 def write_fixtures(folder):
     expected = {}
     for name in NAMES:
@@ -154,6 +179,9 @@ def write_fixtures(folder):
         expected[f"{name}_from_tables"] = agent.predict(visits(1))
     (agent := with_own_models()).save(folder / "SAC_with_own_models")
     expected["SAC_with_own_models"] = agent.policy.act([0, 1, 2])
+    for name, agent in with_parts().items():
+        agent.save(folder / name)
+        expected[name] = parts_portrait(agent)
     text = json.dumps(expected, default=lambda array: np.asarray(array).tolist())
     (folder / "expected.json").write_text(text + "\n", encoding="utf-8")
     env = tfrl.envs.make(GraphMatch(), 2)

@@ -104,3 +104,10 @@ def test_an_agent_with_a_users_models_opens_whole(version):
     expected = json.loads((version / "expected.json").read_text())["SAC_with_own_models"]
     np.testing.assert_allclose(agent.policy.act([0, 1, 2]), expected, rtol=1e-5)
     assert agent.actor.encoder is agent.target_critics[1].encoder
+
+
+@pytest.mark.parametrize("name", ["PPO_recurrent_mixed", "DQN_hindsight_frames"])
+@pytest.mark.parametrize("version", VERSIONS[1:], ids=lambda version: version.name)
+def test_an_agent_with_memory_mixed_actions_goals_or_frames_opens_whole(version, name):
+    expected = json.loads((version / "expected.json").read_text())[name]
+    np.testing.assert_allclose(kinds.parts_portrait(tfrl.load(version / name)), expected, rtol=1e-5, atol=1e-5)

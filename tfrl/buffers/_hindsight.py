@@ -62,17 +62,16 @@ class HindsightSampler(NStepSampler):
         first = self._first(replay, batch_size, seed, step)
         chosen, share = tf.unstack(tf.random.stateless_uniform([2, batch_size], choice_seed))
         relabelled, links = chosen < self._numbers.probability, replay.links(first.ids)
-        ahead = tf.cast(share * tf.cast(_steps_left(replay, first.ids, links), tf.float32), tf.int64)
+        left = _steps_left(replay, first.ids, links)
+        ahead, last = tf.cast(share * tf.cast(left, tf.float32), tf.int64), first.ids + links * (left - 1)
         goals = replay.take(first.ids + links * ahead).transitions.next_observation[ACHIEVED]
 
         def read(ids: tf.Tensor) -> tuple[Transition, tf.Tensor, tf.Tensor]:
+            if ids.shape.rank > 1:  # The environment's functions must see no slot beyond the episode.
+                ids = tf.minimum(ids, last[:, None])
             steps, discount = first[:2] if ids is first.ids else replay.take(ids)[:2]
             steps = self._relabel(steps, goals, relabelled)
-            return (
-                steps,
-                discount,
-                links if self.n_step == 1 else replay.links(ids) * tf.cast(~steps.terminated, tf.int64),
-            )
+            return steps, discount, replay.links(ids) * tf.cast(~steps.terminated, tf.int64)
 
         steps, discount = n_steps(read, first.ids, self.n_step)
         return first._replace(transitions=steps, discount=discount)
