@@ -185,5 +185,5 @@ def test_what_lacks_a_state_or_has_a_wrong_one_is_refused(agent):
     for call in (lambda: policy.act(seen), lambda: policy(seen)):
         with pytest.raises(TypeError, match="step"):
             call()
-    with pytest.raises(TypeError, match="tfrl.export"):
+    with pytest.raises(TypeError, match=r"tfrl\.export"):
         policy.to_keras()

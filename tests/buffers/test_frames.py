@@ -81,7 +81,7 @@ def test_any_images_come_back_however_seldom_they_repeat(shape, tmp_path):
 
 def test_in_a_callers_graph_it_cannot_grow():
     buffer = TFUniformReplayBuffer(tf.TensorSpec([32, 32], tf.uint8), share_frames=True)
-    with pytest.raises(TypeError, match="outside tf.function"):
+    with pytest.raises(TypeError, match=r"outside tf\.function"):
         tf.function(buffer.add_batch)(tf.zeros([32, 32], tf.uint8))
 
 

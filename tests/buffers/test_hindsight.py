@@ -142,7 +142,7 @@ def test_refusals():
     agent = recorder()
     with pytest.raises(TypeError, match="no method compute_reward"):
         train(agent, Lacking, 10)
-    with pytest.raises(ValueError, match="empty info.*bonus"):
+    with pytest.raises(ValueError, match=r"empty info.*bonus"):
         train(agent, Needy, 10)
     assert int(agent.env_steps) == 0
     train(agent, Broken, 10)
