@@ -4,7 +4,7 @@ INSTALLED := .venv/.installed
 
 .PHONY: demo test test-quick docs notebooks lint format benchmark scores bandit-benchmark regret intervals log-benchmark
 .PHONY: test-oldest memory crashes races deep-sea pixels pong offline-scores replay-benchmark large-logs catalog pages
-.PHONY: abilities
+.PHONY: abilities time-to-score
 
 demo: $(INSTALLED)
 	@$(BIN)/tfrl train sac Pendulum-v1 --steps 8000 --seed 0 --episodes 100 --out runs/demo --overwrite
@@ -82,8 +82,11 @@ deep-sea: $(INSTALLED)
 pixels: $(INSTALLED)
 	$(BIN)/python benchmarks/pixels.py
 
+time-to-score: $(INSTALLED)
+	$(BIN)/python benchmarks/time_to_score.py
+
 abilities: $(INSTALLED)
-	$(BIN)/python -m pip install --quiet gymnasium-robotics
+	$(BIN)/python -m pip install --quiet gymnasium-robotics "mujoco==3.3.*"
 	$(BIN)/python benchmarks/abilities.py
 
 pong: $(INSTALLED)

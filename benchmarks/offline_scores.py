@@ -20,10 +20,9 @@ def half_uniform(folder: Path) -> tfrl.logs.Log:
     expert = pendulum(folder)
     policy = tfrl.policies.UniformPolicy(expert.observation_spec, expert.action_spec)
     logs = expert, tfrl.logs.collect(policy, "Pendulum-v1", expert.num_episodes, seed=0)
-    fields = ["observations", "actions", "rewards", "next_observations", "terminated", "truncated"]
+    fields = ["observations", "actions", "rewards", "episode_ids", "next_observations", "terminated"]
     joined = {name: np.concatenate([getattr(log, name) for log in logs]) for name in fields}
-    ended = joined["terminated"] | joined["truncated"]
-    return tfrl.logs.from_arrays(**joined, episode_ids=np.cumsum(ended) - ended, action_spec=expert.action_spec)
+    return tfrl.logs.from_arrays(**joined, action_spec=expert.action_spec)
 
 
 def cartpole(folder: Path) -> tfrl.logs.Log:

@@ -9,7 +9,6 @@ import pytest
 from tests import tuning
 
 tuning.before_tensorflow()
-tuning.trim_cache()
 signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell has its background jobs ignore it.
 
 

@@ -90,7 +90,7 @@ def small(kind, observation_spec=UNIT, action_spec=UNIT, **options):
     """Agents that differ only in seed, rate, gamma, tau or schedule share their compiled programs."""
     defaults = {"seed": 0, "hidden_sizes": (16,), "batch_size": 32}
     if issubclass(kind.config_class, tfrl.agents.OffPolicyConfig):
-        defaults |= {"buffer_size": 2000, "learning_starts": 0}
+        defaults |= {"buffer_size": 2000, "learning_starts": 0, "group_updates": 1}
     return kind(observation_spec, action_spec, **defaults | options)
 
 

@@ -8,19 +8,15 @@ A variable that is set already is left alone: `XLA_FLAGS= pytest` compiles as a 
 
 import functools
 import gc
-import hashlib
 import importlib.metadata
 import os
-import platform
-import re
 import runpy
-import shutil
 import sys
 from pathlib import Path
 
+import tfrl
+
 CACHE = Path(__file__).resolve().parent.parent / ".xla_cache"
-CACHE_BYTES = 2 * 10**9
-_INHERITED = "TF_XLA_FLAGS" in os.environ
 
 
 def before_tensorflow():
@@ -37,8 +33,9 @@ def before_tensorflow():
             "--xla_backend_extra_options=xla_cpu_disable_new_fusion_emitters",
         ]
     os.environ.setdefault("XLA_FLAGS", " ".join(flags))
-    if recent and sys.platform == "linux":
-        os.environ.setdefault("TF_XLA_FLAGS", _cache_flags(version))
+    if recent and "TF_XLA_FLAGS" not in os.environ:
+        tfrl.cache_compiled_code(CACHE)
+    os.environ.setdefault("TF_XLA_FLAGS", "")  # So that no command writes to the user's own cache.
 
 
 @functools.cache
@@ -50,20 +47,6 @@ def after_tensorflow():
     tf.debugging.disable_traceback_filtering()
     keras.config.disable_traceback_filtering()
     gc.freeze()
-
-
-def trim_cache():
-    """XLA never removes an entry. Only the process that has chosen the cache empties it, before its tests start."""
-    if not _INHERITED and sum(file.stat().st_size for file in CACHE.glob("*/*")) > CACHE_BYTES:
-        shutil.rmtree(CACHE)
-
-
-def _cache_flags(version):
-    """The cache holds machine code. XLA writes an entry apart and then renames it, so processes can share a folder."""
-    features = re.findall(r"(?m)^(?:flags|Features|model name)\s*:.*", Path("/proc/cpuinfo").read_text())[:2]
-    key = repr((platform.machine(), features, os.environ["XLA_FLAGS"]))
-    folder = CACHE / f"{version}-{hashlib.sha256(key.encode()).hexdigest()[:9]}"
-    return f'--tf_xla_persistent_cache_directory="{folder}" --tf_xla_persistent_cache_device_types=CPU'
 
 
 if __name__ == "__main__":

@@ -28,6 +28,7 @@ if TYPE_CHECKING:
         training,
     )
     from tfrl.data import StepType, Trajectory, Transition
+    from tfrl.internal.xla_cache import cache_compiled_code
     from tfrl.serving import export
     from tfrl.time_steps import PolicyStep, TimeStep
     from tfrl.training import History, Preset, evaluate, load, plot_regret, preset, presets, train, train_offline
@@ -43,6 +44,7 @@ __all__ = [
     "agents",
     "bandits",
     "buffers",
+    "cache_compiled_code",
     "data",
     "envs",
     "evaluate",
@@ -72,6 +74,7 @@ _HOMES = {
     **dict.fromkeys(["Preset", "preset", "presets"], "training"),
     **dict.fromkeys(["PolicyStep", "TimeStep"], "time_steps"),
     "export": "serving",
+    "cache_compiled_code": "internal.xla_cache",
 }
 
 

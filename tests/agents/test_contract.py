@@ -239,6 +239,21 @@ class TestSAC(TestTD3):
 
 
 @pytest.mark.slow
+class TestTQC(TestSAC):
+    agent_class, options = tfrl.agents.TQC, {"alpha": 0.02, "quantiles": 5, "dropped_quantiles": 1}
+
+    def value(self, agent, observations):
+        return np.mean(agent.critics[0](observations, agent.policy(observations)))
+
+
+@pytest.mark.slow
+class TestCrossQ(TestSAC):
+    agent_class = tfrl.agents.CrossQ
+    test_a_target_moves_by_tau = test_targets_follow_gradient_steps_with_three_a_round_and_an_interval_of_four = None
+    check_targets = Contract.check_targets
+
+
+@pytest.mark.slow
 class TestIQL(TestTD3):
     agent_class, options = tfrl.agents.IQL, {"inverse_temperature": 10}
 

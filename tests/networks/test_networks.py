@@ -68,3 +68,16 @@ class NetworkTest(tf.test.TestCase):
     def test_an_encoder_must_make_a_layer(self):
         with self.assertRaisesRegex(TypeError, "Keras 3 layer"):
             Network(tf.TensorSpec([2]), 1, encoder=lambda spec: tf.tanh)
+
+
+def test_batch_renormalisation_follows_its_paper():
+    network = Network(tf.TensorSpec([3]), 1, hidden_sizes=(), normalization="renorm")
+    (layer,), x = network.blocks, np.float32(np.random.default_rng(0).normal([0.5, 9, 0], [2, 1, 9], (50, 3)))
+    mean, deviation = x.mean(0), np.sqrt(x.var(0) + 1e-3)
+    np.testing.assert_allclose(network.features(x, training=True), (x - mean) / deviation, atol=1e-4)
+    np.testing.assert_allclose(layer.moving_mean, moving := 0.01 * mean, rtol=1e-4)
+    usual = np.sqrt(0.99 + 0.01 * x.var(0) + 1e-3)
+    np.testing.assert_allclose(network.features(x), (x - moving) / usual, atol=1e-4)
+    layer.batches.assign(100_000)
+    expected = (x - mean) / deviation * np.clip(deviation / usual, 1 / 3, 3) + np.clip((mean - moving) / usual, -5, 5)
+    np.testing.assert_allclose(network.features(x, training=True), expected, atol=1e-4)

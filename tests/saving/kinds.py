@@ -40,6 +40,8 @@ DEEP = {
     "DDPG": (NUMBERS, UNEVEN, {"encoder": encoder, "normalize_observations": True}),
     "TD3": (UNSORTED, UNEVEN, {"optimizer": keras.optimizers.SGD(1e-4, momentum=0.5)}),
     "SAC": (NUMBERS, UNEVEN, {"activation": keras.activations.gelu, "normalize_observations": True}),
+    "CrossQ": (NUMBERS, UNEVEN, {}),
+    "TQC": (NUMBERS, UNEVEN, {"quantiles": 3, "dropped_quantiles": 1}),
     "PPO": ((NUMBERS, SIGNS), UNEVEN, {"rollout_steps": 4, "epochs": 1}),
     "BC": (IMAGE, DiscreteSpec([2], tf.int64, 0, [1, 2]), {}),
     "TD3BC": (NUMBERS, UNEVEN, {}),
@@ -56,7 +58,7 @@ BANDITS = {
     "CatalogBandit": (SHOPPER | {"user": IdSpec()}, CATALOG, {"table_size": 2**10, "forgetting": 0.9}),
 }
 NAMES = [*DEEP, *BANDITS]
-_SINCE_2 = {"CatalogBandit", "IQL"}
+_SINCE_2 = {"CatalogBandit", "CrossQ", "IQL", "TQC"}
 NAMES_BY_VERSION = {"version_1": [name for name in NAMES if name not in _SINCE_2], "version_2": NAMES}
 
 

@@ -8,6 +8,7 @@ from tfrl.agents._bc import BC, BCConfig
 from tfrl.agents._bootstrapped_dqn import BootstrappedDQN, BootstrappedDQNConfig
 from tfrl.agents._config import ActorCriticConfig, AgentConfig, OffPolicyConfig, OnPolicyConfig
 from tfrl.agents._cql import CQL, CQLConfig
+from tfrl.agents._crossq import CrossQ, CrossQConfig
 from tfrl.agents._ddpg import DDPG, DDPGConfig
 from tfrl.agents._dqn import DQN, DQNConfig
 from tfrl.agents._iql import IQL, IQLConfig
@@ -15,6 +16,7 @@ from tfrl.agents._ppo import PPO, PPOConfig
 from tfrl.agents._sac import SAC, SACConfig
 from tfrl.agents._td3 import TD3, TD3Config
 from tfrl.agents._td3bc import TD3BC, TD3BCConfig
+from tfrl.agents._tqc import TQC, TQCConfig
 from tfrl.agents._wiring import Wiring
 from tfrl.base.options import MaskConfig
 
@@ -28,6 +30,7 @@ __all__ = [
     "SAC",
     "TD3",
     "TD3BC",
+    "TQC",
     "ActorCriticConfig",
     "Agent",
     "AgentConfig",
@@ -35,6 +38,8 @@ __all__ = [
     "BootstrappedDQN",
     "BootstrappedDQNConfig",
     "CQLConfig",
+    "CrossQ",
+    "CrossQConfig",
     "DDPGConfig",
     "DQNConfig",
     "IQLConfig",
@@ -45,5 +50,6 @@ __all__ = [
     "SACConfig",
     "TD3BCConfig",
     "TD3Config",
+    "TQCConfig",
     "Wiring",
 ]

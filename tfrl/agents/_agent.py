@@ -112,7 +112,7 @@ class Agent(BaseAgent):
         action_size: int = 0,
         heads: int | None = None,
         hidden_sizes: Sequence[int] | None = None,
-        normalization: Literal["layer", "batch"] | None = None,
+        normalization: Literal["layer", "batch", "renorm"] | None = None,
         dropout: float = 0.0,
         after: RecurrentEncoder | None = None,
         name: str | None = None,
@@ -125,7 +125,7 @@ class Agent(BaseAgent):
             action_size: For a critic, the width of the actions that it takes after the observations.
             heads: With that many heads on one encoder, it gives `[B, heads, outputs]`.
             hidden_sizes: In place of the config's layers or model.
-            normalization: "layer" or "batch", after each hidden layer.
+            normalization: "layer" or "batch", after each hidden layer; or "renorm", before every dense layer.
             dropout: The share of each hidden layer's outputs to drop in a call with `training=True`.
             after: From `make_recurrent`. The network then takes its outputs in place of observations.
             name: What a save calls it. Without one, it goes by the attribute that holds it.

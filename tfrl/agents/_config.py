@@ -1,7 +1,7 @@
 """The options that deep agents share."""
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, Literal, TypeAlias
 
 import keras
@@ -23,6 +23,12 @@ def _device(name: str, value: Any) -> str:
     return short
 
 
+def _below_1(name: str, value: Any) -> float:
+    if (share := fraction(name, value)) == 1:
+        raise ValueError(f"{name} must be below 1.")
+    return share
+
+
 def _keys(name: str, value: Any) -> Any:
     if value is False:
         return False
@@ -41,6 +47,9 @@ class AgentConfig(NetworkOptions):
     )
     clip_rewards: bool | None = option(
         None, optional(flag), "Learn from rewards clipped to [-1, 1]; scores stay as they are. By default, on Atari."
+    )
+    adam_beta_1: float = option(
+        0.9, _below_1, "With optimizer='adam', the share of its mean gradient that a step keeps."
     )
     network: Model | None = option(
         None, optional(_model), "A function (spec, outputs) to a whole Keras model, in place of the dense layers."
@@ -78,6 +87,11 @@ class OffPolicyConfig(AgentConfig):
     )
     train_every: int = option(1, count, "Transitions, over all environments, between rounds of learning.")
     gradient_steps: int = option(1, count, "Gradient steps in each round.")
+    group_updates: int = option(
+        32,
+        count,
+        "tfrl.train puts rounds off until they have this many gradient steps. 1 if you give either of the two above.",
+    )
     target_update_interval: int = option(1, count, "Gradient steps between moves of the target networks.")
     tau: float = option(0.005, share, "How far each move takes a target network; 1 copies.")
     n_step: int = option(1, count, "Rewards summed in each target before it bootstraps; fewer at an episode's end.")
@@ -91,6 +105,11 @@ class OffPolicyConfig(AgentConfig):
     importance_steps: int = option(100_000, count, "Gradient steps over which that rises to 1, in a straight line.")
     hindsight: bool = option(False, flag, "In a goal environment, replay steps as if later results had been the goal.")
     hindsight_probability: float = option(0.8, fraction, "With hindsight, the share of a batch that gets such a goal.")
+
+    @classmethod
+    def implied_by(cls, given: Mapping[str, Any]) -> dict[str, Any]:
+        has_own_rounds = "train_every" in given or "gradient_steps" in given
+        return super().implied_by(given) | ({"group_updates": 1} if has_own_rounds else {})
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

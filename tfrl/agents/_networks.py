@@ -84,7 +84,8 @@ class Networks(tf.Module):
         config = self._config
         recurrent = RecurrentEncoder(self.preprocessor, size, encoder=config.encoder, raw_inputs=config.raw_inputs)
         self._keep(recurrent.gates, None)
-        self._named.setdefault("recurrent", recurrent)
+        if "recurrent" not in self._named:  # TensorFlow can't track a `setdefault`.
+            self._named["recurrent"] = recurrent
         return recurrent
 
     def make_target(self, network: Network, name: str | None) -> Network:

@@ -62,6 +62,7 @@ class OffPolicyTrainer(Trainer):
         if self._mask_draws is not None:
             self.experience.extras["bootstrap_masks"] = tf.TensorSpec(self._mask_probabilities.shape, tf.bool)
         self.learning_starts = config.learning_starts
+        self._grouped = math.ceil(config.group_updates / config.gradient_steps)  # The rounds that are taken as one.
         if (moments := parts.reward_moments) is not None and isinstance(wiring.network, WithPrior):
             self._reward_scale = ExplorersScale(moments, wiring.network, config.gamma)
         elif moments is not None:
@@ -119,12 +120,14 @@ class OffPolicyTrainer(Trainer):
 
     def due(self, before: Array, num_envs: int, held: Array) -> Array:
         every, larger = self._config.train_every, max if isinstance(before, int) else tf.maximum
-        after = before + num_envs
-        rounds = larger(after, self.learning_starts) // every - larger(before, self.learning_starts) // every
-        return rounds * self._config.gradient_steps
+
+        def groups(steps: Array) -> Array:
+            return (larger(steps, self.learning_starts) // every - self.learning_starts // every) // self._grouped
+
+        return (groups(before + num_envs) - groups(before)) * (self._grouped * self._config.gradient_steps)
 
     def steps_between_rounds(self, num_envs: int) -> float:
-        return self._config.train_every / num_envs
+        return self._grouped * self._config.train_every / num_envs
 
     def count(self, gradient_steps: int | None) -> int:
         return checks.count("gradient_steps", self._config.gradient_steps if gradient_steps is None else gradient_steps)

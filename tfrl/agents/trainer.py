@@ -64,6 +64,7 @@ class Trainer(tf.Module, metaclass=abc.ABCMeta):
             parts.wiring.objectives,
             optimizer=config.optimizer,
             learning_rate=config.learning_rate,
+            adam_beta_1=config.adam_beta_1,
             max_grad_norm=config.max_grad_norm,
             seed=config.seed,
             jit_compile=config.jit_compile,

@@ -55,7 +55,8 @@ NAMES = {
 }
 _DROPPED = ("policy/_arms", "greedy_policy/_arms")  # The action spec says as much.
 # What an agent did before it had these options.
-_OPTIONS = dict.fromkeys(["clip_rewards", "normalize_rewards", "raw_inputs", "share_frames"], False)
+_OPTIONS: dict[str, Json] = dict.fromkeys(["clip_rewards", "normalize_rewards", "raw_inputs", "share_frames"], False)
+_OPTIONS |= {"group_updates": 1}
 # These have come since, and start at 0.
 _COUNTERS = ("exploration/drawn", "exploration/counted", "trainer/unmeasured", "positions")
 _EPSILON = 1e-8  # A normaliser of observations added this to each variance.

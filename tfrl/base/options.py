@@ -78,6 +78,11 @@ class Options:
                     raise TypeError(f"{cls.__name__}.{field.name} needs a type annotation to be the option's default.")
                 setattr(cls, field.name, dataclasses.field(default=default, metadata=field.metadata))
 
+    @classmethod
+    def implied_by(cls, given: Mapping[str, Any]) -> dict[str, Any]:
+        """Internal: the defaults that change because these options were given."""
+        return {}
+
     def __post_init__(self) -> None:
         for field in dataclasses.fields(self):
             if check := field.metadata.get("check"):
@@ -104,6 +109,11 @@ class NetworkOptions(Options):
         None, optional(positive), "Each loss's gradient is scaled down to this global norm."
     )
 
+    @classmethod
+    def implied_by(cls, given: Mapping[str, Any]) -> dict[str, Any]:
+        brings_rate = isinstance(given.get("optimizer"), keras.Optimizer) and "learning_rate" not in given
+        return super().implied_by(given) | ({"learning_rate": own_rate(given["optimizer"])} if brings_rate else {})
+
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class MaskConfig(Options):
@@ -119,9 +129,7 @@ def make_config(kind: type[Config], options: Mapping[str, Any], agent: str) -> C
     names = [field.name for field in dataclasses.fields(kind)]
     for name in options.keys() - set(names):
         raise TypeError(f"{agent} has no option {name!r}. {_hint(name, names)}")
-    if isinstance(optimizer := options.get("optimizer"), keras.Optimizer) and "learning_rate" not in options:
-        options = {**options, "learning_rate": own_rate(optimizer)}
-    return kind(**options)
+    return kind(**{**kind.implied_by(options), **options})
 
 
 def _hint(name: str, names: list[str]) -> str:

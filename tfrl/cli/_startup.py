@@ -5,12 +5,17 @@ import os
 import sys
 from collections.abc import Iterator
 
+from tfrl.internal.xla_cache import cache_compiled_code
+
 
 def import_tensorflow() -> None:
     """Imports TensorFlow, and starts its devices and XLA. Set `TF_CPP_MIN_LOG_LEVEL=0` to see what it logs."""
     if "tensorflow" in sys.modules:
         return
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    if "TF_XLA_FLAGS" not in os.environ:
+        with contextlib.suppress(OSError, ValueError):  # Without a cache it only starts more slowly.
+            cache_compiled_code()
     with quietly():
         import tensorflow as tf
 

@@ -18,7 +18,7 @@ from tfrl.cli._startup import import_tensorflow
 from tfrl.internal import checks
 from tfrl.internal.aliases import Json
 
-_AGENTS = ["SAC", "TD3", "DDPG", "DQN", "BootstrappedDQN", "PPO"]
+_AGENTS = ["SAC", "CrossQ", "TQC", "TD3", "DDPG", "DQN", "BootstrappedDQN", "PPO"]
 # What a run remembers of its command, with the defaults for a new one.
 _SETTINGS = {
     "steps": 20_000,

@@ -45,6 +45,7 @@ class Learner(tf.Module):
         targets: Pairs of a network and its target network, which starts as a copy.
         optimizer: A Keras optimiser's name, or an optimiser to clone.
         learning_rate: A number, or a Keras schedule, which is given `step`.
+        adam_beta_1: For an optimiser that is given as "adam".
         max_grad_norm: Each objective's gradient is scaled down to this global norm.
         tau: How far a target's trainable weights move towards the network's. Its other weights, such
             as moving statistics, are copied.
@@ -64,6 +65,7 @@ class Learner(tf.Module):
         targets: Sequence[tuple[keras.Layer, keras.Layer]] = (),
         optimizer: str | keras.Optimizer = "adam",
         learning_rate: float | LearningRateSchedule = 3e-4,
+        adam_beta_1: float = 0.9,
         max_grad_norm: float | None = None,
         tau: float = 1.0,
         target_update_interval: int = 1,
@@ -92,7 +94,7 @@ class Learner(tf.Module):
         limit = None if max_grad_norm is None else lambda: numbers.max_grad_norm
         self.objective_names = distinct(objective.name for objective in objectives)
         self.minimizers = [
-            Minimizer(objective, objective.optimizer or optimizer, functools.partial(rate, i), limit)
+            Minimizer(objective, objective.optimizer or optimizer, functools.partial(rate, i), limit, adam_beta_1)
             for i, objective in enumerate(objectives)
         ]
         # From the `id` of each weight to its name in a save. An agent puts its own names in place of these.

@@ -33,6 +33,7 @@ class Minimizer:
         optimizer: str | keras.Optimizer,
         rate: Callable[[], tf.Tensor],
         max_grad_norm: Callable[[], tf.Tensor] | None,
+        adam_beta_1: float,
     ) -> None:
         self.objective = objective
         self.layers = [part for part in objective.trains if isinstance(part, keras.Layer)]
@@ -43,7 +44,7 @@ class Minimizer:
             raise ValueError(f"The objective {objective.name!r} has no trainable variables. Build its layers first.")
         self.metric_names: list[str] = []  # Known once the loss has been traced.
         self._rate, self._max_grad_norm = rate, max_grad_norm
-        self.optimizer = make_optimizer(optimizer, rate, self.variables)
+        self.optimizer = make_optimizer(optimizer, rate, self.variables, adam_beta_1)
 
     def propose(self, batch: Any, seed: tf.Tensor, step: tf.Tensor) -> Proposal:
         def idle() -> Proposal:

@@ -15,7 +15,7 @@ from tfrl.internal.runtime.programs import unfused
 from tfrl.internal.runtime.state import State, View
 from tfrl.networks.weights import raw
 
-_BETA_1, _BETA_2, _EPSILON = 0.9, 0.999, 1e-7  # Keras's.
+_BETA_2, _EPSILON = 0.999, 1e-7  # Keras's.
 _SMALL = 2**13  # Entries. Copying a larger gradient into a vector costs more than its own variables do.
 
 
@@ -42,18 +42,21 @@ def own_rate(optimizer: keras.Optimizer) -> Any:
 
 
 def make_optimizer(
-    optimizer: str | keras.Optimizer, rate: Callable[[], tf.Tensor], variables: Sequence[Variable]
+    optimizer: str | keras.Optimizer, rate: Callable[[], tf.Tensor], variables: Sequence[Variable], beta_1: float
 ) -> "FlatAdam | KerasOptimizer":
-    if isinstance(optimizer, str) and optimizer.lower() == "adam" and all(v.dtype == "float32" for v in variables):
-        return FlatAdam(rate, variables)
+    """`beta_1` is for the name "adam"."""
+    if isinstance(optimizer, str) and optimizer.lower() == "adam":
+        if all(variable.dtype == "float32" for variable in variables):
+            return FlatAdam(rate, variables, beta_1)
+        optimizer = keras.optimizers.Adam(beta_1=beta_1)
     return KerasOptimizer(optimizer, rate, variables)
 
 
 class FlatAdam:
     """Keras's Adam, with the moments of all small weights in two vectors. A call pays for each variable it uses."""
 
-    def __init__(self, rate: Callable[[], tf.Tensor], variables: Sequence[Variable]) -> None:
-        self._rate, self._weights = rate, variables
+    def __init__(self, rate: Callable[[], tf.Tensor], variables: Sequence[Variable], beta_1: float) -> None:
+        self._rate, self._weights, self._beta_1 = rate, variables, beta_1
         self._sizes = [raw(variable).shape.num_elements() for variable in variables]
         small = [i for i, size in enumerate(self._sizes) if size <= _SMALL]
         self._groups = [[i] for i in range(len(variables)) if i not in small] + [small] * bool(small)
@@ -69,11 +72,11 @@ class FlatAdam:
     def apply(self, gradients: list[tf.Tensor], number: tf.Tensor) -> None:
         """Makes the update with that number, from 1."""
         number = tf.cast(number, tf.float32)
-        rate = tf.cast(self._rate(), tf.float32) * tf.sqrt(1 - _BETA_2**number) / (1 - _BETA_1**number)
+        rate = tf.cast(self._rate(), tf.float32) * tf.sqrt(1 - _BETA_2**number) / (1 - self._beta_1**number)
         for group, gradient, first, second in zip(
             self._groups, gradients, self.state[::2], self.state[1::2], strict=True
         ):
-            mean = first + (gradient - first) * (1 - _BETA_1)
+            mean = first + (gradient - first) * (1 - self._beta_1)
             square = second + (tf.square(gradient) - second) * (1 - _BETA_2)
             first.assign(mean)
             second.assign(square)

@@ -7,7 +7,7 @@ terminated, as bool, int or float. `gamma`, `alpha` and `weights` are numbers or
 stopped inside, so callers needn't.
 """
 
-from tfrl.losses import bandit, bc, bootstrapped_dqn, cql, ddpg, dqn, iql, ppo, returns, sac, td3, td3bc
+from tfrl.losses import bandit, bc, bootstrapped_dqn, cql, crossq, ddpg, dqn, iql, ppo, returns, sac, td3, td3bc, tqc
 from tfrl.losses._shapes import per_sample
 from tfrl.losses._targets import one_step_target
 
@@ -16,6 +16,7 @@ __all__ = [
     "bc",
     "bootstrapped_dqn",
     "cql",
+    "crossq",
     "ddpg",
     "dqn",
     "iql",
@@ -26,4 +27,5 @@ __all__ = [
     "sac",
     "td3",
     "td3bc",
+    "tqc",
 ]

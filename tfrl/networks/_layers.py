@@ -1,16 +1,18 @@
 """The layers that a `Network` is made of: dense ones, and convolutions for images."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from typing import Any, Literal, TypeAlias, get_args
 
 import keras
 import tensorflow as tf
 
 from tfrl.internal import checks
 from tfrl.internal.aliases import Nest
+from tfrl.networks._renormalization import BatchRenormalization
 from tfrl.specs.types import has_channels_first
 
 Activation: TypeAlias = str | Callable[[tf.Tensor], tf.Tensor]
+Normalization: TypeAlias = Literal["layer", "batch", "renorm"]
 
 
 def fan_in_uniform(inputs: int) -> keras.Initializer:
@@ -70,22 +72,28 @@ _MOST_CELLS = 144  # In the last layer's output, whose size decides that of the 
 def hidden_blocks(
     sizes: Sequence[int], activation: Activation, heads: int | None, normalization: str | None, dropout: float
 ) -> list[keras.Layer]:
-    """For each size a dense layer, any normalisation, the activation, and any dropout."""
-    if normalization not in (None, "layer", "batch"):
-        raise ValueError(f"normalization must be 'layer', 'batch' or None, but is {normalization!r}.")
+    """For each size a dense layer, any normalisation, the activation, and any dropout.
+
+    "renorm" instead comes first, and after each of those blocks.
+    """
+    if normalization not in (None, *get_args(Normalization)):
+        raise ValueError(f"normalization must be 'layer', 'batch', 'renorm' or None, but is {normalization!r}.")
     if checks.fraction("dropout", dropout) == 1:
         raise ValueError("dropout must be below 1, or every output would be dropped.")
     if normalization and heads:
         raise ValueError("normalization would tie the heads together, so it can't be given with heads.")
-    layers = []
+    inside = normalization in ("layer", "batch")
+    layers = [BatchRenormalization(name="normalization")] if normalization == "renorm" else []
     for i, size in enumerate(sizes):
-        own, name = None if normalization else activation, f"hidden_{i}"
+        own, name = None if inside else activation, f"hidden_{i}"
         layers.append(Hidden(size, own, name=name) if heads is None else Parallel(heads, size, own, name=name))
-        if normalization:
+        if inside:
             kind = keras.layers.LayerNormalization if normalization == "layer" else keras.layers.BatchNormalization
             layers += [kind(name=f"normalization_{i}"), keras.layers.Activation(activation, name=f"activation_{i}")]
         if dropout:
             layers.append(keras.layers.Dropout(dropout, name=f"dropout_{i}"))
+        if normalization == "renorm":
+            layers.append(BatchRenormalization(name=f"normalization_{i}"))
     return layers
 
 

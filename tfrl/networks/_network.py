@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any, Literal
+from typing import Any
 
 import keras
 import numpy as np
@@ -15,7 +15,8 @@ from tfrl.internal.runtime.devices import where_xla_runs, without_tf32
 from tfrl.internal.runtime.keras_settings import float32_by_default
 from tfrl.internal.runtime.state import State
 from tfrl.internal.runtime.variables import zeros
-from tfrl.networks._layers import Hidden, ImageEncoder, Parallel, Statistics, hidden_blocks
+from tfrl.networks._layers import Hidden, ImageEncoder, Normalization, Parallel, Statistics, hidden_blocks
+from tfrl.networks._renormalization import BatchRenormalization
 from tfrl.networks.preprocessor import Preprocessor
 from tfrl.networks.reading import FirstLayer, RawInputs, reading_for
 from tfrl.networks.users_models import CriticInputs, call_encoder, call_model, joined, kind_of_model, warn_of_squashing
@@ -24,7 +25,7 @@ from tfrl.specs.nests import map_leaves
 from tfrl.specs.types import is_image
 from tfrl.specs.validation import Schema
 
-_TRAINED_OTHERWISE = (keras.layers.BatchNormalization, keras.layers.Dropout)
+_TRAINED_OTHERWISE = (BatchRenormalization, keras.layers.BatchNormalization, keras.layers.Dropout)
 
 
 class Network(keras.Model):
@@ -43,6 +44,7 @@ class Network(keras.Model):
         hidden_sizes: The widths of the dense layers before the last.
         activation: Their activation, as a Keras name or a function.
         normalization: "layer" or "batch", to normalise each of those layers' outputs before the activation.
+            "renorm" is batch renormalisation of every dense layer's inputs, as in CrossQ.
         dropout: The fraction of those layers' outputs to drop in a call with `training=True`.
         encoder: A function from the spec of the preprocessed observation to a new Keras layer or model.
             Without it and `model`, each image goes through convolutions that suit its size.
@@ -76,7 +78,7 @@ class Network(keras.Model):
         heads: int | None = None,
         hidden_sizes: Sequence[int] = (256, 256),
         activation: str | Callable[..., Any] = "relu",
-        normalization: Literal["layer", "batch"] | None = None,
+        normalization: Normalization | None = None,
         dropout: float = 0.0,
         encoder: Callable[[Spec], keras.Layer] | None = None,
         encoder_of: "Network | None" = None,

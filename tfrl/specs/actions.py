@@ -24,7 +24,7 @@ from tfrl.specs.types import (
 Kind = Literal["continuous", "unbounded", "discrete", "multi-discrete", "mixed"]
 
 _REMEDIES: dict[Kind, str] = {
-    "continuous": "Continuous actions need SAC, TD3, DDPG or PPO or, for a log, IQL, TD3BC or BC.",
+    "continuous": "Continuous actions need SAC, CrossQ, TQC, TD3, DDPG or PPO or, for a log, IQL, TD3BC or BC.",
     "unbounded": (
         "SAC, TD3 and DDPG squash each action into a range, so every bound must be finite. "
         "Give the action space bounds, or use PPO, which takes unbounded actions. "

@@ -73,6 +73,11 @@ def direct_calls_work() -> bool:
             return False
 
 
+def has_started() -> bool:
+    """Whether TensorFlow has run anything, and so has read its flags."""
+    return bool(_runtime and getattr(_runtime(), "_initialized", False))
+
+
 def under_xla() -> bool:
     """Whether ops made now are for XLA to compile."""
     return bool(_in_xla_context) and not tf.executing_eagerly() and _in_xla_context(tf.compat.v1.get_default_graph())
