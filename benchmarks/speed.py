@@ -3,46 +3,50 @@
 import argparse
 import statistics
 import sys
-from typing import Any
+from collections.abc import Container
+from typing import Any, NamedTuple
 
 import harness
 
-# Each contestant's package, the environment that it is installed in, and what runs the task.
+SINGLY, GROUPED = ({"train_every": count, "gradient_steps": count} for count in (1, 32))
+
+
+class Contestant(NamedTuple):
+    package: str
+    peers: str | None  # The environment that it is installed in.
+    rows: Container[str]
+    backend: str = "gymnasium"
+    options: dict[str, int] = {}
+    rival: str = "tfrl"  # Whose speed its ratio is of.
+
+
+SACS = {"sac", "sac-small"}
+PLAIN = SACS | {"td3", "dqn", "ppo"}
 CONTESTANTS = {
-    "tfrl": ("tfrl", None, "gymnasium"),
-    "tfrl, in the graph": ("tfrl", None, "tf"),
-    "SBX": ("sbx-rl", "deep", "gymnasium"),
-    "Stable-Baselines3": ("stable-baselines3", "deep", "gymnasium"),
-    "sb3-contrib": ("sb3-contrib", "deep", "gymnasium"),
-    "TF-Agents": ("tf-agents", "tf_agents", "gym"),
-    "Rejax, in the graph": ("rejax", "rejax", "gymnax"),
-    "the environments alone": ("gymnasium", None, "gymnasium"),
-}
-# Those who don't run on every row.
-ONLY = {
-    "tfrl, in the graph": ["sac-small", "dqn", "ppo"],
-    "Stable-Baselines3": ["sac", "sac-small", "td3", "dqn", "ppo"],
-    "SBX": ["sac", "sac-rounds", "sac-small", "td3", "dqn", "ppo"],
-    "sb3-contrib": ["recurrent"],
-    "TF-Agents": ["sac", "sac-small"],
-    "Rejax, in the graph": ["ppo"],
-    "the environments alone": ["ppo"],
+    "tfrl": Contestant("tfrl", None, PLAIN | {"recurrent"}),
+    "tfrl, one update a step": Contestant("tfrl", None, SACS, options=SINGLY),
+    "tfrl, in the graph": Contestant("tfrl", None, {"sac-small", "dqn", "ppo"}, "tf"),
+    "SBX": Contestant("sbx-rl", "deep", PLAIN),
+    "SBX, 32 updates every 32 steps": Contestant("sbx-rl", "deep", SACS | {"td3"}, options=GROUPED),
+    "Stable-Baselines3": Contestant("stable-baselines3", "deep", PLAIN),
+    "sb3-contrib": Contestant("sb3-contrib", "deep", {"recurrent"}),
+    "TF-Agents": Contestant("tf-agents", "tf_agents", SACS, "gym", SINGLY),
+    "Rejax, in the graph": Contestant("rejax", "rejax", {"ppo"}, "gymnax", rival="tfrl, in the graph"),
+    "the environments alone": Contestant("gymnasium", None, {"ppo"}),
 }
 
 
-def pendulum(agent: str, width: int, every: int, **options: Any) -> dict[str, Any]:
-    options |= {"hidden_sizes": [width] * 2, "batch_size": 256, "learning_starts": 300}
-    options |= {"train_every": every, "gradient_steps": every}
-    title = f"{agent} {width}x{width}, " + ("1 update a step" if every == 1 else f"{every} updates every {every} steps")
-    work = {"title": title, "agent": agent, "env": "Pendulum-v1", "num_envs": 1, "options": options}
-    return work | {"first_round": 300 + every, "warm_up": 50, "steps": 200, "updates": 200}
+def pendulum(agent: str, width: int, **options: Any) -> dict[str, Any]:
+    """One update for each step, in each library's default grouping."""
+    options |= {"hidden_sizes": [width] * 2, "batch_size": 256, "learning_starts": 320}
+    work = {"title": f"{agent} {width}x{width}", "agent": agent, "env": "Pendulum-v1", "num_envs": 1}
+    return work | {"options": options, "first_round": 352, "warm_up": 64, "steps": 320, "updates": 320}
 
 
 WORK = {
-    "sac": pendulum("SAC", 256, 1),
-    "sac-rounds": pendulum("SAC", 256, 50),
-    "sac-small": pendulum("SAC", 64, 1),
-    "td3": pendulum("TD3", 256, 1, action_noise=0.1),
+    "sac": pendulum("SAC", 256),
+    "sac-small": pendulum("SAC", 64),
+    "td3": pendulum("TD3", 256, action_noise=0.1),
     "dqn": {
         "title": "DQN 256x256, 128 updates every 256 steps",
         "agent": "DQN",
@@ -89,9 +93,10 @@ WORK["recurrent"] = WORK["ppo"] | {
 def race(names: list[str], work: dict[str, Any], repeats: int) -> dict[str, dict[str, Any]]:
     entries, results = {}, {}
     for name in names:
-        package, peers, backend = CONTESTANTS[name]
+        package, peers, _, backend, options, _ = CONTESTANTS[name]
+        own = {"seed": 0, "backend": backend, "options": work["options"] | options}
         python = sys.executable if peers is None else harness.peers_python(peers)
-        entries[name] = python, "contestant.py", package, {**work, "seed": 0, "backend": backend}
+        entries[name] = python, "contestant.py", package, work | own
     for name, (start, *runs) in harness.race(entries, repeats).items():
         if name != "the environments alone" and (updates := {run["updates"] for run in runs}) != {work["updates"]}:
             sys.exit(f"{name} made {updates} updates and not {work['updates']}, so the work isn't the same.")
@@ -111,12 +116,11 @@ def main() -> None:
         "| work | library | steps/s, median (range) | tfrl's ratio | first update, s | peak, MB |\n" + "|---" * 6 + "|"
     )
     for row in arguments.work:
-        work, names = WORK[row], [name for name in CONTESTANTS if row in ONLY.get(name, WORK)]
+        work, names = WORK[row], [name for name, contestant in CONTESTANTS.items() if row in contestant.rows]
         results = race([name for name in names if name not in arguments.without], work, arguments.repeats)
         medians = {name: statistics.median(result["rates"]) for name, result in results.items()}
         for name, result in results.items():
-            rival = "tfrl, in the graph" if name.endswith("in the graph") else "tfrl"
-            peer = not name.startswith("tfrl")
+            rival, peer = CONTESTANTS[name].rival, not name.startswith("tfrl")
             cells = [
                 work["title"] if name == "tfrl" else "",
                 f"{name} ({result['version']})" if peer else name,

@@ -169,6 +169,12 @@ class Bandit(BaseAgent):
         # An empty list has no width to check.
         empty = all(isinstance(given, list) and not given for given in (contexts, actions, rewards))
         with self.call_lock:
+            if self.workers.count == 1 and (leaves := self.inputs.one_row.outcome(contexts, actions, rewards)):
+                self.begin_call("update")
+                self.require_rewards(leaves[-1], "update")
+                self.intake.learn_row(leaves)
+                self.ledger.note_live(leaves, self.inputs.fingerprints)
+                return
             with self.workers.all_or_none():
                 self.begin_call("update")
                 inputs, (contexts, names) = self.inputs, self._as_contexts(contexts)
@@ -397,7 +403,7 @@ class Bandit(BaseAgent):
     def require_rewards(self, rewards: np.ndarray, caller: str) -> None:
         """Internal: refuses rewards that its model can't learn from."""
         low, high = self._model.reward_range
-        if np.isfinite(low) and (outside := (rewards < low) | (rewards > high)).any():
+        if low > -np.inf and (outside := (rewards < low) | (rewards > high)).any():
             raise ValueError(
                 f"{caller}: 'reward' is {rewards[outside][0]} in row {outside.argmax()}, but {type(self).__name__} "
                 f"takes rewards from {low:g} to {high:g}. Rescale them, or use LinearThompson."

@@ -9,6 +9,7 @@ import tensorflow as tf
 
 from tfrl.bandits._indicators import Indicator, codes, lacking_in
 from tfrl.bandits._limits import Limits
+from tfrl.bandits._one_row import OneRow
 from tfrl.bandits._problem import Problem
 from tfrl.internal.aliases import Array, Nest
 from tfrl.internal.ledger import fingerprints
@@ -32,6 +33,7 @@ class Inputs:
 
     def __init__(self, problem: Problem) -> None:
         self.problem, self._features, self.limits = problem, problem.features, Limits(problem)
+        self.one_row = OneRow(problem)
 
     def features(self, contexts: Nest, caller: str, layout: Layout) -> tuple[list[Any], bool]:
         """The checked leaves `[B, ...]` of the features, and whether one context was given without a batch axis."""

@@ -46,6 +46,7 @@ class Intake:
         compiled = functools.partial(Compiled, jit_compile=config.jit_compile)
         self._take, self._settle, self._score = map(compiled, (self._take_ops, self._settle_ops, self._score_ops))
         self._expect = compiled(lambda *leaves: [model.expected(self._rows.pack(leaves))])
+        self._first_of_one = np.array([0, 1], np.int64)
         shared = workers.count > 1 and model.evidence()
         self.pool = Pool(workers, problem, model, blank(), jit_compile=config.jit_compile) if shared else None
 
@@ -81,6 +82,11 @@ class Intake:
             if last:
                 return metrics
             start += size
+
+    def learn_row(self, leaves: Sequence[np.ndarray]) -> None:
+        """`learn`, for a lone worker's one row of numbers."""
+        if self._take(self._first_of_one, *leaves)[0].numpy():
+            self.settle()
 
     def _note_positions(self, columns: list[np.ndarray]) -> None:
         """Updates the positions' effects with every worker's `columns`. A worker without pages has none."""

@@ -123,10 +123,15 @@ class BanditPolicy(Policy):
         if not tf.executing_eagerly():
             raise TypeError(f"{caller} returns NumPy values. Inside a tf.function, call policy(observations).")
         with self.call_lock:
-            leaves, single = self._inputs.contexts(self.from_table(observation), caller, ONE_OR_BATCH, slots=k or 1)
             self.random_salt.follow_fork()
-            indices, probabilities = self.call_in_chunks(functools.partial(self._draw, k=k or 1, salted=salted), leaves)
-            if np.isnan(probabilities).any():
+            if k is None and (row := self._inputs.one_row.context(observation)) is not None:
+                single, (indices, probabilities) = observation.ndim == 1, self._draw(row, k=1, salted=salted)
+                indices, probabilities = indices.numpy(), probabilities.numpy()
+            else:
+                leaves, single = self._inputs.contexts(self.from_table(observation), caller, ONE_OR_BATCH, slots=k or 1)
+                draw = functools.partial(self._draw, k=k or 1, salted=salted)
+                indices, probabilities = self.call_in_chunks(draw, leaves)
+            if np.count_nonzero(np.isnan(probabilities)):
                 raise FloatingPointError(f"{caller}: the bandit's model gives probabilities that aren't finite.")
             found = categories(self.action_coding.spec, indices), probabilities
         return [x[0 if single else slice(None), slice(None) if k else 0] for x in found]

@@ -24,6 +24,7 @@ from tfrl.learners._objective import Metrics, Objective, check_objectives
 from tfrl.learners._parallel import propose_together
 from tfrl.learners._targets import Targets
 from tfrl.learners.optimizers import check_rate, own_rate
+from tfrl.networks.moments import steady_moments
 from tfrl.networks.weights import Trainability, layers_in, raw
 from tfrl.specs.nests import distinct
 
@@ -227,7 +228,8 @@ class Learner(tf.Module):
         step = self.step + 1
         statistics = [variable.read_value() for variable in self._statistics]
         if self.workers.strategy is None:
-            proposals = [m.propose(batch, seed, step) for m, seed in zip(self.minimizers, seeds, strict=True)]
+            with steady_moments():
+                proposals = [m.propose(batch, seed, step) for m, seed in zip(self.minimizers, seeds, strict=True)]
         else:
             parts = (self.workers, self.minimizers, self._statistics)
             proposals = propose_together(*parts, batch, seeds, step, jit_compile=self._jit_compile)

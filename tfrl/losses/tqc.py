@@ -28,7 +28,8 @@ def build_target(
     each = axes.each(log_prob_tp1=log_prob_tp1, rewards_tp1=rewards_tp1, dones_tp1=dones_tp1, gamma=gamma, alpha=alpha)
     log_prob_tp1, rewards_tp1, dones_tp1, gamma, alpha = (x[:, None] for x in each)
     rows, critics, quantiles = tf.unstack(tf.shape(z_tp1))
-    kept = tf.sort(tf.reshape(z_tp1, [rows, critics * quantiles]))[:, : critics * (quantiles - dropped)]
+    # On a CPU, XLA's top_k is much quicker than its sort.
+    kept = -tf.math.top_k(-tf.reshape(z_tp1, [rows, critics * quantiles]), critics * (quantiles - dropped)).values
     return one_step_target(rewards_tp1, kept - alpha * log_prob_tp1, dones_tp1, gamma)
 
 

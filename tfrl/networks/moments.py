@@ -1,6 +1,9 @@
 """Running statistics, for normalisers."""
 
+import contextlib
+import threading
 import types
+from collections.abc import Iterator
 
 import keras
 import numpy as np
@@ -11,6 +14,7 @@ from tfrl.internal.runtime.variables import unmirrored
 from tfrl.internal.runtime.workers import current_workers
 
 CLIP = 10.0  # A normalised value is kept within this.
+_steady = threading.local()
 
 
 class Moments(tf.Module):
@@ -68,6 +72,21 @@ class Moments(tf.Module):
             own.count.assign(tf.zeros_like(own.count))
 
     def standardize(self, values: tf.Tensor) -> tf.Tensor:
-        # The floor follows the mean, so that it suits any unit. A spread below it is the rounding of that mean.
-        variance = tf.maximum(self.variance, tf.square(1e-12 * self.mean) + 1e-60)
-        return tf.clip_by_value((tf.cast(values, tf.float64) - self.mean) * tf.math.rsqrt(variance), -CLIP, CLIP)
+        scales, key = getattr(_steady, "scales", {}), (id(self), tf.compat.v1.get_default_graph())
+        if key not in scales:
+            # The floor follows the mean, so that it suits any unit. A spread below it is the rounding of that mean.
+            scales[key] = tf.math.rsqrt(tf.maximum(self.variance, tf.square(1e-12 * self.mean) + 1e-60))
+        return tf.clip_by_value((tf.cast(values, tf.float64) - self.mean) * scales[key], -CLIP, CLIP)
+
+
+@contextlib.contextmanager
+def steady_moments() -> Iterator[None]:
+    """A context in which no `Moments` move, so that each one's scale is traced once.
+
+    XLA would hoist each copy out of a loop by itself, and then miss that two forward passes are the same.
+    """
+    _steady.scales = {}
+    try:
+        yield
+    finally:
+        vars(_steady).pop("scales", None)

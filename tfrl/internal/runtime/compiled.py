@@ -51,11 +51,11 @@ class Compiled:
             with outside_strategy():
                 return self._function(*map(tf.convert_to_tensor, arguments), **constants)
         key = (*[(tuple(value.shape), value.dtype) for value in arguments], *constants.items(), self._variant())
-        if key not in self._traces:
+        if (trace := self._traces.get(key)) is None:
             signature = [tf.TensorSpec(value.shape, value.dtype) for value in arguments]
             function = functools.partial(self._function, **constants)
-            self._traces[key] = _Trace(function, signature, self._jit_compile)
-        return self._traces[key](arguments)
+            trace = self._traces[key] = _Trace(function, signature, self._jit_compile)
+        return trace(arguments)
 
     def __getstate__(self) -> dict[str, object]:
         return vars(self) | {"_traces": {}}
