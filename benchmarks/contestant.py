@@ -56,6 +56,7 @@ BUILDERS = {
     "gymnasium": environments_alone,
     "sbx-rl": peers.baselines,
     "stable-baselines3": peers.baselines,
+    "sb3-contrib": peers.baselines,
     "rejax": peers.rejax_ppo,
     "tf-agents": peers.tf_agents_sac,
 }

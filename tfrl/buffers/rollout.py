@@ -74,11 +74,11 @@ class RolloutBuffer(BufferContents):
         self._held.assign_sub(count)
 
     def count(self) -> int:
-        return int(self._held.numpy())
+        return int(self._held.value().numpy())  # A third of the time of the variable's own `numpy`.
 
     def shape(self) -> tuple[int, int]:
         with tf.init_scope():
-            return tuple(self._size.numpy().tolist())
+            return tuple(self._size.value().numpy().tolist())
 
     def reserve(self, steps: int, num_envs: int, caller: str) -> None:
         """Makes room for that many more steps. The size depends only on how many that makes in all."""

@@ -27,8 +27,6 @@ _MOST_STEPS, _MOST_TRANSITIONS = 2048, 2**16  # In one call, whose log of them h
 class GraphLoop(EnvLoop):
     """For any agent. Each call runs as many steps as take a moment, and the run doesn't depend on how many that is."""
 
-    _pace = 1  # How many steps to take in the next call.
-
     def __init__(self, agent: BaseAgent, env: Environment, steps: int, group: InGraph) -> None:
         super().__init__(agent, env, steps, ())
         group.move_to(agent.env_steps.device)
@@ -40,11 +38,11 @@ class GraphLoop(EnvLoop):
         held = self._held
         super().resume()
         if self._held > held:
-            self._pace = 1  # A user may have overfilled the rollout, which then has another shape until its round.
+            self._simulation.pace = 1  # A user may have overfilled the rollout, which then has another shape until its round.
 
     def advance(self, most: int) -> int:
         agent, env, rows = self.agent, self._env, self._env.num_envs
-        steps = min(most, self._pace, self._simulation.most_steps)
+        steps = min(most, self._simulation.pace, self._simulation.most_steps)
         if (warm_up := -((self.env_steps - agent.steps_before_learning()) // rows)) > 0:
             steps = min(steps, warm_up)
         start = time.perf_counter()
@@ -58,7 +56,7 @@ class GraphLoop(EnvLoop):
         self._record(_Progress(*results[:fields]), results[fields], results[fields + 1 :])
         # Steps of the warm-up say nothing about the cost of those that learn.
         rate = steps / (time.perf_counter() - start)
-        self._pace = 1 if steps == warm_up else min(self._next_pace(self._pace, rate), _MOST_STEPS)
+        self._simulation.pace = 1 if steps == warm_up else min(self._next_pace(self._simulation.pace, rate), _MOST_STEPS)
         return steps
 
     def _record(self, log: "_Progress", lengths: np.ndarray, observations: list[np.ndarray]) -> None:
@@ -105,6 +103,7 @@ class _Simulation:
     def __init__(self, agent: BaseAgent, group: InGraph) -> None:
         self.group, self._agent, (jit_compile, variant) = group, agent, agent.program_options()
         self.most_steps = min(max(_MOST_TRANSITIONS // group.size, 1), _MOST_STEPS)
+        self.pace = 1  # How many steps to take in the next call.
         self.run = Compiled(self._run_ops, jit_compile=jit_compile, variant=lambda: (variant(), group.lengths.ref()))
         self.problems: list[str] = []  # What it means when each check of a step fails. They are known once traced.
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import math
 import os
 import warnings
@@ -140,6 +141,10 @@ class Run:
                 if self._folder is not None and not plan.checkpoint_every and left and self._folder.overdue():
                     loop.flush()
                     self._folder.write()
+            hooks = plan.callback_every, plan.checkpoint_every, plan.eval_every
+            if alone and left and not (caught or any(self._crossed(start, every) for every in hooks)):
+                self._note(loop.take_means(last=False))  # No one else gets the agent, so the loop needn't pause.
+                continue
             stop = not self._pause(start, last=not left) or bool(caught)
             if not left or any(self.workers.poll(stop)):
                 return
@@ -149,11 +154,7 @@ class Run:
         """Does what has fallen due since the counter was at `start`, and returns whether to go on."""
         loop, plan = self._loop, self._plan
         loop.flush()
-        now = loop.counter()
-
-        def crossed(every: int | None) -> bool:
-            return every is not None and now // every > start // every
-
+        crossed = functools.partial(self._crossed, start)
         row = loop.take_means(last=last) if plan.log_every and (last or crossed(plan.log_every)) else {}
         try:
             if self.workers.is_chief and plan.eval_every and (last or crossed(plan.eval_every)):
@@ -166,8 +167,15 @@ class Run:
             row |= noted | (loop.take_means(last=False) if plan.log_every and not go_on else {})
             return go_on
         finally:  # After the callbacks, since a row that has been written can't gain their numbers.
-            if row:
-                loop.history.step_rows.append({k: x for k, x in loop.metrics().items() if k != "episodes"} | row)
+            self._note(row)
+
+    def _crossed(self, start: int, every: int | None) -> bool:
+        return every is not None and self._loop.counter() // every > start // every
+
+    def _note(self, row: dict[str, float]) -> None:
+        if row:
+            metrics = {name: x for name, x in self._loop.metrics().items() if name != "episodes"}
+            self._loop.history.step_rows.append(metrics | row)
 
     def _call_back(self, metrics: Metrics) -> tuple[bool, dict[str, float]]:
         """Returns whether to go on, and the numbers in the dicts that the callbacks returned, but for those given."""
