@@ -3,7 +3,7 @@
 import argparse
 import statistics
 import sys
-from collections.abc import Container
+from collections.abc import Container, Mapping
 from typing import Any, NamedTuple
 
 import harness
@@ -16,7 +16,7 @@ class Contestant(NamedTuple):
     peers: str | None  # The environment that it is installed in.
     rows: Container[str]
     backend: str = "gymnasium"
-    options: dict[str, int] = {}
+    options: Mapping[str, int] = {}
     rival: str = "tfrl"  # Whose speed its ratio is of.
 
 
@@ -94,7 +94,7 @@ def race(names: list[str], work: dict[str, Any], repeats: int) -> dict[str, dict
     entries, results = {}, {}
     for name in names:
         package, peers, _, backend, options, _ = CONTESTANTS[name]
-        own = {"seed": 0, "backend": backend, "options": work["options"] | options}
+        own = {"seed": 0, "backend": backend, "options": {**work["options"], **options}}
         python = sys.executable if peers is None else harness.peers_python(peers)
         entries[name] = python, "contestant.py", package, work | own
     for name, (start, *runs) in harness.race(entries, repeats).items():

@@ -248,14 +248,16 @@ class TestTQC(TestSAC):
 
 @pytest.mark.slow
 class TestCrossQ(TestSAC):
-    agent_class = tfrl.agents.CrossQ
+    """The statistics of small batches are noisy, so it needs larger ones and smaller steps."""
+
+    agent_class, options, steps = tfrl.agents.CrossQ, {"alpha": 0.02, "batch_size": 128, "learning_rate": 1e-3}, 4800
     test_a_target_moves_by_tau = test_targets_follow_gradient_steps_with_three_a_round_and_an_interval_of_four = None
     check_targets = Contract.check_targets
 
 
 @pytest.mark.slow
 class TestIQL(TestTD3):
-    agent_class, options = tfrl.agents.IQL, {"inverse_temperature": 10}
+    agent_class, options, steps = tfrl.agents.IQL, {"learning_rate": 2e-3}, 3200
 
 
 @pytest.mark.slow

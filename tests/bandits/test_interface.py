@@ -213,3 +213,22 @@ def test_a_refused_call_names_the_cause_and_changes_nothing(call, message):
     with pytest.raises((TypeError, ValueError), match=message):
         call(bandit)
     assert snapshot(bandit) == before and bandit.action_spec.maximum == ARMS - 1
+
+
+def test_one_plain_row_gives_what_any_other_form_does():
+    arms, rng = tfrl.specs.DiscreteSpec((), tf.int64, -1, 1), np.random.default_rng(0)
+    quick, usual = (tfrl.bandits.LinUCB(2, arms, seed=0, min_probability=0.1) for _ in range(2))
+    for i, context in enumerate(rng.normal(size=(30, 2))):
+        context = [context, np.float32(context), context[None]][i % 3]
+        np.testing.assert_equal(decision := quick.choose(context), usual.choose(context.tolist()))
+        reward = decision.action * context.sum()
+        assert quick.inputs.one_row.outcome(context, decision.action, reward)
+        quick.update(context, decision.action, reward)
+        usual.update(context.tolist(), decision.action, reward)
+    np.testing.assert_array_equal(quick.predict(np.eye(2)), usual.predict(np.eye(2)))
+    np.testing.assert_equal(quick.ledger.to_arrays(), usual.ledger.to_arrays())
+    good = np.ones(2)
+    for wrong in [(good, 2, 1), (good, 0.5, 1), (good, 0, np.nan), (good * np.inf, 0, 1), (good * 1e300, 0, 1)]:
+        with pytest.raises(ValueError, match="update"):
+            quick.update(*wrong)
+    assert int(quick.env_steps) == 30

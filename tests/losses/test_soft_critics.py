@@ -1,4 +1,5 @@
 import numpy as np
+import tensorflow as tf
 
 from tests.losses.loss_case import DONES, LossCase, columns, huber
 from tfrl.losses import crossq, tqc
@@ -28,6 +29,8 @@ class SoftCriticsTest(LossCase):
             error = target[row, m] - Z[row, critic, n]
             terms[row] += abs((2 * n + 1) / 10 - (error < 0)) * huber(error) / 30
         self.check_mean(tqc.build_critic_loss, terms, ["z_t"], z_t=Z, target=target)
+        slopes = tf.test.compute_gradient(lambda z: tqc.build_critic_loss(z, target), [tf.constant(Z)], 1e-6)
+        self.assertAllClose(*slopes)
 
     def test_tqc_actor(self):
         terms = 0.3 * LOG_PROBS - Z.mean((1, 2))[:, None]

@@ -152,17 +152,12 @@ def with_parts():
     mixed = {"sign": SIGNS, "amount": UNEVEN}
     recurrent = tfrl.agents.PPO(NUMBERS, mixed, seed=1, hidden_sizes=(3,), batch_size=4, recurrent_size=2, epochs=1)
     recurrent.observe(steps(recurrent, seed=0))
-    goals = dict.fromkeys(["achieved_goal", "desired_goal"], NUMBERS) | {"screen": TensorSpec([2, 24, 24], tf.uint8)}
-    options = {"hidden_sizes": (), "batch_size": 4, "buffer_size": 6, "hindsight": True, "encoder": goals_alone}
+    goals = dict.fromkeys(["achieved_goal", "desired_goal"], NUMBERS) | {"screen": TensorSpec([32, 32], tf.uint8)}
+    options = {"hidden_sizes": (), "batch_size": 4, "buffer_size": 6, "hindsight": True, "optimizer": "sgd"}
     hindsight = tfrl.agents.DQN(goals, SIGNS, seed=1, **options)
     for seed in range(2):
         hindsight.observe(steps(hindsight, seed))
     return {"PPO_recurrent_mixed": recurrent, "DQN_hindsight_frames": hindsight}
-
-
-def goals_alone(spec):
-    inputs = {key: keras.Input(leaf.shape, name=key) for key, leaf in spec.items()}
-    return keras.Model(inputs, keras.layers.Concatenate()([inputs["achieved_goal"], inputs["desired_goal"]]))
 
 
 def parts_portrait(agent):

@@ -50,8 +50,8 @@ class CrossQ(SoftActorCritic):
         action_tp1, log_prob_tp1 = self._sample(batch.next_observation, seed)
         # In one batch, the steps and the next ones are normalised by the same statistics.
         pairs = (batch.observation, batch.action), (batch.next_observation, tf.stop_gradient(action_tp1))
-        both = map_leaves(lambda *halves: tf.concat(halves, 0), *pairs)
-        q_t, q_tp1 = tf.split(tf.concat(values(self.critics, *both, training=True), 1), 2)
+        observations, actions = map_leaves(lambda *halves: tf.concat(halves, 0), *pairs)
+        q_t, q_tp1 = tf.split(tf.concat(values(self.critics, observations, actions, training=True), 1), 2)
         step = q_t, q_tp1, log_prob_tp1, batch.reward, batch.terminated, batch.discount, self.scaled_alpha
         metrics = {"q": self.reward_unit * tf.reduce_mean(batch.weight * tf.reduce_min(q_t, 1))}
         errors = tf.reduce_mean(tf.abs(crossq.build_td_errors(*step)), 1)

@@ -7,7 +7,7 @@ import tensorflow as tf
 from tensorflow import Tensor
 
 from tfrl.losses._shapes import Axes
-from tfrl.losses._targets import huber, one_step_target
+from tfrl.losses._targets import one_step_target
 
 __all__ = ["build_actor_loss", "build_critic_loss", "build_target"]
 
@@ -44,7 +44,8 @@ def build_critic_loss(z_t: Tensor, target: Tensor, weights: Tensor = 1.0) -> Ten
     quantiles = tf.cast(tf.shape(z_t)[2], z_t.dtype)
     levels = (tf.range(quantiles)[:, None] + 0.5) / quantiles
     errors = tf.stop_gradient(target)[:, None, None] - z_t[..., None]
-    losses = tf.where(errors < 0, 1 - levels, levels) * huber(errors)
+    slopes = tf.stop_gradient(tf.clip_by_value(errors, -1, 1))  # The Huber loss's, which makes its gradient cheap.
+    losses = tf.where(errors < 0, 1 - levels, levels) * slopes * (errors - slopes / 2)
     return tf.reduce_mean(axes.floats("weights", weights, "B") * tf.reduce_mean(losses, [1, 2, 3]))
 
 

@@ -38,7 +38,9 @@ class GraphLoop(EnvLoop):
         held = self._held
         super().resume()
         if self._held > held:
-            self._simulation.pace = 1  # A user may have overfilled the rollout, which then has another shape until its round.
+            self._simulation.pace = (
+                1  # A user may have overfilled the rollout, which then has another shape until its round.
+            )
 
     def advance(self, most: int) -> int:
         agent, env, rows = self.agent, self._env, self._env.num_envs
@@ -56,7 +58,9 @@ class GraphLoop(EnvLoop):
         self._record(_Progress(*results[:fields]), results[fields], results[fields + 1 :])
         # Steps of the warm-up say nothing about the cost of those that learn.
         rate = steps / (time.perf_counter() - start)
-        self._simulation.pace = 1 if steps == warm_up else min(self._next_pace(self._simulation.pace, rate), _MOST_STEPS)
+        self._simulation.pace = (
+            1 if steps == warm_up else min(self._next_pace(self._simulation.pace, rate), _MOST_STEPS)
+        )
         return steps
 
     def _record(self, log: "_Progress", lengths: np.ndarray, observations: list[np.ndarray]) -> None:
