@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import tfrl
-from tests.probes import AS_THEY_ARE, rewinder, small_sac, transitions
+from tests.probes import AS_THEY_ARE, rewinder, small, small_sac, transitions
 from tfrl.testing import Match, Probe
 
 ZERO = np.zeros((1, 1), np.float32)
@@ -83,3 +83,12 @@ def test_one_step_of_sgd_equals_numpy():
     np.testing.assert_allclose(flat(agent.actor.weights)[[0, 2]], new_actor, atol=1e-4)
     expected = 0.75 * targets + 0.25 * new_critics
     np.testing.assert_allclose(flat(agent.learner.target_variables), expected.ravel(), atol=1e-4)
+
+
+def test_crossq_refuses_a_critic_without_batch_normalisation():
+    def critic(*layers):
+        return lambda spec, outputs: keras.Sequential([*(kind() for kind in layers), keras.layers.Dense(outputs)])
+
+    with pytest.raises(ValueError, match="diverge without batch normalisation"):
+        small(tfrl.agents.CrossQ, critic=critic())
+    assert small(tfrl.agents.CrossQ, critic=critic(keras.layers.BatchNormalization)).learner.target_variables == []

@@ -126,3 +126,17 @@ def test_atari_is_clipped_unless_the_agent_says_not():
         train(agent, env, 200)
         rewards = agent.buffer.gather_all().reward.numpy()
         assert rewards[rewards > 0].min() == most and agent.config.clip_rewards == (option is None)
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_atari_is_known_in_other_processes_and_a_refused_run_clips_nothing():
+    for name, expected in [("ale_py:ALE/Pong-v5", True), ("CartPole-v1", False)]:
+        env = make(gymnasium.vector.AsyncVectorEnv([functools.partial(gymnasium.make, name)]))
+        assert env.wants_clipped_rewards == expected
+        env.close()
+    env = make("ALE/Pong-v5", screen_size=8, frame_stack=1)
+    agent = small_dqn(env.observation_spec, action_spec=env.action_spec)
+    with pytest.raises(ValueError, match="observation"):
+        train(agent, env, 1, eval_env="CartPole-v1")
+    assert agent.config.clip_rewards is None

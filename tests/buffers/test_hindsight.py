@@ -9,7 +9,7 @@ import tensorflow as tf
 from gymnasium import spaces
 
 import tfrl
-from tests.probes import SIGNS, UNIT, small
+from tests.probes import SIGNS, UNIT, rewinder, small
 from tfrl.envs import make
 
 pytestmark = pytest.mark.slow
@@ -28,7 +28,10 @@ class Walk(gymnasium.Env):
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
-        self.place, self.length = np.float32([self.np_random.integers(1e6), 0]), self.np_random.integers(*self.lengths)
+        self.place, self.length = (
+            np.float32([self.np_random.integers(10, 1e6), 0]),
+            self.np_random.integers(*self.lengths),
+        )
         return self.seen(), {}
 
     def step(self, action):
@@ -40,6 +43,11 @@ class Walk(gymnasium.Env):
 
     def compute_reward(self, achieved_goal, desired_goal, info):
         return -min(float(np.linalg.norm(achieved_goal - desired_goal)), 9)  # It takes no batches.
+
+
+class Arrives(Walk):
+    def compute_terminated(self, achieved_goal, desired_goal, info):
+        return np.all(achieved_goal == desired_goal, -1)
 
 
 class Recorder(tfrl.agents.Agent):
@@ -72,7 +80,7 @@ def recorder(**options):
 def test_goals_are_later_results_of_the_same_episode_and_bring_their_own_outcome(options):
     agent, n = recorder(buffer_size=23, **options), options.get("n_step", 1)
     for envs, steps in [(2, 14), (3, 39), (1, 7)]:  # The ring wraps, and episodes are left unfinished.
-        train(agent, make(Walk, envs, seed=envs), steps)
+        train(agent, make(Arrives, envs, seed=envs), steps)
         held = {tuple(x) for x in agent.buffer.gather_all().next_observation["achieved_goal"][0].numpy()}
         start, goal, end, next_goal, reward, terminated, discount = agent.sample()
         other = goal[:, 0] >= 0
@@ -95,20 +103,39 @@ def test_goals_are_spread_evenly_over_a_long_episode():
     np.testing.assert_allclose(np.quantile(shares, [0.1, 0.5, 0.9]), [0.1, 0.5, 0.9], atol=0.03)
 
 
-def test_the_environment_says_whether_a_goal_terminates():
+def test_the_environment_or_its_episodes_say_whether_a_goal_terminates():
     class Near(Walk):
         def compute_terminated(self, achieved_goal, desired_goal, info):
             return np.abs(achieved_goal - desired_goal).sum(-1) <= 1
 
-    class Stays(Walk):
-        def seen(self):
-            return super().seen() | {"desired_goal": np.float32([self.place[0], 1])}
+    class Sparse(Walk):
+        def compute_reward(self, achieved_goal, desired_goal, info):
+            return -9.0 * np.any(achieved_goal != desired_goal, -1)
 
-    train(agent := recorder(hindsight_probability=1), make(Near, seed=0), 40)
-    _, goal, end, _, _, terminated, _ = agent.sample()
-    np.testing.assert_array_equal(terminated, goal[:, 1] - end[:, 1] <= 1)
-    train(agent := recorder(hindsight_probability=1), make(Stays, seed=0), 40)  # It goes on from its goal.
-    assert not agent.sample()[5].any()
+    def with_goal_on_the_way(task, stops):
+        class Passes(task):
+            def seen(self):
+                return super().seen() | {"desired_goal": np.float32([self.place[0], 4])}
+
+            def step(self, action):
+                seen, _, _, truncated, info = super().step(action)
+                reward = self.compute_reward(seen["achieved_goal"], seen["desired_goal"], info)
+                return seen, reward, stops and reward == 0, truncated, info
+
+        return Passes
+
+    rewind = rewinder(recorder(hindsight_probability=1))
+    within = {
+        Near: 1,
+        Sparse: 0,
+        Walk: -1,
+        with_goal_on_the_way(Sparse, False): -1,
+        with_goal_on_the_way(Walk, True): 0,
+    }
+    for task, distance in within.items():
+        train(agent := rewind(), make(task, seed=0), 40)
+        _, goal, end, _, _, terminated, _ = agent.sample()
+        np.testing.assert_array_equal(terminated, goal[:, 1] - end[:, 1] <= distance)
 
 
 @pytest.mark.parametrize("kind", ["SAC", "TD3", "DDPG", "DQN"])
@@ -149,3 +176,6 @@ def test_refusals():
     with pytest.raises(ValueError, match="compute_reward gave nan"):
         agent.learn()
     assert int(agent.learner.step) == 0
+    train(agent := recorder(), gymnasium.wrappers.TransformReward(Walk(), lambda reward: reward / 9), 10)
+    with pytest.raises(ValueError, match="paid -1 where compute_reward gives -9"):
+        agent.learn()

@@ -320,6 +320,9 @@ class Agent(BaseAgent):
             )
         return self.trainer.reserve(1, num_envs, "train")
 
+    def check_env(self, env: Any) -> None:
+        self.trainer.set_env(env)
+
     def make_room(self, rows: int) -> float:
         return self.trainer.make_room(rows)
 

@@ -13,6 +13,7 @@ from tfrl.internal.checks import count, flag, fraction, integer, optional
 
 Model: TypeAlias = Callable[[Spec, int], keras.Layer]
 _model = makes_layers("(spec, outputs) to a new Keras model")
+_ROUNDS = {"train_every", "gradient_steps"}
 
 
 def _device(name: str, value: Any) -> str:
@@ -106,10 +107,15 @@ class OffPolicyConfig(AgentConfig):
     hindsight: bool = option(False, flag, "In a goal environment, replay steps as if later results had been the goal.")
     hindsight_probability: float = option(0.8, fraction, "With hindsight, the share of a batch that gets such a goal.")
 
+    def __init_subclass__(cls) -> None:
+        """A config with rounds of its own keeps them, as an agent does that is given them."""
+        if "group_updates" not in vars(cls) and vars(cls).keys() & _ROUNDS:
+            cls.__annotations__["group_updates"], cls.group_updates = int, 1
+        super().__init_subclass__()
+
     @classmethod
     def implied_by(cls, given: Mapping[str, Any]) -> dict[str, Any]:
-        has_own_rounds = "train_every" in given or "gradient_steps" in given
-        return super().implied_by(given) | ({"group_updates": 1} if has_own_rounds else {})
+        return super().implied_by(given) | ({"group_updates": 1} if given.keys() & _ROUNDS else {})
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

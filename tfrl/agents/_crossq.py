@@ -2,6 +2,7 @@
 
 import dataclasses
 
+import keras
 import tensorflow as tf
 from tensorflow import Tensor
 
@@ -11,6 +12,7 @@ from tfrl.base.options import option
 from tfrl.internal.checks import count
 from tfrl.learners import Batch, Losses
 from tfrl.losses import crossq
+from tfrl.networks.weights import layers_in
 from tfrl.specs.nests import map_leaves
 
 
@@ -43,6 +45,12 @@ class CrossQ(SoftActorCritic):
 
     def build(self) -> Wiring:
         self._make_networks(normalization="renorm")
+        model = self.critics[0].model
+        if model is not None and not any(isinstance(x, keras.layers.BatchNormalization) for x in layers_in(model)):
+            raise ValueError(
+                f"CrossQ has no target networks, so critics diverge without batch normalisation, but {model.name!r} "
+                "has none. Put keras.layers.BatchNormalization before its dense layers, or use SAC."
+            )
         return self._wiring([], policy_delay=self.config.policy_delay)
 
     def critic_loss(self, batch: Batch, seed: Tensor) -> Losses:

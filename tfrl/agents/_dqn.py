@@ -25,6 +25,7 @@ class DQNConfig(MaskConfig, OffPolicyConfig):
     max_grad_norm: float | None = 10.0
     learning_starts: int = 1000
     train_every: int = 4
+    group_updates: int = 32
     target_update_interval: int = 100
     tau: float = 1.0
     normalize_observations: bool = True

@@ -62,7 +62,9 @@ class OffPolicyTrainer(Trainer):
         if self._mask_draws is not None:
             self.experience.extras["bootstrap_masks"] = tf.TensorSpec(self._mask_probabilities.shape, tf.bool)
         self.learning_starts = config.learning_starts
-        self._grouped = math.ceil(config.group_updates / config.gradient_steps)  # The rounds that are taken as one.
+        # The rounds that are taken as one. The buffer must hold all their steps.
+        wanted, held = math.ceil(config.group_updates / config.gradient_steps), config.buffer_size // config.train_every
+        self._grouped = max(min(wanted, held), 1)
         if (moments := parts.reward_moments) is not None and isinstance(wiring.network, WithPrior):
             self._reward_scale = ExplorersScale(moments, wiring.network, config.gamma)
         elif moments is not None:

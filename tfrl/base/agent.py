@@ -184,6 +184,9 @@ class BaseAgent(tf.Module, metaclass=abc.ABCMeta):
         """Internal: makes room for the steps until its next update, or refuses. Returns how many it holds for that."""
         return 0
 
+    def check_env(self, env: Any) -> None:
+        """Internal: refuses an `Environment` that lacks what `set_env` needs."""
+
     def make_room(self, rows: int) -> float:
         """Internal: lets its buffer take that many transitions without Python's help. Returns how many it now can."""
         return math.inf

@@ -196,7 +196,9 @@ def _options(
     except (TypeError, ValueError) as error:
         if not changes.keys() & stored.keys():  # Otherwise the rest may not be valid without the changed ones.
             raise storage.damaged(where, str(error).rstrip(".")) from None
-    return {**kept, **changes}
+    # An optimiser may be handed over only because a save can't hold it, so it leaves the saved rate alone.
+    implied = kind.config_class.implied_by({name: x for name, x in changes.items() if name != "optimizer"})
+    return {**kept, **implied, **changes}
 
 
 def _policies(agent: "BaseAgent") -> dict[str, Policy]:

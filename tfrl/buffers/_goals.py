@@ -1,5 +1,6 @@
 """A goal environment's own functions, called on batches of goals."""
 
+import enum
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -11,6 +12,7 @@ from tfrl.specs.types import bounds
 
 ACHIEVED, DESIRED = "achieved_goal", "desired_goal"
 _TRIED = 7  # Pairs of goals on which a function is tried.
+_MOST_WRONG = 0.25  # The share of rewards that may differ from `compute_reward`'s, as by rounding at a threshold.
 
 
 def require_goals(spec: Spec) -> tf.TensorSpec:
@@ -28,6 +30,56 @@ def require_goals(spec: Spec) -> tf.TensorSpec:
             f"{desired.shape}."
         )
     return desired
+
+
+class GoalEnding(enum.IntEnum):
+    """What real episodes have been seen to do at their goals. A save holds the number."""
+
+    UNKNOWN, GO_ON, TERMINATE = range(3)
+
+
+class GoalOutcomes:
+    """What steps would have paid for other goals, and whether they would have terminated."""
+
+    def __init__(self, env: Any) -> None:
+        goal = require_goals(env.observation_spec)
+        reward, terminated = map(env.group.method, ("compute_reward", "compute_terminated"))
+        if reward is None:
+            raise TypeError(
+                "Hindsight needs the reward for other goals, but the environment has no method "
+                "compute_reward(achieved_goal, desired_goal, info). Write one, or leave hindsight out."
+            )
+        self._reward = GoalFunction("compute_reward", reward, goal)
+        self._terminated = terminated and GoalFunction("compute_terminated", terminated, goal)
+
+    def __call__(self, *arrays: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Takes what was achieved, the other goals, the real goals, rewards and flags, and a `GoalEnding`.
+
+        Returns the rewards and flags for the other goals, and the `GoalEnding` after these steps.
+        """
+        achieved, goals, own, paid, terminated, ending = arrays
+        rewards, real = self._reward(achieved, goals), self._reward(achieved, own)
+        if (wrong := ~np.isclose(real, paid, 1e-3, 1e-3 * np.abs(paid).mean())).mean() > _MOST_WRONG:
+            raise ValueError(
+                f"A step paid {paid[wrong][0]:g} where compute_reward gives {real[wrong][0]:g}, so hindsight would mix "
+                "two kinds of reward. Take off any wrapper that changes rewards or goals, or give it a compute_reward "
+                "that agrees with its step."
+            )
+        if self._terminated is not None:
+            return rewards, self._terminated(achieved, goals) != 0, ending
+        best = self._reward(achieved, achieved)
+        levels = len(np.unique([rewards, real, best]))
+        if levels > 1:
+            reached, arrived = rewards >= best, real >= best
+        else:  # The rewards don't tell, as where every step costs the same.
+            reached, arrived = ((achieved == x).reshape(len(x), -1).all(1) for x in (goals, own))
+        if np.any(arrived & ~terminated):
+            ending = np.int64(GoalEnding.GO_ON)
+        elif ending == GoalEnding.UNKNOWN and _ends_at_the_top(real, terminated):
+            ending = np.int64(GoalEnding.TERMINATE)
+        # With dense rewards, no real step may ever be exactly at its goal, and so show that it goes on.
+        ends = ending == GoalEnding.TERMINATE or (ending == GoalEnding.UNKNOWN and levels <= 2)
+        return rewards, reached & ends, ending
 
 
 class GoalFunction:
@@ -72,3 +124,8 @@ class GoalFunction:
                 f"Hindsight calls the environment's {self._name}(achieved_goal, desired_goal, info) with an empty "
                 f"info, and needs one number from it, but that failed with {error!r}."
             ) from error
+
+
+def _ends_at_the_top(rewards: np.ndarray, terminated: np.ndarray) -> bool:
+    """Whether a step that terminated has paid more than all of many that didn't."""
+    return terminated.any() and terminated.mean() < 0.5 and rewards[terminated].max() > rewards[~terminated].max()

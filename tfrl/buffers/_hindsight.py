@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfrl.buffers._goals import ACHIEVED, DESIRED, GoalFunction, require_goals
+from tfrl.buffers._goals import ACHIEVED, DESIRED, GoalOutcomes, require_goals
 from tfrl.buffers.replay import ReplayMemory, Sample
 from tfrl.buffers.samplers import NStepSampler, Sampler, n_steps
 from tfrl.data import Transition
@@ -22,8 +22,8 @@ class HindsightSampler(NStepSampler):
     """Replays a step as if its goal had been what was achieved after it, or after a later step of its episode.
 
     The step then gets its reward from the environment's `compute_reward`, and is terminated if `compute_terminated`
-    says so. Without that method, reaching a goal terminates, unless a real episode has been seen to go on from there.
-    The agent's `set_env` gives it the environment.
+    says so. Without that method, it follows what real episodes have done at their goals. The agent's
+    `set_env` gives it the environment.
 
     Args:
         probability: That of another goal, for each step that is drawn.
@@ -36,22 +36,14 @@ class HindsightSampler(NStepSampler):
     def __init__(self, probability: float = 0.8, n_step: int = 1, starts: Sampler | None = None) -> None:
         super().__init__(n_step, starts)
         self._numbers = Numbers(tf.float32, probability=checks.fraction("probability", probability))
-        self._goes_on = counter()  # 1 once an episode has gone on from its goal.
-        self._reward: GoalFunction | None = None
-        self._terminated: GoalFunction | None = None
+        self._ending = counter()  # A `GoalEnding`.
+        self._goal_outcomes: GoalOutcomes | None = None
 
     def check_spec(self, observation_spec: Spec) -> None:
         require_goals(observation_spec)
 
     def set_env(self, env: Any) -> None:
-        goal = require_goals(env.observation_spec)
-        found = {name: env.group.method(name) for name in ("compute_reward", "compute_terminated")}
-        if found["compute_reward"] is None:
-            raise TypeError(
-                "Hindsight needs the reward for other goals, but the environment has no method "
-                "compute_reward(achieved_goal, desired_goal, info). Write one, or leave hindsight out."
-            )
-        self._reward, self._terminated = (x and GoalFunction(name, x, goal) for name, x in found.items())
+        self._goal_outcomes = GoalOutcomes(env)
 
     def observations_to_measure(self, steps: Transition) -> list[Nest]:
         """The real goals may be a small part of those that the networks will see, or all the same."""
@@ -78,7 +70,7 @@ class HindsightSampler(NStepSampler):
 
     def named_state(self) -> State:
         """Internal: what a save holds."""
-        return super().named_state() | {"goes_on": self._goes_on}
+        return super().named_state() | {"ending": self._ending}
 
     def _relabel(self, steps: Transition, goals: tf.Tensor, relabelled: tf.Tensor) -> Transition:
         """Steps `[B]` or `[B, n]`, with these `goals` `[B, ...]` in the rows that are `relabelled` `[B]`."""
@@ -86,9 +78,9 @@ class HindsightSampler(NStepSampler):
         if shape.rank > 1:
             goals, relabelled = tf.broadcast_to(goals[:, None], own.shape), relabelled[:, None]
         flat = [tf.reshape(x, [-1, *own.shape[shape.rank :]]) for x in (steps.next_observation[ACHIEVED], goals, own)]
-        facts = [tf.reshape(steps.terminated, [-1]), self._goes_on.read_value()]
-        reward, ends, goes_on = tf.numpy_function(self._outcomes, [*flat, *facts], [tf.float32, tf.bool, tf.int64])
-        self._goes_on.assign(tf.ensure_shape(goes_on, []))
+        facts = [tf.reshape(steps.reward, [-1]), tf.reshape(steps.terminated, [-1]), self._ending.read_value()]
+        reward, ends, ending = tf.numpy_function(self._outcomes, [*flat, *facts], [tf.float32, tf.bool, tf.int64])
+        self._ending.assign(tf.ensure_shape(ending, []))
 
         def relabel(observations: Nest) -> Nest:
             rows = tf.reshape(relabelled, [*relabelled.shape, *[1] * (own.shape.rank - shape.rank)])
@@ -102,31 +94,18 @@ class HindsightSampler(NStepSampler):
             terminated=steps.terminated | (relabelled & tf.reshape(ends, shape)),
         )
 
-    def _outcomes(
-        self, achieved: np.ndarray, goals: np.ndarray, own: np.ndarray, terminated: np.ndarray, goes_on: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The rewards for these goals, whether they terminate, and the new value of `_goes_on`."""
+    def _outcomes(self, *arrays: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """`GoalOutcomes`, for a graph."""
         try:
-            if self._reward is None:
+            if self._goal_outcomes is None:
                 raise ValueError(
                     "Hindsight needs the environment's compute_reward, which tfrl.train finds by itself. In a loop of "
                     "your own, or for a log, call agent.set_env(env) first, and again after tfrl.load."
                 )
-            rewards = self._reward(achieved, goals)
-            if self._terminated is not None:
-                return rewards, self._terminated(achieved, goals) != 0, goes_on
-            if not goes_on:
-                best, real = self._reward(achieved, achieved), self._reward(achieved, own)
-                if np.any(rewards < best) or np.any(real < best):
-                    reached, arrived = rewards >= best, real >= best
-                else:  # The rewards don't tell, as where every step costs the same.
-                    reached, arrived = ((achieved == x).reshape(len(x), -1).all(1) for x in (goals, own))
-                if not np.any(arrived & ~terminated):
-                    return rewards, reached, goes_on
-            return rewards, np.zeros(len(goals), bool), np.ones_like(goes_on)
+            return self._goal_outcomes(*arrays)
         except Exception as error:  # TensorFlow would bury it in one of its own.
-            self.error = error
-            return np.full(len(goals), np.nan, np.float32), np.zeros(len(goals), bool), goes_on
+            self.error, rows = error, len(arrays[0])
+            return np.full(rows, np.nan, np.float32), np.zeros(rows, bool), arrays[-1]
 
 
 def _with_goal(observations: Nest, goals: tf.Tensor) -> Nest:

@@ -11,11 +11,6 @@ from tfrl.internal.extras import require_extra
 _PREPROCESSING = ("noop_max", "frame_skip", "screen_size", "terminal_on_life_loss")
 
 
-def is_atari(core: object) -> bool:
-    """Whether an unwrapped environment is one of the Arcade Learning Environment's."""
-    return any(kind.__module__.partition(".")[0] == "ale_py" for kind in type(core).__mro__)
-
-
 def make_atari(name: str, /, **kwargs: Any) -> gymnasium.Env:
     """The last `frame_stack` grey 84 x 84 frames. A step repeats its action 4 times, and pools 2 screens.
 

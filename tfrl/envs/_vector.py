@@ -89,12 +89,18 @@ class Vector(Group):
             return method_of(self._spare, name)
         return method_of(core.envs[0], name) if isinstance(core, SyncVectorEnv) else getattr(core, name, None)
 
+    def is_atari(self) -> bool:
+        core = self._env.unwrapped
+        return any(core.call("has_wrapper_attr", "ale")) if isinstance(core, AsyncVectorEnv) else super().is_atari()
+
     @functools.cached_property
     def _spare(self) -> gymnasium.Env:
         return cast(AsyncVectorEnv, self._env.unwrapped).env_fns[0]()
 
     def close(self) -> None:
         self._env.close()
+        if "_spare" in vars(self):
+            self._spare.close()
 
     @contextlib.contextmanager
     def _last_observations_kept(self) -> Iterator[None]:

@@ -7,7 +7,6 @@ import numpy as np
 import tensorflow as tf
 
 from tfrl.data import Transition
-from tfrl.envs._atari import is_atari
 from tfrl.envs.groups import Group, Outcome
 from tfrl.internal.aliases import Json, Nest, Spec
 from tfrl.internal.runtime.random import derive
@@ -75,7 +74,7 @@ class Environment:
     @property
     def wants_clipped_rewards(self) -> bool:
         """Internal: whether it is usual to clip its rewards for learning."""
-        return any(map(is_atari, self.group.cores))
+        return self.group.is_atari()
 
     def reset(self, seed: int | None = None) -> Nest:
         """Starts a new episode in every environment, and returns the observations. A `seed` reseeds them."""

@@ -64,6 +64,10 @@ class Group(abc.ABC):
     def method(self, name: str) -> Callable[..., Any] | None:
         """The first environment's method of that name, through any wrappers, or None."""
 
+    def is_atari(self) -> bool:
+        """Whether they are the Arcade Learning Environment's."""
+        return any(kind.__module__.partition(".")[0] == "ale_py" for core in self.cores for kind in type(core).__mro__)
+
     @contextlib.contextmanager
     def filming(self) -> Iterator[tuple[Callable[[], Any], float]]:
         """Gives a function that returns a frame of the first environment, and the frames in a second."""

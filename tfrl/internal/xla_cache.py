@@ -7,6 +7,7 @@ import os
 import platform
 import re
 import sys
+import tempfile
 from pathlib import Path
 
 import platformdirs
@@ -52,6 +53,8 @@ def cache_compiled_code(folder: str | os.PathLike[str] | None = None) -> Path:
     own.mkdir(0o700, parents=True, exist_ok=True)
     if os.name == "posix" and ((status := own.stat()).st_uid != os.getuid() or status.st_mode & 0o077):
         raise PermissionError(f"{own} would hold machine code, so it must be yours and closed to other users.")
+    with tempfile.TemporaryFile(dir=own, buffering=0) as trial:  # A failed write would stop XLA.
+        trial.write(bytes(2**20))
     _trim(root)
     os.environ["TF_XLA_FLAGS"] = f"{earlier} {flags}".lstrip()
     return own

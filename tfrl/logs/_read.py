@@ -122,9 +122,9 @@ def read(
     facts = like, action_spec, scaled_actions, time_limit, min_probability
     known = LogFacts().overridden_by(*facts)
     if (dataset := minari_dataset(source)) is not None:
-        of_columns = given | {"candidates": candidates, "ids": ids, "words": words}
+        of_columns = given | {"candidates": candidates, "ids": ids, "words": words, "items": items is not None}
         for name, value in (of_columns | {"categorical": categorical, "numeric": numeric}).items():
-            if as_list(value):
+            if value is True or as_list(value):
                 raise ValueError(f"A Minari data set has its own roles and types, so leave out {name}.")
         return read_minari(dataset, facts)
     if decimal not in (None, ".", ","):

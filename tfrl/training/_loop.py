@@ -104,11 +104,12 @@ class EnvLoop(Loop):
         agent.begin_call("train")
         self.env_steps = int(agent.env_steps)
         self._held = agent.reserve_round(env.num_envs)
-        agent.set_env(env)
+        agent.check_env(env)
         self._bookmark: tuple[Json, dict[str, np.ndarray]] | None = None
 
     def begin(self) -> None:
         agent, env = self.agent, self._env
+        agent.set_env(env)
         if self._bookmark is not None:
             env.go_to(*self._bookmark)
         if (seed := agent.config.seed) is not None:
