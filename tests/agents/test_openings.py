@@ -230,7 +230,7 @@ def test_make_network_takes_its_own_layers():
     x = gamma * (x - x.mean(1, keepdims=True)) / np.sqrt(x.var(1, keepdims=True) + 1e-3) + beta
     np.testing.assert_allclose(network(seen), np.maximum(x, 0) @ head[0] + head[1], atol=1e-5)
     assert kernel.shape == (1, 5) and not np.allclose(network(seen, training=True), network(seen))
-    with pytest.raises(ValueError, match="'layer', 'batch' or None"):
+    with pytest.raises(ValueError, match="'layer', 'batch', 'renorm' or None"):
         agent.make_network(1, normalization="group")
 
 

@@ -112,7 +112,7 @@ def test_string_observations():
         (spaces.Box(0, 5, (), np.int64), "DQN or PPO"),
         (spaces.Discrete(2), "DQN or PPO"),
         (spaces.MultiDiscrete([2, 2]), "PPO"),
-        (spaces.Dict(a=UNIT), "one Box"),
+        (spaces.Dict(a=UNIT), "Dict and Tuple actions need PPO"),
     ],
 )
 @pytest.mark.parametrize("kind", [DDPG, TD3, SAC])
@@ -124,7 +124,7 @@ def test_actions_that_an_actor_critic_cannot_take(kind, space, message):
 @pytest.mark.parametrize(
     ("kind", "space", "message"),
     [
-        (DQN, UNIT, "SAC, TD3, DDPG or PPO"),
+        (DQN, UNIT, "SAC, CrossQ, TQC, TD3, DDPG or PPO"),
         (DQN, spaces.Box(-np.inf, np.inf, (2,)), "DQN takes discrete actions.*PPO"),
         (DQN, spaces.MultiDiscrete([2, 2]), "need PPO"),
         (DQN, spaces.Box(0, 1, (2,), np.int64), "MultiDiscrete"),

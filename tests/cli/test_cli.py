@@ -20,7 +20,7 @@ def test_trains_from_a_shell_with_nothing_but_progress_on_standard_error(tmp_pat
     command = [sys.executable, "-m", "tfrl", "train", "sac", "Pendulum-v1", *flags]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, check=True, encoding="utf-8")
     result = json.loads(done.stdout)
-    assert (result["steps"], result["gradient_steps"], result["episodes"]) == (200, 100, 2)
+    assert (result["steps"], result["gradient_steps"], result["episodes"]) == (200, 96, 2)  # Three groups of 32.
     assert -200 * 16.3 < result["mean"] < 0
     first, *others = done.stderr.splitlines()
     assert first.startswith("Using the preset for SAC on Pendulum-v1")
@@ -47,7 +47,7 @@ def test_flags_reach_the_config(tmp_path):
     )
     assert main([*QUICK, *flags.split(), "--out", str(tmp_path)]) == 0
     expected = {"learning_rate": 1e-3, "alpha": 0.2, "max_grad_norm": None, "jit_compile": False}
-    expected |= {"value_network": True, "hidden_sizes": [8, 4, 2], "gamma": 0.99}
+    expected |= {"value_network": True, "hidden_sizes": [8, 4, 2], "gamma": 0.98}  # The last is the preset's.
     assert expected.items() <= json.loads((tmp_path / "run.json").read_text())["config"].items()
 
 
@@ -65,8 +65,8 @@ def test_an_environment_registered_by_a_module_in_this_folder(tmp_path, monkeypa
     ("arguments", "gradient_steps"),
     [
         ("dqn CartPole-v1 --learning-starts 2 --train-every 2 --dueling --temperature 1", 3),
-        ("ddpg Pendulum-v1 --learning-starts 6", 2),
-        ("td3 Pendulum-v1 --learning-starts 6 --target-update-interval none", 2),
+        ("ddpg Pendulum-v1 --learning-starts 6 --group-updates 2", 2),
+        ("td3 Pendulum-v1 --learning-starts 6 --target-update-interval none --train-every 1", 2),
         ("bootstrapped-dqn DeepSea-v0 --env-option size=3 --learning-starts 6 --train-every 1 --n-step 2", 2),
         ("ppo CartPole-v1 --backend tf --num-envs 2 --rollout-steps 4 --epochs 5", 5),
     ],

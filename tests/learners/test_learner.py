@@ -161,6 +161,6 @@ class LearnerTest(tf.test.TestCase):
 
         tf.config.run_functions_eagerly(True)
         self.addCleanup(tf.config.run_functions_eagerly, False)
-        agent = Peeks(gamma=0.5, learning_starts=1, target_update_interval=2)
+        agent = Peeks(gamma=0.5, learning_starts=1, target_update_interval=2, group_updates=3)
         tfrl.train(agent, Probe(), 4, progress=False)
         self.assertEqual((seen, agent.heights()), ([0.5] * 3, (3, 2)))

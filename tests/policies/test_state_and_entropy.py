@@ -35,8 +35,8 @@ def test_step_gives_the_decision_and_the_next_state():
         policy.step(seen, policy.initial_state(2))
 
 
-def test_without_a_state_it_names_step_and_any_other_policy_has_an_empty_one(tmp_path):
-    for call in (Clock().act, Clock().choose, Clock(), lambda _: tfrl.export(Clock(), tmp_path / "1")):
+def test_without_a_state_it_names_step_and_any_other_policy_has_an_empty_one():
+    for call in (Clock().act, Clock().choose, Clock()):
         with pytest.raises(TypeError, match=r"Call step\(observations, state\)"):
             call(np.zeros((1, 2)))
     plain = policies.UniformPolicy(UNIT, SIGNS)

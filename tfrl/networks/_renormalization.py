@@ -35,3 +35,10 @@ class BatchRenormalization(keras.Layer):
         self.moving_variance.assign_add((1 - _MOMENTUM) * (variance - self.moving_variance))
         self.batches.assign_add(1)
         return centred * (own * ratio * self.gamma) + (tf.where(corrects, shift, 0) * self.gamma + self.beta)
+
+    def as_batch_normalization(self) -> keras.Layer:
+        """Keras's own layer, with the same outputs outside training."""
+        plain = keras.layers.BatchNormalization(momentum=_MOMENTUM, epsilon=_EPSILON)
+        plain.build((None, *self.gamma.shape))
+        plain.set_weights([x.numpy() for x in (self.gamma, self.beta, self.moving_mean, self.moving_variance)])
+        return plain

@@ -13,6 +13,7 @@ from tfrl.internal.runtime.keras_settings import float32_by_default
 from tfrl.internal.runtime.programs import outside_strategy
 from tfrl.networks._layers import Hidden, ImageEncoder, Parallel
 from tfrl.networks._network import Network, WithPrior
+from tfrl.networks._renormalization import BatchRenormalization
 from tfrl.networks.users_models import call_encoder, call_model, declared_inputs, joined
 from tfrl.networks.weights import cloned, refresh
 from tfrl.specs import CategoricalSpec
@@ -91,6 +92,8 @@ def _copied(layer: keras.Layer) -> keras.Layer:
     if not layer.weights and not isinstance(layer, keras.Model):
         lacking = isinstance(layer, keras.layers.Lambda) or hasattr(layer, "get_vocabulary")  # In their configs.
         return layer if lacking else _from_config(layer)
+    if isinstance(layer, BatchRenormalization):
+        return layer.as_batch_normalization()
     if isinstance(layer, Hidden):
         copy = keras.layers.Dense(layer.units, layer.activation)
     elif getattr(layer, "inputs", None):
