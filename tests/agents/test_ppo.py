@@ -28,7 +28,7 @@ class Recorder(PPO):
 
     def build(self):
         def loss(batch, seed):
-            tf.numpy_function(lambda *leaves: batches.append(type(batch)(*leaves)), list(batch[:7]), [])
+            tf.numpy_function(lambda *leaves: batches.append(type(batch)(*leaves, {}, ())), list(batch[:7]), [])
             return self.loss(batch, seed)
 
         wiring, batches = super().build(), []
