@@ -74,9 +74,9 @@ class GoalOutcomes:
         else:  # The rewards don't tell, as where every step costs the same.
             reached, arrived = ((achieved == x).reshape(len(x), -1).all(1) for x in (goals, own))
         if np.any(arrived & ~terminated):
-            ending = np.int64(GoalEnding.GO_ON)
+            ending = np.array(GoalEnding.GO_ON, np.int64)
         elif ending == GoalEnding.UNKNOWN and _ends_at_the_top(real, terminated):
-            ending = np.int64(GoalEnding.TERMINATE)
+            ending = np.array(GoalEnding.TERMINATE, np.int64)
         # With dense rewards, no real step may ever be exactly at its goal, and so show that it goes on.
         ends = ending == GoalEnding.TERMINATE or (ending == GoalEnding.UNKNOWN and levels <= 2)
         return rewards, reached & ends, ending
@@ -128,4 +128,4 @@ class GoalFunction:
 
 def _ends_at_the_top(rewards: np.ndarray, terminated: np.ndarray) -> bool:
     """Whether a step that terminated has paid more than all of many that didn't."""
-    return terminated.any() and terminated.mean() < 0.5 and rewards[terminated].max() > rewards[~terminated].max()
+    return bool(0 < terminated.mean() < 0.5 and rewards[terminated].max() > rewards[~terminated].max())
