@@ -18,6 +18,7 @@ import harness
 Built = tuple[Callable[[int], Any], Callable[[Any], Any]]
 
 SMALL = {"learning_rate": 1e-3, "policy_kwargs": {"net_arch": [64, 64]}}
+AS_TFRL = {"learning_rate": 3e-3, "gamma": 0.98, "tau": 0.02, "train_freq": 32, "gradient_steps": 32}
 TASKS: dict[str, dict[str, Any]] = {
     "Pendulum-v1": {"score": -200, "episodes": 20, "every": 250, "most": 10_000, "seeds": [0, 1, 2, 3, 4]},
     "HalfCheetah-v5": {"score": 5000, "episodes": 5, "every": 2500, "most": 150_000, "seeds": [0]},
@@ -26,14 +27,11 @@ TASKS: dict[str, dict[str, Any]] = {
 CONTESTANTS: dict[str, dict[str, tuple[str, dict[str, Any]]]] = {
     "Pendulum-v1": {
         "SBX's SAC": ("sbx", {"agent": "SAC", "options": SMALL}),
-        "the same, 32 updates every 32 steps": (
-            "sbx",
-            {"agent": "SAC", "options": SMALL | {"train_freq": 32, "gradient_steps": 32}},
-        ),
+        "the same, with tfrl's settings": ("sbx", {"agent": "SAC", "options": SMALL | AS_TFRL}),
         "SAC": ("tfrl", {"agent": "SAC"}),
+        "SAC, with the cache": ("tfrl", {"agent": "SAC", "cached": True}),
         "TQC": ("tfrl", {"agent": "TQC"}),
         "CrossQ": ("tfrl", {"agent": "CrossQ"}),
-        "CrossQ, with the cache": ("tfrl", {"agent": "CrossQ", "cached": True}),
     },
     "HalfCheetah-v5": {
         "SBX's SAC": ("sbx", {"agent": "SAC", "options": {"learning_starts": 10_000}}),

@@ -26,7 +26,7 @@ from tfrl.networks import Preprocessor
 from tfrl.networks.moments import Moments
 from tfrl.specs.nests import leaves_by_path
 
-_CHUNK_BYTES = 2**16
+_CHUNK_BYTES = 2**18  # Four steps of Atari, which is a usual round.
 
 
 class Parts(NamedTuple):

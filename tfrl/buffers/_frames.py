@@ -13,6 +13,7 @@ import tensorflow as tf
 
 from tfrl.buffers.ring import TOO_LARGE, Ring
 from tfrl.internal.runtime.devices import require_device_memory
+from tfrl.internal.runtime.programs import unfused
 from tfrl.internal.runtime.state import State, View
 from tfrl.internal.runtime.variables import assign_rows
 from tfrl.specs import DiscreteSpec
@@ -109,7 +110,7 @@ class FramePool(tf.Module):
 
     def make_room(self, items: int, held: int) -> int:
         """Grows, if it must, so that it can take that many items even if none of their frames is a repeat."""
-        oldest, end, capacity = self._marks.numpy().tolist()
+        oldest, end, capacity = self._marks.value().numpy().tolist()
         needed = end - oldest + items * self._each
         foretold = (end - oldest - self._margin) * self._items // held if held >= _TELLING else 0
         if needed > capacity or foretold > 1.5 * capacity:
@@ -127,8 +128,8 @@ class FramePool(tf.Module):
             images = tf.transpose(images, [0, 1, 2, 5, 3, 4])
         frames = tf.reshape(images, [-1, self._bytes])
         # Two frames with one hash are compared byte by byte, so a collision costs only room.
-        factors = np.random.RandomState(0).randint(1, 2**31, self._bytes, np.int64)
-        hashes = tf.reduce_sum(tf.cast(frames, tf.int64) * factors, 1)
+        factors = np.random.RandomState(0).randint(1, 2**31, self._bytes, np.int32)
+        hashes = tf.cast(tf.reduce_sum(tf.cast(frames, tf.int32) * factors, 1), tf.int64)
         oldest, end, capacity = tf.unstack(self._marks)
         places = np.arange(self._recent)
 
@@ -155,7 +156,8 @@ class FramePool(tf.Module):
 
     def read(self, ids: tf.Tensor) -> tf.Tensor:
         """The images whose frames have these ids `[..., stacked]`."""
-        frames = tf.gather(self._frames, ids % self._marks[2])
+        # Fused with the gather, the remainder would be taken again for each pixel.
+        frames = tf.gather(self._frames, *unfused([ids % self._marks[2]]))
         if self._last and self.stacked > 1:
             frames = tf.linalg.matrix_transpose(frames)
         return tf.reshape(frames, [*ids.shape[:-1], *self._shape])

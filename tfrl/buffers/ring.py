@@ -57,7 +57,7 @@ class Ring(BufferContents):
 
     def held(self) -> int:
         """How many steps are held. Eager only."""
-        start, end = self._span.numpy()
+        start, end = self._span.value().numpy()
         return int(end - start)
 
     def written(self) -> int:
