@@ -26,7 +26,7 @@ from tfrl.networks import Preprocessor
 from tfrl.networks.moments import Moments
 from tfrl.specs.nests import leaves_by_path
 
-_CHUNK_BYTES = 2**18  # Four steps of Atari, which is a usual round.
+_CHUNK_BYTES, _LEAST_ROWS = 2**16, 4  # Four steps are a usual round on Atari.
 
 
 class Parts(NamedTuple):
@@ -213,7 +213,7 @@ class Trainer(tf.Module, metaclass=abc.ABCMeta):
             self.store_ops(self.experience.steps(Checked(list(leaves), extras))[0], count, at_once=at_once)
             return []
 
-        self._chunk_rows = min(max(_CHUNK_BYTES // item_bytes(self.buffer.schema.specs), 1), most_rows)
+        self._chunk_rows = min(max(_CHUNK_BYTES // item_bytes(self.buffer.schema.specs), _LEAST_ROWS), most_rows)
         self._store = Compiled(store_leaves_ops, jit_compile=self.jit_compile, variant=self.variant)
 
     def _with_extras(self, steps: Transition, **own: Callable[[], tf.Tensor]) -> Transition:
