@@ -18,6 +18,7 @@ class BCConfig(MaskConfig, OffPolicyConfig):
     """The options of `BC`. It ignores rewards, so the options for discounts and target networks have no effect."""
 
     learning_rate: float = 1e-3
+    group_updates: int = 32
     normalize_observations: bool = True
     buffer_size: int = 100_000
 

@@ -33,7 +33,6 @@ class BootstrappedDQNConfig(MaskConfig, OffPolicyConfig):
     max_grad_norm: float | None = 10.0
     buffer_size: int = 100_000
     learning_starts: int = 128
-    group_updates: int = 1
     target_update_interval: int = 4
     tau: float = 1.0
     normalize_observations: bool = True

@@ -89,7 +89,7 @@ class OffPolicyConfig(AgentConfig):
     train_every: int = option(1, count, "Transitions, over all environments, between rounds of learning.")
     gradient_steps: int = option(1, count, "Gradient steps in each round.")
     group_updates: int = option(
-        32,
+        1,
         count,
         "tfrl.train puts rounds off until they have this many gradient steps. 1 if you give either of the two above.",
     )

@@ -20,6 +20,7 @@ class DDPGConfig(ActorCriticConfig, OffPolicyConfig):
 
     learning_rate: float = 1e-3
     learning_starts: int = 1000
+    group_updates: int = 32
     normalize_observations: bool = True
     normalize_rewards: bool = True
 

@@ -19,6 +19,7 @@ class IQLConfig(ActorCriticConfig, OffPolicyConfig):
     """The options of `IQL`."""
 
     buffer_size: int = 100_000
+    group_updates: int = 32
     normalize_observations: bool = True
     normalize_rewards: bool = True
 

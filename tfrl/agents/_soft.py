@@ -37,6 +37,7 @@ def _temperature(name: str, value: Any) -> Any:
 class SoftConfig(ActorCriticConfig, OffPolicyConfig):
     """The options of every agent that maximises reward plus entropy."""
 
+    group_updates: int = 32
     normalize_observations: bool = True
     normalize_rewards: bool = True
 
