@@ -25,9 +25,9 @@ def _device(name: str, value: Any) -> str:
 
 
 def _below_1(name: str, value: Any) -> float:
-    if (share := fraction(name, value)) == 1:
+    if (number := fraction(name, value)) == 1:
         raise ValueError(f"{name} must be below 1.")
-    return share
+    return number
 
 
 def _keys(name: str, value: Any) -> Any:
